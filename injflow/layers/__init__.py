@@ -1,0 +1,1 @@
+"""The layers of Eq. 1."""

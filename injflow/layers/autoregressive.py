@@ -1,0 +1,43 @@
+"""T2, from zuko: each entry is mapped given those before it."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from zuko.flows import MaskedAutoregressiveTransform
+
+from injflow.layers.base import Layer, Shape
+from injflow.layers.coupling import zeroed
+from injflow.layers.elementwise import bounded_affine
+
+
+class Autoregressive(Layer):
+    """The inverse, and so the density, costs one pass of the network. The forward map costs `passes`."""
+
+    def __init__(self, shape: Shape, index: int, hidden: list[int], passes: int | None) -> None:
+        super().__init__(shape, shape)
+        order = torch.arange(math.prod(shape))
+        self.inverse = MaskedAutoregressiveTransform(
+            len(order),
+            order=order.flip(0) if index % 2 else order,
+            passes=passes,
+            univariate=bounded_affine,
+            hidden_features=hidden,
+            activation=nn.SiLU,
+        )
+        # For a single entry zuko keeps the map's parameters themselves, and no network.
+        zeroed(self.inverse.hyper[-1] if len(order) > 1 else self.inverse)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.inverse().inv(x.flatten(1)).reshape_as(x)
+
+    def push(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        y = self(x)
+        return y, self.pull(y)[1]
+
+    def pull(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        x, log_determinant = self.inverse().call_and_ladj(y.flatten(1))
+        return x.reshape_as(y), -log_determinant
+
+    def pseudo_inverse(self, y: Tensor) -> Tensor:
+        return self.inverse()(y.flatten(1)).reshape_as(y)

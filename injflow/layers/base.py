@@ -1,0 +1,88 @@
+"""What every layer offers, and how layers are chained."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import cast
+
+from torch import Tensor, nn
+
+Shape = tuple[int, ...]
+
+
+class Layer(nn.Module):
+    """An injective map from (B, *shape_in) to (B, *shape_out).
+
+    Its log-volume at x is ½ log det JᵀJ, with J the Jacobian there. For a bijection that is log |det J|.
+    """
+
+    def __init__(self, shape_in: Shape, shape_out: Shape) -> None:
+        super().__init__()
+        self.shape_in, self.shape_out = tuple(shape_in), tuple(shape_out)
+
+    @property
+    def expansive(self) -> bool:
+        return math.prod(self.shape_out) > math.prod(self.shape_in)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.push(x)[0]
+
+    def push(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The image of x, and the log-volume at x with shape (B,)."""
+        raise NotImplementedError
+
+    def pull(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The pseudo-inverse of y, and the log-volume there."""
+        x = self.pseudo_inverse(y)
+        return x, self.push(x)[1]
+
+    def pseudo_inverse(self, y: Tensor) -> Tensor:
+        """A left inverse, defined on the whole output space."""
+        raise NotImplementedError
+
+    def initialise(self, y: Tensor) -> None:
+        """Start the weights from a sample of the outputs that the layer should produce."""
+
+
+class Chain(Layer):
+    """Layers applied in order. Its log-volume is the layer-wise sum of Lemma 8."""
+
+    def __init__(self, shape_in: Shape, layers: Iterable[Layer]) -> None:
+        members = list(layers)
+        super().__init__(shape_in, members[-1].shape_out if members else shape_in)
+        self.layers = nn.ModuleList(members)
+
+    def __iter__(self) -> Iterator[Layer]:
+        return cast(Iterator[Layer], iter(self.layers))
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self:
+            x = layer(x.reshape(-1, *layer.shape_in))
+        return x
+
+    def push(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        total = x.new_zeros(len(x))
+        for layer in self:
+            x, log_volume = layer.push(x.reshape(-1, *layer.shape_in))
+            total = total + log_volume
+        return x, total
+
+    def pull(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        if self.expansive:
+            # Off the range, the points met on the way down are not those that the forward map passes.
+            return super().pull(y)
+        total = y.new_zeros(len(y))
+        for layer in reversed(list(self)):
+            y, log_volume = layer.pull(y.reshape(-1, *layer.shape_out))
+            total = total + log_volume
+        return y.reshape(-1, *self.shape_in), total
+
+    def pseudo_inverse(self, y: Tensor) -> Tensor:
+        for layer in reversed(list(self)):
+            y = layer.pseudo_inverse(y.reshape(-1, *layer.shape_out))
+        return y.reshape(-1, *self.shape_in)
+
+    def initialise(self, y: Tensor) -> None:
+        for layer in reversed(list(self)):
+            y = y.reshape(-1, *layer.shape_out)
+            layer.initialise(y)
+            y = layer.pseudo_inverse(y)

@@ -1,0 +1,1 @@
+"""The prior: an injective flow and its residual model."""

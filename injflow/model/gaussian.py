@@ -1,0 +1,67 @@
+"""A Gaussian on images in which each pixel is regressed on the neighbours that come before it."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from injflow.layers.base import Shape
+
+_WITHIN_CHANNEL = [(0, dy, dx) for dy in (-2, -1, 0) for dx in range(-2, 3) if (dy, dx) < (0, 0)]
+_CHANNEL_BEFORE = [(-1, 0, 0), (-1, 0, -1), (-1, -1, -1), (-1, -1, 0), (-1, -1, 1)]
+
+
+def neighbourhood(image_shape: Shape) -> tuple[tuple[int, ...], Tensor]:
+    """How far back each neighbour lies in the flattened image, and for which pixels it exists: (neighbours, d)."""
+    channels, height, width = image_shape
+    offsets = _WITHIN_CHANNEL + (_CHANNEL_BEFORE if channels > 1 else [])
+    c, y, x = torch.meshgrid(torch.arange(channels), torch.arange(height), torch.arange(width), indexing="ij")
+    inside = [(c + dc >= 0) & (y + dy >= 0) & (x + dx >= 0) & (x + dx < width) for dc, dy, dx in offsets]
+    lags = tuple(max(0, -((dc * height + dy) * width + dx)) for dc, dy, dx in offsets)
+    return lags, torch.stack(inside).flatten(1)
+
+
+@dataclass(frozen=True)
+class CausalGaussian:
+    """N(0, S) on flattened images, with S⁻¹ = WᵀW and W = diag(1/s)(I − Φ).
+
+    Φ is strictly lower triangular: Φ[i, i − lags[j]] = weights[…, j, i]. `scale` is s, with shape (…, d).
+    """
+
+    scale: Tensor
+    weights: Tensor
+    lags: tuple[int, ...]
+
+    def log_prob(self, residual: Tensor) -> Tensor:
+        return -(self.whiten(residual).square() / 2 + self.scale.log() + math.log(2 * math.pi) / 2).sum(-1)
+
+    def whiten(self, residual: Tensor) -> Tensor:
+        """W r."""
+        padded = torch.nn.functional.pad(residual, (max(self.lags), 0))
+        innovation = residual.clone()
+        for weight, window in self._terms():
+            innovation.addcmul_(weight, padded[..., window], value=-1)
+        return innovation / self.scale
+
+    def whiten_transposed(self, white: Tensor) -> Tensor:
+        """Wᵀ e."""
+        scaled = white / self.scale
+        padded = torch.nn.functional.pad(scaled, (max(self.lags), 0))
+        for weight, window in self._terms():
+            padded[..., window].addcmul_(weight, scaled, value=-1)
+        return padded[..., max(self.lags) :]
+
+    def precision_diagonal(self) -> Tensor:
+        """diag(S⁻¹)."""
+        squared = CausalGaussian(self.scale.square(), -self.weights.square(), self.lags)
+        return squared.whiten_transposed(torch.ones_like(self.scale))
+
+    def average(self) -> "CausalGaussian":
+        """One Gaussian for a stack of them along axis 0. To average Φ and s², not S, keeps the sparse form."""
+        return CausalGaussian(self.scale.square().mean(0).sqrt(), self.weights.mean(0), self.lags)
+
+    def _terms(self) -> list[tuple[Tensor, slice]]:
+        starts = [max(self.lags) - lag for lag in self.lags]
+        windows = [slice(start, start + self.scale.shape[-1]) for start in starts]
+        return list(zip(self.weights.unbind(-2), windows, strict=True))

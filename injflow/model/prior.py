@@ -1,0 +1,71 @@
+"""Everything that is learned from clean images."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from injflow.architecture import Architecture
+from injflow.batching import batch_size, in_batches
+from injflow.layers.base import Shape
+from injflow.model.build import build_flow
+from injflow.model.gaussian import CausalGaussian
+from injflow.model.residual import ResidualModel
+
+
+class Prior(nn.Module):
+    """An injective flow, and the residual model that covers what its range misses.
+
+    `codes` are the points from which a range projection may start. `bounds` are the lowest and highest values
+    that a pixel can take. `projection_error` is the mean squared distance of standardised validation images from
+    their projections. `report` says how training went.
+    """
+
+    codes: Tensor
+    bounds: Tensor
+    projection_error: Tensor
+
+    def __init__(self, architecture: Architecture, image_shape: Shape, code_count: int = 1) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.flow = build_flow(architecture, image_shape)
+        self.residual = ResidualModel(image_shape, architecture.residual_width)
+        self.report: dict[str, Any] = {}
+        self.register_buffer("codes", torch.zeros(code_count, architecture.latent_dim))
+        self.register_buffer("bounds", torch.tensor([-math.inf, math.inf]))
+        self.register_buffer("projection_error", torch.zeros(()))
+
+    @property
+    def image_shape(self) -> Shape:
+        return self.flow.image_shape
+
+    @property
+    def device(self) -> torch.device:
+        return self.codes.device
+
+    @property
+    def batch_size(self) -> int:
+        return batch_size(self.image_shape, self.device)
+
+    @property
+    def code_spread(self) -> Tensor:
+        return self.codes.std(0, correction=0).clamp(min=1e-2)
+
+    def decode(self, codes: Tensor) -> Tensor:
+        """G(u), standardised and flattened to (B, d)."""
+        return in_batches(self.flow.decode, codes, 4 * self.batch_size).flatten(1)
+
+    def conditional(self, codes: Tensor) -> tuple[Tensor, CausalGaussian]:
+        """x given u: its mean (B, d) and the Gaussian around it, standardised."""
+        points = self.decode(codes).view(-1, *self.image_shape)
+        means, parts = zip(*map(self.residual, points.split(self.batch_size)), strict=True)
+        scale, weights = torch.cat([part.scale for part in parts]), torch.cat([part.weights for part in parts])
+        return torch.cat(means), CausalGaussian(scale, weights, self.residual.lags)
+
+    def to_images(self, rows: Tensor) -> Tensor:
+        """From standardised rows (…, d) to images (…, C, H, W) in the training images' units."""
+        return self.flow.to_units(rows.unflatten(-1, self.image_shape))
+
+    def clip(self, images: Tensor) -> Tensor:
+        return images.clamp(self.bounds[0], self.bounds[1])

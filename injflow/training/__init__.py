@@ -1,0 +1,1 @@
+"""Fitting a prior to clean images."""

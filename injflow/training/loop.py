@@ -1,0 +1,109 @@
+"""The optimisation loop that every phase shares: a budget, validation, the best state, and resumption."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from injflow.arrays import derived_seed
+
+_WARM_UP = 0.03
+_CHECKS_PER_PHASE = 12
+_MIN_STEPS_BETWEEN_CHECKS = 25
+_PATIENCE = 8
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What one phase fits. `loss` takes indices of training images; `validate` scores all the held-out ones."""
+
+    module: nn.Module
+    loss: Callable[[Tensor], Tensor]
+    validate: Callable[[], float]
+    count: int
+    batch_size: int
+    learning_rate: float
+
+
+@dataclass
+class PhaseState:
+    """With the module's weights, this is all that a phase needs to go on from where it was."""
+
+    step: int = 0
+    done: float = 0.0
+    history: list[tuple[int, float]] = field(default_factory=list)
+    best: dict[str, Tensor] = field(default_factory=dict)
+    moments: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+
+    @property
+    def best_loss(self) -> float:
+        return min(loss for _, loss in self.history)
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the best validation lies well in the past, as it does once a small set is overfitted."""
+        losses = [loss for _, loss in self.history]
+        return len(losses) - 1 - losses.index(self.best_loss) >= max(_PATIENCE, len(losses) // 3)
+
+
+def fit(objective: Objective, state: PhaseState, seed: str, steps: int | None, deadline: float) -> Iterator[PhaseState]:
+    """Train for `steps`, or else until `deadline`, and yield after each validation. Ends on the best weights."""
+    module = objective.module
+    parameters = list(module.parameters())
+    if not state.history:
+        _validate(objective, state)
+    if not parameters or steps == 0 or (steps is None and time.monotonic() >= deadline):
+        state.done = 1.0
+        module.load_state_dict(state.best)
+        return
+    optimiser = torch.optim.Adam(parameters, objective.learning_rate, betas=(0.9, 0.99), fused=True)
+    for index, moments in state.moments.items():
+        # Fused Adam reads a moment in its parameter's memory layout, which a checkpoint does not keep.
+        parameter = parameters[index]
+        optimiser.state[parameter] = {
+            name: torch.empty_like(parameter).copy_(value) if value.ndim else value.to(parameter.device)
+            for name, value in moments.items()
+        }
+    # Small sets overfit within a few passes, so validate after each pass at the least.
+    between_checks = max(_MIN_STEPS_BETWEEN_CHECKS, objective.count // objective.batch_size)
+
+    start, done_at_start = time.monotonic(), state.done
+    checked_step, checked_done = state.step, state.done
+    while state.done < 1 and not state.stalled:
+        rate = min(1.0, 0.01 + state.done / _WARM_UP) * (1 - state.done)
+        optimiser.param_groups[0]["lr"] = objective.learning_rate * rate
+        # Seeding each step lets a resumed run draw what an unbroken one would have.
+        torch.manual_seed(derived_seed(seed, str(state.step)))
+        optimiser.zero_grad()
+        with torch.enable_grad():
+            batch = torch.randint(objective.count, (objective.batch_size,), device=parameters[0].device)
+            objective.loss(batch).backward()
+        if nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
+            optimiser.step()
+        state.step += 1
+        if steps is None:
+            state.done = min(
+                1.0, done_at_start + (1 - done_at_start) * (time.monotonic() - start) / max(deadline - start, 1e-9)
+            )
+        else:
+            state.done = state.step / steps
+        overdue = state.step - checked_step >= between_checks or state.done - checked_done >= 1 / _CHECKS_PER_PHASE
+        if overdue or state.done >= 1:
+            checked_step, checked_done = state.step, state.done
+            _validate(objective, state)
+            state.moments = optimiser.state_dict()["state"]
+            yield state
+    module.load_state_dict(state.best)
+    optimiser.zero_grad()
+
+
+def _validate(objective: Objective, state: PhaseState) -> None:
+    with torch.no_grad():
+        loss = objective.validate()
+    loss = loss if math.isfinite(loss) else math.inf
+    if not state.history or loss < state.best_loss:
+        state.best = {name: value.clone() for name, value in objective.module.state_dict().items()}
+    state.history.append((state.step, loss))
