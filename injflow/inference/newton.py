@@ -1,0 +1,35 @@
+"""The Gauss-Newton approximation of the posterior, which starts and whitens the variational fit."""
+
+import torch
+from torch import Tensor
+
+from injflow.inference.guide import Guide, covariance_factor, prior_curvature
+from injflow.inference.likelihood import Likelihood
+from injflow.model.prior import Prior
+
+_STEP_LENGTHS = (0.0, 0.125, 0.25, 0.5, 1.0)
+
+
+def narrow_guide(prior: Prior, codes: Tensor, width: float) -> Guide:
+    """A guide at the codes, with `width` times the prior's local spread."""
+    return Guide(codes, width * covariance_factor(prior_curvature(prior, codes)).to(codes.dtype))
+
+
+def newton_step(prior: Prior, likelihood: Likelihood, codes: Tensor) -> tuple[Guide, Tensor]:
+    """The Laplace approximation after one damped step from the codes, and how far the step went.
+
+    The distance is a root mean square over the n directions, in standard deviations of that approximation.
+    """
+
+    def log_joint(u: Tensor) -> Tensor:
+        return likelihood.log_prob(u) + prior.flow.code_log_prob(u)
+
+    factor = covariance_factor(likelihood.curvature + prior_curvature(prior, codes)).to(codes.dtype)
+    with torch.enable_grad():
+        start = codes[:, None].detach().requires_grad_()
+        (gradient,) = torch.autograd.grad(log_joint(start).sum(), start)
+    steps = codes.new_tensor(_STEP_LENGTHS)[:, None] * (gradient @ factor)
+    candidates = Guide(codes, factor).codes(steps)
+    best = log_joint(candidates).nan_to_num(-torch.inf).argmax(1)[:, None, None]
+    distance = steps.take_along_dim(best, 1)[:, 0].square().mean(1).sqrt()
+    return Guide(candidates.take_along_dim(best, 1)[:, 0], factor), distance

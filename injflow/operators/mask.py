@@ -1,0 +1,63 @@
+"""Inpainting: some pixels are measured and the rest are missing."""
+
+from typing import Self
+
+import numpy as np
+import torch
+from deepinv.physics import Inpainting, LinearPhysics
+
+from injflow.errors import InputError, dimensions
+from injflow.operators.base import Operator
+from injflow.settings import SimulateSettings
+
+
+class Masked(Operator):
+    """An operator defined by a binary mask: (H, W), or (B, H, W) with one for each image."""
+
+    dataset = "mask"
+
+    def __init__(self, image_shape: tuple[int, ...], array: np.ndarray) -> None:
+        if array.ndim not in (2, 3) or array.shape[-2:] != image_shape[1:]:
+            size = dimensions(image_shape[1:])
+            raise InputError(f"/operator/mask is {dimensions(array.shape)}, but it must be {size} or B×{size}.")
+        # A mask that was once a picture holds 0 and 255.
+        if not any(np.isin(array, (0, on)).all() for on in (1, 255)):
+            raise InputError("/operator/mask holds values other than 0 and 1.")
+        mask = (array != 0).astype(np.uint8)
+        super().__init__(image_shape, mask[0] if mask.ndim == 3 and len(mask) == 1 else mask)
+
+    @property
+    def image_count(self) -> int | None:
+        return len(self.array) if self.array.ndim == 3 else None
+
+    @property
+    def measured(self) -> np.ndarray:
+        return self.array.reshape(-1, 1, *self.image_shape[1:]) != 0
+
+    def mask(self, device: torch.device) -> torch.Tensor:
+        return torch.from_numpy(self.measured).to(device, torch.float32)
+
+
+class Mask(Masked):
+    kind = "mask"
+    flags = ("fraction", "hole")
+    default_noise_std = 0.02
+
+    @classmethod
+    def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
+        """A random `fraction` of the pixels, a central square `hole`, or both. By default, a hole of half the side."""
+        _, height, width = image_shape
+        mask = rng.random((height, width)) < (settings.fraction or 1)
+        hole = settings.hole or (0 if settings.fraction else min(height, width) // 2)
+        if hole > min(height, width):
+            raise InputError(f"a hole of {hole} pixels does not fit {height}×{width} images.")
+        top, left = (height - hole) // 2, (width - hole) // 2
+        mask[top : top + hole, left : left + hole] = False
+        return cls(image_shape, mask)
+
+    @property
+    def measurement_shape(self) -> tuple[int, ...]:
+        return self.image_shape
+
+    def physics(self, device: torch.device) -> LinearPhysics:
+        return Inpainting(self.image_shape, mask=self.mask(device), device=device)
