@@ -1,0 +1,3 @@
+from injflow.cli import run
+
+run()

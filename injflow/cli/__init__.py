@@ -1,0 +1,29 @@
+"""The command line. Heavy imports wait until a command needs them, so that `--help` answers at once."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+from injflow.cli.console import show_progress
+from injflow.cli.parser import build_parser
+from injflow.errors import InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = build_parser().parse_args(argv)
+        with show_progress():
+            arguments.run(arguments)
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted. Training goes on from its last checkpoint if you run it again.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def run() -> None:
+    # As an exception, a request to stop lets half-written files be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    sys.exit(main())

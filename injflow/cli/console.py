@@ -1,0 +1,49 @@
+"""What the terminal shows."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+
+class _Console(logging.Handler):
+    """Progress goes to standard output, and warnings to standard error."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # A failed run is logged with its traceback, for Prefect's UI. Here `main` reports it.
+        if record.name in ("prefect.flow_runs", "prefect.task_runs") and record.levelno >= logging.ERROR:
+            return
+        if record.levelno >= logging.WARNING:
+            print(f"warning: {record.getMessage()}", file=sys.stderr, flush=True)
+        else:
+            print(record.getMessage(), flush=True)
+
+
+@contextmanager
+def show_progress() -> Iterator[None]:
+    console = _Console()
+    logging.getLogger("injflow").setLevel(logging.INFO)
+    logging.root.addHandler(console)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(console)
+
+
+def print_facts(facts: Mapping[str, Any], indent: str = "") -> None:
+    width = max(map(len, facts), default=0)
+    for name, value in facts.items():
+        if isinstance(value, Mapping):
+            print(f"{indent}{_plain(name)}")
+            print_facts(value, indent + "  ")
+        elif isinstance(value, list) and value and all(isinstance(item, Mapping) for item in value):
+            print(f"{indent}{_plain(name)}", *(f"{indent}  {_plain(item)}" for item in value), sep="\n")
+        else:
+            print(f"{indent}{_plain(name):{width}}  {_plain(value)}")
+
+
+def _plain(value: Any) -> str:
+    """Text from a file may hold control characters, which a terminal would obey."""
+    return value if isinstance(value, str) and value.isprintable() else json.dumps(value)

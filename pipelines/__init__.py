@@ -1,0 +1,3 @@
+"""Prefect flows."""
+
+import injflow.tasks  # noqa: F401  (it turns Prefect's telemetry off, which must precede Prefect's import)

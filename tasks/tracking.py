@@ -1,0 +1,33 @@
+"""Joining the library's work to the Prefect run that it is part of."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prefect import get_run_logger
+from prefect.runtime import flow_run
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._run_logger = get_run_logger()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._run_logger.log(record.levelno, "%s", record.getMessage())
+
+
+@contextmanager
+def tracked() -> Iterator[str | None]:
+    """Send the library's log to the run, and give the flow run's id for the provenance."""
+    library, forwarder = logging.getLogger("injflow"), _Forwarder()
+    level, propagate = library.level, library.propagate
+    library.setLevel(logging.INFO)
+    library.propagate = False
+    library.addHandler(forwarder)
+    try:
+        yield flow_run.id
+    finally:
+        library.removeHandler(forwarder)
+        library.setLevel(level)
+        library.propagate = propagate
