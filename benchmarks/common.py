@@ -1,0 +1,36 @@
+"""Running the product as a user does, and measuring it."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of a whole command, its start included."""
+
+    seconds: float
+    peak_gb: float
+
+
+def injflow(*arguments: object) -> Cost:
+    """Run one command. Its progress goes to standard error, which leaves standard output to the table."""
+    began = time.monotonic()
+    process = subprocess.Popen([sys.executable, "-m", "injflow", *map(str, arguments)], stdout=sys.stderr)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"injflow {arguments[0]} failed")
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return Cost(time.monotonic() - began, usage.ru_maxrss * bytes_per_unit / 1e9)
+
+
+def print_table(rows: list[dict[str, object]]) -> None:
+    print("|", " | ".join(rows[0]), "|")
+    print("|---" * len(rows[0]) + "|")
+    for row in rows:
+        print("|", " | ".join(map(str, row.values())), "|")

@@ -1,0 +1,83 @@
+import os
+import tempfile
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+# The tests must never reach the server, or the records, of whoever runs them.
+for name in [name for name in os.environ if name.startswith("PREFECT_")]:
+    del os.environ[name]
+_PREFECT_HOME = tempfile.TemporaryDirectory(prefix="injflow-prefect-")
+os.environ["PREFECT_HOME"] = _PREFECT_HOME.name
+
+import injflow  # noqa: E402
+import injflow.pipelines  # noqa: E402
+from injflow.cli import main  # noqa: E402
+from injflow.phantoms import phantoms  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def images():
+    return phantoms(600, 16, seed=0)
+
+
+@pytest.fixture(scope="session")
+def unseen():
+    return torch.from_numpy(phantoms(12, 16, seed=1))[:, None] / 255
+
+
+@pytest.fixture(scope="session")
+def prior(images):
+    return injflow.train(images, latent_dim=12, steps={"manifold": 100, "density": 100, "residual": 300}, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def _inputs(tmp_path_factory, images, unseen, prior):
+    folder = tmp_path_factory.mktemp("inputs")
+    np.save(folder / "images.npy", images[:100])
+    np.save(folder / "unseen.npy", unseen[:3])
+    injflow.save_prior(prior, folder / "prior.h5")
+    (folder / "train.toml").write_text("latent_dim = 4\nsteps = {manifold = 24, density = 24, residual = 24}\n")
+    (folder / "quick.toml").write_text("draws = 8\nprojection_steps = 20\nsvi_steps = 10\n")
+    assert main(["simulate", f"{folder}/unseen.npy", "--operator", "matrix", "--out", f"{folder}/scan.h5"]) == 0
+    return folder
+
+
+@pytest.fixture
+def workspace(_inputs, tmp_path, monkeypatch):
+    """The current folder, holding images.npy, unseen.npy, prior.h5, scan.h5, train.toml and quick.toml."""
+    for path in _inputs.iterdir():
+        (tmp_path / path.name).write_bytes(path.read_bytes())
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def run(workspace, capsys):
+    """Run a command line in the workspace, and check its exit status."""
+
+    def run(line, status=0):
+        capsys.readouterr()
+        outcome = Outcome(main(line.split()), *capsys.readouterr())
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    return run

@@ -1,0 +1,60 @@
+import h5py
+import numpy as np
+import torch
+
+from injflow.measurements import simulate
+from injflow.settings import SimulateSettings
+
+RECONSTRUCT = "reconstruct scan.h5 --prior prior.h5 --config quick.toml --out "
+TRAIN = "train images.npy --config train.toml --out "
+QUICK = {"draws": 8, "projection_steps": 20, "svi_steps": 10, "device": "cpu"}
+
+
+def perturbed(module, size=0.2):
+    """In float64, and away from the identity at which layers start."""
+    module.double()
+    with torch.no_grad():
+        for parameter in module.parameters():
+            parameter.add_(size * torch.randn_like(parameter))
+    return module
+
+
+def measure(images, operator, **flags):
+    """y, the physics and the noise level."""
+    measured = simulate(images.numpy(), SimulateSettings(operator=operator, **flags))
+    return torch.from_numpy(measured.y), measured.operator.physics(torch.device("cpu")), float(measured.noise_std)
+
+
+def arrays(path):
+    found = {}
+    with h5py.File(path) as file:
+        file.visititems(lambda name, node: found.update({name: node[()]} if isinstance(node, h5py.Dataset) else {}))
+    return found
+
+
+def assert_same_arrays(first, second, but=()):
+    first, second = ({k: v for k, v in arrays(path).items() if k not in but} for path in (first, second))
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_array_equal(first[name], second[name], err_msg=name)
+
+
+def rewrite(path, name, change):
+    """Replace a dataset by change(dataset), keeping its attributes. None removes it."""
+    with h5py.File(path, "r+") as file:
+        values, attributes = (file[name][()], dict(file[name].attrs)) if name in file else (None, {})
+        file.pop(name, None)
+        if change is not None:
+            file[name] = change(values)
+            file[name].attrs.update(attributes)
+
+
+def set_attribute(path, node, name, value):
+    with h5py.File(path, "r+") as file:
+        file[node].attrs.pop(name, None)
+        if value is not None:
+            file[node].attrs[name] = value
+
+
+def rms(difference):
+    return float(difference.square().mean().sqrt())
