@@ -1,5 +1,6 @@
 """The command line. Heavy imports wait until a command needs them, so that `--help` answers at once."""
 
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -24,6 +25,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run() -> None:
+    # torch's idle threads spin for milliseconds by default. Beside any other busy process, such as a Prefect
+    # server, that takes the core from the thread that they wait for, and makes a run many times slower.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     # As an exception, a request to stop lets half-written files be removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     sys.exit(main())

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from injflow.architecture import Record
-from injflow.cli.console import print_facts
+from injflow.cli.console import print_facts, show_progress
 from injflow.errors import about, reading
 from injflow.settings import ReconstructSettings, SimulateSettings, TrainSettings, load_settings
 from injflow.storage.atomic import check_output
@@ -111,4 +111,6 @@ def _launch(name: str, *parameters: Any) -> Any:
     from injflow.pipelines import flows
     from injflow.pipelines.launch import launch
 
-    return launch(getattr(flows, name), *parameters)
+    # Again, since importing Prefect takes over the console.
+    with show_progress():
+        return launch(getattr(flows, name), *parameters)

@@ -25,11 +25,12 @@ class _Console(logging.Handler):
 def show_progress() -> Iterator[None]:
     console = _Console()
     logging.getLogger("injflow").setLevel(logging.INFO)
-    logging.root.addHandler(console)
+    # Prefect's own console handler would print each line again, and tracebacks too.
+    others, logging.root.handlers = logging.root.handlers, [console]
     try:
         yield
     finally:
-        logging.root.removeHandler(console)
+        logging.root.handlers = others
 
 
 def print_facts(facts: Mapping[str, Any], indent: str = "") -> None:

@@ -7,6 +7,7 @@ from deepinv.physics import LinearPhysics
 from torch import Tensor
 
 from injflow.arrays import derived_seed
+from injflow.errors import InputError
 from injflow.inference.physics import flat
 from injflow.model.flow import InjectiveFlow
 
@@ -30,7 +31,9 @@ class Scan:
         self.pixels = int(torch.Size(flow.image_shape).numel())
         response = self.respond(self.random("operator", 8, self.pixels)).square().mean(0)
         measured = response > 0
-        self.count = max(1, int(measured.sum()))
+        self.count = int(measured.sum())
+        if self.count == 0:
+            raise InputError("the operator measures nothing: it maps every image to zero.")
         floor = MIN_NOISE * (response.sum() / self.count).sqrt()
         noise_std = flat(torch.complex(noise_std, noise_std) if y.is_complex() else noise_std)[0]
         self.weight = torch.where(measured, 1 / noise_std.maximum(floor), 0)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from injflow.arrays import derived_seed
 
 _WARM_UP = 0.03
+_LEAST_WARM_UP_STEPS = 30
 _CHECKS_PER_PHASE = 12
 _MIN_STEPS_BETWEEN_CHECKS = 25
 _PATIENCE = 8
@@ -45,8 +46,9 @@ class PhaseState:
     @property
     def stalled(self) -> bool:
         """Whether the best validation lies well in the past, as it does once a small set is overfitted."""
-        losses = [loss for _, loss in self.history]
-        return len(losses) - 1 - losses.index(self.best_loss) >= max(_PATIENCE, len(losses) // 3)
+        # The start is left out: a good one is often not beaten until the learning rate has fallen.
+        losses = [loss for _, loss in self.history[1:]]
+        return bool(losses) and len(losses) - 1 - losses.index(min(losses)) >= max(_PATIENCE, len(losses) // 3)
 
 
 def fit(objective: Objective, state: PhaseState, seed: str, steps: int | None, deadline: float) -> Iterator[PhaseState]:
@@ -73,7 +75,7 @@ def fit(objective: Objective, state: PhaseState, seed: str, steps: int | None, d
     start, done_at_start = time.monotonic(), state.done
     checked_step, checked_done = state.step, state.done
     while state.done < 1 and not state.stalled:
-        rate = min(1.0, 0.01 + state.done / _WARM_UP) * (1 - state.done)
+        rate = min(1.0, 0.01 + state.done / _WARM_UP, (1 + state.step) / _LEAST_WARM_UP_STEPS) * (1 - state.done)
         optimiser.param_groups[0]["lr"] = objective.learning_rate * rate
         # Seeding each step lets a resumed run draw what an unbroken one would have.
         torch.manual_seed(derived_seed(seed, str(state.step)))
