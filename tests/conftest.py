@@ -20,6 +20,8 @@ from injflow.phantoms import phantoms  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+# The tensors are tiny, and a second thread only waits for the core that the Prefect server is using.
+torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,54 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import RECONSTRUCT, TRAIN, arrays
+
+from injflow.devices import choose_device
+from injflow.operators import OPERATORS
+
+
+def on_pretend_device(run, lines):
+    script = Path(__file__).with_name("pretend_device.py")
+    done = subprocess.run(
+        [sys.executable, script, *(f"{line} --device pretend" for line in lines)], capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode()[-3000:]
+
+
+def on_cuda(run, lines):
+    for line in lines:
+        run(f"{line} --device cuda")
+
+
+@pytest.mark.parametrize(
+    "elsewhere",
+    [
+        on_pretend_device,
+        pytest.param(on_cuda, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+    ],
+)
+def test_training_and_inference_on_another_device_agree_with_the_cpu(run, elsewhere):
+    jobs = [f"reconstruct scan.h5 --method {method}" for method in ("range", "projection")]
+    for operator in OPERATORS:
+        run(f"simulate unseen.npy --count 1 --operator {operator} --out {operator}.h5")
+        jobs.append(f"reconstruct {operator}.h5")
+    jobs = [f"{job} --prior prior.h5 --config quick.toml" for job in jobs]
+
+    elsewhere(run, [TRAIN + "trained_there.h5", *(f"{job} --out there{index}.h5" for index, job in enumerate(jobs))])
+
+    for index, job in enumerate(jobs):
+        run(f"{job} --out here.h5 --device cpu")
+        difference = arrays("here.h5")["summary/mean"] - arrays(f"there{index}.h5")["summary/mean"]
+        assert np.sqrt(np.square(difference).mean()) < 0.005, job
+    run(RECONSTRUCT.replace("prior.h5", "trained_there.h5") + "result.h5 --device cpu")
+    assert np.isfinite(arrays("result.h5")["summary/mean"]).all()
+
+
+@pytest.mark.parametrize(("available", "expected"), [(True, "cuda"), (False, "cpu")])
+def test_auto_takes_cuda_where_there_is_one(monkeypatch, available, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: available)
+    assert choose_device("auto").type == expected

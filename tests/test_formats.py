@@ -1,0 +1,52 @@
+"""Files of every format version must keep opening, with the same meaning. Never regenerate those in formats/."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import arrays
+
+import injflow
+from injflow.scores import score
+from injflow.storage.checkpoint import read_checkpoint
+from injflow.storage.describe import describe
+from injflow.storage.measurement import load_measurements
+from injflow.storage.result import read_result
+
+V1 = Path(__file__).parent / "formats" / "v1"
+
+
+@pytest.mark.parametrize("kind", ["prior", "checkpoint", "measurement", "result"])
+def test_each_kind_is_recognised(kind):
+    facts = json.loads(json.dumps(describe(V1 / f"{kind}.h5")))
+    assert (facts["kind"], facts["format_version"]) == (kind, 1)
+
+
+def test_a_prior_is_still_the_same_distribution():
+    prior, stored = injflow.load_prior(V1 / "prior.h5"), arrays(V1 / "result.h5")
+    latent = torch.from_numpy(stored["posterior/latent"]).flatten(0, 2)
+    np.testing.assert_allclose(
+        prior.flow.log_prob(prior.flow(latent)), stored["posterior/log_prior"].ravel(), atol=1e-3
+    )
+    images = prior.flow.standardise(torch.from_numpy(stored["x_true"]))
+    mean, gaussian = prior.conditional(prior.flow.encode(images))
+    np.testing.assert_allclose(gaussian.log_prob(images.flatten(1) - mean), [-0.659, -0.272], atol=0.01)
+
+
+def test_measurements_still_describe_their_images():
+    measured, truth = load_measurements(V1 / "measurement.h5"), arrays(V1 / "measurement.h5")["x_true"]
+    clean = measured.operator.physics(torch.device("cpu")).A(torch.from_numpy(truth)).numpy()
+    assert (measured.y - clean).std() == pytest.approx(float(measured.noise_std), rel=0.3)
+
+
+def test_a_result_still_has_its_scores():
+    assert score(read_result(V1 / "result.h5"))["psnr"] == 23.95
+
+
+def test_a_checkpoint_still_fits_its_prior():
+    path = V1 / "checkpoint.h5"
+    run = read_checkpoint(path, describe(path)["provenance"]["fingerprint"])
+    injflow.load_prior(V1 / "prior.h5").load_state_dict(run.weights)
+    assert (run.phase, run.state.step) == (0, 2)

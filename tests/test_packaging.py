@@ -1,0 +1,34 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def modules_after(code):
+    script = f"import sys\n{code}\nprint(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_help_needs_no_heavy_import():
+    loaded = modules_after("from injflow.cli.parser import build_parser; build_parser().format_help()")
+    assert not loaded & {"torch", "deepinv", "prefect", "matplotlib"}
+
+
+def test_the_main_job_imports_neither_prefect_nor_the_research_code():
+    loaded = modules_after("import injflow.api, injflow.jobs.train, injflow.jobs.reconstruct, injflow.jobs.export")
+    assert "pyro" in loaded and not loaded & {"prefect", "injflow.recovery", "injflow.studies"}
+
+
+def test_a_wheel_holds_the_linked_folders_and_nothing_outside_the_package(tmp_path):
+    for name in ("injflow", "tasks", "pipelines"):
+        shutil.copytree(ROOT / name, tmp_path / name, symlinks=True)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", tmp_path], check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
+        names = set(wheel.namelist())
+    assert {"injflow/tasks/steps.py", "injflow/pipelines/flows.py", "injflow/cli/parser.py"} <= names
+    assert all(name.startswith("injflow") for name in names)
