@@ -165,6 +165,12 @@ def test_other_functions_are_reported_as_not_copied(f):
     assert copy.report.error > 0.1 * (copy(x) - f(x)).abs().max()
 
 
+def test_a_copy_that_is_close_but_not_exact_is_not_called_a_success():
+    f = network(2, 5, 1)
+    copy = recover_weights(lambda x: f(x) + 1e-6 * (x[:, :1] - 2).relu().tanh(), 2)
+    assert not copy.report.agrees
+
+
 @pytest.mark.parametrize(
     ("f", "n", "cause"),
     [

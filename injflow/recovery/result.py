@@ -17,7 +17,7 @@ TOLERANCE = 1e-5
 class RecoveryReport:
     """
     Attributes:
-        agrees: whether `error` is at most 1e-5, and at most 1e-5 of the range of the outputs.
+        agrees: whether `error` is at most 1e-5, and every difference is below 1e-8 of the size of f.
         error: the largest absolute difference on standard normal inputs that the recovery did not use.
         widths: the number of neurons found in each hidden layer.
         unidentified: what the queries left open, in sentences.
@@ -55,9 +55,10 @@ def finish(draft: Draft, box: BlackBox, near: Sample, far: Sample, remarks: list
         with torch.no_grad():
             return np.abs(layers(torch.from_numpy(sample.x)).numpy() - sample.y).max(axis=1)
 
-    error = float(errors(near).max())
-    # An absolute test alone would pass any copy of a function whose outputs are tiny.
-    agrees = error <= min(TOLERANCE, max(TOLERANCE * float(np.ptp(near.y, axis=0).max()), 1e-12 * box.gain))
+    near_errors = errors(near)
+    error = float(near_errors.max())
+    # A true copy is exact up to rounding. One that is merely close has missed something, and is worse elsewhere.
+    agrees = error <= TOLERANCE and bool((near_errors <= MISS * box.gain * extent(near.x)).all())
     if agrees:
         sentences = _open_questions(draft, matrices, widths)
         if missed := int((errors(far) > TOLERANCE * box.gain * extent(far.x)).sum()):
