@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from deepinv.physics import Tomography
 from helpers import measure
 
 from injflow.measurements import simulate
@@ -42,6 +43,19 @@ def test_mri_is_the_centred_orthonormal_fourier_transform(channels):
     spectrum = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(signal, (1, 2)), norm="ortho"), (1, 2))
     np.testing.assert_allclose(measured.y[:, 0] + 1j * measured.y[:, 1], spectrum * measured.operator.array, atol=1e-5)
     assert measured.operator.array[0].sum() == 3 and measured.operator.array[0, 6]
+
+
+@pytest.mark.parametrize("side", [7, 16, 29])
+def test_ct_is_deepinvs_tomography(side):
+    images, angles = torch.rand(2, 3, side, side), torch.tensor([0, 13.7, 90, 135, 200, -30])
+    ours = OPERATORS["ct"]((3, side, side), angles.numpy()).physics(torch.device("cpu"))
+    theirs = Tomography(angles, side, normalize=False)
+    y = theirs.A(images)
+    torch.testing.assert_close(ours.A(images), y, atol=2e-4, rtol=0)
+    torch.testing.assert_close(ours.fbp(y), theirs.fbp(y), atol=2e-4, rtol=0)
+    torch.testing.assert_close(
+        torch.autograd.functional.vjp(ours.A, images, y)[1], theirs.A_adjoint(y), atol=1e-2, rtol=0
+    )
 
 
 def test_ct_has_the_geometry_in_the_manual():
