@@ -8,13 +8,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Prior", "Result", "load_prior", "reconstruct", "save_prior", "train"]
+__all__ = [
+    "InputError",
+    "Prior",
+    "Result",
+    "layers",
+    "load_prior",
+    "reconstruct",
+    "recover_weights",
+    "save_prior",
+    "train",
+]
 
 if TYPE_CHECKING:
+    from injflow import layers
     from injflow.api import InputError, Prior, Result, load_prior, reconstruct, save_prior, train
+    from injflow.recovery import recover_weights
 
 
 def __getattr__(name: str) -> Any:
+    if name == "layers":
+        return import_module("injflow.layers")
     if name in __all__:
-        return getattr(import_module("injflow.api"), name)
+        return getattr(import_module("injflow.recovery" if name == "recover_weights" else "injflow.api"), name)
     raise AttributeError(f"module 'injflow' has no attribute '{name}'")

@@ -15,7 +15,7 @@ from injflow.arrays import as_images, real
 from injflow.devices import choose_device
 from injflow.errors import InputError
 from injflow.inference.physics import noise_std_of
-from injflow.inference.reconstruction import reconstruct_in_chunks
+from injflow.inference.reconstruction import reconstruct_in_chunks, reconstruct_without_prior
 from injflow.measurements import broadcast_noise
 from injflow.model.prior import Prior
 from injflow.result import Result, concatenate
@@ -48,7 +48,7 @@ def train(
 def reconstruct(
     y: Tensor,
     physics: LinearPhysics,
-    prior: Prior,
+    prior: Prior | None = None,
     *,
     noise_std: Tensor | ArrayLike | None = None,
     device: str | torch.device = "auto",
@@ -66,8 +66,13 @@ def reconstruct(
     if not y.isfinite().all():
         raise InputError("y holds NaN or infinite values. Remove or repair them.")
     noise = real(_array(noise_std_of(physics, y) if noise_std is None else noise_std), "noise_std")
-    prior = copy.deepcopy(prior).to(choose_device(device)).requires_grad_(False)
-    chunks = reconstruct_in_chunks(y, broadcast_noise(noise, y.shape), physics, prior, chosen)
+    problem, where = (y, broadcast_noise(noise, y.shape), physics), choose_device(device)
+    if chosen.method == "dpi":
+        chunks = reconstruct_without_prior(*problem, physics.A_adjoint(y).shape[1:], where, chosen)
+    elif prior is None:
+        raise InputError(f"the method '{chosen.method}' needs a prior.")
+    else:
+        chunks = reconstruct_in_chunks(*problem, copy.deepcopy(prior).to(where).requires_grad_(False), chosen)
     return concatenate(list(chunks), y.device)
 
 

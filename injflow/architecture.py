@@ -2,7 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+
+Sizes = list[PositiveInt]
+ShapeSpec = Annotated[Sizes, Field(min_length=1, max_length=3)]
 
 
 class Record(BaseModel):
@@ -11,29 +14,91 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class LinearSpec(Record):
+class _Shaped(Record):
+    shape: ShapeSpec | None = None
+    """The layer's output. By default, the image's own shape."""
+
+
+class _Repeated(Record):
+    hidden: Sizes = [256]
+    repeat: PositiveInt = 1
+
+
+class _Folding(Record):
+    extra_rows: NonNegativeInt = 0
+    bias: bool = False
+
+
+class ZeroPadSpec(_Shaped):
+    kind: Literal["zero_pad"] = "zero_pad"
+
+
+class LinearSpec(_Shaped):
     kind: Literal["linear"] = "linear"
-    shape: list[PositiveInt] | None = None
+    learn: bool = False
+
+
+class Conv1x1Spec(Record):
+    kind: Literal["conv1x1"] = "conv1x1"
+    channels: PositiveInt
+
+
+class ReluSpec(_Folding):
+    kind: Literal["relu"] = "relu"
+
+
+class ConvReluSpec(_Folding):
+    kind: Literal["conv_relu"] = "conv_relu"
+    kernel: PositiveInt = 1
+
+
+class ReluNetworkSpec(_Shaped):
+    kind: Literal["relu_network"] = "relu_network"
+    depth: Annotated[int, Field(ge=1, le=16)] = 1
+
+
+class CouplingSpec(_Repeated):
+    kind: Literal["coupling"] = "coupling"
+    transform: Literal["affine", "spline"] = "affine"
+
+
+class ConvCouplingSpec(_Repeated):
+    kind: Literal["conv_coupling"] = "conv_coupling"
+    transform: Literal["affine", "spline"] = "affine"
+    hidden: Sizes = [32]
+
+
+class AutoregressiveSpec(_Repeated):
+    kind: Literal["autoregressive"] = "autoregressive"
+    transform: Literal["affine", "spline", "sigmoidal"] = "affine"
+    passes: PositiveInt | None = None
 
 
 class ActNormSpec(Record):
     kind: Literal["actnorm"] = "actnorm"
 
 
-class CouplingSpec(Record):
-    kind: Literal["coupling"] = "coupling"
-    hidden: list[PositiveInt] = [256]
-    repeat: PositiveInt = 1
+class MixSpec(Record):
+    kind: Literal["mix"] = "mix"
 
 
-class AutoregressiveSpec(Record):
-    kind: Literal["autoregressive"] = "autoregressive"
-    hidden: list[PositiveInt] = [256]
-    passes: PositiveInt | None = None
-    repeat: PositiveInt = 1
+class RotationSpec(Record):
+    kind: Literal["rotation"] = "rotation"
+    rank: PositiveInt
 
 
-LayerSpec = Annotated[LinearSpec | ActNormSpec | CouplingSpec | AutoregressiveSpec, Field(discriminator="kind")]
+class SqueezeSpec(Record):
+    kind: Literal["squeeze"] = "squeeze"
+
+
+class ReshapeSpec(_Shaped):
+    kind: Literal["reshape"] = "reshape"
+
+
+_Expansive = ZeroPadSpec | LinearSpec | Conv1x1Spec | ReluSpec | ConvReluSpec | ReluNetworkSpec
+_Flow = CouplingSpec | ConvCouplingSpec | AutoregressiveSpec
+_Plain = ActNormSpec | MixSpec | RotationSpec | SqueezeSpec | ReshapeSpec
+LayerSpec = Annotated[_Expansive | _Flow | _Plain, Field(discriminator="kind")]
 
 
 class Architecture(Record):
@@ -42,4 +107,6 @@ class Architecture(Record):
     latent_dim: PositiveInt
     density: list[LayerSpec]
     manifold: list[LayerSpec]
+    encoder: Sizes | None = None
+    """Hidden sizes of a separate encoder, which then stands in for G's pseudo-inverse."""
     residual_width: PositiveInt = 16

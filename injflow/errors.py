@@ -15,12 +15,16 @@ class FileError(InputError):
     """An `InputError` whose message already names the file."""
 
 
+class StackError(InputError):
+    """A stack whose sizes do not fit. The fault lies with whatever described it, and not with the images."""
+
+
 @contextmanager
-def about(path: str | os.PathLike[str]) -> Iterator[None]:
+def about(path: str | os.PathLike[str], unless: type[InputError] = FileError) -> Iterator[None]:
     """Put the name of the file at fault before any `InputError` raised inside."""
     try:
         yield
-    except FileError:
+    except (FileError, unless):
         raise
     except InputError as error:
         raise FileError(f"{path}: {error}") from None

@@ -1,4 +1,4 @@
-"""The picture of a result."""
+"""The pictures of a result and of a prior."""
 
 from collections.abc import Sequence
 
@@ -30,13 +30,27 @@ def draw_result(result: StoredResult, images: Sequence[int] | None = None) -> Fi
     grid = figure.subplots(len(rows), columns, squeeze=False)
     for axes, (index, channel) in zip(grid, rows, strict=True):
         _draw_row(figure, axes, result, index, channel)
-    estimate = "Posterior mean" if result.has_posterior else "Range projection"
+    estimate = "Posterior mean" if result.has_posterior else "Point estimate"
     titles = ("Naive reconstruction", estimate, "Uncertainty (std)", "Absolute error")
     for panel, title in zip(grid[0], titles, strict=False):
         panel.set_title(title, fontsize=11)
     state = "calibrated" if result.calibrated else "not calibrated"
     note = f"uncertainty is {state}" if result.has_posterior else "a point estimate, with no uncertainty"
     figure.suptitle(f"{len(images)} of {count} images; {note}", fontsize=10)
+    return figure
+
+
+def draw_prior(images: np.ndarray, projections: np.ndarray, samples: np.ndarray) -> Figure:
+    """Three rows on one grey scale. An image's channels stand side by side."""
+    figure = Figure((1.2 * len(images) + 1.5, 4), layout="constrained")
+    grid = figure.subplots(3, len(images), squeeze=False)
+    rows = {"Images": images, "Projections": projections, "Samples": samples}
+    for axes, (label, stack) in zip(grid, rows.items(), strict=True):
+        axes[0].set_ylabel(label)
+        for panel, image in zip(axes, stack, strict=True):
+            shown = panel.imshow(np.hstack(image), cmap="gray", vmin=images.min(), vmax=images.max())
+            panel.set(xticks=[], yticks=[])
+    figure.colorbar(shown, ax=grid)
     return figure
 
 

@@ -13,12 +13,16 @@ def psnr(estimate: np.ndarray, truth: np.ndarray, peak: float = 1.0) -> float:
     return float(-10 * np.log10(error.clip(1e-20)).mean())
 
 
+def intensity_range(truth: np.ndarray) -> tuple[float, float]:
+    """[0, 1], or the images' own range where that is wider."""
+    return min(0.0, float(truth.min())), max(1.0, float(truth.max()))
+
+
 def score(result: StoredResult) -> dict[str, float]:
     """Counts and misfit and, over the images whose truth is known, accuracy and the quality of the intervals.
 
-    Intensities are taken to span [0, 1], or the truth's own range where that is wider. Coverage counts the
-    object alone (above 5% of the span), since an empty background is easy to cover. The interval score is
-    Winkler's, over all pixels: the width, plus 2/(1 − level) times any miss.
+    Coverage counts the object alone (above 5% of the intensity range), since an empty background is easy to cover.
+    The interval score is Winkler's, over all pixels: the width, plus 2/(1 − level) times any miss.
     """
     scores: dict[str, float] = {
         "images": len(result.misfit),
@@ -28,7 +32,7 @@ def score(result: StoredResult) -> dict[str, float]:
     if result.truth is None or not (known := np.isfinite(result.truth).all((1, 2, 3))).any():
         return scores
     truth, maps = result.truth[known], {name: values[known] for name, values in result.maps.items()}
-    low, high = min(0.0, float(truth.min())), max(1.0, float(truth.max()))
+    low, high = intensity_range(truth)
     for label, name in (("psnr", "mean"), ("projection_psnr", "projection"), ("naive_psnr", "naive")):
         scores[label] = round(psnr(maps[name], truth, high - low), 2)
     if result.has_posterior:

@@ -2,9 +2,17 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from injflow.architecture import Architecture, Record
 from injflow.errors import InputError, about, reading
@@ -17,7 +25,7 @@ DEMO_MINUTES = 0.75
 
 
 class Steps(Record):
-    """Step counts for the three phases, in place of a time budget."""
+    """Step counts in place of a time budget. `manifold` is for each block."""
 
     manifold: NonNegativeInt
     density: NonNegativeInt
@@ -29,15 +37,22 @@ class TrainSettings(Record):
     steps: Steps | None = None
     seed: Seed = 0
     size: PositiveInt | None = None
-    arch: Literal["default"] = "default"
+    arch: Literal["default", "mflow", "meflow", "trumpet", "relu"] = "default"
+    order: Literal["reverse", "joint"] = "reverse"
     latent_dim: PositiveInt | None = None
     architecture: Architecture | None = None
     validation_fraction: Annotated[float, Field(gt=0, le=0.5)] = 0.1
     keep_training_codes: bool = True
 
+    @model_validator(mode="after")
+    def _one_description(self) -> Self:
+        if self.architecture is not None and (self.latent_dim is not None or self.arch != "default"):
+            raise ValueError("give either an architecture, or arch and latent_dim")
+        return self
+
 
 class ReconstructSettings(Record):
-    method: Literal["full", "range", "projection"] = "full"
+    method: Literal["full", "range", "projection", "csgm", "dpi"] = "full"
     level: Annotated[float, Field(gt=0, lt=1)] = 0.9
     seed: Seed = 0
     draws: Annotated[int, Field(ge=2, le=4096)] = 64
@@ -45,6 +60,13 @@ class ReconstructSettings(Record):
     rounds: PositiveInt = 6
     svi_steps: PositiveInt = 40
     solver_steps: PositiveInt = 1000
+    csgm_steps: PositiveInt = 100
+    dpi_steps: Annotated[int, Field(ge=10)] = 600
+
+
+class EvaluateSettings(Record):
+    seed: Seed = 0
+    size: PositiveInt | None = None
 
 
 class SimulateSettings(Record):
@@ -68,7 +90,7 @@ def checked(kind: type[R], values: dict[str, Any]) -> R:
         place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
         if fault["type"] == "extra_forbidden":
             raise InputError(f"there is no setting called {place}.") from None
-        raise InputError(f"setting {place}: {fault['msg']}.") from None
+        raise InputError(f"setting {place}: {fault['msg']}." if place else f"{fault['ctx']['error']}.") from None
 
 
 def load_settings(kind: type[R], path: Path | None, overrides: dict[str, Any]) -> R:
@@ -81,4 +103,6 @@ def load_settings(kind: type[R], path: Path | None, overrides: dict[str, Any]) -
     given = {name: value for name, value in overrides.items() if value is not None}
     if "minutes" in given:
         values.pop("steps", None)
+    if "arch" in given:
+        values.pop("architecture", None)
     return checked(kind, values | given)

@@ -30,7 +30,7 @@ def train(images: Path, out: Path, settings: TrainSettings = TrainSettings(), de
 @flow(name="reconstruct")
 def reconstruct(
     measurements: Path,
-    prior: Path,
+    prior: Path | None,
     out: Path,
     settings: ReconstructSettings = ReconstructSettings(),
     device: str = "auto",

@@ -51,7 +51,9 @@ def train_task(images: Path, out: Path, settings: TrainSettings, device: str, re
 
 
 @task(name="reconstruct", cache_policy=NO_CACHE)
-def reconstruct_task(measurements: Path, prior: Path, out: Path, settings: ReconstructSettings, device: str) -> Path:
+def reconstruct_task(
+    measurements: Path, prior: Path | None, out: Path, settings: ReconstructSettings, device: str
+) -> Path:
     with tracked() as run_id:
         reconstruct(measurements, prior, out, settings, device, run_id)
     return Path(out)

@@ -51,7 +51,9 @@ def _inputs(tmp_path_factory, images, unseen, prior):
     np.save(folder / "unseen.npy", unseen[:3])
     injflow.save_prior(prior, folder / "prior.h5")
     (folder / "train.toml").write_text("latent_dim = 4\nsteps = {manifold = 24, density = 24, residual = 24}\n")
-    (folder / "quick.toml").write_text("draws = 8\nprojection_steps = 20\nsvi_steps = 10\n")
+    (folder / "quick.toml").write_text(
+        "draws = 8\nprojection_steps = 20\nsvi_steps = 10\ncsgm_steps = 30\ndpi_steps = 10\n"
+    )
     assert main(["simulate", f"{folder}/unseen.npy", "--operator", "matrix", "--out", f"{folder}/scan.h5"]) == 0
     return folder
 

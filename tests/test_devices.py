@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import RECONSTRUCT, TRAIN, arrays
+from helpers import RECONSTRUCT, arrays
 
 from injflow.devices import choose_device
 from injflow.operators import OPERATORS
+from injflow.presets import PRESETS
 
 
 def on_pretend_device(run, lines):
@@ -32,13 +33,17 @@ def on_cuda(run, lines):
     ],
 )
 def test_training_and_inference_on_another_device_agree_with_the_cpu(run, elsewhere):
-    jobs = [f"reconstruct scan.h5 --method {method}" for method in ("range", "projection")]
+    jobs = [f"reconstruct matrix.h5 --method {method}" for method in ("range", "projection", "csgm", "dpi")]
     for operator in OPERATORS:
         run(f"simulate unseen.npy --count 1 --operator {operator} --out {operator}.h5")
         jobs.append(f"reconstruct {operator}.h5")
     jobs = [f"{job} --prior prior.h5 --config quick.toml" for job in jobs]
 
-    elsewhere(run, [TRAIN + "trained_there.h5", *(f"{job} --out there{index}.h5" for index, job in enumerate(jobs))])
+    Path("short.toml").write_text("latent_dim = 4\nsteps = {manifold = 1, density = 1, residual = 1}")
+    training = [f"train images.npy --config short.toml --arch {preset} --out trained_there.h5" for preset in PRESETS]
+    training.append("evaluate prior.h5 unseen.npy")
+
+    elsewhere(run, [*training, *(f"{job} --out there{index}.h5" for index, job in enumerate(jobs))])
 
     for index, job in enumerate(jobs):
         run(f"{job} --out here.h5 --device cpu")

@@ -2,13 +2,15 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 from injflow.architecture import Record
 from injflow.cli.console import print_facts, show_progress
-from injflow.errors import about, reading
-from injflow.settings import ReconstructSettings, SimulateSettings, TrainSettings, load_settings
+from injflow.errors import FileError, StackError, about, reading
+from injflow.settings import EvaluateSettings, ReconstructSettings, SimulateSettings, TrainSettings, load_settings
 from injflow.storage.atomic import check_output
 
 R = TypeVar("R", bound=Record)
@@ -26,12 +28,13 @@ def train(arguments: Namespace) -> None:
     """Learn a prior from clean images."""
     settings = _settings(TrainSettings, arguments)
     _check_files(arguments.out, arguments.images, arguments.config)
-    if _tracked(arguments):
-        _launch("train", arguments.images, arguments.out, settings, arguments.device)
-    else:
-        from injflow.jobs.train import train
+    with _about_the_stack(arguments):
+        if _tracked(arguments):
+            _launch("train", arguments.images, arguments.out, settings, arguments.device)
+        else:
+            from injflow.jobs.train import train
 
-        train(arguments.images, arguments.out, settings, arguments.device)
+            train(arguments.images, arguments.out, settings, arguments.device)
 
 
 def simulate(arguments: Namespace) -> None:
@@ -63,7 +66,8 @@ def study(arguments: Namespace) -> None:
     training = _settings(TrainSettings, arguments)
     _check_files(arguments.out / "result.h5", arguments.images, arguments.measurements)
     job = arguments.images, arguments.measurements, arguments.out, training, ReconstructSettings(seed=training.seed)
-    print_facts(_launch("study", *job, arguments.device))
+    with _about_the_stack(arguments):
+        print_facts(_launch("study", *job, arguments.device))
 
 
 def export(arguments: Namespace) -> None:
@@ -71,6 +75,15 @@ def export(arguments: Namespace) -> None:
     from injflow.jobs.export import export
 
     export(arguments.result, arguments.out, arguments.images)
+
+
+def evaluate(arguments: Namespace) -> None:
+    """Judge a prior on held-out images, and draw its samples and projections."""
+    settings = _settings(EvaluateSettings, arguments)
+    out = arguments.out or arguments.prior.parent / f"{arguments.prior.stem}_evaluation"
+    from injflow.jobs.evaluate import evaluate
+
+    print_facts(evaluate(arguments.prior, arguments.images, out, settings, arguments.device))
 
 
 def inspect(arguments: Namespace) -> None:
@@ -99,6 +112,14 @@ def _check_files(out: Path, *inputs: Path | None) -> None:
     for path in filter(None, inputs):
         with about(path), reading("a file"):
             path.open("rb").close()
+
+
+@contextmanager
+def _about_the_stack(arguments: Namespace) -> Iterator[None]:
+    try:
+        yield
+    except StackError as error:
+        raise FileError(f"{arguments.config or arguments.images}: {error}") from None
 
 
 def _tracked(arguments: Namespace) -> bool:

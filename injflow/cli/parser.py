@@ -9,9 +9,10 @@ from injflow import __version__
 from injflow.architecture import Record
 from injflow.cli import commands
 from injflow.errors import InputError
-from injflow.settings import DEMO_MINUTES, ReconstructSettings, SimulateSettings, TrainSettings
+from injflow.settings import DEMO_MINUTES, EvaluateSettings, ReconstructSettings, SimulateSettings, TrainSettings
 
 _IMAGES = "clean images (B, H, W) or (B, C, H, W): a .npy, .npz, IDX or HDF5 file"
+_SIZE = "resample so that the longer side has this many pixels"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,7 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     reconstruct = command(commands.reconstruct)
     reconstruct.add_argument("measurements", type=Path, metavar="MEAS.h5")
-    reconstruct.add_argument("--prior", type=Path, required=True, metavar="PRIOR.h5")
+    reconstruct.add_argument("--prior", type=Path, metavar="PRIOR.h5", help="needed by every method but dpi")
     _out(reconstruct, "RESULT.h5")
     _reconstruction(reconstruct)
     _device(reconstruct)
@@ -66,6 +67,14 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("result", type=Path, metavar="RESULT.h5")
     _out(export, "FILE.{png,pdf}")
     export.add_argument("--images", type=int, nargs="+", metavar="I", help="which to draw, from 0 (default: the first)")
+
+    evaluate = command(commands.evaluate)
+    evaluate.add_argument("prior", type=Path, metavar="PRIOR.h5")
+    evaluate.add_argument("images", type=Path, metavar="IMAGES", help="clean images that the prior has not seen")
+    evaluate.add_argument("--out", type=Path, metavar="DIR", help="default: PRIOR_evaluation, beside the prior")
+    _setting(evaluate, EvaluateSettings, "size", int, _SIZE)
+    _setting(evaluate, EvaluateSettings, "seed", int, "random seed")
+    _device(evaluate)
 
     inspect = command(commands.inspect)
     inspect.add_argument("file", type=Path, metavar="FILE")
@@ -89,7 +98,8 @@ def _setting(parser: argparse.ArgumentParser, kind: type[Record], name: str, con
 def _training(parser: argparse.ArgumentParser) -> None:
     _setting(parser, TrainSettings, "minutes", float, "wall-clock budget of all phases together")
     _setting(parser, TrainSettings, "arch", str, "the family of networks")
-    _setting(parser, TrainSettings, "size", int, "resample so that the longer side has this many pixels")
+    _setting(parser, TrainSettings, "order", str, "train the last block first, or all together")
+    _setting(parser, TrainSettings, "size", int, _SIZE)
     _setting(parser, TrainSettings, "seed", int, "random seed")
     parser.add_argument("--config", type=Path, metavar="FILE.toml", help="training settings; flags override them")
 
@@ -98,7 +108,7 @@ def _simulation(parser: argparse.ArgumentParser) -> None:
     _setting(parser, SimulateSettings, "operator", str, "the kind of measurement")
     _setting(parser, SimulateSettings, "noise_std", float, "standard deviation of the noise (default: by operator)")
     _setting(parser, SimulateSettings, "count", int, "measure only the first COUNT images")
-    _setting(parser, SimulateSettings, "size", int, "resample so that the longer side has this many pixels")
+    _setting(parser, SimulateSettings, "size", int, _SIZE)
     _setting(parser, SimulateSettings, "seed", int, "random seed, for the operator and the noise")
     _setting(parser, SimulateSettings, "fraction", float, "matrix: rows per pixel; mask: share of the pixels kept")
     _setting(parser, SimulateSettings, "hole", int, "mask: side of a central square that is missing")

@@ -1,5 +1,7 @@
 """The Gauss-Newton approximation of the posterior, which starts and whitens the variational fit."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -15,14 +17,16 @@ def narrow_guide(prior: Prior, codes: Tensor, width: float) -> Guide:
     return Guide(codes, width * covariance_factor(prior_curvature(prior, codes)).to(codes.dtype))
 
 
-def newton_step(prior: Prior, likelihood: Likelihood, codes: Tensor) -> tuple[Guide, Tensor]:
+def newton_step(
+    prior: Prior, likelihood: Likelihood, log_prior: Callable[[Tensor], Tensor], codes: Tensor
+) -> tuple[Guide, Tensor]:
     """The Laplace approximation after one damped step from the codes, and how far the step went.
 
     The distance is a root mean square over the n directions, in standard deviations of that approximation.
     """
 
     def log_joint(u: Tensor) -> Tensor:
-        return likelihood.log_prob(u) + prior.flow.code_log_prob(u)
+        return likelihood.log_prob(u) + log_prior(u)
 
     factor = covariance_factor(likelihood.curvature + prior_curvature(prior, codes)).to(codes.dtype)
     with torch.enable_grad():

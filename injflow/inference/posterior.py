@@ -41,7 +41,7 @@ def fit_posterior(prior: Prior, scans: list[Scan], codes: Tensor, settings: Reco
         before = Guide(mean[active], factor[active])
         likelihood = _likelihood(prior, own, before, settings)
         noise = torch.stack([scan.random(f"svi {number}", steps, _PARTICLE_PAIRS, flow.latent_dim) for scan in own], 1)
-        start, _ = newton_step(prior, likelihood, before.mean)
+        start, _ = newton_step(prior, likelihood, flow.code_log_prob, before.mean)
         after, trace = fit_guide(flow, likelihood.log_prob, start, torch.cat([noise, -noise], 2))
 
         finite = after.mean.isfinite().all(1) & after.factor.isfinite().flatten(1).all(1) & trace.isfinite().all(1)

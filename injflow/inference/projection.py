@@ -1,5 +1,7 @@
 """The range projection: the point of the manifold that best explains the measurements."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -38,30 +40,47 @@ class Starts:
 def project(prior: Prior, scans: list[Scan], starts: Tensor, steps: int) -> tuple[Tensor, Tensor]:
     """Minimise ‖A G(u) − y‖²/2σ² − λ log p(u) by Adam. Returns the codes (B, n), and which of them settled.
 
-    λ follows each image's own mean squared misfit, which is mostly what the manifold misses, so it needs no
-    tuning for an operator or its noise. p(u) is Lemma 8's value without G's layer-wise volumes: an optimiser
-    can shrink those without making the image any likelier, and with them it lost up to 3 dB.
+    p(u) is Lemma 8's value without G's layer-wise volumes: an optimiser can shrink those without making the
+    image any likelier, and with them it lost up to 3 dB.
     """
-    counts = starts.new_tensor([scan.count for scan in scans])
-    usual = 1 + prior.projection_error * torch.stack([scan.sensitivity for scan in scans])
-
-    def weight(errors: Tensor) -> Tensor:
-        return _PRIOR_WEIGHT * (errors.detach() / counts + _LEAST_SHARE_OF_USUAL_MISFIT * usual)
-
     spread = prior.code_spread
-    move = torch.zeros_like(starts, requires_grad=True)
-    optimiser = torch.optim.Adam([move], _LEARNING_RATE, betas=(0.9, 0.99), eps=1e-2)
-    with torch.enable_grad():
-        for step in range(steps):
-            optimiser.param_groups[0]["lr"] = _LEARNING_RATE * (1 - step / steps)
-            codes = starts + spread * move
-            errors = squared_errors(prior, scans, codes[:, None])[:, 0]
-            loss = errors / (2 * weight(errors)) - prior.flow.code_log_prob(codes)
-            (move.grad,) = torch.autograd.grad(loss.sum(), move)
-            optimiser.step()
-    codes = starts + spread * move.detach()
+
+    def loss(move: Tensor) -> Tensor:
+        codes = (starts + spread * move)[:, None]
+        errors = squared_errors(prior, scans, codes)
+        return errors / (2 * prior_weight(prior, scans, errors)) - prior.flow.code_log_prob(codes)
+
+    codes = starts + spread * descend(loss, torch.zeros_like(starts), steps, _LEARNING_RATE)
     finite = codes.isfinite().all(1)
     codes = torch.where(finite[:, None], codes, starts)
-    noise_std = weight(squared_errors(prior, scans, codes[:, None])[:, 0]).sqrt()
-    _, distance = newton_step(prior, on_range(prior, scans, narrow_guide(prior, codes, 0.1), noise_std), codes)
-    return codes, finite & (distance < _SETTLED)
+    return codes, finite & settled(prior, scans, codes, prior.flow.code_log_prob)
+
+
+def settled(prior: Prior, scans: list[Scan], codes: Tensor, log_prior: Callable[[Tensor], Tensor]) -> Tensor:
+    """Whether a Gauss-Newton step from each code would be short."""
+    noise_std = prior_weight(prior, scans, squared_errors(prior, scans, codes[:, None]))[:, 0].sqrt()
+    likelihood = on_range(prior, scans, narrow_guide(prior, codes, 0.1), noise_std)
+    return newton_step(prior, likelihood, log_prior, codes)[1] < _SETTLED
+
+
+def prior_weight(prior: Prior, scans: list[Scan], errors: Tensor) -> Tensor:
+    """λ for each of the squared errors (B, K).
+
+    It follows the mean squared misfit, which is mostly what the manifold misses, so it needs no tuning for an
+    operator or its noise.
+    """
+    counts = errors.new_tensor([scan.count for scan in scans])
+    usual = 1 + prior.projection_error * torch.stack([scan.sensitivity for scan in scans])
+    return _PRIOR_WEIGHT * (errors.detach() / counts[:, None] + _LEAST_SHARE_OF_USUAL_MISFIT * usual[:, None])
+
+
+def descend(loss: Callable[[Tensor], Tensor], start: Tensor, steps: int, learning_rate: float) -> Tensor:
+    """Adam on the sum of independent losses, at a rate that falls to zero."""
+    point = start.clone().requires_grad_()
+    optimiser = torch.optim.Adam([point], learning_rate, betas=(0.9, 0.99), eps=1e-2)
+    with torch.enable_grad():
+        for step in range(steps):
+            optimiser.param_groups[0]["lr"] = learning_rate * (1 - step / steps)
+            (point.grad,) = torch.autograd.grad(loss(point).sum(), point)
+            optimiser.step()
+    return point.detach()

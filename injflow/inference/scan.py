@@ -9,7 +9,6 @@ from torch import Tensor
 from injflow.arrays import derived_seed
 from injflow.errors import InputError
 from injflow.inference.physics import flat
-from injflow.model.flow import InjectiveFlow
 
 MIN_NOISE = 3e-3
 """The least noise that the solver bears, as a share of what the operator makes of a white image of unit variance."""
@@ -23,12 +22,16 @@ class Scan:
     inference depends on them.
     """
 
-    def __init__(self, y: Tensor, noise_std: Tensor, physics: LinearPhysics, flow: InjectiveFlow, seed: int) -> None:
-        """`y` is one image's measurements with a batch axis of 1, and `noise_std` has its shape."""
-        self.physics, self._flow = physics, flow
+    def __init__(
+        self, y: Tensor, noise_std: Tensor, physics: LinearPhysics, offset: Tensor, scale: Tensor, seed: int
+    ) -> None:
+        """`y` is one image's measurements with a batch axis of 1, and `noise_std` has its shape.
+
+        The image in its own units is `offset` + `scale`·x. `offset` has the image's full shape.
+        """
+        self.physics, self._shape, self._scale = physics, offset.shape, scale
         self._seed = derived_seed(str(seed), y.detach().cpu().numpy())
-        self._like = flow.scale
-        self.pixels = int(torch.Size(flow.image_shape).numel())
+        self.pixels = offset.numel()
         response = self.respond(self.random("operator", 8, self.pixels)).square().mean(0)
         measured = response > 0
         self.count = int(measured.sum())
@@ -37,16 +40,17 @@ class Scan:
         floor = MIN_NOISE * (response.sum() / self.count).sqrt()
         noise_std = flat(torch.complex(noise_std, noise_std) if y.is_complex() else noise_std)[0]
         self.weight = torch.where(measured, 1 / noise_std.maximum(floor), 0)
-        self.data = (
-            flat(y)[0] - flat(physics.A(flow.offset.expand(1, *flow.image_shape).contiguous()))[0]
-        ) * self.weight
+        self.data = (flat(y)[0] - flat(physics.A(offset[None].contiguous()))[0]) * self.weight
         self.sensitivity = (response * self.weight.square()).sum() / self.count
         """The mean variance of a measurement, were x white noise of unit variance."""
 
+    def seed(self, purpose: str) -> int:
+        return derived_seed(str(self._seed), purpose)
+
     def random(self, purpose: str, *shape: int) -> Tensor:
         """Standard normal numbers that depend on the seed, these measurements and the purpose, and on no device."""
-        generator = torch.Generator().manual_seed(derived_seed(str(self._seed), purpose))
-        return torch.randn(shape, generator=generator, device="cpu").to(self._like)
+        generator = torch.Generator().manual_seed(self.seed(purpose))
+        return torch.randn(shape, generator=generator, device="cpu").to(self._scale)
 
     def measure(self, images: Tensor) -> Tensor:
         """A x, from (K, d) to (K, M)."""
@@ -76,4 +80,4 @@ class Scan:
 
     def respond(self, images: Tensor) -> Tensor:
         """The measurements before they are weighted. Scans of one operator share them."""
-        return flat(self.physics.A(images.reshape(-1, *self._flow.image_shape) * self._flow.scale))
+        return flat(self.physics.A(images.reshape(-1, *self._shape) * self._scale))

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from injflow.devices import choose_device
-from injflow.errors import FileError, about, dimensions
-from injflow.inference.reconstruction import reconstruct_in_chunks
+from injflow.errors import InputError, about
+from injflow.inference.reconstruction import reconstruct_in_chunks, reconstruct_without_prior
+from injflow.jobs.checks import check_size
 from injflow.measurements import broadcast_noise
 from injflow.result import Result
 from injflow.settings import ReconstructSettings
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 def reconstruct(
     measurements: Path,
-    prior: Path,
+    prior: Path | None,
     out: Path,
     settings: ReconstructSettings,
     device: str,
@@ -33,21 +34,23 @@ def reconstruct(
 ) -> None:
     check_output(out, [measurements, prior])
     chosen = choose_device(device)
-    measured, model = load_measurements(measurements), read_prior(prior).to(chosen)
+    measured, inputs, model = load_measurements(measurements), {"measurements": measurements}, None
     count, shape = len(measured.y), measured.operator.image_shape
-    if shape != model.image_shape:
-        raise FileError(
-            f"{measurements} holds images of size {dimensions(shape)}, but {prior} was trained on "
-            f"{dimensions(model.image_shape)}.\nTrain a prior on images of that size: --size changes their resolution."
-        )
+    if settings.method != "dpi":
+        if prior is None:
+            raise InputError(f"--method {settings.method} needs --prior.")
+        model, inputs["prior"] = read_prior(prior).to(chosen), prior
+        check_size(measurements, shape, prior, model.image_shape)
     companions = load_companions(measurements, count, shape)
-    inputs = {"measurements": measurements, "prior": prior}
     origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id) | {"device": chosen.type}
     y = torch.from_numpy(measured.y) / measured.gain
-    noise_std = broadcast_noise(measured.noise_std / abs(measured.gain), y.shape)
+    problem = y, broadcast_noise(measured.noise_std / abs(measured.gain), y.shape), measured.operator.physics(chosen)
     log.info("Reconstructing %d images on %s.", count, chosen)
     with about(measurements):
-        chunks = reconstruct_in_chunks(y, noise_std, measured.operator.physics(chosen), model, settings)
+        if model is None:
+            chunks = reconstruct_without_prior(*problem, shape, chosen, settings)
+        else:
+            chunks = reconstruct_in_chunks(*problem, model, settings)
         write_result(out, _reported(chunks, count), count, settings.level, companions, origin)
     log.info("Wrote %s.", out)
 

@@ -10,7 +10,7 @@ import torch
 from injflow import __version__
 from injflow.arrays import digest
 from injflow.devices import choose_device
-from injflow.errors import InputError, about
+from injflow.errors import InputError, StackError, about
 from injflow.readers import read_images
 from injflow.settings import TrainSettings
 from injflow.storage import hdf5
@@ -52,7 +52,7 @@ def train(
             due = now + (time.monotonic() - now) / _SHARE_OF_TIME_FOR_CHECKPOINTS
 
     resume = _resumable(checkpoint, fingerprint)
-    with about(images):
+    with about(images, unless=StackError):
         prior = train_prior(torch.from_numpy(data.images), data.subjects, settings, chosen, resume, save)
     write_prior(out, prior, origin)
     checkpoint.unlink(missing_ok=True)

@@ -8,20 +8,23 @@ from zuko.flows import MaskedAutoregressiveTransform
 
 from injflow.layers.base import Layer, Shape
 from injflow.layers.coupling import zeroed
-from injflow.layers.elementwise import bounded_affine
+from injflow.layers.elementwise import FAMILIES
 
 
 class Autoregressive(Layer):
     """The inverse, and so the density, costs one pass of the network. The forward map costs `passes`."""
 
-    def __init__(self, shape: Shape, index: int, hidden: list[int], passes: int | None) -> None:
+    def __init__(
+        self, shape: Shape, index: int, hidden: list[int], passes: int | None, transform: str = "affine"
+    ) -> None:
         super().__init__(shape, shape)
         order = torch.arange(math.prod(shape))
         self.inverse = MaskedAutoregressiveTransform(
             len(order),
             order=order.flip(0) if index % 2 else order,
             passes=passes,
-            univariate=bounded_affine,
+            univariate=FAMILIES[transform].build,
+            shapes=FAMILIES[transform].shapes,
             hidden_features=hidden,
             activation=nn.SiLU,
         )

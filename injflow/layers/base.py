@@ -6,7 +6,22 @@ from typing import cast
 
 from torch import Tensor, nn
 
+from injflow.errors import InputError, dimensions
+
 Shape = tuple[int, ...]
+
+
+def require_image(shape: Shape) -> Shape:
+    if len(shape) != 3:
+        raise InputError(f"it needs an image C×H×W, but its input is {dimensions(shape)}. Put a reshape before it.")
+    return shape
+
+
+def require_growth(shape_in: Shape, shape_out: Shape) -> tuple[int, int]:
+    """The two sizes, of which an injective map's second is never the smaller."""
+    if math.prod(shape_out) < math.prod(shape_in):
+        raise InputError(f"it would shrink {dimensions(shape_in)} to {dimensions(shape_out)}.")
+    return math.prod(shape_in), math.prod(shape_out)
 
 
 class Layer(nn.Module):
@@ -53,6 +68,15 @@ class Chain(Layer):
 
     def __iter__(self) -> Iterator[Layer]:
         return cast(Iterator[Layer], iter(self.layers))
+
+    def blocks(self) -> list["Chain"]:
+        """The blocks T∘R of Eq. 1, from the first. Each shares its layers with this chain."""
+        groups: list[list[Layer]] = [[]]
+        for layer in self:
+            if layer.expansive and any(earlier.expansive for earlier in groups[-1]):
+                groups.append([])
+            groups[-1].append(layer)
+        return [Chain(group[0].shape_in if group else self.shape_in, group) for group in groups]
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self:

@@ -1,5 +1,7 @@
 """T1: half of the entries pass unchanged, and set a monotone map of each of the others."""
 
+import math
+from itertools import pairwise
 from typing import TypeVar
 
 import torch
@@ -7,8 +9,9 @@ from torch import Tensor, nn
 from torch.distributions import Transform
 from zuko.nn import MLP
 
-from injflow.layers.base import Layer, Shape
-from injflow.layers.elementwise import bounded_affine
+from injflow.errors import InputError
+from injflow.layers.base import Layer, Shape, require_image
+from injflow.layers.elementwise import FAMILIES
 from injflow.layers.masks import half
 
 M = TypeVar("M", bound=nn.Module)
@@ -21,23 +24,12 @@ def zeroed(module: M) -> M:
     return module
 
 
-class Coupling(Layer):
-    """A coupling whose network is dense.
-
-    zuko's own splits by advanced indexing, whose gradient makes a training step half as long again on a CPU.
-    """
-
-    order: Tensor
-    restore: Tensor
-
-    def __init__(self, shape: Shape, index: int, hidden: list[int]) -> None:
+class _Coupling(Layer):
+    def __init__(self, shape: Shape, transform: str) -> None:
         super().__init__(shape, shape)
-        changes = half(shape, index).flatten()
-        self.sizes = [int((~changes).sum()), int(changes.sum())]
-        self.register_buffer("order", changes.int().argsort(stable=True), persistent=False)
-        self.register_buffer("restore", self.order.argsort(), persistent=False)
-        self.network = MLP(self.sizes[0], 2 * self.sizes[1], hidden, activation=nn.SiLU)
-        zeroed(self.network[-1])
+        if math.prod(shape) < 2:
+            raise InputError("a coupling needs two or more entries.")
+        self.family = FAMILIES[transform]
 
     def forward(self, x: Tensor) -> Tensor:
         kept, changed, transform = self._split(x)
@@ -46,20 +38,67 @@ class Coupling(Layer):
     def push(self, x: Tensor) -> tuple[Tensor, Tensor]:
         kept, before, transform = self._split(x)
         after = transform(before)
-        return self._merge(kept, after), transform.log_abs_det_jacobian(before, after).sum(1)
+        return self._merge(kept, after), transform.log_abs_det_jacobian(before, after).flatten(1).sum(1)
 
     def pull(self, y: Tensor) -> tuple[Tensor, Tensor]:
         kept, after, transform = self._split(y)
         before = transform.inv(after)
-        return self._merge(kept, before), transform.log_abs_det_jacobian(before, after).sum(1)
+        return self._merge(kept, before), transform.log_abs_det_jacobian(before, after).flatten(1).sum(1)
 
     def pseudo_inverse(self, y: Tensor) -> Tensor:
         kept, changed, transform = self._split(y)
         return self._merge(kept, transform.inv(changed))
 
     def _split(self, x: Tensor) -> tuple[Tensor, Tensor, Transform]:
+        """What is kept, what is changed, and the map that changes it."""
+        raise NotImplementedError
+
+    def _merge(self, kept: Tensor, changed: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Coupling(_Coupling):
+    """A coupling whose network is dense. `index` chooses the half that changes.
+
+    zuko's own splits by advanced indexing, whose gradient makes a training step half as long again on a CPU.
+    """
+
+    order: Tensor
+    restore: Tensor
+
+    def __init__(self, shape: Shape, index: int, hidden: list[int], transform: str = "affine") -> None:
+        super().__init__(shape, transform)
+        changes = half(shape, index).flatten()
+        self.sizes = [int((~changes).sum()), int(changes.sum())]
+        self.register_buffer("order", changes.int().argsort(stable=True), persistent=False)
+        self.register_buffer("restore", self.order.argsort(), persistent=False)
+        self.network = MLP(self.sizes[0], self.family.size * self.sizes[1], hidden, activation=nn.SiLU)
+        zeroed(self.network[-1])
+
+    def _split(self, x: Tensor) -> tuple[Tensor, Tensor, Transform]:
         kept, changed = x.flatten(1).index_select(1, self.order).split(self.sizes, 1)
-        return kept, changed, bounded_affine(*self.network(kept).chunk(2, 1))
+        return kept, changed, self.family.from_channels(self.network(kept).unflatten(1, (self.family.size, -1)))
 
     def _merge(self, kept: Tensor, changed: Tensor) -> Tensor:
         return torch.cat([kept, changed], 1).index_select(1, self.restore).reshape(-1, *self.shape_in)
+
+
+class ConvCoupling(_Coupling):
+    """A coupling whose network is convolutional. It maps every entry, those that are kept by the identity."""
+
+    changes: Tensor
+
+    def __init__(self, shape: Shape, index: int, hidden: list[int], transform: str = "affine") -> None:
+        super().__init__(require_image(shape), transform)
+        self.register_buffer("changes", half(shape, index), persistent=False)
+        widths = [shape[0], *hidden]
+        body = [part for pair in pairwise(widths) for part in (nn.Conv2d(*pair, 3, padding=1), nn.SiLU())]
+        self.network = nn.Sequential(*body, zeroed(nn.Conv2d(widths[-1], self.family.size * shape[0], 3, padding=1)))
+
+    def _split(self, x: Tensor) -> tuple[Tensor, Tensor, Transform]:
+        kept = x * ~self.changes
+        parameters = self.network(kept).unflatten(1, (self.family.size, -1)) * self.changes
+        return kept, x, self.family.from_channels(parameters)
+
+    def _merge(self, kept: Tensor, changed: Tensor) -> Tensor:
+        return torch.where(self.changes, changed, kept)

@@ -3,43 +3,79 @@
 import math
 
 from injflow import architecture as spec
-from injflow.errors import InputError, dimensions
+from injflow.errors import InputError, StackError, dimensions
 from injflow.layers.autoregressive import Autoregressive
-from injflow.layers.base import Chain, Layer, Shape
-from injflow.layers.coupling import Coupling
-from injflow.layers.linear import ActNorm, Linear
+from injflow.layers.base import Chain, Layer, Shape, require_growth, require_image
+from injflow.layers.coupling import ConvCoupling, Coupling
+from injflow.layers.expansion import LearnedLinear, Linear
+from injflow.layers.linear import ActNorm, Mix, Rotation
+from injflow.layers.relu import InjectiveReLU, InjectiveReLUConv, InjectiveReLUNetwork
+from injflow.layers.shaping import PerPixel, Reshape, Squeeze, ZeroPad
+from injflow.model.encoder import Encoder
 from injflow.model.flow import InjectiveFlow
 
 
 def build_flow(architecture: spec.Architecture, image_shape: Shape) -> InjectiveFlow:
-    latent = (architecture.latent_dim,)
-    density = _chain("density", architecture.density, latent, latent)
-    return InjectiveFlow(density, _chain("manifold", architecture.manifold, latent, image_shape), image_shape)
+    n, hidden = architecture.latent_dim, architecture.encoder
+    if n > math.prod(image_shape):
+        raise StackError(f"latent_dim is {n}, which is more than the values in a {dimensions(image_shape)} image.")
+    density = build_chain("density", architecture.density, (n,), (n,))
+    manifold = build_chain("manifold", architecture.manifold, (n,), image_shape)
+    return InjectiveFlow(density, manifold, image_shape, None if hidden is None else Encoder(image_shape, n, hidden))
 
 
-def _chain(name: str, specs: list[spec.LayerSpec], start: Shape, end: Shape) -> Chain:
+def build_chain(name: str, specs: list[spec.LayerSpec], start: Shape, end: Shape) -> Chain:
     layers: list[Layer] = []
-    shape, place = start, "it has no layers, so it"
+    shape, place, turn = start, "the latent", 0
     for number, item in enumerate(specs, 1):
         place = f"layer {number} ({item.kind})"
         try:
-            for index in range(getattr(item, "repeat", 1)):
-                layers.append(_layer(item, shape, end, index))
+            for _ in range(getattr(item, "repeat", 1)):
+                layers.append(_layer(item, shape, end, turn))
+                # Successive couplings on one shape take turns at the masks, even with other layers between them.
+                turn = 0 if layers[-1].shape_out != shape else turn + hasattr(item, "repeat")
                 shape = layers[-1].shape_out
         except InputError as error:
-            raise InputError(f"in the {name}, {place} does not fit: {error}") from None
-    if math.prod(shape) != math.prod(end):
-        raise InputError(f"in the {name}, {place} ends at {dimensions(shape)}, but {dimensions(end)} is needed.")
+            raise StackError(f"in the {name}, {place} does not fit: {error}") from None
+        if math.prod(shape) > math.prod(end):
+            break
+    if math.prod(shape) != math.prod(end) or (len(shape) == len(end) and shape != end):
+        raise StackError(f"in the {name}, {place} gives {dimensions(shape)}, but it must end at {dimensions(end)}.")
     return Chain(start, layers)
 
 
-def _layer(item: spec.LayerSpec, shape: Shape, end: Shape, index: int) -> Layer:
+def _layer(item: spec.LayerSpec, shape: Shape, end: Shape, turn: int) -> Layer:
+    target = tuple(getattr(item, "shape", None) or end)
+    if math.prod(target) > math.prod(end):
+        raise InputError(f"{dimensions(target)} is larger than {dimensions(end)}, where the stack must end.")
     match item:
+        case spec.ZeroPadSpec():
+            return ZeroPad(shape, target)
         case spec.LinearSpec():
-            return Linear(shape, tuple(item.shape or end))
+            return (LearnedLinear if item.learn else Linear)(shape, target)
+        case spec.Conv1x1Spec():
+            require_growth(require_image(shape), (item.channels, *shape[1:]))
+            return PerPixel(LearnedLinear(shape[:1], (item.channels,)), shape[1:])
+        case spec.ReluSpec():
+            return InjectiveReLU(math.prod(shape), item.extra_rows, item.bias)
+        case spec.ConvReluSpec():
+            return InjectiveReLUConv(shape, item.kernel, item.extra_rows, item.bias)
+        case spec.ReluNetworkSpec():
+            require_growth((math.prod(shape) * 2**item.depth,), target)
+            return InjectiveReLUNetwork(shape, target, item.depth)
+        case spec.CouplingSpec():
+            return Coupling(shape, turn, item.hidden, item.transform)
+        case spec.ConvCouplingSpec():
+            return ConvCoupling(shape, turn, item.hidden, item.transform)
+        case spec.AutoregressiveSpec():
+            return Autoregressive(shape, turn, item.hidden, item.passes, item.transform)
         case spec.ActNormSpec():
             return ActNorm(shape)
-        case spec.CouplingSpec():
-            return Coupling(shape, index, item.hidden)
-        case spec.AutoregressiveSpec():
-            return Autoregressive(shape, index, item.hidden, item.passes)
+        case spec.MixSpec():
+            return PerPixel(Mix(shape[0]), shape[1:])
+        case spec.RotationSpec():
+            return Rotation(shape, item.rank)
+        case spec.SqueezeSpec():
+            return Squeeze(shape)
+        case spec.ReshapeSpec():
+            return Reshape(shape, target)

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from injflow.errors import InputError, dimensions
 from injflow.layers.base import Chain, Shape
+from injflow.model.encoder import Encoder
+from injflow.model.volume import exact_log_volume, series_log_volume
 
 
 class InjectiveFlow(nn.Module):
@@ -20,9 +22,9 @@ class InjectiveFlow(nn.Module):
     offset: Tensor
     scale: Tensor
 
-    def __init__(self, density: Chain, manifold: Chain, image_shape: Shape) -> None:
+    def __init__(self, density: Chain, manifold: Chain, image_shape: Shape, encoder: Encoder | None = None) -> None:
         super().__init__()
-        self.density, self.manifold = density, manifold
+        self.density, self.manifold, self.encoder = density, manifold, encoder
         self.image_shape = tuple(image_shape)
         self.latent_dim = density.shape_in[0]
         self.register_buffer("offset", torch.zeros(image_shape[0], 1, 1))
@@ -39,18 +41,33 @@ class InjectiveFlow(nn.Module):
         """P = F∘F†. It is idempotent, and in general not orthogonal."""
         return self.to_units(self.decode(self.encode(self.standardise(x))))
 
-    def log_prob(self, x: Tensor, method: Literal["layerwise", "exact"] = "layerwise") -> Tensor:
+    def log_prob(
+        self,
+        x: Tensor,
+        method: Literal["layerwise", "exact", "series"] = "layerwise",
+        *,
+        terms: int = 200,
+        probes: int = 16,
+    ) -> Tensor:
         """The log-density on the manifold at P(x), with shape (B,).
 
-        `layerwise` subtracts the sum of the layers' log-volumes (Lemma 8); `exact` subtracts ½ log det JᵀJ of
-        the whole map, which costs n passes.
+        `layerwise` subtracts the sum of the layers' log-volumes (Lemma 8). `exact` subtracts ½ log det JᵀJ of the
+        whole map, which costs n passes. `series` estimates that by Eq. 63, with `probes` vectors of signs.
         """
         code = self.encode(self.standardise(x))
         if method == "layerwise":
             return self.decode_with_log_prob(code)[1]
-        if method != "exact":
-            raise InputError(f"there is no likelihood method '{method}'. Use layerwise or exact.")
-        return self.code_log_prob(code) - torch.stack([self._exact_log_volume(u) for u in code])
+
+        def image(u: Tensor) -> Tensor:
+            return self.to_units(self.decode(u))
+
+        if method == "exact":
+            volumes = [exact_log_volume(image, u) for u in code]
+        elif method == "series":
+            volumes = [series_log_volume(image, u, terms, torch.randn_like(u.repeat(probes, 1)).sign()) for u in code]
+        else:
+            raise InputError(f"there is no likelihood method '{method}'. Use layerwise, exact or series.")
+        return self.code_log_prob(code) - torch.stack(volumes)
 
     def standardise(self, x: Tensor) -> Tensor:
         if x.shape[1:] != self.image_shape:
@@ -61,8 +78,8 @@ class InjectiveFlow(nn.Module):
         return standardised * self.scale + self.offset
 
     def encode(self, standardised: Tensor) -> Tensor:
-        """G†."""
-        return self.manifold.pseudo_inverse(standardised)
+        """G†, or the separate encoder where there is one."""
+        return self.manifold.pseudo_inverse(standardised) if self.encoder is None else self.encoder(standardised)
 
     def decode(self, code: Tensor) -> Tensor:
         """G, as a standardised image."""
@@ -80,11 +97,3 @@ class InjectiveFlow(nn.Module):
         # A change of units stretches the manifold's n directions, not all d of the image.
         log_volume = log_volume + self.latent_dim * self.scale.log().mean()
         return image.reshape(-1, *self.image_shape), self.code_log_prob(code) - log_volume
-
-    def _exact_log_volume(self, code: Tensor) -> Tensor:
-        n = self.latent_dim
-        directions = torch.eye(n, dtype=code.dtype, device=code.device)
-        _, tangents = torch.autograd.functional.jvp(
-            self.decode, code.repeat(n, 1), directions, create_graph=code.requires_grad
-        )
-        return torch.linalg.svdvals((tangents * self.scale).flatten(1)).log().sum()

@@ -14,6 +14,7 @@ _WARM_UP = 0.03
 _LEAST_WARM_UP_STEPS = 30
 _CHECKS_PER_PHASE = 12
 _MIN_STEPS_BETWEEN_CHECKS = 25
+_SHARE_OF_TIME_TO_VALIDATE = 0.1
 _PATIENCE = 8
 
 
@@ -73,7 +74,7 @@ def fit(objective: Objective, state: PhaseState, seed: str, steps: int | None, d
     between_checks = max(_MIN_STEPS_BETWEEN_CHECKS, objective.count // objective.batch_size)
 
     start, done_at_start = time.monotonic(), state.done
-    checked_step, checked_done = state.step, state.done
+    checked_step, checked_done, affordable = state.step, state.done, start
     while state.done < 1 and not state.stalled:
         rate = min(1.0, 0.01 + state.done / _WARM_UP, (1 + state.step) / _LEAST_WARM_UP_STEPS) * (1 - state.done)
         optimiser.param_groups[0]["lr"] = objective.learning_rate * rate
@@ -93,9 +94,10 @@ def fit(objective: Objective, state: PhaseState, seed: str, steps: int | None, d
         else:
             state.done = state.step / steps
         overdue = state.step - checked_step >= between_checks or state.done - checked_done >= 1 / _CHECKS_PER_PHASE
-        if overdue or state.done >= 1:
-            checked_step, checked_done = state.step, state.done
+        if state.done >= 1 or (overdue and (steps is not None or time.monotonic() >= affordable)):
+            checked_step, checked_done, began = state.step, state.done, time.monotonic()
             _validate(objective, state)
+            affordable = began + (time.monotonic() - began) / _SHARE_OF_TIME_TO_VALIDATE
             state.moments = optimiser.state_dict()["state"]
             yield state
     module.load_state_dict(state.best)

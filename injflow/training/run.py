@@ -1,6 +1,7 @@
 """A whole training run, within its budget."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,11 +18,15 @@ from injflow.presets import choose_architecture
 from injflow.settings import TrainSettings
 from injflow.training.data import channel_units, hard_bounds, resize, validation_mask
 from injflow.training.loop import PhaseState, fit
-from injflow.training.phases import PHASES, Phase, Split, code_count
+from injflow.training.phases import Phase, Split, code_count, plan
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_REPORTS = 3.0
+_SHARE_OF_TIME_TO_ENCODE = 0.04
+_FEW_STEPS = 30
+_MINOR_SHARE = 0.05
+_FARTHEST_SAMPLE = 5.0
 
 
 @dataclass
@@ -48,14 +53,17 @@ def train_prior(
     began = time.monotonic() - run.seconds
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.no_grad():
         prior, data, report = _prepare(images, subjects, settings, device)
+        phases = plan(prior, settings)
         if run.weights:
             prior.load_state_dict(run.weights)
-            log.info("Resuming the %s phase at step %d.", PHASES[run.phase].name, run.state.step)
-        for phase in PHASES[run.phase :]:
-            _run_phase(phase, prior, data, settings, run, began, save)
+            log.info("Resuming the %s phase at step %d.", phases[run.phase].name, run.state.step)
+        while run.phase < len(phases):
+            _run_phase(phases, prior, data, settings, run, began, save)
         if not settings.keep_training_codes:
             torch.manual_seed(settings.seed)
-            prior.codes.copy_(prior.flow.density(torch.randn_like(prior.codes)))
+            # A flow's rare far-flung samples would distort the codes' spread, which inference relies on.
+            centre, reach = prior.codes.mean(0), _FARTHEST_SAMPLE * prior.code_spread
+            prior.codes.copy_(prior.flow.density(torch.randn_like(prior.codes)).clamp(centre - reach, centre + reach))
     prior.report = report | {
         "settings": settings.model_dump(mode="json"),
         "phases": run.finished,
@@ -74,7 +82,8 @@ def _prepare(
     torch.manual_seed(settings.seed)
     kept = (~held_out).nonzero()[:, 0]
     training, validation = images[kept[torch.randperm(len(kept))]], images[held_out]
-    data = Split(training.sub_(offset).div_(scale).to(device), validation.sub_(offset).div_(scale).to(device))
+    seconds = _SHARE_OF_TIME_TO_ENCODE * 60 * settings.minutes if settings.steps is None else math.inf
+    data = Split(training.sub_(offset).div_(scale).to(device), validation.sub_(offset).div_(scale).to(device), seconds)
 
     shape = tuple(images.shape[1:])
     prior = Prior(choose_architecture(settings, shape, len(training)), shape, code_count(training))
@@ -90,7 +99,7 @@ def _prepare(
 
 
 def _run_phase(
-    phase: Phase,
+    phases: list[Phase],
     prior: Prior,
     data: Split,
     settings: TrainSettings,
@@ -98,18 +107,20 @@ def _run_phase(
     began: float,
     save: Callable[[Checkpoint], None],
 ) -> None:
+    phase = phases[run.phase]
     seed, state = f"{settings.seed} {phase.name}", run.state
     if not state.history:
         torch.manual_seed(derived_seed(seed))
         phase.start(prior, data)
     objective = phase.objective(prior, data)
+    prior.requires_grad_(False)
+    objective.module.requires_grad_(True)
     # A phase that stalls leaves its time to those after it.
     now, own = time.monotonic(), phase.share_of_time * (1 - state.done)
-    later = sum(other.share_of_time for other in PHASES[run.phase + 1 :])
+    later = sum(other.share_of_time for other in phases[run.phase + 1 :])
     deadline = now + (began + 60 * settings.minutes - now) * own / max(own + later, 1e-9)
-    steps = None if settings.steps is None else getattr(settings.steps, phase.name)
     reported = 0.0
-    for _ in fit(objective, state, seed, steps, deadline):
+    for _ in fit(objective, state, seed, phase.steps, deadline):
         run.seconds, run.weights = time.monotonic() - began, prior.state_dict()
         save(run)
         if run.seconds - reported >= _SECONDS_BETWEEN_REPORTS:
@@ -118,5 +129,7 @@ def _run_phase(
     phase.finish(prior, data)
     ending = "stopped improving" if state.done < 1 else "done"
     log.info("%s %s after %d steps, best validation loss %.4f", phase.name, ending, state.step, state.best_loss)
+    if phase.steps is None and phase.share_of_time > _MINOR_SHARE and state.step < _FEW_STEPS:
+        log.warning("The %s phase had time for only %d steps. Give training more minutes.", phase.name, state.step)
     run.finished[phase.name] = {"steps": state.step, "first_loss": state.history[0][1], "best_loss": state.best_loss}
     run.phase, run.state = run.phase + 1, PhaseState()

@@ -1,0 +1,71 @@
+"""From a prior file and a file of images to a report on the prior."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from injflow import evaluation
+from injflow.batching import in_batches
+from injflow.devices import choose_device
+from injflow.errors import FileError
+from injflow.jobs.checks import check_size
+from injflow.jobs.export import save_figure
+from injflow.plots import draw_prior
+from injflow.readers import read_images
+from injflow.scores import intensity_range, psnr
+from injflow.settings import EvaluateSettings
+from injflow.storage import hdf5
+from injflow.storage.atomic import check_output, replacing
+from injflow.storage.prior import read_prior
+from injflow.training.data import resize
+
+log = logging.getLogger(__name__)
+
+_DRAWN = 8
+
+
+def evaluate(prior: Path, images: Path, out: Path, settings: EvaluateSettings, device: str) -> dict[str, Any]:
+    """Write `evaluation.json` and `evaluation.png` in the folder `out`, and return the figures."""
+    report_path, picture_path = out / "evaluation.json", out / "evaluation.png"
+    for path in (report_path, picture_path):
+        check_output(path, [prior, images])
+    model = read_prior(prior).to(choose_device(device))
+    flow, stack = model.flow, read_images(images).images
+    if len(stack) < 2:
+        raise FileError(f"{images}: it has one image, but two halves need two or more.")
+    # Shuffled, so that a file sorted by subject or class still gives two halves that are alike.
+    chosen = np.random.default_rng(settings.seed).permutation(len(stack))[: evaluation.MAX_IMAGES]
+    x = resize(torch.from_numpy(stack[chosen]), settings.size).to(flow.scale)
+    check_size(images, x.shape[1:], prior, model.image_shape)
+    origin = hdf5.provenance(settings.model_dump(mode="json"), {"prior": prior, "images": images})
+    with hdf5.open_file(prior) as file:
+        trained_on = hdf5.read_provenance(file).get("inputs", {}).get("images", {})
+    if trained_on.get("sha256") == origin["inputs"]["images"]["sha256"]:
+        log.warning("%s is the file that this prior was trained on, which flatters it.", images)
+
+    truth, projections = x.cpu().numpy(), in_batches(flow.project, x, model.batch_size).cpu().numpy()
+    low, high = intensity_range(truth)
+    gap, likelihood = evaluation.embedding_gap(flow, x), evaluation.likelihood_gaps(flow, x)
+    samples = model.clip(evaluation.sample(flow, max(len(x) // 2, min(len(x), _DRAWN)), settings.seed))
+    to_samples, between_halves = evaluation.wasserstein_beside_floor(samples, x)
+    report = {
+        "images": len(x),
+        "projection_psnr": round(psnr(projections, truth, high - low), 2),
+        "embedding_gap": _rounded(estimate_from_below=gap.below, estimate_from_above=gap.above),
+        "wasserstein_2": _rounded(samples_to_images=to_samples, between_halves=between_halves),
+        "layerwise_minus_exact_log_likelihood": _rounded(
+            mean=float(likelihood.mean()), least=float(likelihood.min()), most=float(likelihood.max())
+        ),
+    }
+    save_figure(draw_prior(truth[:_DRAWN], projections[:_DRAWN], samples[:_DRAWN].cpu().numpy()), picture_path)
+    with replacing(report_path) as temporary:
+        temporary.write_text(json.dumps(report | {"provenance": origin}, indent=2), encoding="utf-8")
+    return report
+
+
+def _rounded(**figures: float) -> dict[str, float]:
+    return {name: float(f"{value:.4g}") for name, value in figures.items()}
