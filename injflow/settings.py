@@ -90,7 +90,8 @@ def checked(kind: type[R], values: dict[str, Any]) -> R:
         place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
         if fault["type"] == "extra_forbidden":
             raise InputError(f"there is no setting called {place}.") from None
-        raise InputError(f"setting {place}: {fault['msg']}." if place else f"{fault['ctx']['error']}.") from None
+        cause = fault["msg"].removeprefix("Value error, ")
+        raise InputError(f"setting {place}: {cause}." if place else f"{cause}.") from None
 
 
 def load_settings(kind: type[R], path: Path | None, overrides: dict[str, Any]) -> R:

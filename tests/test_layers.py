@@ -141,6 +141,11 @@ def test_a_linear_layers_pseudo_inverse_is_least_squares(name):
     torch.testing.assert_close(layer.pseudo_inverse(y)[0], matrix.pinverse() @ (y - layer(zero)).flatten())
 
 
+def test_an_input_of_the_wrong_width_is_not_folded_into_the_batch():
+    with pytest.raises(RuntimeError, match="shape"):
+        injflow.layers.InjectiveReLU(3)(torch.randn(2, 6))
+
+
 def test_a_relu_network_starts_near_pca():
     data = torch.randn(500, 2) @ torch.randn(2, 12) + 0.01 * torch.randn(500, 12)
     network = InjectiveReLUNetwork((2,), (12,), depth=2).requires_grad_(False)

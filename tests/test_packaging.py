@@ -4,6 +4,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+import injflow
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -20,6 +22,10 @@ def test_help_needs_no_heavy_import():
 def test_the_main_job_imports_neither_prefect_nor_the_research_code():
     loaded = modules_after("import injflow.api, injflow.jobs.train, injflow.jobs.reconstruct, injflow.jobs.export")
     assert "pyro" in loaded and not loaded & {"prefect", "injflow.recovery", "injflow.studies"}
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(injflow, name).__name__.endswith(name) for name in injflow.__all__)
 
 
 def test_a_wheel_holds_the_linked_folders_and_nothing_outside_the_package(tmp_path):

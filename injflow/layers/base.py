@@ -80,13 +80,13 @@ class Chain(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self:
-            x = layer(x.reshape(-1, *layer.shape_in))
+            x = layer(x.reshape(len(x), *layer.shape_in))
         return x
 
     def push(self, x: Tensor) -> tuple[Tensor, Tensor]:
         total = x.new_zeros(len(x))
         for layer in self:
-            x, log_volume = layer.push(x.reshape(-1, *layer.shape_in))
+            x, log_volume = layer.push(x.reshape(len(x), *layer.shape_in))
             total = total + log_volume
         return x, total
 
@@ -96,17 +96,17 @@ class Chain(Layer):
             return super().pull(y)
         total = y.new_zeros(len(y))
         for layer in reversed(list(self)):
-            y, log_volume = layer.pull(y.reshape(-1, *layer.shape_out))
+            y, log_volume = layer.pull(y.reshape(len(y), *layer.shape_out))
             total = total + log_volume
-        return y.reshape(-1, *self.shape_in), total
+        return y.reshape(len(y), *self.shape_in), total
 
     def pseudo_inverse(self, y: Tensor) -> Tensor:
         for layer in reversed(list(self)):
-            y = layer.pseudo_inverse(y.reshape(-1, *layer.shape_out))
-        return y.reshape(-1, *self.shape_in)
+            y = layer.pseudo_inverse(y.reshape(len(y), *layer.shape_out))
+        return y.reshape(len(y), *self.shape_in)
 
     def initialise(self, y: Tensor) -> None:
         for layer in reversed(list(self)):
-            y = y.reshape(-1, *layer.shape_out)
+            y = y.reshape(len(y), *layer.shape_out)
             layer.initialise(y)
             y = layer.pseudo_inverse(y)

@@ -52,6 +52,10 @@ class Prior(nn.Module):
     def code_spread(self) -> Tensor:
         return self.codes.std(0, correction=0).clamp(min=1e-2)
 
+    def encode(self, images: Tensor) -> Tensor:
+        """The codes of standardised images."""
+        return in_batches(self.flow.encode, images, 4 * self.batch_size)
+
     def decode(self, codes: Tensor) -> Tensor:
         """G(u), standardised and flattened to (B, d)."""
         return in_batches(self.flow.decode, codes, 4 * self.batch_size).flatten(1)

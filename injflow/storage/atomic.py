@@ -11,8 +11,8 @@ from injflow.errors import FileError
 
 def check_output(out: Path, inputs: Iterable[Path | None] = ()) -> None:
     """Refuse, before any work is done, an output that cannot be written or that would replace an input."""
-    if out.is_dir():
-        raise FileError(f"{out}: this is a folder. Give --out a file name.")
+    if out.exists() and not out.is_file():
+        raise FileError(f"{out}: this is a folder or a device, and cannot be replaced. Give --out a file name.")
     if out.exists() and any(path is not None and path.exists() and out.samefile(path) for path in inputs):
         raise FileError(f"{out}: the output would replace one of the inputs. Give --out another name.")
     folder = next(parent for parent in out.absolute().parents if parent.exists())

@@ -18,7 +18,8 @@ from injflow.presets import choose_architecture
 from injflow.settings import TrainSettings
 from injflow.training.data import channel_units, hard_bounds, resize, validation_mask
 from injflow.training.loop import PhaseState, fit
-from injflow.training.phases import Phase, Split, code_count, plan
+from injflow.training.phases import Phase, plan
+from injflow.training.split import Split, code_count
 
 log = logging.getLogger(__name__)
 

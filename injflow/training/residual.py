@@ -1,0 +1,47 @@
+"""Fitting the residual model, by maximum likelihood."""
+
+import torch
+from torch import Tensor
+
+from injflow.model.prior import Prior
+from injflow.model.residual import MIN_SCALE
+from injflow.training.loop import Objective
+from injflow.training.split import Split
+
+_CODE_PERTURBATION = 0.15
+
+
+def objective(prior: Prior, data: Split) -> Objective:
+    """The images' negative log-likelihood given their codes, per pixel. Inference never finds a code exactly."""
+    training, validation = data.codes(prior)
+    perturbation = _CODE_PERTURBATION * training.std(0, correction=0).mean()
+
+    def scores(codes: Tensor, images: Tensor) -> Tensor:
+        with torch.no_grad():
+            points = prior.flow.decode(codes)
+        mean, gaussian = prior.residual(points)
+        return -gaussian.log_prob(images.flatten(1) - mean) / mean.shape[1]
+
+    def loss(indices: Tensor) -> Tensor:
+        codes = training[indices]
+        codes = codes + perturbation * torch.rand_like(codes[:, :1]) * torch.randn_like(codes)
+        return scores(codes, data.training[indices]).mean()
+
+    def validate() -> float:
+        batches = zip(validation.split(prior.batch_size), data.validation.split(prior.batch_size), strict=True)
+        return float(torch.cat([scores(*batch) for batch in batches]).mean())
+
+    batch_size = min(32, max(4, prior.batch_size))
+    return Objective(prior.residual, loss, validate, len(training), batch_size, learning_rate=5e-3)
+
+
+def finish(prior: Prior, data: Split) -> None:
+    """Widen s by the factor that suits the validation images: the manifold fits its own images too well."""
+    factors = torch.logspace(0, 2, 25, base=2, device=prior.device)
+    losses = torch.zeros_like(factors)
+    for images in data.validation.split(prior.batch_size):
+        mean, gaussian = prior.conditional(prior.flow.encode(images))
+        innovation = gaussian.whiten(images.flatten(1) - mean) * gaussian.scale
+        scale = MIN_SCALE + factors[:, None, None] * (gaussian.scale - MIN_SCALE)
+        losses += ((innovation / scale).square() / 2 + scale.log()).sum((1, 2))
+    prior.residual.widening.copy_(factors[losses.argmin()])
