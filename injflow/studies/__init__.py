@@ -1,0 +1,1 @@
+"""Experiments that check the paper's claims: `python -m injflow.studies NAME`. The main job does not import them."""
