@@ -6,7 +6,7 @@ import ot
 import torch
 from torch import Tensor
 
-from injflow.batching import batch_size, in_batches
+from injflow.batching import in_batches
 from injflow.inference.projection import descend
 from injflow.model.flow import InjectiveFlow
 
@@ -30,16 +30,12 @@ class EmbeddingGap:
     above: float
 
 
-def _size(flow: InjectiveFlow) -> int:
-    return 4 * batch_size(flow.image_shape, flow.scale.device)
-
-
 @torch.no_grad()
 def embedding_gap(flow: InjectiveFlow, images: Tensor) -> EmbeddingGap:
-    errors = (in_batches(flow.project, images, _size(flow)) - images).flatten(1).norm(dim=1)
+    errors = (in_batches(flow.project, images, flow.batch_size) - images).flatten(1).norm(dim=1)
     farthest = 0.0
     # No image is farther from the range than from its projection, so the search can stop early.
-    for batch in errors.argsort(descending=True).split(min(_REFINED_IMAGES, _size(flow))):
+    for batch in errors.argsort(descending=True).split(min(_REFINED_IMAGES, flow.batch_size)):
         if errors[batch[0]] <= farthest:
             break
         farthest = max(farthest, float(_distances(flow, images[batch]).fmin(errors[batch]).max()))
@@ -63,7 +59,7 @@ def wasserstein(first: Tensor, second: Tensor) -> float:
 @torch.no_grad()
 def sample(flow: InjectiveFlow, count: int, seed: int) -> Tensor:
     z = torch.randn(count, flow.latent_dim, generator=torch.Generator().manual_seed(seed), device="cpu")
-    return in_batches(flow, z.to(flow.scale), _size(flow))
+    return in_batches(flow, z.to(flow.scale), flow.batch_size)
 
 
 def wasserstein_beside_floor(samples: Tensor, images: Tensor) -> tuple[float, float]:

@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from injflow import batching
 from injflow.errors import InputError, dimensions
 from injflow.layers.base import Chain, Shape
 from injflow.model.encoder import Encoder
@@ -29,6 +30,11 @@ class InjectiveFlow(nn.Module):
         self.latent_dim = density.shape_in[0]
         self.register_buffer("offset", torch.zeros(image_shape[0], 1, 1))
         self.register_buffer("scale", torch.ones(image_shape[0], 1, 1))
+
+    @property
+    def batch_size(self) -> int:
+        """How many images to pass at once. The layers hold less for each pixel than the residual network does."""
+        return 4 * batching.batch_size(self.image_shape, self.scale.device)
 
     def forward(self, z: Tensor) -> Tensor:
         return self.to_units(self.decode(self.density(z)))

@@ -54,11 +54,11 @@ class Prior(nn.Module):
 
     def encode(self, images: Tensor) -> Tensor:
         """The codes of standardised images."""
-        return in_batches(self.flow.encode, images, 4 * self.batch_size)
+        return in_batches(self.flow.encode, images, self.flow.batch_size)
 
     def decode(self, codes: Tensor) -> Tensor:
         """G(u), standardised and flattened to (B, d)."""
-        return in_batches(self.flow.decode, codes, 4 * self.batch_size).flatten(1)
+        return in_batches(self.flow.decode, codes, self.flow.batch_size).flatten(1)
 
     def conditional(self, codes: Tensor) -> tuple[Tensor, CausalGaussian]:
         """x given u: its mean (B, d) and the Gaussian around it, standardised."""

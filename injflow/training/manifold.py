@@ -19,10 +19,10 @@ _MAX_INITIAL_IMAGES_INSIDE = 2048
 def start(block: Chain, after: Chain, prior: Prior, data: Split) -> None:
     count = min(_MAX_INITIAL_IMAGES, max(1024, _INITIAL_PIXELS // data.training[0].numel()))
     count = min(count, _MAX_INITIAL_IMAGES_INSIDE) if len(after.layers) else count
-    outputs = in_batches(after.pseudo_inverse, data.training[:count], 4 * prior.batch_size)
+    outputs = in_batches(after.pseudo_inverse, data.training[:count], prior.flow.batch_size)
     block.initialise(outputs)
     if prior.flow.encoder is not None:
-        prior.flow.encoder.initialise(outputs, in_batches(block.pseudo_inverse, outputs, 4 * prior.batch_size))
+        prior.flow.encoder.initialise(outputs, in_batches(block.pseudo_inverse, outputs, prior.flow.batch_size))
 
 
 def objective(block: Chain, after: Chain, prior: Prior, data: Split) -> Objective:
@@ -30,7 +30,7 @@ def objective(block: Chain, after: Chain, prior: Prior, data: Split) -> Objectiv
 
     Noise on the input keeps the projection tame off that range.
     """
-    encoder, size = prior.flow.encoder, 4 * prior.batch_size
+    encoder, size = prior.flow.encoder, prior.flow.batch_size
     inverse = block.pseudo_inverse if encoder is None else encoder
     validation = in_batches(after.pseudo_inverse, data.validation, size)
     # Standardised images have a spread of one, and so need no measuring.

@@ -28,7 +28,7 @@ class Split:
         """
         if self._codes is None:
             deadline, parts = time.monotonic() + self.seconds_to_encode, [prior.codes.clone()]
-            for batch in self.training[len(prior.codes) :].split(4 * prior.batch_size):
+            for batch in self.training[len(prior.codes) :].split(prior.flow.batch_size):
                 if len(batch) == 0 or time.monotonic() > deadline:
                     break
                 parts.append(prior.flow.encode(batch))
