@@ -25,6 +25,13 @@ class Result:
     """(B,): the root mean square of (y − A x)/σ over the draws. It is near 1 where the model holds."""
     converged: Tensor
     """(B,), boolean."""
+    calibrated: bool = False
+    out_of_distribution: Tensor | None = None
+    """(B,), boolean: whether the scan is unlike the prior's held-out images. `dpi` has no prior, and flags none."""
+    ood_score: Tensor | None = None
+    """(B,): the score behind that flag, as a multiple of its threshold."""
+    gain: Tensor | None = None
+    """(B,): the factor on A, where it was estimated."""
     elbo: Tensor | None = None
     """(B, steps)."""
     draws: Tensor | None = None
@@ -42,4 +49,4 @@ class Result:
 def concatenate(results: list[Result], device: torch.device) -> Result:
     parts = [result.tensors() for result in results]
     joined: dict[str, Any] = {name: torch.cat([part[name] for part in parts]).to(device) for name in parts[0]}
-    return Result(level=results[0].level, **joined)
+    return Result(level=results[0].level, calibrated=results[0].calibrated, **joined)

@@ -1,0 +1,62 @@
+"""Flags that several commands share."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import get_args
+
+from injflow.architecture import Record
+from injflow.settings import (
+    ReconstructSettings,
+    TrainSettings,
+)
+
+Command = Callable[[Callable[[argparse.Namespace], None]], argparse.ArgumentParser]
+"""Adds a command that is named after a function, less any final underscore. Its docstring is the help."""
+
+IMAGES = "clean images: an array file, a TIFF, NIfTI or DICOM file, or a folder"
+SIZE = "resample so that the longer side has this many pixels"
+
+
+def setting(parser: argparse.ArgumentParser, kind: type[Record], name: str, convert: type, text: str) -> None:
+    """A flag for a setting. It is None unless given, so that the default stays in one place."""
+    field = kind.model_fields[name]
+    default = "" if field.is_required() or field.default is None else f" (default: {field.default})"
+    parser.add_argument(
+        f"--{name.replace('_', '-')}",
+        type=convert,
+        choices=get_args(field.annotation) if convert is str else None,
+        required=field.is_required(),
+        help=text + default,
+    )
+
+
+def training(parser: argparse.ArgumentParser) -> None:
+    setting(parser, TrainSettings, "minutes", float, "wall-clock budget of all phases together")
+    setting(parser, TrainSettings, "arch", str, "the family of networks")
+    setting(parser, TrainSettings, "order", str, "train the last block first, or all together")
+    setting(parser, TrainSettings, "size", int, SIZE)
+    setting(parser, TrainSettings, "seed", int, "random seed")
+    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="training settings; flags override them")
+
+
+def reconstruction(parser: argparse.ArgumentParser) -> None:
+    setting(parser, ReconstructSettings, "method", str, "what to estimate")
+    setting(parser, ReconstructSettings, "level", float, "probability that an interval should hold")
+    setting(parser, ReconstructSettings, "draws", int, "posterior draws for each image")
+    setting(parser, ReconstructSettings, "seed", int, "random seed")
+    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="inference settings; flags override them")
+
+
+def out(parser: argparse.ArgumentParser, name: str) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar=name, help="replaced atomically if it exists")
+
+
+def device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", default="auto", help="auto (CUDA if there is one; the default), cpu, cuda or cuda:N"
+    )
+
+
+def track(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--track", action="store_true", help="run as a Prefect flow even if no server is configured")

@@ -1,0 +1,26 @@
+"""Every setting and its default. Importing this does not import torch."""
+
+from injflow.settings.base import checked, load_settings
+from injflow.settings.model import (
+    DEMO_MINUTES,
+    AdaptSettings,
+    CalibrateSettings,
+    EvaluateSettings,
+    ReconstructSettings,
+    Steps,
+    TrainSettings,
+)
+from injflow.settings.scans import SimulateSettings
+
+__all__ = [
+    "DEMO_MINUTES",
+    "AdaptSettings",
+    "CalibrateSettings",
+    "EvaluateSettings",
+    "ReconstructSettings",
+    "SimulateSettings",
+    "Steps",
+    "TrainSettings",
+    "checked",
+    "load_settings",
+]
