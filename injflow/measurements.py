@@ -1,39 +1,34 @@
 """Measurements with the operator that made them, and their simulation."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from injflow.errors import InputError, dimensions
+from injflow.limits import check_array_shape
 from injflow.operators import OPERATORS, Operator
 from injflow.settings import SimulateSettings
 
 # Noise where nothing was measured is harmless. Signal there means that the mask is not the one that was used.
 _STRAY_SIGNAL = 8.0
-_SIMULATION_BATCH = 64
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """y = gain·A x + noise, for each of B images. `noise_std` broadcasts to `y`."""
+    """y = gain·A x + noise, for each of B images. `noise_std` broadcasts to `y`. An unknown gain is None."""
 
     y: np.ndarray
     noise_std: np.ndarray
     operator: Operator
-    gain: float = 1.0
+    gain: float | None = 1.0
 
     def __post_init__(self) -> None:
         y, operator = self.y, self.operator
-        if y.shape[1:] != operator.measurement_shape:
-            raise InputError(
-                f"/y is {dimensions(y.shape)}, but this {operator.kind} operator gives "
-                f"B×{dimensions(operator.measurement_shape)}."
-            )
-        if len(y) == 0:
-            raise InputError("/y holds no measurements.")
+        check_measurement_shape(y.shape, operator)
         if operator.image_count not in (None, len(y)):
-            raise InputError(f"/operator has {operator.image_count} masks, but /y has {len(y)} images.")
+            raise InputError(f"/operator describes {operator.image_count} images, but /y has {len(y)}.")
         if self.gain == 0:
             raise InputError("the operator's gain is 0.")
         noise_std = broadcast_noise(self.noise_std, y.shape).numpy()
@@ -43,6 +38,16 @@ class Measurements:
                 "/y holds signal where the mask says that nothing was measured.\n"
                 "Check that the mask is not inverted, transposed or shifted, and set y to zero outside it."
             )
+
+
+def check_measurement_shape(shape: tuple[int, ...], operator: Operator) -> None:
+    if shape[1:] != operator.measurement_shape:
+        raise InputError(
+            f"/y is {dimensions(shape)}, but this {operator.kind} operator gives "
+            f"B×{dimensions(operator.measurement_shape)}."
+        )
+    if shape[0] == 0:
+        raise InputError("/y holds no measurements.")
 
 
 def broadcast_noise(noise_std: np.ndarray, shape: tuple[int, ...]) -> torch.Tensor:
@@ -58,14 +63,28 @@ def broadcast_noise(noise_std: np.ndarray, shape: tuple[int, ...]) -> torch.Tens
 
 def simulate(images: np.ndarray, settings: SimulateSettings) -> Measurements:
     """Draw an operator, and measure the images (B, C, H, W) with it."""
-    kind = OPERATORS[settings.operator]
-    for flag in {flag for other in OPERATORS.values() for flag in other.flags} - set(kind.flags):
-        if getattr(settings, flag) is not None:
-            raise InputError(f"--{flag} does not apply to --operator {kind.kind}.")
-    rng = np.random.default_rng(settings.seed)
-    operator = kind.design(images.shape[1:], settings, rng)
+    return next(simulate_in_chunks(images, settings, len(images)))
+
+
+def simulate_in_chunks(images: np.ndarray, settings: SimulateSettings, chunk_size: int) -> Iterator[Measurements]:
+    """The same measurements, for `chunk_size` images at a time."""
+    kind, shape = OPERATORS[settings.operator], images.shape[1:]
+    for flag in sorted({flag for other in OPERATORS.values() for flag in other.flags} - set(kind.flags)):
+        if (value := getattr(settings, flag)) is not None and value is not False:
+            raise InputError(f"--{flag.replace('_', '-')} does not apply to --operator {kind.kind}.")
+    if kind.kind == "mask" and settings.mask_per_image and settings.fraction is None:
+        raise InputError("--mask-per-image needs --fraction, since a central hole is the same for every image.")
+    rng, mask_rng = np.random.default_rng(settings.seed), np.random.default_rng([settings.seed, 1])
+    operator = kind.design(shape, settings, rng)
+    check_array_shape(operator.measurement_shape, "one image's measurement")
     physics = operator.physics(torch.device("cpu"))
-    clean = torch.cat([physics.A(batch) for batch in torch.from_numpy(images).split(_SIMULATION_BATCH)]).numpy()
     noise_std = kind.default_noise_std if settings.noise_std is None else settings.noise_std
-    noise = noise_std * rng.standard_normal(clean.shape, dtype=np.float32)
-    return Measurements(clean + noise * operator.measured, np.array(noise_std), operator)
+    for start in range(0, len(images), chunk_size):
+        chunk = torch.tensor(images[start : start + chunk_size])
+        if settings.mask_per_image:
+            masks = np.stack([kind.design(shape, settings, mask_rng).array for _ in chunk])
+            operator = kind.from_parts(shape, operator.parts() | {"mask": masks})
+            physics = operator.physics(torch.device("cpu"))
+        clean = physics.A(chunk).numpy()
+        noise = noise_std * rng.standard_normal(clean.shape, dtype=np.float32)
+        yield Measurements(np.ascontiguousarray(clean + noise * operator.measured), np.array(noise_std), operator)

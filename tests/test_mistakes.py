@@ -93,7 +93,7 @@ def test_a_bad_dataset(run, file, name, change, cause):
         ("scan.h5", "y", "noise_std", np.nan, "finite"),
         ("scan.h5", "y", "noise_std", None, "noise_std"),
         ("scan.h5", "operator", "kind", "sonar", "sonar"),
-        ("scan.h5", "operator", "gain", "unknown", "gain"),
+        ("scan.h5", "operator", "gain", "high", "gain"),
         ("scan.h5", "operator", "image_shape", [16, 16], "(C, H, W)"),
         ("scan.h5", "operator", "centre_offset", 1.5, "centre_offset"),
         ("prior.h5", "/", "format_version", 99, "Upgrade"),

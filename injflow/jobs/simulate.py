@@ -13,19 +13,21 @@ from injflow.readers import read_images
 from injflow.settings import SimulateSettings
 from injflow.storage import hdf5
 from injflow.storage.atomic import check_output, replacing
-from injflow.storage.measurement import save_measurements
+from injflow.storage.measurement import writing_measurements
 from injflow.training.data import resize
 
 log = logging.getLogger(__name__)
+_CHUNK_VALUES = 2**20
 
 
 def simulate(images: Path, out: Path, settings: SimulateSettings, flow_run_id: str | None = None) -> None:
     check_output(out, [images])
     truth = resize(torch.from_numpy(read_images(images).images[: settings.count]), settings.size).numpy()
-    with about(images):
-        measured = measurements.simulate(truth, settings)
+    chunk_size = max(1, _CHUNK_VALUES // (truth[0].size * (settings.coils or 1)))
     origin = hdf5.provenance(settings.model_dump(mode="json"), {"images": images}, flow_run_id)
-    save_measurements(out, measured, truth, origin)
+    with about(images), writing_measurements(out, len(truth), origin) as writer:
+        for measured in measurements.simulate_in_chunks(truth, settings, chunk_size):
+            writer.add(measured, truth[writer.done : writer.done + len(measured.y)])
     log.info("Wrote %s: %s measurements of %d images.", out, settings.operator, len(truth))
 
 

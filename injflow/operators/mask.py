@@ -1,20 +1,33 @@
 """Inpainting: some pixels are measured and the rest are missing."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from deepinv.physics import Inpainting, LinearPhysics
+from torch import Tensor
 
 from injflow.errors import InputError, dimensions
 from injflow.operators.base import Operator
 from injflow.settings import SimulateSettings
 
 
+class MaskPhysics(Inpainting):
+    exact_adjoint = True
+
+    def A(self, x: Tensor, **kwargs: Any) -> Tensor:
+        return x * self.mask
+
+    def A_adjoint(self, y: Tensor, **kwargs: Any) -> Tensor:
+        return y * self.mask
+
+
 class Masked(Operator):
     """An operator defined by a binary mask: (H, W), or (B, H, W) with one for each image."""
 
     dataset = "mask"
+    stacked_ndim: ClassVar[Mapping[str, int]] = {"mask": 3, "coil_maps": 4}
 
     def __init__(self, image_shape: tuple[int, ...], array: np.ndarray) -> None:
         if array.ndim not in (2, 3) or array.shape[-2:] != image_shape[1:]:
@@ -23,24 +36,16 @@ class Masked(Operator):
         # A mask that was once a picture holds 0 and 255.
         if not any(np.isin(array, (0, on)).all() for on in (1, 255)):
             raise InputError("/operator/mask holds values other than 0 and 1.")
-        mask = (array != 0).astype(np.uint8)
-        super().__init__(image_shape, mask[0] if mask.ndim == 3 and len(mask) == 1 else mask)
-
-    @property
-    def image_count(self) -> int | None:
-        return len(self.array) if self.array.ndim == 3 else None
+        super().__init__(image_shape, (array != 0).astype(np.uint8))
 
     @property
     def measured(self) -> np.ndarray:
         return self.array.reshape(-1, 1, *self.image_shape[1:]) != 0
 
-    def mask(self, device: torch.device) -> torch.Tensor:
-        return torch.from_numpy(self.measured).to(device, torch.float32)
-
 
 class Mask(Masked):
     kind = "mask"
-    flags = ("fraction", "hole")
+    flags = ("fraction", "hole", "mask_per_image")
     default_noise_std = 0.02
 
     @classmethod
@@ -60,4 +65,5 @@ class Mask(Masked):
         return self.image_shape
 
     def physics(self, device: torch.device) -> LinearPhysics:
-        return Inpainting(self.image_shape, mask=self.mask(device), device=device)
+        mask = torch.from_numpy(self.measured).to(device, torch.float32)
+        return MaskPhysics(self.image_shape, mask=mask, device=device)

@@ -8,6 +8,7 @@ import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor
 
+from injflow.arrays import real
 from injflow.errors import InputError, dimensions
 from injflow.operators.base import Operator
 from injflow.settings import SimulateSettings
@@ -19,6 +20,7 @@ MAX_SIMULATED_ENTRIES = 2**29
 class MatrixPhysics(LinearPhysics):
     """deepinv's `CompressedSensing` draws its own matrix, and keeps a dense pseudo-inverse beside it."""
 
+    exact_adjoint = True
     matrix: Tensor
 
     def __init__(self, matrix: Tensor, image_shape: tuple[int, ...]) -> None:
@@ -44,7 +46,7 @@ class Matrix(Operator):
             raise InputError(
                 f"/operator/matrix is {dimensions(array.shape)}, but {dimensions(image_shape)} images need m×{pixels}."
             )
-        super().__init__(image_shape, array)
+        super().__init__(image_shape, real(array, "/operator/matrix"))
 
     @classmethod
     def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
