@@ -34,9 +34,11 @@ def reconstruct(
     out: Path,
     settings: ReconstructSettings = ReconstructSettings(),
     device: str = "auto",
+    guide: Path | None = None,
+    calibration: Path | None = None,
 ) -> dict[str, float]:
     """Turn measurements into a result file, and score it."""
-    return score_task(reconstruct_task(measurements, prior, out, settings, device))
+    return score_task(reconstruct_task(measurements, prior, out, settings, device, guide, calibration))
 
 
 @flow(name="study")

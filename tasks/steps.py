@@ -52,10 +52,16 @@ def train_task(images: Path, out: Path, settings: TrainSettings, device: str, re
 
 @task(name="reconstruct", cache_policy=NO_CACHE)
 def reconstruct_task(
-    measurements: Path, prior: Path | None, out: Path, settings: ReconstructSettings, device: str
+    measurements: Path,
+    prior: Path | None,
+    out: Path,
+    settings: ReconstructSettings,
+    device: str,
+    guide: Path | None = None,
+    calibration: Path | None = None,
 ) -> Path:
     with tracked() as run_id:
-        reconstruct(measurements, prior, out, settings, device, run_id)
+        reconstruct(measurements, prior, out, settings, device, run_id, guide, calibration)
     return Path(out)
 
 

@@ -19,6 +19,8 @@ def register(command: flags.Command) -> None:
     parser = command(reconstruct)
     parser.add_argument("measurements", type=Path, metavar="MEAS.h5")
     parser.add_argument("--prior", type=Path, metavar="PRIOR.h5", help="needed by every method but dpi")
+    parser.add_argument("--guide", type=Path, metavar="GUIDE.h5", help="made by adapt for this prior and protocol")
+    parser.add_argument("--calibration", type=Path, metavar="CAL.h5", help="made by calibrate, to correct intervals")
     flags.out(parser, "RESULT.h5")
     flags.reconstruction(parser)
     flags.device(parser)
@@ -43,15 +45,16 @@ def demo(arguments: Namespace) -> None:
 def reconstruct(arguments: Namespace) -> None:
     """Turn measurements into images with error bars."""
     job = arguments.measurements, arguments.prior, arguments.out, settings_of(ReconstructSettings, arguments)
-    check_files(arguments.out, arguments.measurements, arguments.prior, arguments.config)
+    guide, calibration = arguments.guide, arguments.calibration
+    check_files(arguments.out, arguments.measurements, arguments.prior, guide, calibration, arguments.config)
     if tracked(arguments):
-        print_facts(launch("reconstruct", *job, arguments.device))
+        print_facts(launch("reconstruct", *job, arguments.device, guide, calibration))
     else:
         from injflow.jobs.reconstruct import reconstruct
         from injflow.scores import score
         from injflow.storage.result import read_result
 
-        reconstruct(*job, arguments.device)
+        reconstruct(*job, arguments.device, guide=guide, calibration=calibration)
         print_facts(score(read_result(arguments.out)))
 
 

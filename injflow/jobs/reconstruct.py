@@ -3,22 +3,18 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from injflow.devices import choose_device
-from injflow.errors import InputError, about
-from injflow.inference.reconstruction import reconstruct_in_chunks, reconstruct_without_prior
-from injflow.jobs.checks import check_size
-from injflow.measurements import broadcast_noise
+from injflow.jobs.solve import Models, solve
 from injflow.result import Result
 from injflow.settings import ReconstructSettings
 from injflow.storage import hdf5
 from injflow.storage.atomic import check_output
 from injflow.storage.measurement import load_companions, load_measurements
-from injflow.storage.prior import read_prior
 from injflow.storage.result import write_result
 
 log = logging.getLogger(__name__)
@@ -31,27 +27,22 @@ def reconstruct(
     settings: ReconstructSettings,
     device: str,
     flow_run_id: str | None = None,
+    guide: Path | None = None,
+    calibration: Path | None = None,
 ) -> None:
-    check_output(out, [measurements, prior])
+    check_output(out, [measurements, prior, guide, calibration])
     chosen = choose_device(device)
-    measured, inputs, model = load_measurements(measurements), {"measurements": measurements}, None
+    measured, models = load_measurements(measurements), Models(prior, guide, calibration)
     count, shape = len(measured.y), measured.operator.image_shape
-    if settings.method != "dpi":
-        if prior is None:
-            raise InputError(f"--method {settings.method} needs --prior.")
-        model, inputs["prior"] = read_prior(prior).to(chosen), prior
-        check_size(measurements, shape, prior, model.image_shape)
     companions = load_companions(measurements, count, shape)
+    named = {"measurements": measurements, "prior": prior, "guide": guide, "calibration": calibration}
+    inputs = {role: path for role, path in named.items() if path and (role != "prior" or settings.method != "dpi")}
     origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id) | {"device": chosen.type}
-    y = torch.from_numpy(measured.y) / measured.gain
-    problem = y, broadcast_noise(measured.noise_std / abs(measured.gain), y.shape), measured.operator.physics(chosen)
     log.info("Reconstructing %d images on %s.", count, chosen)
-    with about(measurements):
-        if model is None:
-            chunks = reconstruct_without_prior(*problem, shape, chosen, settings)
-        else:
-            chunks = reconstruct_in_chunks(*problem, model, settings)
-        write_result(out, _reported(chunks, count), count, settings.level, companions, origin)
+    chunks = solve(measurements, measured, models, settings, chosen)
+    first = next(chunks)
+    arrays = _reported(chain([first], chunks), count)
+    write_result(out, arrays, count, settings.level, companions, origin, first.calibrated)
     log.info("Wrote %s.", out)
 
 

@@ -1,6 +1,6 @@
 """Result files."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,14 +18,15 @@ _MAPS = {
     "projection": "reconstruction/projection",
     "naive": "reconstruction/naive",
 }
-_DIAGNOSTICS = {name: f"diagnostics/{name}" for name in ("elbo", "misfit", "converged")}
+_OPTIONAL = ("out_of_distribution", "ood_score", "gain")
+_DIAGNOSTICS = {name: f"diagnostics/{name}" for name in ("elbo", "misfit", "converged", *_OPTIONAL)}
 _DRAWS = {"draws": "posterior/image", "latent": "posterior/latent", "log_prior": "posterior/log_prior"}
 _AXES = {"image": ("channel", "row", "column"), "latent": ("latent_dim",), "log_prior": ()}
 
 
 @dataclass(frozen=True)
 class StoredResult:
-    """A result file without its draws. `maps` are (B, C, H, W), by the names of `Result`'s fields."""
+    """Some or all images of a result file, without their draws. `maps` are (B, C, H, W), by `Result`'s names."""
 
     maps: dict[str, np.ndarray]
     truth: np.ndarray | None
@@ -35,6 +36,11 @@ class StoredResult:
     level: float
     calibrated: bool
     has_posterior: bool
+    total: int
+    """How many images the whole file holds."""
+    out_of_distribution: np.ndarray | None = None
+    ood_score: np.ndarray | None = None
+    gain: np.ndarray | None = None
 
 
 def write_result(
@@ -44,10 +50,11 @@ def write_result(
     level: float,
     companions: Mapping[str, np.ndarray],
     origin: hdf5.Provenance,
+    calibrated: bool = False,
 ) -> None:
     """Write each chunk of images as it comes, so that memory does not grow with their number."""
     with hdf5.create(path, "result", origin) as file:
-        file.create_group("summary").attrs.update(level=level, calibrated=False)
+        file.create_group("summary").attrs.update(level=level, calibrated=calibrated)
         file.update(companions)
         first = 0
         for chunk in chunks:
@@ -74,25 +81,53 @@ def _name_axes(posterior: h5py.Group) -> None:
             draws.dims[index].attach_scale(posterior[axis])
 
 
-def read_result(path: Path) -> StoredResult:
+def result_shape(path: Path) -> tuple[int, ...]:
+    """(B, C, H, W), without reading an image."""
     with hdf5.open_file(path, "result") as file:
-        maps = {name: hdf5.numeric(file, place) for name, place in _MAPS.items()}
-        truth = hdf5.numeric(file, "x_true") if "x_true" in file else None
-        misfit, converged = (hdf5.numeric(file, _DIAGNOSTICS[name]) for name in ("misfit", "converged"))
-        shape = maps["mean"].shape
-        shapes = {array.shape for array in (*maps.values(), truth) if array is not None}
-        if len(shape) != 4 or 0 in shape or len(shapes) > 1 or {misfit.shape, converged.shape} != {shape[:1]}:
-            raise InputError(
-                f"its maps and diagnostics do not all fit one shape B×C×H×W: the mean is {dimensions(shape)}."
-            )
-        labels = hdf5.dataset(file, "image_id")[()].tolist() if "image_id" in file else range(shape[0])
+        return _checked_shape(file)
+
+
+def read_result(path: Path, rows: slice | Sequence[int] | None = None) -> StoredResult:
+    """All the images, or only those in `rows`, in that order."""
+    with hdf5.open_file(path, "result") as file:
+        count = _checked_shape(file)[0]
+        rows = slice(None) if rows is None else rows
+        indices = range(count)[rows] if isinstance(rows, slice) else rows
+        if not len(indices) or not (isinstance(rows, slice) or all(0 <= index < count for index in rows)):
+            raise InputError(f"it has {count} images, numbered from 0 to {count - 1}.")
+
+        def read(place: str) -> np.ndarray:
+            stored = file[place]
+            values = stored[rows] if isinstance(rows, slice) else np.stack([stored[index] for index in rows])
+            return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+        def optional(place: str) -> np.ndarray | None:
+            return read(place) if place in file else None
+
+        labels = read("image_id").tolist() if "image_id" in file else indices
         return StoredResult(
-            maps=maps,
-            truth=truth,
+            maps={name: read(place) for name, place in _MAPS.items()},
+            truth=optional("x_true"),
             names=[label.decode(errors="replace") if isinstance(label, bytes) else str(label) for label in labels],
-            misfit=misfit,
-            converged=converged,
+            misfit=read(_DIAGNOSTICS["misfit"]),
+            converged=read(_DIAGNOSTICS["converged"]),
             level=hdf5.number(file["summary"], "level"),
             calibrated=bool(hdf5.number(file["summary"], "calibrated")),
             has_posterior="posterior" in file,
+            total=count,
+            **{name: optional(_DIAGNOSTICS[name]) for name in _OPTIONAL},
         )
+
+
+def _checked_shape(file: h5py.File) -> tuple[int, ...]:
+    maps = [*_MAPS.values(), *({"x_true"} & set(file))]
+    figures = [_DIAGNOSTICS[name] for name in ("misfit", "converged")]
+    figures += [_DIAGNOSTICS[name] for name in _OPTIONAL if _DIAGNOSTICS[name] in file]
+    for stored in (hdf5.dataset(file, place) for place in maps + figures):
+        if stored.dtype.kind not in "biuf":
+            raise InputError(f"{stored.name} holds values of type {stored.dtype}, but real numbers are needed.")
+    shape = file[_MAPS["mean"]].shape or ()
+    needed = dict.fromkeys(maps, shape) | dict.fromkeys([*figures, *({"image_id"} & set(file))], shape[:1])
+    if len(shape) != 4 or 0 in shape or any(hdf5.dataset(file, place).shape != needed[place] for place in needed):
+        raise InputError(f"its maps and diagnostics do not all fit one shape B×C×H×W: the mean is {dimensions(shape)}.")
+    return shape
