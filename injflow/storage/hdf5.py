@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 from injflow import __version__
 from injflow.arrays import real
 from injflow.errors import InputError, about, reading
+from injflow.folders import files_under
 from injflow.storage.atomic import replacing
 
 FORMAT_VERSIONS = {"prior": 1, "checkpoint": 1, "measurement": 1, "result": 1}
@@ -31,6 +33,12 @@ def provenance(settings: Mapping[str, Any], inputs: Mapping[str, Path], flow_run
 
 
 def content_hash(path: Path) -> str:
+    """SHA-256 of a file's bytes. A folder's covers the bytes and the relative path of each file that is not hidden."""
+    if path.is_dir():
+        total = hashlib.sha256()
+        for member in files_under(path):
+            total.update(os.fsencode(f"{member.relative_to(path).as_posix()}\0{content_hash(member)}"))
+        return total.hexdigest()
     with about(path), reading("a file"), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
