@@ -24,8 +24,9 @@ def check_files(out: Path, *inputs: Path | None) -> None:
     """Catch a mistyped name before the seconds that torch and Prefect take to start."""
     check_output(out, inputs)
     for path in filter(None, inputs):
-        with about(path), reading("a file"):
-            path.open("rb").close()
+        if not path.is_dir():
+            with about(path), reading("a file"):
+                path.open("rb").close()
 
 
 @contextmanager

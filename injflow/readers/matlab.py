@@ -1,7 +1,7 @@
 """The variables of a MATLAB file, v5 or v7.3, in MATLAB's own shapes and classes.
 
-What is nested gets the name that MATLAB would use: `scan.parameters.angles`, `runs(2).data`, `slices{3}`. Numeric arrays
-have two axes or more, text is `str`, and sparse matrices are made dense. Objects and empty arrays are left out.
+What is nested gets the name that MATLAB would use: `scan.parameters.angles`, `runs(2).data`, `slices{3}`. Numeric
+arrays have two axes or more, text is `str`, and sparse matrices are made dense. Objects and empty arrays are left out.
 """
 
 import warnings
