@@ -1,0 +1,89 @@
+"""What the workspace holds. A file is read once, and again only when it changes."""
+
+import threading
+from dataclasses import dataclass
+
+from injflow.dashboard.results import ResultFile
+from injflow.dashboard.triage import Summary, summarise
+from injflow.dashboard.workspace import Stamp, Workspace
+from injflow.errors import FileError, InputError, about, reading
+from injflow.storage import hdf5
+
+_REASON = ".reason.txt"
+_REASON_LENGTH = 1000
+# The service's own folders: files on their way in, training images, and files that have a reason beside them.
+_RESULTS_ONLY = ("inbox/", "images/", "rejected/")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    stamp: Stamp
+    kind: str
+    """The file's own kind, or "broken", "rejected" or "ignored"."""
+    reason: str = ""
+    image_shape: tuple[int, ...] = ()
+    summary: Summary | None = None
+
+
+class Catalogue:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.unread = 0
+        self._entries: dict[str, Entry] = {}
+        self._lock = threading.Lock()
+        self._reader: threading.Thread | None = None
+
+    def entries(self, patience: float | None = 0.5) -> list[Entry]:
+        """Look for changes for up to `patience` seconds. Reading then goes on, and `unread` counts what is left."""
+        with self._lock:
+            if self._reader is None or not self._reader.is_alive():
+                self._reader = threading.Thread(target=self._refresh, daemon=True)
+                self._reader.start()
+            reader = self._reader
+        reader.join(patience)
+        return [entry for _, entry in sorted(self._entries.copy().items())]
+
+    def entry(self, name: str, kind: str) -> Entry:
+        """One file as it is now, which must be of this kind."""
+        stamp, entry = self.workspace.stamp(name), self._entries.get(name)
+        if entry is None or entry.stamp != stamp or entry.kind != kind:
+            entry = self._entries[name] = self._describe(name, stamp, kind)
+        return entry
+
+    def _refresh(self) -> None:
+        found = self.workspace.files(".h5", _REASON)
+        for name in self._entries.copy().keys() - found.keys():
+            del self._entries[name]
+        stale = [
+            name for name, stamp in found.items() if name not in self._entries or self._entries[name].stamp != stamp
+        ]
+        for done, name in enumerate(stale):
+            self.unread = len(stale) - done
+            self._entries[name] = self._read(name, found[name])
+        self.unread = 0
+
+    def _read(self, name: str, stamp: Stamp) -> Entry:
+        printable = name.encode(errors="replace").decode()
+        try:
+            if printable != name:
+                raise FileError("its name is not valid UTF-8. Rename it.")
+            entry = self._rejection(name, stamp) if name.endswith(_REASON) else self._describe(name, stamp, None)
+        except InputError as error:
+            entry = Entry(printable, stamp, "broken", str(error).removeprefix(f"{name}: "))
+        if name.startswith(_RESULTS_ONLY) and entry.kind not in ("result", "rejected"):
+            return Entry(printable, stamp, "ignored")
+        return entry
+
+    def _describe(self, name: str, stamp: Stamp, needed: str | None) -> Entry:
+        with self.workspace.open(name, needed) as file:
+            kind = needed or hdf5.kind_of(file)
+            if kind == "result":
+                summary = summarise(ResultFile(file))
+                return Entry(name, stamp, kind, image_shape=summary.shape[1:], summary=summary)
+            node = hdf5.group(file, "operator") if kind == "measurement" else file
+            return Entry(name, stamp, kind, image_shape=hdf5.image_shape(node) if "image_shape" in node.attrs else ())
+
+    def _rejection(self, name: str, stamp: Stamp) -> Entry:
+        with about(name), reading("text"), self.workspace.path(name).open(encoding="utf-8", errors="replace") as file:
+            return Entry(name.removesuffix(_REASON), stamp, "rejected", file.read(_REASON_LENGTH).strip())

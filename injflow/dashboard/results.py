@@ -1,0 +1,117 @@
+"""An open result file, read a slice at a time."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import h5py
+import numpy as np
+
+from injflow import limits
+from injflow.dashboard.workspace import Workspace
+from injflow.errors import InputError, dimensions
+from injflow.storage import hdf5
+
+MAX_PIXELS = 4096 * 4096
+_MAX_SERIES = 1_000_000
+_BLOCK_VALUES = 2**22
+_MAPS = {
+    "mean": "summary/mean",
+    "std": "summary/std",
+    "lower": "summary/lower",
+    "upper": "summary/upper",
+    "naive": "reconstruction/naive",
+}
+
+
+class ResultFile:
+    """Shapes are checked at once; values are read when asked for."""
+
+    def __init__(self, file: h5py.File) -> None:
+        self._file = file
+        self.shape: tuple[int, ...] = hdf5.dataset(file, _MAPS["mean"]).shape or ()
+        if len(self.shape) != 4 or 0 in self.shape:
+            raise InputError(f"/summary/mean is {dimensions(self.shape)}, but it must be B×C×H×W.")
+        limits.check_stack_shape(self.shape)
+        if math.prod(self.shape[2:]) > MAX_PIXELS:
+            raise InputError(f"its images are {dimensions(self.shape[2:])}; the dashboard shows {MAX_PIXELS:,} pixels.")
+        self.count = self.shape[0]
+        self.maps = {name: self._shaped(place, self.shape) for name, place in _MAPS.items()}
+        if "x_true" in file:
+            self.maps["truth"] = self._shaped("x_true", self.shape)
+        self._draws = self._shaped("posterior/image", (None, None, *self.shape)) if "posterior" in file else None
+        self.draw_count = 0 if self._draws is None else math.prod(self._draws.shape[:2])
+        summary = file["summary"]
+        self.level, self.calibrated = hdf5.number(summary, "level"), bool(hdf5.number(summary, "calibrated"))
+        if not 0 < self.level < 1:
+            raise InputError(f"the level of /summary is {self.level}, but it must lie between 0 and 1.")
+        self.misfit = self._shaped("diagnostics/misfit", self.shape[:1])[()]
+        self.converged = self._shaped("diagnostics/converged", self.shape[:1])[()].astype(bool)
+
+    def optional(self, name: str) -> np.ndarray | None:
+        """A diagnostic with one value for each slice, which older files and some methods lack."""
+        place = f"diagnostics/{name}"
+        return self._shaped(place, self.shape[:1])[()] if place in self._file else None
+
+    def elbo(self, index: int) -> np.ndarray | None:
+        if "diagnostics/elbo" not in self._file:
+            return None
+        return self._shaped("diagnostics/elbo", (self.count, None))[index]
+
+    def plane(self, name: str, index: int, channel: int) -> np.ndarray | None:
+        """(H, W), or None for a truth that is not known."""
+        values = self.maps[name][index, channel].astype(np.float32) if name in self.maps else None
+        return None if values is None or (name == "truth" and not np.isfinite(values).all()) else values
+
+    def draw(self, number: int, index: int, channel: int, window: tuple[slice, ...] = ()) -> np.ndarray:
+        """One draw, counted from 0 through the chains in turn, cut to a window of rows and columns."""
+        assert self._draws is not None
+        return self._draws[(*divmod(number, self._draws.shape[1]), index, channel, *window)]
+
+    def blocks(self) -> Iterator[slice]:
+        """Runs of slices that are small enough to read at once."""
+        step = max(1, _BLOCK_VALUES // math.prod(self.shape[1:]))
+        return (slice(first, first + step) for first in range(0, self.count, step))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The slices' own names, or none."""
+        if "image_id" not in self._file:
+            return []
+        stored = hdf5.dataset(self._file, "image_id")
+        if stored.shape != (self.count,):
+            raise InputError(f"/image_id must hold one name for each of the {self.count} images.")
+        return [name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in stored[()].tolist()]
+
+    def provenance(self) -> dict[str, Any]:
+        origin = hdf5.read_provenance(self._file)
+        if not isinstance(origin, dict):
+            raise InputError("its provenance is not a JSON object.")
+        return origin
+
+    def _shaped(self, place: str, shape: tuple[int | None, ...]) -> h5py.Dataset:
+        """A dataset of real numbers. None stands for the number of chains, draws or steps."""
+        stored = hdf5.dataset(self._file, place)
+        found = stored.shape or ()
+        if len(found) != len(shape) or any(need not in (None, has) for need, has in zip(shape, found, strict=True)):
+            raise InputError(f"/{place} is {dimensions(found)}, but the mean is {dimensions(self.shape)}.")
+        if stored.dtype.kind not in "biuf":
+            raise InputError(f"/{place} holds values of type {stored.dtype}, but real numbers are needed.")
+        if math.prod(has for need, has in zip(shape, found, strict=True) if need is None) > _MAX_SERIES:
+            raise InputError(f"/{place} is {dimensions(found)}, above the limit of {_MAX_SERIES:,} draws or steps.")
+        return stored
+
+
+def version(workspace: Workspace, name: str) -> str:
+    """What a page keeps of the file that it shows. It is text, since a browser would round such large numbers."""
+    return "-".join(map(str, workspace.stamp(name)))
+
+
+@contextmanager
+def open_result(workspace: Workspace, name: str, seen: str | None = None) -> Iterator[ResultFile]:
+    with workspace.open(name, "result") as file:
+        if seen is not None and version(workspace, name) != seen:
+            raise InputError("it has changed since this page opened. Reload the page to see the new content.")
+        yield ResultFile(file)

@@ -1,0 +1,74 @@
+"""Pieces that the views share.
+
+Users' text goes into HTML components, which show it as it is. It never goes into a figure, where Plotly reads markup.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+from urllib.parse import urlencode
+
+from dash import dcc, html
+from dash.development.base_component import Component
+
+Figure = dict[str, Any]
+"""As a plain dictionary, which is many times quicker to build than Plotly's checked objects."""
+
+COLOURS = ("#1f66b3", "#d9730d")
+"""Of a result, and of the one that it is compared with."""
+TRUTH_COLOUR = "#1a1a1a"
+FONT = {"family": "system-ui, sans-serif", "size": 12, "color": "#1d2733"}
+STANDINGS = {"accept": "accepted", "reject": "rejected", "rescan": "rescan"}
+
+
+def result_address(name: str) -> str:
+    return f"/result?{urlencode({'name': name})}"
+
+
+def problem(error: object) -> Component:
+    return html.P(str(error), className="problem", role="alert")
+
+
+def hint(*text: Any) -> Component:
+    return html.P(list(text), className="hint")
+
+
+def badges(texts: Iterable[str], style: str) -> list[Component]:
+    return [html.Span(text, className=f"badge {style}") for text in texts]
+
+
+def standing_badge(standing: str) -> Component:
+    return html.Span(STANDINGS.get(standing, standing), className=f"badge {standing}")
+
+
+def interval_kind(draws: int, calibrated: bool) -> str:
+    return "point estimate" if not draws else "calibrated" if calibrated else "not calibrated"
+
+
+def field(label: str, control: Component, style: str = "", hidden: bool = False) -> Component:
+    return html.Div(
+        [html.Label(label, htmlFor=getattr(control, "id", None)), control], className=f"field {style}", hidden=hidden
+    )
+
+
+def row(cells: Iterable[Any]) -> Component:
+    return html.Tr([html.Td(cell) for cell in cells])
+
+
+def number(value: float) -> str:
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def chart(traces: Sequence[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Component:
+    """A small figure. Each axis has Plotly's options, with its title as plain text."""
+    axes = {
+        name: {"automargin": True, "zeroline": False, **axis, "title": {"text": axis["title"], "standoff": 6}}
+        for name, axis in (("xaxis", x), ("yaxis", y))
+    }
+    legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "font": {"size": 11}}
+    frame = {"margin": {"l": 45, "r": 8, "t": 8, "b": 35}, "font": FONT, "legend": legend}
+    figure = {"data": list(traces), "layout": frame | axes | layout}
+    return dcc.Graph(figure=figure, config={"displayModeBar": False}, responsive=True, className="chart")
