@@ -18,6 +18,7 @@ from injflow.errors import InputError
 
 log = logging.getLogger(__name__)
 
+_PAGES = {"/": "Queue", "/launch": "Launch"}
 _MAX_REQUEST_BYTES = 2 * 10**6
 
 
@@ -32,9 +33,13 @@ def create_app(catalogue: Catalogue, prefect: Prefect | None = None, password: s
         add_log_handler=False,
         on_error=_report,
     )
-    links = [dcc.Link("Queue", href="/"), dcc.Link("Launch", href="/launch")]
-    header = html.Header([html.Strong("injflow"), *links, html.Span(catalogue.workspace.root.name, className="folder")])
+    folder = html.Span(f"Folder: {catalogue.workspace.root.name}", className="folder")
+    header = html.Header([html.Strong("injflow"), html.Nav(id="links"), folder])
     app.layout = html.Div([dcc.Location(id="address"), header, html.Div(id="banner"), html.Main(id="page")])
+
+    @app.callback(Output("links", "children"), Input("address", "pathname"))
+    def navigation(path: str) -> list[Component]:
+        return [dcc.Link(name, href=to, className="current" * (to == path)) for to, name in _PAGES.items()]
 
     @app.callback(
         Output("page", "children"),

@@ -68,7 +68,7 @@ def pixels_inside(corners: Points, shape: Sequence[int]) -> tuple[np.ndarray, np
 
 def profile(result: ResultFile, index: int, channel: int, rows: np.ndarray, columns: np.ndarray) -> Profile:
     mean, lower, upper = (result.maps[name][index, channel][rows, columns] for name in ("mean", "lower", "upper"))
-    truth = result.plane("truth", index, channel)
+    truth = result.truth(index, channel)
     distance = np.hypot(rows - rows[0], columns - columns[0])
     return Profile(distance, mean, lower, upper, None if truth is None else truth[rows, columns])
 

@@ -60,10 +60,13 @@ class ResultFile:
             return None
         return self._shaped("diagnostics/elbo", (self.count, None))[index]
 
-    def plane(self, name: str, index: int, channel: int) -> np.ndarray | None:
-        """(H, W), or None for a truth that is not known."""
-        values = self.maps[name][index, channel].astype(np.float32) if name in self.maps else None
-        return None if values is None or (name == "truth" and not np.isfinite(values).all()) else values
+    def plane(self, name: str, index: int, channel: int) -> np.ndarray:
+        return self.maps[name][index, channel].astype(np.float32)
+
+    def truth(self, index: int, channel: int) -> np.ndarray | None:
+        """None where it is not known, which a file marks with NaN."""
+        values = self.plane("truth", index, channel) if "truth" in self.maps else None
+        return values if values is not None and np.isfinite(values).all() else None
 
     def draw(self, number: int, index: int, channel: int, window: tuple[slice, ...] = ()) -> np.ndarray:
         """One draw, counted from 0 through the chains in turn, cut to a window of rows and columns."""

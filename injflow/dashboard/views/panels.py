@@ -1,19 +1,21 @@
 """The viewer's figure: a row of linked panels for each result."""
 
 import base64
-from collections.abc import Sequence
+import io
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from plotly.colors import hex_to_rgb, sequential
 
 from injflow.dashboard.results import ResultFile
 from injflow.dashboard.views.parts import FONT, Figure
 
-ROW_HEIGHT = 262
-_TITLE_HEIGHT = 22
-_BAR_HEIGHT = 36
+_MARGINS = {"l": 0, "r": 0, "t": 22, "b": 32, "autoexpand": False}
+_ROW_GAP = 0.12
 _MARK = {"color": "#22d3ee", "width": 2}
 _STOPS = list(zip(np.linspace(0, 1, len(sequential.Magma)).tolist(), sequential.Magma, strict=True))
 _GREY = [(0, "#000"), (1, "#fff")]
@@ -29,21 +31,28 @@ class Panel:
     values: np.ndarray | None
     """None leaves only the title, which then says why."""
     spread: bool = False
+    colours: np.ndarray | None = None
+    """(3, H, W), shown in place of the values, which the pointer still reads."""
 
 
-def read_panels(result: ResultFile, index: int, channel: int, draw: int) -> list[Panel]:
+def read_panels(result: ResultFile, index: int, channel: int, draw: int, in_colour: bool) -> list[Panel]:
     """Naive reconstruction, mean or a draw (counted from 1), uncertainty and, where known, error."""
-    naive, mean, std, truth = (result.plane(name, index, channel) for name in ("naive", "mean", "std", "truth"))
-    if not result.draw_count:
-        middle = [Panel("Point estimate", mean), Panel("No uncertainty: a point estimate", None)]
-    elif 0 < draw <= result.draw_count:
-        middle = [Panel(f"Draw {draw} of {result.draw_count}", result.draw(draw - 1, index, channel))]
+
+    def picture(title: str, read: Callable[[int], np.ndarray]) -> Panel:
+        return Panel(title, read(channel), colours=np.stack([read(each) for each in range(3)]) if in_colour else None)
+
+    row = [picture("Naive reconstruction", partial(result.plane, "naive", index))]
+    if 0 < draw <= result.draw_count:
+        row.append(picture(f"Draw {draw} of {result.draw_count}", partial(result.draw, draw - 1, index)))
     else:
-        middle = [Panel("Posterior mean", mean)]
+        row.append(picture("Posterior mean" if result.draw_count else "Estimate", partial(result.plane, "mean", index)))
     if result.draw_count:
-        middle.append(Panel("Uncertainty (std)", std, spread=True))
-    error = [] if truth is None or mean is None else [Panel("Error |mean − truth|", np.abs(mean - truth), spread=True)]
-    return [Panel("Naive reconstruction", naive), *middle, *error]
+        row.append(Panel("Uncertainty (std)", result.plane("std", index, channel), spread=True))
+    else:
+        row.append(Panel("A point estimate has no uncertainty", None))
+    if (truth := result.truth(index, channel)) is not None:
+        row.append(Panel("Error |mean − truth|", np.abs(result.plane("mean", index, channel) - truth), spread=True))
+    return row
 
 
 def figure(
@@ -58,11 +67,12 @@ def figure(
     top = max((float(np.percentile(np.nan_to_num(each, posinf=0), 99.5)) for each in spreads), default=0) or 1
     scales = {False: {"colorscale": _GREY, "zmin": grey[0], "zmax": grey[1]}}
     scales[True] = {"colorscale": _STOPS, "zmin": 0, "zmax": top}
-    columns, total = max(map(len, rows)), ROW_HEIGHT * len(rows)
-    traces, titles, shapes, axes = [], [], [], {}
+    columns, pitch = max(map(len, rows)), (1 + _ROW_GAP) / len(rows)
+    traces, titles, shapes, pictures = [], [], [], []
+    axes: dict[str, Any] = {}
     for line, row in enumerate(rows):
-        ceiling = 1 - (line * ROW_HEIGHT + _TITLE_HEIGHT) / total
-        floor = 1 - ((line + 1) * ROW_HEIGHT - _BAR_HEIGHT) / total
+        ceiling = 1 - line * pitch
+        floor = max(0, ceiling - pitch + _ROW_GAP)
         for column, panel in enumerate(row):
             left, right = (column + 0.02) / columns, (column + 0.98) / columns
             title = f"<b>{'AB'[line]}</b>  {panel.title}" if len(rows) > 1 else panel.title
@@ -76,6 +86,9 @@ def figure(
             bar = {"x": place["x"], "y": floor, "len": min(0.17, 0.8 / columns), "yanchor": "top", "ypad": 4, "xpad": 0}
             bar |= {"orientation": "h", "thickness": 8, "outlinewidth": 0, "nticks": 5, "tickangle": 0}
             traces.append(_heatmap(panel.values, suffix) | scales[panel.spread] | {"colorbar": bar})
+            if panel.colours is not None:
+                traces[-1]["opacity"] = 0
+                pictures.append(_picture(panel.colours, grey, suffix))
             if overlay and column == 1 and (std := row[2].values) is not None:
                 titles[-1]["text"] = f"{title}, under its uncertainty"
                 veil = {"colorscale": _VEIL, "showscale": False, "hoverinfo": "skip", "hovertemplate": None}
@@ -85,8 +98,8 @@ def figure(
     layout = {
         "annotations": titles,
         "shapes": shapes,
-        "height": total,
-        "margin": {"l": 0, "r": 0, "t": 0, "b": 0, "autoexpand": False},
+        "images": pictures,
+        "margin": _MARGINS,
         "font": FONT,
         "dragmode": drag,
         "newshape": {"line": _MARK},
@@ -100,7 +113,7 @@ def message(text: str) -> Figure:
     """In place of the panels. The text is the product's own."""
     hidden = {"visible": False}
     note = {"text": text, "showarrow": False, "xref": "paper", "yref": "paper"}
-    return {"data": [], "layout": {"height": ROW_HEIGHT, "xaxis": hidden, "yaxis": hidden, "annotations": [note]}}
+    return {"data": [], "layout": {"xaxis": hidden, "yaxis": hidden, "annotations": [note]}}
 
 
 def _heatmap(values: np.ndarray, suffix: str) -> dict[str, Any]:
@@ -112,6 +125,16 @@ def _heatmap(values: np.ndarray, suffix: str) -> dict[str, Any]:
         "yaxis": f"y{suffix}",
         "hovertemplate": "row %{y}, column %{x}: %{z:.4g}<extra></extra>",
     }
+
+
+def _picture(colours: np.ndarray, window: tuple[float, float], suffix: str) -> dict[str, Any]:
+    """Plotly's image trace cannot share its axes with heat maps, so this lies beneath a clear one."""
+    levels = np.interp(np.nan_to_num(colours), window, (0, 255)).round().astype(np.uint8)
+    content = io.BytesIO()
+    Image.fromarray(levels.transpose(1, 2, 0)).save(content, "png")
+    source = f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
+    place = {"xref": f"x{suffix}", "yref": f"y{suffix}", "x": -0.5, "y": -0.5, "layer": "below", "sizing": "stretch"}
+    return {"source": source, "sizex": colours.shape[2], "sizey": colours.shape[1], **place}
 
 
 def _axes(suffix: str, shape: tuple[int, ...], across: list[float], up: list[float]) -> dict[str, Any]:

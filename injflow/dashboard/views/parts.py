@@ -16,7 +16,7 @@ Figure = dict[str, Any]
 COLOURS = ("#1f66b3", "#d9730d")
 """Of a result, and of the one that it is compared with."""
 TRUTH_COLOUR = "#1a1a1a"
-FONT = {"family": "system-ui, sans-serif", "size": 12, "color": "#1d2733"}
+FONT = {"family": "-apple-system, Segoe UI, Roboto, Arial, sans-serif", "size": 12, "color": "#1d2733"}
 STANDINGS = {"accept": "accepted", "reject": "rejected", "rescan": "rescan"}
 
 

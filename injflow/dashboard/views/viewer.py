@@ -44,13 +44,14 @@ def layout(catalogue: Catalogue, entry: Entry) -> Component:
         placeholder="another result" if alike else "no other result of this size",
         disabled=not alike,
     )
-    level, window = _grey_sliders(summary, 0)
+    level, window = _grey_sliders(summary, 0, in_colour=channels == 3)
     controls = [
-        parts.field("Slice (← →)", _stepper("slice", count - 1, summary.most_doubtful_slice()), hidden=count == 1),
+        parts.field("Slice (keys ← →)", _stepper("slice", count - 1, summary.most_doubtful_slice()), hidden=count == 1),
         parts.field("Channel", _stepper("channel", channels - 1), hidden=channels == 1),
-        parts.field("Draw (Shift ← →; 0 is the mean)", _stepper("draw", summary.draws), hidden=not summary.draws),
+        parts.field("Draw (Shift ← →); 0 is the mean", _stepper("draw", summary.draws), hidden=not summary.draws),
         parts.field("Level (middle grey)", dcc.Slider(id="level", marks=None, **level)),
         parts.field("Window (black to white)", dcc.Slider(id="window", marks=None, **window)),
+        html.Div(dcc.Checklist({"on": "In colour"}, ["on"] * (channels == 3), id="colour"), hidden=channels != 3),
         html.Div(dcc.Checklist({"on": "Overlay uncertainty"}, [], id="overlay"), hidden=not summary.draws),
     ]
     heading = [html.Div(id="captions", className="grow"), parts.field("Compare with", compare, "beside")]
@@ -76,19 +77,20 @@ def register(app: Dash, catalogue: Catalogue) -> None:
         output=[
             {name: Output(slider, name) for name in ("min", "max", "step", "value")} for slider in ("level", "window")
         ],
-        inputs=[Input("channel", "value"), State("opened", "data")],
+        inputs=[Input("channel", "value"), Input("colour", "value"), State("opened", "data")],
         prevent_initial_call=True,
     )
-    def rescale(channel: int | None, opened: dict[str, str]) -> list[dict[str, float]]:
+    def rescale(channel: int | None, colour: list[str], opened: dict[str, str]) -> list[dict[str, float]]:
         summary = _summary(catalogue, opened["name"])
-        return list(_grey_sliders(summary, within(channel, summary.shape[1])))
+        return list(_grey_sliders(summary, within(channel, summary.shape[1]), bool(colour)))
 
     @app.callback(
-        output=[Output("panels", "figure"), Output("panels", "style"), Output("captions", "children")],
+        output=[Output("panels", "figure"), Output("panels", "className"), Output("captions", "children")],
         inputs={
             **PLACE,
             "draw": Input("draw", "value"),
             "grey": [Input("level", "value"), Input("window", "value")],
+            "colour": Input("colour", "value"),
             "overlay": Input("overlay", "value"),
             "tool": Input("tool", "value"),
             "question": Input("question", "data"),
@@ -101,6 +103,7 @@ def register(app: Dash, catalogue: Catalogue) -> None:
         channel: int | None,
         draw: int | None,
         grey: list[float | None],
+        colour: list[str],
         overlay: list[str],
         tool: str,
         question: dict[str, Any] | None,
@@ -114,15 +117,15 @@ def register(app: Dash, catalogue: Catalogue) -> None:
                 captions.append(_caption(letter if other else "", each["name"], summary, index))
                 with open_result(workspace, each["name"], each["version"]) as result:
                     if index < result.count:
-                        rows.append(panels.read_panels(result, index, channel, int(draw or 0)))
+                        rows.append(panels.read_panels(result, index, channel, int(draw or 0), bool(colour)))
         except InputError as error:
-            return [panels.message("Nothing to show"), {"height": panels.ROW_HEIGHT}, parts.problem(error)]
+            return [panels.message("Nothing to show"), "", parts.problem(error)]
         level, window = (
             slider["value"] if given is None else given
-            for given, slider in zip(grey, _grey_sliders(own, channel), strict=True)
+            for given, slider in zip(grey, _grey_sliders(own, channel, bool(colour)), strict=True)
         )
         shown = panels.figure(rows, (level - window / 2, level + window / 2), bool(overlay), question, _DRAGS[tool])
-        return [shown, {"height": shown["layout"]["height"]}, captions]
+        return [shown, "compared" if len(rows) > 1 else "", captions]
 
 
 def within(index: float | None, count: int) -> int:
@@ -140,9 +143,10 @@ def _stepper(name: str, last: int, value: int = 0) -> Component:
     return dcc.Slider(0, max(last, 1), 1, value=value, id=name, marks=None, updatemode="drag")
 
 
-def _grey_sliders(summary: Summary, channel: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Level and window, set to span the channel's mean in every slice, in steps that are round numbers."""
-    low, high = summary.ranges[channel].tolist()
+def _grey_sliders(summary: Summary, channel: int, in_colour: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Level and window, set to span the mean in every slice, in steps that are round numbers."""
+    ranges = summary.ranges if in_colour else summary.ranges[channel]
+    low, high = float(ranges.min()), float(ranges.max())
     span, digits = high - low, 2 - round(math.log10(high - low))
     level = {"min": low, "max": high, "value": (low + high) / 2}
     window = {"min": 10**-digits, "max": 2 * span, "value": span}
