@@ -71,6 +71,9 @@ class Catalogue:
             entry = self._rejection(name, stamp) if name.endswith(_REASON) else self._describe(name, stamp, None)
         except InputError as error:
             entry = Entry(printable, stamp, "broken", str(error).removeprefix(f"{name}: "))
+        except Exception as error:
+            # Otherwise this one file would end every refresh, and hide all that come after it.
+            entry = Entry(printable, stamp, "broken", f"it cannot be read: {error!r:.200}")
         if name.startswith(_RESULTS_ONLY) and entry.kind not in ("result", "rejected"):
             return Entry(printable, stamp, "ignored")
         return entry

@@ -104,6 +104,9 @@ class ResultFile:
             raise InputError(f"/{place} holds values of type {stored.dtype}, but real numbers are needed.")
         if math.prod(has for need, has in zip(shape, found, strict=True) if need is None) > _MAX_SERIES:
             raise InputError(f"/{place} is {dimensions(found)}, above the limit of {_MAX_SERIES:,} draws or steps.")
+        if stored.size and not stored.id.get_storage_size():
+            # HDF5 would read it as zeros, which pass for a result with no uncertainty and no misfit.
+            raise InputError(f"/{place} was never written. Make the result again.")
         return stored
 
 
