@@ -7,7 +7,7 @@ from pathlib import Path
 
 from injflow.cli import flags
 from injflow.cli.running import check_files, settings_of
-from injflow.settings import SimulateSettings
+from injflow.settings import ImportSettings, SimulateSettings
 
 
 def register(command: flags.Command) -> None:
@@ -15,6 +15,11 @@ def register(command: flags.Command) -> None:
     parser.add_argument("images", type=Path, metavar="IMAGES", help=flags.IMAGES)
     flags.out(parser, "MEAS.h5")
     _simulation(parser)
+
+    parser = command(import_)
+    parser.add_argument("file", type=Path, metavar="FILE", help="a scan: HDF5, MATLAB, NumPy or BART")
+    flags.out(parser, "MEAS.h5")
+    _importing(parser)
 
 
 def simulate(arguments: Namespace) -> None:
@@ -26,12 +31,43 @@ def simulate(arguments: Namespace) -> None:
     simulate(arguments.images, arguments.out, settings)
 
 
+def import_(arguments: Namespace) -> None:
+    """Turn a scanner's file into a measurement file, and say what was found and assumed."""
+    settings, scan = settings_of(ImportSettings, arguments), arguments.file
+    # BART's own commands name a file without its extension.
+    if not scan.exists() and Path(f"{scan}.cfl").exists():
+        scan = Path(f"{scan}.cfl")
+    check_files(arguments.out, scan, arguments.operator_file)
+    from injflow.jobs.importing import import_scan
+
+    import_scan(scan, arguments.out, settings, arguments.operator_file)
+
+
+def _importing(parser: argparse.ArgumentParser) -> None:
+    setting, add = partial(flags.setting, parser, ImportSettings), parser.add_argument
+    add("--kind", choices=("mri", "ct", "matrix"), help="the kind of scan (default: told from the content)")
+    add("--variable", metavar="NAME", help="the array that holds the measurements")
+    add("--axes", nargs="+", metavar="AXIS", help="that array's axes in order, such as row,column,coil")
+    add("--slices", nargs="+", metavar="N", help="the slices to take, counted from 0, such as 3 or 4:12")
+    setting("size", int, "side of the image, with the same field of view; k-space is cut about its centre")
+    setting("accelerate", float, "undersample a full scan: keep one line of k-space, or one view, in this many")
+    setting("seed", int, "random seed, for the lines that --accelerate keeps")
+    setting("noise_std", float, "standard deviation of the noise, in the file's units (default: estimated)")
+    setting("gain", float, "factor from the prior's units to the scan's (default: unknown for mri and ct, else 1)")
+    _switch(parser, "--trim", "mri: remove the readout's oversampling, as the header states it")
+    setting("centre", float, "ct: the detector on which the axis falls, counted from 0 (default: estimated)")
+    add("--operator-file", type=Path, metavar="F", help="matrix: the file of the matrix, or deepinv's .pt")
+    add("--image-shape", nargs="+", type=int, metavar="N", help="matrix: H W or C H W (default: square)")
+    add("--order", choices=("row", "column"), help="matrix: whether it takes pixels row by row, or as MATLAB does")
+
+
 def _simulation(parser: argparse.ArgumentParser) -> None:
     setting = partial(flags.setting, parser, SimulateSettings)
     setting("operator", str, "the kind of measurement")
     setting("noise_std", float, "standard deviation of the noise (default: by operator)")
     setting("count", int, "measure only the first COUNT images")
     setting("size", int, flags.SIZE)
+    parser.add_argument("--variable", metavar="NAME", help="the array that holds the images")
     setting("seed", int, "random seed, for the operator and the noise")
     setting("fraction", float, "matrix, single_pixel, structured: measurements per pixel; mask: share of pixels kept")
     setting("hole", int, "mask: side of a central square that is missing")

@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from injflow import measurements
 from injflow.errors import about
@@ -14,7 +13,6 @@ from injflow.settings import SimulateSettings
 from injflow.storage import hdf5
 from injflow.storage.atomic import check_output, replacing
 from injflow.storage.measurement import writing_measurements
-from injflow.training.data import resize
 
 log = logging.getLogger(__name__)
 _CHUNK_VALUES = 2**20
@@ -22,12 +20,15 @@ _CHUNK_VALUES = 2**20
 
 def simulate(images: Path, out: Path, settings: SimulateSettings, flow_run_id: str | None = None) -> None:
     check_output(out, [images])
-    truth = resize(torch.from_numpy(read_images(images).images[: settings.count]), settings.size).numpy()
+    found = read_images(images, settings.size, settings.variable)
+    truth = found.images[: settings.count]
     chunk_size = max(1, _CHUNK_VALUES // (truth[0].size * (settings.coils or 1)))
     origin = hdf5.provenance(settings.model_dump(mode="json"), {"images": images}, flow_run_id)
     with about(images), writing_measurements(out, len(truth), origin) as writer:
         for measured in measurements.simulate_in_chunks(truth, settings, chunk_size):
-            writer.add(measured, truth[writer.done : writer.done + len(measured.y)])
+            rows = slice(writer.done, writer.done + len(measured.y))
+            affines = None if found.affines is None else found.affines[rows]
+            writer.add(measured, truth[rows], found.names and found.names[rows], affines)
     log.info("Wrote %s: %s measurements of %d images.", out, settings.operator, len(truth))
 
 

@@ -10,13 +10,14 @@ from injflow.settings.model import (
     Steps,
     TrainSettings,
 )
-from injflow.settings.scans import SimulateSettings
+from injflow.settings.scans import ImportSettings, SimulateSettings
 
 __all__ = [
     "DEMO_MINUTES",
     "AdaptSettings",
     "CalibrateSettings",
     "EvaluateSettings",
+    "ImportSettings",
     "ReconstructSettings",
     "SimulateSettings",
     "Steps",

@@ -1,6 +1,7 @@
 """Measurement files. The true images are read apart from the measurements, so that inference never has them."""
 
 import difflib
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -56,6 +57,10 @@ class MeasurementWriter:
             elif not own_noise:
                 self._file["noise_std"] = noise_std
         self.done += len(y)
+
+    def record(self, origin: hdf5.Provenance) -> None:
+        """Replace the provenance, with what was learnt while the file was filled."""
+        self._file.attrs["provenance"] = json.dumps(origin)
 
     def _describe(self, operator: Operator, gain: float | None) -> None:
         group = self._file.require_group("operator")

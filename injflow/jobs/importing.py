@@ -1,0 +1,27 @@
+"""From a scanner's file to a measurement file."""
+
+import logging
+from pathlib import Path
+
+from injflow.importers import Report, open_scan
+from injflow.settings import ImportSettings
+from injflow.storage import hdf5
+from injflow.storage.atomic import check_output
+from injflow.storage.measurement import writing_measurements
+
+log = logging.getLogger(__name__)
+
+
+def import_scan(
+    scan: Path, out: Path, settings: ImportSettings, operator_file: Path | None = None, flow_run_id: str | None = None
+) -> None:
+    report = Report()
+    with open_scan(scan, operator_file, settings, report) as (found, inputs):
+        check_output(out, inputs.values())
+        origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
+        with writing_measurements(out, found.count, origin) as writer:
+            for piece in found.pieces:
+                writer.add(piece.measured, piece.truth, piece.names, piece.affines)
+            writer.record(origin | {"report": report.lines})
+    kind = piece.measured.operator.kind
+    log.info("Wrote %s: %s measurements of %d image%s.", out, kind, found.count, "s" * (found.count > 1))
