@@ -1,10 +1,17 @@
 """How good a result is."""
 
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
 import numpy as np
 
-from injflow.storage.result import StoredResult
+from injflow.storage.result import StoredResult, read_result, result_shape
 
 _OBJECT_THRESHOLD = 0.05
+_PIXELS_AT_ONCE = 2**18
+_ESTIMATES = {"psnr": "mean", "projection_psnr": "projection", "naive_psnr": "naive"}
 
 
 def psnr(estimate: np.ndarray, truth: np.ndarray, peak: float = 1.0) -> float:
@@ -24,21 +31,57 @@ def score(result: StoredResult) -> dict[str, float]:
     Coverage counts the object alone (above 5% of the intensity range), since an empty background is easy to cover.
     The interval score is Winkler's, over all pixels: the width, plus 2/(1 − level) times any miss.
     """
-    scores: dict[str, float] = {
-        "images": len(result.misfit),
-        "converged": int(result.converged.sum()),
-        "misfit": round(float(result.misfit.mean()), 3),
-    }
-    if result.truth is None or not (known := np.isfinite(result.truth).all((1, 2, 3))).any():
-        return scores
-    truth, maps = result.truth[known], {name: values[known] for name, values in result.maps.items()}
-    low, high = intensity_range(truth)
-    for label, name in (("psnr", "mean"), ("projection_psnr", "projection"), ("naive_psnr", "naive")):
-        scores[label] = round(psnr(maps[name], truth, high - low), 2)
-    if result.has_posterior:
+    return _score(lambda: [result])
+
+
+def score_file(path: Path) -> dict[str, float]:
+    """The same scores, with a few images in memory at a time."""
+    count, *shape = result_shape(path)
+    step = max(1, _PIXELS_AT_ONCE // math.prod(shape))
+    return _score(lambda: (read_result(path, slice(first, first + step)) for first in range(0, count, step)))
+
+
+def _score(parts: Callable[[], Iterable[StoredResult]]) -> dict[str, float]:
+    sums: dict[str, float] = defaultdict(float)
+    extremes = []
+    for part in parts():
+        sums["images"] += len(part.misfit)
+        sums["converged"] += int(part.converged.sum())
+        sums["misfit"] += float(part.misfit.sum(dtype=float))
+        if part.out_of_distribution is not None:
+            sums["flagged"] += np.count_nonzero(part.out_of_distribution)
+        if len(truth := _known(part)[0]):
+            extremes += intensity_range(truth)
+    scores: dict[str, float] = {name: int(sums[name]) for name in ("images", "converged", "flagged") if name in sums}
+    scores |= {"calibrated": part.calibrated, "misfit": round(sums["misfit"] / sums["images"], 3)}
+    return scores | _accuracy(parts(), min(extremes), max(extremes)) if extremes else scores
+
+
+def _accuracy(parts: Iterable[StoredResult], low: float, high: float) -> dict[str, float]:
+    sums: dict[str, float] = defaultdict(float)
+    for part in parts:
+        truth, maps = _known(part)
+        if not len(truth):
+            continue
+        sums["images"] += len(truth)
+        for label, name in _ESTIMATES.items():
+            sums[label] += len(truth) * psnr(maps[name], truth, high - low)
         miss = np.maximum(maps["lower"] - truth, 0) + np.maximum(truth - maps["upper"], 0)
-        on_object = truth > low + _OBJECT_THRESHOLD * (high - low)
-        scores["coverage"] = round(float((miss[on_object if on_object.any() else ...] == 0).mean()), 3)
-        winkler = maps["upper"] - maps["lower"] + 2 / (1 - result.level) * miss
-        scores["interval_score"] = float(f"{winkler.mean():.4g}")
+        for region, misses in (("image", miss), ("object", miss[truth > low + _OBJECT_THRESHOLD * (high - low)])):
+            sums[region] += misses.size
+            sums[f"covered {region}"] += np.count_nonzero(misses == 0)
+        sums["winkler"] += (maps["upper"] - maps["lower"] + 2 / (1 - part.level) * miss).sum(dtype=float)
+    scores = {label: round(sums[label] / sums["images"], 2) for label in _ESTIMATES}
+    if part.has_posterior:
+        region = "object" if sums["object"] else "image"
+        scores["coverage"] = round(float(sums[f"covered {region}"] / sums[region]), 3)
+        scores["interval_score"] = float(f"{sums['winkler'] / sums['image']:.4g}")
     return scores
+
+
+def _known(part: StoredResult) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The true images that have no gaps, and their maps."""
+    if part.truth is None:
+        return np.empty(0), {}
+    known = np.isfinite(part.truth).all((1, 2, 3))
+    return part.truth[known], {name: values[known] for name, values in part.maps.items()}

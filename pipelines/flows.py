@@ -1,12 +1,16 @@
-"""The flows that `prefect.yaml` deploys."""
+"""The flows that a person starts, from the command line or as deployments."""
 
 from pathlib import Path
+from typing import Any
 
 from prefect import flow
 
-from injflow.settings import ReconstructSettings, SimulateSettings, TrainSettings
+from injflow.cluster import choose_cluster
+from injflow.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, SimulateSettings, TrainSettings
 from injflow.storage.atomic import check_output
 from injflow.tasks.steps import (
+    adapt_task,
+    calibrate_task,
     check_task,
     draw_task,
     phantoms_task,
@@ -27,6 +31,28 @@ def train(images: Path, out: Path, settings: TrainSettings = TrainSettings(), de
     return train_task(images, out, settings, device, reuse=False)
 
 
+@flow(name="adapt")
+def adapt(
+    images: Path, prior: Path, like: Path, out: Path, settings: AdaptSettings = AdaptSettings(), device: str = "auto"
+) -> dict[str, Any]:
+    """Train a guide for the protocol of the measurement file `like`."""
+    return adapt_task(images, prior, like, out, settings, device)
+
+
+@flow(name="calibrate")
+def calibrate(
+    images: Path,
+    prior: Path,
+    like: Path,
+    out: Path,
+    settings: CalibrateSettings = CalibrateSettings(),
+    device: str = "auto",
+    guide: Path | None = None,
+) -> dict[str, Any]:
+    """Find the interval width that covers held-out images, under the protocol of the measurement file `like`."""
+    return calibrate_task(images, prior, like, out, settings, device, guide)
+
+
 @flow(name="reconstruct")
 def reconstruct(
     measurements: Path,
@@ -36,9 +62,13 @@ def reconstruct(
     device: str = "auto",
     guide: Path | None = None,
     calibration: Path | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    chunk: int | None = None,
 ) -> dict[str, float]:
-    """Turn measurements into a result file, and score it."""
-    return score_task(reconstruct_task(measurements, prior, out, settings, device, guide, calibration))
+    """Turn measurements into a result file, and score it. `workers` or a Dask `scheduler` share out the chunks."""
+    cluster = choose_cluster(workers, scheduler)
+    return score_task(reconstruct_task(measurements, prior, out, settings, device, guide, calibration, cluster, chunk))
 
 
 @flow(name="study")

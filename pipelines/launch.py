@@ -9,8 +9,6 @@ from injflow.errors import InputError
 
 T = TypeVar("T")
 
-_SECONDS_TO_RECORD = 15.0
-
 
 def server_configured() -> bool:
     return get_current_settings().api.url is not None
@@ -19,8 +17,8 @@ def server_configured() -> bool:
 def launch(flow: Callable[..., T], *arguments: Any) -> T:
     """Run a flow on the configured server or a temporary one, and wait until its records are stored."""
     from prefect.client.orchestration import get_client
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
+
+    from injflow.tasks.tracking import flush_records
 
     with get_client(sync_client=True) as client:
         if client.api_healthcheck() is not None:
@@ -31,5 +29,4 @@ def launch(flow: Callable[..., T], *arguments: Any) -> T:
     try:
         return flow(*arguments)
     finally:
-        EventsWorker.drain_all(timeout=_SECONDS_TO_RECORD)
-        APILogWorker.drain_all(timeout=_SECONDS_TO_RECORD)
+        flush_records()

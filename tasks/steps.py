@@ -1,56 +1,82 @@
-"""The tasks. Each returns the path that it wrote, so that Prefect draws the graph from what is passed on.
-
-None is cached: Prefect keys a path by its name, so an overwritten file would return a stale result.
-"""
+"""The tasks. One that another follows returns the path that it wrote, from which Prefect draws the graph."""
 
 from pathlib import Path
+from typing import Any
 
-from prefect import task
-from prefect.artifacts import create_table_artifact
-from prefect.cache_policies import NO_CACHE
-
+from injflow.cluster import Cluster
+from injflow.jobs import preview
 from injflow.jobs.export import export
-from injflow.jobs.reconstruct import reconstruct
+from injflow.jobs.reconstruct import check_measurements, reconstruct
 from injflow.jobs.simulate import make_phantoms, simulate
+from injflow.jobs.solve import Models
 from injflow.jobs.train import train
-from injflow.scores import score
-from injflow.settings import ReconstructSettings, SimulateSettings, TrainSettings
-from injflow.storage.measurement import load_measurements
-from injflow.storage.result import read_result
+from injflow.scores import score_file
+from injflow.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, SimulateSettings, TrainSettings
+from injflow.tasks.artifacts import leave_picture, leave_report, leave_table
+from injflow.tasks.chunks import spread
+from injflow.tasks.policy import step
 from injflow.tasks.tracking import tracked
 
 
-@task(name="make-phantoms", cache_policy=NO_CACHE)
+@step("make-phantoms")
 def phantoms_task(out: Path, count: int, size: int, seed: int) -> Path:
     with tracked():
         make_phantoms(out, count, size, seed)
     return Path(out)
 
 
-@task(name="simulate", cache_policy=NO_CACHE)
+@step("simulate")
 def simulate_task(images: Path, out: Path, settings: SimulateSettings) -> Path:
     with tracked() as run_id:
         simulate(images, out, settings, run_id)
     return Path(out)
 
 
-@task(name="check-measurements", cache_policy=NO_CACHE)
+@step("check-measurements")
 def check_task(measurements: Path) -> Path:
     """A bad file is better found before training than after it."""
-    load_measurements(measurements)
+    check_measurements(measurements)
     return Path(measurements)
 
 
-@task(name="train", cache_policy=NO_CACHE)
+@step("train")
 def train_task(images: Path, out: Path, settings: TrainSettings, device: str, reuse: bool) -> Path:
     with tracked() as run_id:
         report = train(images, out, settings, device, reuse, run_id)
     rows = [{"phase": name, **figures} for name, figures in report["phases"].items()]
-    create_table_artifact(rows, key="training", description="Validation loss of each phase")
+    leave_table("training", "Validation loss of each phase", rows)
+    leave_picture("samples", "Samples of the prior's manifold", preview.of_prior(out))
     return Path(out)
 
 
-@task(name="reconstruct", cache_policy=NO_CACHE)
+@step("adapt")
+def adapt_task(
+    images: Path, prior: Path, like: Path, out: Path, settings: AdaptSettings, device: str
+) -> dict[str, Any]:
+    from injflow.jobs.adapt import adapt
+
+    with tracked() as run_id:
+        report = adapt(images, prior, like, out, settings, device, flow_run_id=run_id)
+    leave_report("guide", "Validation scores with the guide, and with the prior alone", report)
+    picture = preview.of_models(like, Models(prior, out), device)
+    leave_picture("guided", "The first scans of the protocol's file, with the guide", picture)
+    return report
+
+
+@step("calibrate")
+def calibrate_task(
+    images: Path, prior: Path, like: Path, out: Path, settings: CalibrateSettings, device: str, guide: Path | None
+) -> dict[str, Any]:
+    from injflow.jobs.calibrate import calibrate
+
+    with tracked() as run_id:
+        report = calibrate(images, prior, like, out, settings, device, guide=guide, flow_run_id=run_id)
+    leave_report("calibration", "Coverage before and after calibration", report)
+    leave_picture("coverage", "Coverage against level", out.with_suffix(".png").read_bytes())
+    return report
+
+
+@step("reconstruct")
 def reconstruct_task(
     measurements: Path,
     prior: Path | None,
@@ -59,20 +85,24 @@ def reconstruct_task(
     device: str,
     guide: Path | None = None,
     calibration: Path | None = None,
+    cluster: Cluster | None = None,
+    chunk_size: int | None = None,
 ) -> Path:
+    """A second try goes on from the chunks that the first one finished."""
     with tracked() as run_id:
-        reconstruct(measurements, prior, out, settings, device, run_id, guide, calibration)
+        reconstruct(measurements, prior, out, settings, device, run_id, guide, calibration, cluster, chunk_size, spread)
     return Path(out)
 
 
-@task(name="score", cache_policy=NO_CACHE)
+@step("score")
 def score_task(result: Path) -> dict[str, float]:
-    scores = score(read_result(result))
-    create_table_artifact([scores], key="scores", description="Scores of the reconstruction")
+    scores = score_file(result)
+    leave_table("scores", "Scores of the reconstruction", [scores])
+    leave_picture("reconstruction", "The first images of the result", preview.of_result(result))
     return scores
 
 
-@task(name="draw", cache_policy=NO_CACHE)
+@step("draw")
 def draw_task(result: Path, out: Path) -> Path:
     with tracked():
         export(result, out)

@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from prefect import get_run_logger
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect.runtime import flow_run
+
+_SECONDS_TO_RECORD = 15.0
 
 
 class _Forwarder(logging.Handler):
@@ -31,3 +35,9 @@ def tracked() -> Iterator[str | None]:
         library.removeHandler(forwarder)
         library.setLevel(level)
         library.propagate = propagate
+
+
+def flush_records() -> None:
+    """Wait until the server has this process's task states and logs, which are lost if it exits first."""
+    EventsWorker.drain_all(timeout=_SECONDS_TO_RECORD)
+    APILogWorker.drain_all(timeout=_SECONDS_TO_RECORD)

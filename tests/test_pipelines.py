@@ -1,5 +1,7 @@
 """The flows, against a real Prefect server."""
 
+import base64
+import io
 import json
 from importlib import import_module
 from pathlib import Path
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 import yaml
 from helpers import RECONSTRUCT, TRAIN, arrays, assert_same_arrays
+from matplotlib.image import imread
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter, LogFilter
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
@@ -25,6 +28,10 @@ def _server():
 
 def run_id(run, name):
     return json.loads(run(f"inspect {name} --json").out)["provenance"]["flow_run_id"]
+
+
+def picture(address):
+    return imread(io.BytesIO(base64.b64decode(address.removeprefix("data:image/png;base64,"))))
 
 
 def test_a_flow_gives_the_arrays_of_a_direct_run(run):
@@ -45,12 +52,13 @@ def test_a_study_leaves_its_graph_logs_and_scores(run):
     with get_client(sync_client=True) as client:
         tasks = {task.name.rsplit("-", 1)[0]: task for task in client.read_task_runs(flow_run_filter=this_run)}
         logs = [log.message for log in client.read_logs(LogFilter(flow_run_id={"any_": [identity]}))]
-        tables = {table.key: json.loads(table.data) for table in client.read_artifacts(flow_run_filter=this_run)}
+        left = {artifact.key: artifact.data for artifact in client.read_artifacts(flow_run_filter=this_run)}
     assert set(tasks) == {"check-measurements", "train", "reconstruct", "draw", "score"}
     assert all(task.state.is_completed() for task in tasks.values())
     assert [source.id for source in tasks["reconstruct"].task_inputs["prior"]] == [tasks["train"].id]
     assert any(message.startswith("residual done") for message in logs)
-    assert tables["scores"] == [json.loads(run("inspect study/result.h5 --json").out)["scores"]]
+    assert all(picture(left[key]).std() > 0.1 for key in ("samples", "reconstruction"))
+    assert json.loads(left["scores"]) == [json.loads(run("inspect study/result.h5 --json").out)["scores"]]
     assert Path("study/result.png").exists()
 
 

@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("Interrupted. Training goes on from its last checkpoint if you run it again.", file=sys.stderr)
+        print("Interrupted. Run it again, and training or reconstruction goes on from what was saved.", file=sys.stderr)
         return 130
     return 0
 

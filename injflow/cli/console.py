@@ -9,16 +9,22 @@ from typing import Any
 
 
 class _Console(logging.Handler):
-    """Progress goes to standard output, and warnings to standard error."""
+    """Progress goes to standard output, and warnings to standard error, each once however many chunks repeat it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         # A failed run is logged with its traceback, for Prefect's UI. Here `main` reports it.
         if record.name in ("prefect.flow_runs", "prefect.task_runs") and record.levelno >= logging.ERROR:
             return
-        if record.levelno >= logging.WARNING:
-            print(f"warning: {record.getMessage()}", file=sys.stderr, flush=True)
-        else:
-            print(record.getMessage(), flush=True)
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            print(message, flush=True)
+        elif message not in self._warned:
+            self._warned.add(message)
+            print(f"warning: {message}", file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from pathlib import Path
 from injflow.cli import flags
 from injflow.cli.console import print_facts
 from injflow.cli.running import about_the_stack, check_files, launch, settings_of, tracked
+from injflow.cluster import choose_cluster
 from injflow.settings import DEMO_MINUTES, ReconstructSettings, TrainSettings
 from injflow.storage.atomic import check_output
 
@@ -25,6 +26,9 @@ def register(command: flags.Command) -> None:
     flags.reconstruction(parser)
     flags.device(parser)
     flags.track(parser)
+    parser.add_argument("--workers", type=int, metavar="N", help="share the images among N one-thread processes")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="share them among the workers of this Dask scheduler")
+    parser.add_argument("--chunk", type=int, metavar="N", help="images in one piece of work (default: by their size)")
 
     parser = command(study)
     parser.add_argument("images", type=Path, metavar="IMAGES", help=flags.IMAGES)
@@ -46,16 +50,17 @@ def reconstruct(arguments: Namespace) -> None:
     """Turn measurements into images with error bars."""
     job = arguments.measurements, arguments.prior, arguments.out, settings_of(ReconstructSettings, arguments)
     guide, calibration = arguments.guide, arguments.calibration
+    cluster = choose_cluster(arguments.workers, arguments.scheduler)
     check_files(arguments.out, arguments.measurements, arguments.prior, guide, calibration, arguments.config)
     if tracked(arguments):
-        print_facts(launch("reconstruct", *job, arguments.device, guide, calibration))
+        spread = arguments.workers, arguments.scheduler, arguments.chunk
+        print_facts(launch("reconstruct", *job, arguments.device, guide, calibration, *spread))
     else:
         from injflow.jobs.reconstruct import reconstruct
-        from injflow.scores import score
-        from injflow.storage.result import read_result
+        from injflow.scores import score_file
 
-        reconstruct(*job, arguments.device, guide=guide, calibration=calibration)
-        print_facts(score(read_result(arguments.out)))
+        reconstruct(*job, arguments.device, None, guide, calibration, cluster, arguments.chunk)
+        print_facts(score_file(arguments.out))
 
 
 def study(arguments: Namespace) -> None:

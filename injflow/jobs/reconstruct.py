@@ -1,23 +1,66 @@
-"""From a measurement file and a prior file to a result file."""
+"""From a measurement file and a prior file to a result file, by chunks of images.
 
+`make_plan` checks the inputs, `reconstruct_chunk` writes a file for some rows, in any process and any order, and
+`merge` joins those files into the result. They stay until then, so a run that was interrupted goes on from them.
+"""
+
+import json
 import logging
+import math
+import threading
 import time
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from injflow.arrays import digest
+from injflow.cluster import Cluster, map_unordered
 from injflow.devices import choose_device
+from injflow.errors import InputError, about, reading
 from injflow.jobs.solve import Models, solve
-from injflow.result import Result
 from injflow.settings import ReconstructSettings
 from injflow.storage import hdf5
 from injflow.storage.atomic import check_output
-from injflow.storage.measurement import load_companions, load_measurements
+from injflow.storage.chunks import Chunks
+from injflow.storage.locks import exclusive
+from injflow.storage.measurement import load_companions, load_measurements, measurement_layout
 from injflow.storage.result import write_result
 
 log = logging.getLogger(__name__)
+
+_SIDES_IN_A_CHUNK = 1024
+_MAX_IMAGES_IN_A_CHUNK = 32
+_SECONDS_BETWEEN_REPORTS = 2.0
+_IMAGES_NAMED = 20
+_WARNINGS = {
+    "converged": (False, "The fit did not converge for %s."),
+    "out_of_distribution": (True, "Flagged as unlike the training images: %s. Do not trust those error bars."),
+}
+# Pyro's state is global, and someone else's Dask worker may have several threads.
+_SOLVING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a process needs to compute any chunk."""
+
+    measurements: Path
+    models: Models
+    settings: ReconstructSettings
+    device: str
+    count: int
+    image_shape: tuple[int, ...]
+    chunk_size: int
+    chunks: Chunks
+    origin: hdf5.Provenance
+    stamps: dict[Path, tuple[int, int]]
+
+    def rows(self) -> Iterator[range]:
+        return split(self.count, self.chunk_size)
 
 
 def reconstruct(
@@ -29,29 +72,154 @@ def reconstruct(
     flow_run_id: str | None = None,
     guide: Path | None = None,
     calibration: Path | None = None,
+    cluster: Cluster | None = None,
+    chunk_size: int | None = None,
+    spread: Callable[[Plan, list[range], Cluster], Iterable[range]] | None = None,
 ) -> None:
-    check_output(out, [measurements, prior, guide, calibration])
-    chosen = choose_device(device)
-    measured, models = load_measurements(measurements), Models(prior, guide, calibration)
-    count, shape = len(measured.y), measured.operator.image_shape
-    companions = load_companions(measurements, count, shape)
-    named = {"measurements": measurements, "prior": prior, "guide": guide, "calibration": calibration}
+    """`spread` computes chunks on the cluster, and gives each one's rows as it is finished. Plain Dask, by default."""
+    models = Models(prior, guide, calibration)
+    plan = make_plan(measurements, models, out, settings, device, flow_run_id, chunk_size, cluster is not None)
+    with _reserved(plan):
+        plan.chunks.keep_only(plan.rows())
+        if missing := [rows for rows in plan.rows() if not plan.chunks.has(rows)]:
+            if cluster is None:
+                finished: Iterable[range] = (reconstruct_chunk(plan, rows) for rows in missing)
+            else:
+                finished = (spread or partial(map_unordered, reconstruct_chunk))(plan, missing, cluster)
+            _follow(finished, plan.count - sum(map(len, missing)), plan.count)
+        merge(plan)
+
+
+def make_plan(
+    measurements: Path,
+    models: Models,
+    out: Path,
+    settings: ReconstructSettings,
+    device: str,
+    flow_run_id: str | None = None,
+    chunk_size: int | None = None,
+    elsewhere: bool = False,
+) -> Plan:
+    """`elsewhere` is for chunks that other processes compute, which may have other devices and another folder."""
+    named = {"measurements": measurements, **vars(models)}
+    check_output(out, named.values())
+    if chunk_size is not None and chunk_size < 1:
+        raise InputError(f"--chunk takes a number of images, 1 or more, not {chunk_size}.")
+    if elsewhere:
+        named, out = {role: path and path.absolute() for role, path in named.items()}, out.absolute()
+    else:
+        choose_device(device)
     inputs = {role: path for role, path in named.items() if path and (role != "prior" or settings.method != "dpi")}
-    origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id) | {"device": chosen.type}
-    log.info("Reconstructing %d images on %s.", count, chosen)
-    chunks = solve(measurements, measured, models, settings, chosen)
-    first = next(chunks)
-    arrays = _reported(chain([first], chunks), count)
-    write_result(out, arrays, count, settings.level, companions, origin, first.calibrated)
-    log.info("Wrote %s.", out)
+    stamps = {path: _stamp(path) for path in inputs.values()}
+    measurements = named.pop("measurements")
+    count, shape = measurement_layout(measurements)
+    chunk_size = chunk_size or default_chunk_size(shape)
+    # A fault in the last image is better found now.
+    check_measurements(measurements, chunk_size)
+    origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
+    contents = {role: facts["sha256"] for role, facts in origin["inputs"].items()}
+    chunks = Chunks(out, digest(json.dumps([contents, origin["settings"], origin["version"], device])))
+    return Plan(measurements, Models(**named), settings, device, count, shape, chunk_size, chunks, origin, stamps)
 
 
-def _reported(chunks: Iterable[Result], count: int) -> Iterator[dict[str, np.ndarray]]:
-    began, done = time.monotonic(), 0
-    for chunk in chunks:
-        arrays = {name: tensor.cpu().numpy() for name, tensor in chunk.tensors().items()}
-        if failed := (done + np.flatnonzero(~arrays["converged"])).tolist():
-            log.warning("The fit did not converge for image%s %s.", "s" * (len(failed) > 1), str(failed)[1:-1])
-        done += len(chunk.mean)
-        log.info("%d of %d images, %.2f s each.", done, count, (time.monotonic() - began) / done)
-        yield arrays
+def default_chunk_size(image_shape: tuple[int, ...]) -> int:
+    """It does not depend on the number of workers, so that neither do the batches and their rounding."""
+    return min(max(_SIDES_IN_A_CHUNK // math.isqrt(math.prod(image_shape)), 1), _MAX_IMAGES_IN_A_CHUNK)
+
+
+def split(count: int, size: int) -> Iterator[range]:
+    return (range(first, min(first + size, count)) for first in range(0, count, size))
+
+
+def check_measurements(path: Path, chunk_size: int | None = None) -> None:
+    """Read the whole file, a chunk at a time."""
+    count, shape = measurement_layout(path)
+    for rows in split(count, chunk_size or default_chunk_size(shape)):
+        load_measurements(path, slice(rows.start, rows.stop))
+        load_companions(path, count, shape, slice(rows.start, rows.stop))
+
+
+@contextmanager
+def _reserved(plan: Plan) -> Iterator[None]:
+    """Keep other runs with the same output waiting, since they would clear away this one's chunks."""
+    out = plan.chunks.out
+    with exclusive(out) as free:
+        if not free:
+            log.info("Waiting for another run that is writing %s.", out)
+    with exclusive(out, wait=True):
+        try:
+            yield
+        finally:
+            plan.chunks.remove_if_empty()
+
+
+def _follow(finished: Iterable[range], kept: int, count: int) -> None:
+    resumed = f", of which an interrupted run finished {kept}" if kept else ""
+    log.info("Reconstructing %d image%s%s.", count, "s" * (count > 1), resumed)
+    done, began, reported = kept, time.monotonic(), -math.inf
+    for rows in finished:
+        done, now = done + len(rows), time.monotonic()
+        if now - reported > _SECONDS_BETWEEN_REPORTS or done == count:
+            log.info("%d of %d images, %.2f s each.", done, count, (now - began) / (done - kept))
+            reported = now
+
+
+def reconstruct_chunk(plan: Plan, rows: range) -> range:
+    # Dask runs a task again if its worker dies, even after the task has finished.
+    if plan.chunks.has(rows):
+        return rows
+    with _SOLVING, _unchanged(plan):
+        device = choose_device(plan.device)
+        measured = load_measurements(plan.measurements, slice(rows.start, rows.stop))
+        parts = []
+        for result in solve(plan.measurements, measured, plan.models, plan.settings, device):
+            parts.append({name: tensor.cpu().numpy() for name, tensor in result.tensors().items()})
+    arrays = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+    plan.chunks.write(rows, arrays | {"calibrated": result.calibrated, "device": device.type})
+    return rows
+
+
+def merge(plan: Plan) -> None:
+    """Replace the output in one step, and only then remove the chunks."""
+    doubtful: dict[str, list[int]] = {name: [] for name in _WARNINGS}
+
+    def arrays() -> Iterator[dict[str, np.ndarray]]:
+        with _unchanged(plan):
+            for rows in plan.rows():
+                chunk = plan.chunks.read(rows)
+                del chunk["calibrated"], chunk["device"]
+                for name in doubtful.keys() & chunk.keys():
+                    doubtful[name] += (rows.start + np.flatnonzero(chunk[name] == _WARNINGS[name][0])).tolist()
+                part = slice(rows.start, rows.stop)
+                yield chunk | load_companions(plan.measurements, plan.count, plan.image_shape, part)
+
+    first = plan.chunks.read(next(plan.rows()))
+    origin, calibrated = plan.origin | {"device": str(first["device"])}, bool(first["calibrated"])
+    del first
+    write_result(plan.chunks.out, arrays(), plan.count, plan.settings.level, {}, origin, calibrated)
+    plan.chunks.remove()
+    for name, images in doubtful.items():
+        if images:
+            more = f" and {len(images) - _IMAGES_NAMED} more" if len(images) > _IMAGES_NAMED else ""
+            log.warning(_WARNINGS[name][1], f"image{'s' * (len(images) > 1)} {str(images[:_IMAGES_NAMED])[1:-1]}{more}")
+    log.info("Wrote %s.", plan.chunks.out)
+
+
+@contextmanager
+def _unchanged(plan: Plan) -> Iterator[None]:
+    """Each chunk reads the inputs anew, so a file that is replaced meanwhile would give a mixture of two results."""
+
+    def check() -> None:
+        for path, stamp in plan.stamps.items():
+            if _stamp(path) != stamp:
+                raise InputError(f"the input {path} changed during the run. Start the run again.")
+
+    check()
+    yield
+    check()
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    with about(path), reading("a file"):
+        status = path.stat()
+    return status.st_size, status.st_mtime_ns

@@ -21,6 +21,7 @@ _MAPS = {
 _OPTIONAL = ("out_of_distribution", "ood_score", "gain")
 _DIAGNOSTICS = {name: f"diagnostics/{name}" for name in ("elbo", "misfit", "converged", *_OPTIONAL)}
 _DRAWS = {"draws": "posterior/image", "latent": "posterior/latent", "log_prior": "posterior/log_prior"}
+_COMPANIONS = ("x_true", "image_id", "affine")
 _AXES = {"image": ("channel", "row", "column"), "latent": ("latent_dim",), "log_prior": ()}
 
 
@@ -52,7 +53,10 @@ def write_result(
     origin: hdf5.Provenance,
     calibrated: bool = False,
 ) -> None:
-    """Write each chunk of images as it comes, so that memory does not grow with their number."""
+    """Write each chunk of images as it comes, so that memory does not grow with their number.
+
+    The true images, names and affines come whole in `companions`, or by rows in the chunks.
+    """
     with hdf5.create(path, "result", origin) as file:
         file.create_group("summary").attrs.update(level=level, calibrated=calibrated)
         file.update(companions)
@@ -61,12 +65,15 @@ def write_result(
             rows = slice(first, first + len(chunk["mean"]))
             for name, values in chunk.items():
                 dtype = bool if values.dtype == bool else np.float32
-                if name in _DRAWS:
+                if name in _COMPANIONS:
+                    file.require_dataset(name, (count, *values.shape[1:]), values.dtype)[rows] = values
+                elif name in _DRAWS:
                     shape = (1, values.shape[1], count, *values.shape[2:])
                     file.require_dataset(_DRAWS[name], shape, dtype)[0, :, rows] = values.swapaxes(0, 1)
                 else:
                     file.require_dataset((_MAPS | _DIAGNOSTICS)[name], (count, *values.shape[1:]), dtype)[rows] = values
             first = rows.stop
+        assert first == count, "rows that were never written would read as zeros"
         if "posterior" in file:
             _name_axes(file["posterior"])
 

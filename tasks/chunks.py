@@ -1,0 +1,48 @@
+"""Chunks of a reconstruction as Prefect tasks on a Dask cluster."""
+
+import logging
+from collections.abc import Iterator
+
+from prefect.client.orchestration import get_client
+from prefect.settings import PREFECT_API_URL, temporary_settings
+
+from injflow.cluster import Cluster, connected
+from injflow.jobs.reconstruct import Plan, reconstruct_chunk
+from injflow.tasks.policy import step
+from injflow.tasks.tracking import flush_records, tracked
+
+
+@step("reconstruct-chunk")
+def chunk_task(plan: Plan, first: int, stop: int) -> int:
+    with tracked():
+        return len(reconstruct_chunk(plan, range(first, stop)))
+
+
+def spread(plan: Plan, missing: list[range], cluster: Cluster) -> Iterator[range]:
+    from distributed import as_completed
+    from prefect_dask import DaskTaskRunner
+
+    # Without an address for a temporary server, each worker would start one of its own.
+    with get_client(sync_client=True) as prefect:
+        server = {PREFECT_API_URL: str(prefect.api_url)}
+    with connected(cluster, len(missing)) as client, DaskTaskRunner(address=client.scheduler.address) as runner:
+        if cluster.workers:
+            client.run(_quieten)
+        with temporary_settings(server):
+            futures = [
+                runner.submit(chunk_task, {"plan": plan, "first": rows.start, "stop": rows.stop}) for rows in missing
+            ]
+        pending = {future.wrapped_future: (future, rows) for future, rows in zip(futures, missing, strict=True)}
+        try:
+            for finished in as_completed(pending, loop=runner.client.loop):
+                future, rows = pending[finished]
+                future.result()
+                yield rows
+        finally:
+            if cluster.workers:
+                client.run(flush_records, on_error="ignore")
+
+
+def _quieten() -> None:
+    """A local worker shares the terminal, where the run itself reports progress and errors."""
+    logging.root.handlers = [logging.NullHandler()]
