@@ -19,7 +19,7 @@ class ImageSet:
     images: np.ndarray
     """float32 (B, C, H, W). A large set is a `np.memmap`."""
     subjects: np.ndarray | None = None
-    """(B,), where the files tell subjects apart."""
+    """(B,), where the files tell subjects apart: numbers from 0, so that no name leaves the readers."""
     bounds: tuple[float, float] = (-math.inf, math.inf)
     """The `hard_bounds` of the images before they were resampled."""
     names: list[str] | None = None
@@ -29,10 +29,9 @@ class ImageSet:
 
 
 def assemble(sources: list[Source], size: int | None) -> ImageSet:
-    count = sum(source.count for source in sources)
-    check_image_count(count)
+    count = checked_count(sources)
     sides = _common_sides(sources, size)
-    channels = _common_channels(sources)
+    channels = common_channels(sources)
     shape = (count, channels, *sides)
     check_stack_shape(shape)
     bounds: set[tuple[float, float]] = set()
@@ -41,10 +40,10 @@ def assemble(sources: list[Source], size: int | None) -> ImageSet:
     def pieces() -> Iterator[np.ndarray]:
         for source in sources:
             first = 0
-            for block in _read(source):
+            for block in checked_blocks(source):
                 # Enlarged images are taken fewer at a time.
                 for rows in batches((len(block), *shape[1:])):
-                    values = _physical(block[rows, :channels], source, first + rows.start)
+                    values = physical(block[rows, :channels], source, first + rows.start)
                     bounds.add((0.0, 1.0) if block.dtype == np.uint8 else hard_bounds(values))
                     if block.dtype == np.uint8 or values.max() > 2:
                         eight_bit.setdefault(block.dtype == np.uint8, source)
@@ -58,10 +57,16 @@ def assemble(sources: list[Source], size: int | None) -> ImageSet:
             "The set may mix units."
         )
     widest = (min(low for low, _ in bounds), max(high for _, high in bounds))
-    return ImageSet(images, _subjects(sources), widest, _names(sources), _affines(sources, size, sides))
+    return ImageSet(images, subjects_of(sources), widest, _names(sources), _affines(sources, size, sides))
 
 
-def _read(source: Source) -> Iterator[np.ndarray]:
+def checked_count(sources: list[Source]) -> int:
+    count = sum(source.count for source in sources)
+    check_image_count(count)
+    return count
+
+
+def checked_blocks(source: Source) -> Iterator[np.ndarray]:
     with about(source.path), decoding(source.form):
         declared = (shape[1:] for shape in source.shapes for _ in range(shape[0]))
         for block in source.blocks():
@@ -72,7 +77,7 @@ def _read(source: Source) -> Iterator[np.ndarray]:
             raise ValueError("it has fewer images than its header declares")
 
 
-def _physical(block: np.ndarray, source: Source, first: int) -> np.ndarray:
+def physical(block: np.ndarray, source: Source, first: int) -> np.ndarray:
     with np.errstate(over="ignore"):
         values = np.array(block, np.float32, order="C")
     if block.dtype == np.uint8:
@@ -99,12 +104,12 @@ def _common_sides(sources: list[Source], size: int | None) -> tuple[int, int]:
     return max(heights), max(widths)
 
 
-def _common_channels(sources: list[Source]) -> int:
+def common_channels(sources: list[Source]) -> int:
     """Grey pictures are often saved as RGB, so a set has colour only if some pixel has."""
     found = {shape[1]: source for source in sources for shape in source.shapes}
     coloured = [source for source in sources if any(shape[1] > 1 for shape in source.shapes)]
     if coloured and found.keys() <= {1, 3} and all(source.rgb for source in coloured):
-        if not any((block != block[:, :1]).any() for source in coloured for block in _read(source)):
+        if not any((block != block[:, :1]).any() for source in coloured for block in checked_blocks(source)):
             for source in coloured:
                 source.notes.add("red, green and blue are equal everywhere, so they were read as one grey channel.")
             return 1
@@ -118,18 +123,17 @@ def _common_channels(sources: list[Source]) -> int:
     return next(iter(found))
 
 
-def _subjects(sources: list[Source]) -> np.ndarray | None:
+def subjects_of(sources: list[Source]) -> np.ndarray | None:
     """Among several sources, one that names no subjects is a subject of its own."""
     if len(sources) == 1:
-        return sources[0].subjects
+        return None if sources[0].subjects is None else np.unique(sources[0].subjects, return_inverse=True)[1]
     if all(source.subjects is None and source.count == 1 for source in sources):
         return None
-    return np.concatenate(
-        [
-            np.full(source.count, f"file {index}") if source.subjects is None else source.subjects.astype(str)
-            for index, source in enumerate(sources)
-        ]
-    )
+    names = [
+        np.full(source.count, f"file {index}") if source.subjects is None else source.subjects.astype(str)
+        for index, source in enumerate(sources)
+    ]
+    return np.unique(np.concatenate(names), return_inverse=True)[1]
 
 
 def _names(sources: list[Source]) -> list[str] | None:

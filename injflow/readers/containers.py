@@ -15,14 +15,15 @@ from injflow.errors import InputError, dimensions
 from injflow.limits import check_stack_shape
 from injflow.readers.damage import decoding
 from injflow.readers.matlab import open_variables
-from injflow.readers.source import BLOCK_VALUES, NoImages, Source, batches, printable
+from injflow.readers.source import BLOCK_VALUES, RAW_SCAN, NoImages, Source, batches, printable
 from injflow.readers.streams import StreamArray, open_idx, open_numpy
 
 Arrays = Mapping[str, Any]
 """Each has a `shape` and a `dtype`, and takes a tuple of slices. MATLAB's text is `str`."""
 
-_MATLAB = "a MATLAB file"
+_MATLAB = "MATLAB data"
 _CELL = re.compile(r"\{\d+\}$")
+_SUBJECT = ("subject", "subjects", "subject_id")
 _LARGEST_CHUNK_RUN = 32 * BLOCK_VALUES
 
 
@@ -55,11 +56,13 @@ def survey(path: Path, form: str, variable: str | None, in_folder: bool) -> Sour
     notes: set[str] = set()
     problem = None
     with decoding(form), _OPENERS[form](path) as arrays:
+        if not arrays and form == "NumPy data":
+            raise NoImages("it is a zip archive with no NumPy array in it. Unpack it first.")
         # MATLAB's opener puts the file's name on every error, and one with a name would not be skipped.
         try:
             names = _choose(arrays, variable, least_axes, notes)
             layouts = [_layout(arrays[name], least_axes, form == _MATLAB, notes) for name in names]
-            subjects = _subjects(arrays, sum(shape[0] for shape, _ in layouts))
+            subjects = _subjects(arrays, names[0], sum(shape[0] for shape, _ in layouts))
         except NoImages as error:
             problem = error
     if problem:
@@ -89,7 +92,7 @@ def _choose(arrays: Arrays, variable: str | None, least_axes: int, notes: set[st
         raise NoImages("this is a prior, measurement or result file, and not a set of clean images.")
     if "images" in groups:
         return groups["images"]
-    groups.pop("subject", None)
+    groups = {name: members for name, members in groups.items() if name not in _SUBJECT}
     if len(groups) == 1:
         return next(iter(groups.values()))
     likely = [name for name, members in groups.items() if _could_be_images(arrays[members[0]], least_axes)]
@@ -97,7 +100,7 @@ def _choose(arrays: Arrays, variable: str | None, least_axes: int, notes: set[st
         notes.add(f"no array is called 'images', so '{likely[0]}' was read.")
         return groups[likely[0]]
     if not likely:
-        raise NoImages(f"no array is called 'images', or has the shape of images (found: {found}).")
+        raise NoImages(f"no array is called 'images', or has the shape of images (found: {found}).{RAW_SCAN}")
     raise InputError(
         f"no array is called 'images', and several could be (found: {printable(', '.join(likely[:8]))}).\n"
         "Give the images that name, or choose them with --variable."
@@ -114,7 +117,8 @@ def _layout(array: Any, least_axes: int, matlab: bool, notes: set[str]) -> tuple
     if array.dtype.kind not in "biuf":
         kinds = {"c": "complex numbers", "O": "pickled objects or rows of varying length"}
         found = kinds.get(array.dtype.kind, f"values of type {array.dtype}")
-        raise NoImages(f"the image array holds {found}, but real numbers are needed.")
+        remedy = RAW_SCAN * (array.dtype.kind in "cV")
+        raise NoImages(f"the image array holds {found}, but real numbers are needed.{remedy}")
     if not least_axes <= len(shape) <= 4 or 0 in shape or (len(shape) == 2 and not _could_be_images(array, 2)):
         raise NoImages(f"the image array is {dimensions(shape)}, but images must be (B, H, W) or (B, C, H, W).")
     if count_last := matlab and _count_is_last(shape, notes):
@@ -163,8 +167,11 @@ def _blocks(array: Any, shape: tuple[int, ...], count_last: bool) -> Iterator[np
             yield array[(rows,)].reshape(-1, *shape[1:])
 
 
-def _subjects(arrays: Arrays, count: int) -> np.ndarray | None:
-    stored = [array for name, array in arrays.items() if _CELL.sub("", name) == "subject"]
+def _subjects(arrays: Arrays, images: str, count: int) -> np.ndarray | None:
+    """From beside the images: in the same HDF5 group or MATLAB struct."""
+    parent = re.sub(r"[^/.]*$", "", images)
+    found = ([arrays[name] for name in arrays if _CELL.sub("", name) == parent + word] for word in _SUBJECT)
+    stored = next(filter(None, found), None)
     if not stored:
         return None
     stored = [np.array(array.split("\n")) if isinstance(array, str) else array for array in stored]

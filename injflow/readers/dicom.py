@@ -14,7 +14,7 @@ from pydicom import pixels, uid
 
 from injflow.errors import InputError, about
 from injflow.limits import check_stack_shape
-from injflow.readers import anatomy
+from injflow.readers import anatomy, dicom_jpeg
 from injflow.readers.damage import decoding
 from injflow.readers.source import INVERTED, NoImages, Source
 
@@ -40,6 +40,7 @@ class Frame:
     affine: np.ndarray | None
     rescale: tuple[float, float]
     inverted: bool
+    kind: str
 
 
 def is_dicom(start: bytes) -> bool:
@@ -50,16 +51,16 @@ def is_dicom(start: bytes) -> bool:
 def frames(path: Path) -> list[Frame]:
     data = _open(path)
     if not any(name in data for name in _PIXEL_DATA):
-        kind = uid.UID(data.get("SOPClassUID") or data.file_meta.get("MediaStorageSOPClassUID") or "").name
-        if "Image Storage" in kind or (data.preamble and not kind):
+        kind = uid.UID(data.file_meta.get("MediaStorageSOPClassUID") or data.get("SOPClassUID") or "").name
+        if "Image Storage" in kind or (data.preamble and not (kind and len(data))):
             raise ValueError("it ends before its pixels")
         raise NoImages("it is a DICOM index, report or the like, with no pixels.")
     if "MOSAIC" in (data.get("ImageType") or ()):
         raise InputError("it is a mosaic, with many slices in one picture. Convert the series to NIfTI first.")
     syntax = data.file_meta.TransferSyntaxUID
-    if syntax.is_compressed and not pixels.get_decoder(syntax).is_available:
+    if not _can_decode(syntax):
         raise InputError(
-            f"its pixels are compressed as {syntax.name}.\nTo read them: pip install pylibjpeg pylibjpeg-libjpeg"
+            f"its pixels are encoded as {syntax.name:.80}, which cannot be read.\nExport the series uncompressed."
         )
     count = int(data.get("NumberOfFrames") or 1)
     channels = 3 if data.PhotometricInterpretation == "PALETTE COLOR" else int(data.SamplesPerPixel)
@@ -96,6 +97,11 @@ def series(every: list[Frame]) -> list[Source]:
                 notes={INVERTED} if any(frame.inverted for frame in found) else set(),
             )
         )
+    if len(kinds := {frame.kind for frame in every}) > 1:
+        sources[0].notes.add(
+            f"it is among DICOM images of several kinds ({', '.join(sorted(kinds))}), which were all read. "
+            "Move away any that a prior should not learn."
+        )
     return sources
 
 
@@ -105,6 +111,14 @@ def _open(path: Path) -> pydicom.FileDataset:
         implicit, _ = data.original_encoding
         data.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
     return data
+
+
+def _can_decode(syntax: uid.UID) -> bool:
+    dicom_jpeg.register()
+    try:
+        return pixels.get_decoder(syntax).is_available
+    except NotImplementedError:
+        return False
 
 
 def _frame(path: Path, data: pydicom.Dataset, index: int, channels: int) -> Frame:
@@ -131,7 +145,15 @@ def _frame(path: Path, data: pydicom.Dataset, index: int, channels: int) -> Fram
         affine=affine,
         rescale=(float(data.get("DoseGridScaling") or slope or 1), float(intercept or 0)),
         inverted=data.PhotometricInterpretation == "MONOCHROME1",
+        kind=_kind(data),
     )
+
+
+def _kind(data: pydicom.Dataset) -> str:
+    """The standard's own name for this class of image."""
+    sop_class = uid.UID(data.get("SOPClassUID") or "")
+    name = sop_class.name.partition(" Storage")[0] if sop_class.keyword else "other"
+    return "localiser" if "LOCALIZER" in (data.get("ImageType") or ()) else name.removesuffix(" Image")
 
 
 def _tag(data: pydicom.Dataset, index: int, group: str, name: str) -> Any:
@@ -156,8 +178,8 @@ def _affine(data: pydicom.Dataset, index: int) -> np.ndarray | None:
     row_step, column_step = np.array(spacing or (1, 1), float)
     depth = abs(float(between or thickness or 1))
     origin = np.array(position, float)
-    if offsets := data.get("GridFrameOffsetVector"):
-        origin += normal * (float(offsets[index]) - float(offsets[0]))
+    if (offsets := np.array(data.get("GridFrameOffsetVector") or 0, float, ndmin=1)).size > 1:
+        origin += normal * (offsets[index] - offsets[0])
     elif not data.get("PerFrameFunctionalGroupsSequence"):
         origin += normal * index * float(between or 0)
     affine = np.eye(4)
@@ -178,9 +200,16 @@ def _blocks(found: list[Frame]) -> Iterator[np.ndarray]:
                 yield anatomy.turn(image, frame.change).transpose(2, 3, 0, 1)
 
 
+def _eight_bit(colours: np.ndarray, data: pydicom.Dataset) -> np.ndarray:
+    """A palette's entries have 8 or 16 bits, and other colour images have 8."""
+    return (colours >> (int(data.RedPaletteColorLookupTableDescriptor[2]) - 8)).astype(np.uint8)
+
+
 def _physical(values: np.ndarray, data: pydicom.Dataset, frame: Frame) -> np.ndarray:
     if data.PhotometricInterpretation == "PALETTE COLOR":
-        return pixels.apply_color_lut(values, data)[..., :3]
+        return _eight_bit(pixels.apply_color_lut(values, data)[..., :3], data)
+    if data.BitsAllocated == 1:
+        return values.astype(bool)
     if data.get("ModalityLUTSequence"):
         return pixels.apply_modality_lut(values, data).astype(np.float32)
     slope, intercept = frame.rescale

@@ -18,6 +18,7 @@ import scipy.sparse
 from injflow.errors import about
 from injflow.limits import check_array_shape, check_matrix_shape
 from injflow.readers.damage import decoding
+from injflow.readers.matlab_damage import check_v5
 
 _NUMERIC = {"double", "single", "logical", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
 
@@ -48,7 +49,7 @@ Variable = np.ndarray | DiskArray | str
 
 def is_matlab(start: bytes) -> bool:
     """Whether a file that starts with these 128 bytes is one of MATLAB's."""
-    return start.startswith(b"MATLAB ") or start[124:128] in (b"\0\1IM", b"\1\0MI")
+    return (start.startswith(b"MATLAB ") and b"MAT-file" in start[:20]) or start[124:128] in (b"\0\1IM", b"\1\0MI")
 
 
 def read_variables(path: Path) -> dict[str, np.ndarray | str]:
@@ -76,6 +77,8 @@ def _read_v5(path: Path) -> dict[str, Variable]:
         warnings.simplefilter("always")
         for name, shape, _ in scipy.io.whosmat(file):
             check_array_shape(shape, name)
+        if scipy.io.matlab.matfile_version(file)[0] == 1:
+            check_v5(file)
 
         def load(mat_dtype: bool) -> dict[str, Variable]:
             loaded = scipy.io.loadmat(file, mat_dtype=mat_dtype)

@@ -11,6 +11,7 @@ from injflow.errors import InputError
 
 BLOCK_VALUES = 2**21
 INVERTED = "low values are meant to be shown as white. They were kept as stored, and not inverted."
+RAW_SCAN = "\nIf it is a raw scan, use injflow import."
 
 
 class NoImages(InputError):

@@ -13,7 +13,7 @@ from injflow.limits import check_stack_shape
 from injflow.readers import containers, dicom, nifti, pictures, tiff
 from injflow.readers.damage import decoding
 from injflow.readers.matlab import is_matlab
-from injflow.readers.source import NoImages, Source, printable
+from injflow.readers.source import RAW_SCAN, NoImages, Source, printable
 from injflow.readers.streams import GZIP, is_idx
 
 Skipped = list[tuple[Path, str]]
@@ -68,6 +68,8 @@ def _survey_file(path: Path, variable: str | None, in_folder: bool) -> Source | 
     if nifti.is_nifti(start):
         with decoding(nifti.FORM):
             return nifti.survey(path)
+    if nifti.is_half_of_a_pair(start):
+        raise NoImages("it is the header of a .hdr and .img pair. Save the volume as one .nii file.")
     if is_idx(start):
         return containers.survey(path, "IDX", None, in_folder)
     if packed:
@@ -79,12 +81,12 @@ def _survey_file(path: Path, variable: str | None, in_folder: bool) -> Source | 
         with decoding(tiff.FORM):
             return tiff.survey(path)
     if is_matlab(start):
-        return containers.survey(path, "a MATLAB file", variable, in_folder)
+        return containers.survey(path, "MATLAB data", variable, in_folder)
     if start.startswith((b"\x93NUMPY", b"PK\3\4")):
         return containers.survey(path, "NumPy data", variable, in_folder)
     if b"\x89HDF" in (start[:4], start[512:516]):
         return containers.survey(path, "HDF5", variable, in_folder)
-    raise NoImages(_UNKNOWN)
+    raise NoImages(_UNKNOWN + RAW_SCAN)
 
 
 def _name(source: Source, place: str) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
+from injflow.arrays import MAX_COLOUR_CHANNELS
 from injflow.errors import InputError
 from injflow.limits import check_stack_shape
 from injflow.readers import scratch
@@ -33,7 +34,7 @@ def survey(path: Path) -> Source:
             raise ValueError("it has no pages")
         shapes = [_shape(series, notes) for series in every]
         rgb = all(series.keyframe.photometric not in _GREY for series in every if "S" in series.axes)
-        rgb &= all("C" not in series.axes for series in every)
+        rgb &= all("C" not in _axes(series) for series in every)
 
     def blocks() -> Iterator[np.ndarray]:
         with _open(path) as every:
@@ -61,7 +62,7 @@ def _open(path: Path) -> Iterator[list[Any]]:
 
 
 def _shape(series: Any, notes: set[str]) -> tuple[int, ...]:
-    page, sizes = series.keyframe, list(zip(series.axes, series.shape, strict=True))
+    page, sizes = series.keyframe, list(zip(_axes(series), series.shape, strict=True))
     jpeg_colour = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
     if page.photometric not in _GREY + _COLOUR and not jpeg_colour:
         raise InputError(f"its colours are {PHOTOMETRIC(page.photometric).name}. Save it as grey or RGB.")
@@ -82,7 +83,7 @@ def _shape(series: Any, notes: set[str]) -> tuple[int, ...]:
 def _images(series: Any, notes: set[str]) -> Iterator[np.ndarray]:
     page = series.keyframe
     values = series.asarray(out="memmap" if series.nbytes > scratch.MEMORY_BYTES else None)
-    inner = [index for axis in "CSYX" for index, name in enumerate(series.axes) if name == axis]
+    inner = [index for axis in "CSYX" for index, name in enumerate(_axes(series)) if name == axis]
     values = np.moveaxis(values, inner, range(-len(inner), 0))
     for index in np.ndindex(values.shape[: -len(inner)]):
         image = values[index].reshape(1, -1, page.imagelength, page.imagewidth)
@@ -93,6 +94,11 @@ def _images(series: Any, notes: set[str]) -> Iterator[np.ndarray]:
             palette = (page.colormap >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
             image = palette[:, image[0, 0].astype(int)][None]
         yield upright(image, _orientation(page))
+
+
+def _axes(series: Any) -> str:
+    """An array that was saved with no names for its axes (Q) is (B, C, H, W), as it would be in any other format."""
+    return "QCYX" if series.axes == "QQYX" and series.shape[1] <= MAX_COLOUR_CHANNELS else series.axes
 
 
 def _has_alpha(page: Any) -> bool:
