@@ -1,41 +1,55 @@
 """The commands that read a file out."""
 
 import json
-from argparse import Namespace
+import re
+from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
 from injflow.cli import flags
 from injflow.cli.console import print_facts
+from injflow.limits import MAX_IMAGES
 
 
 def register(command: flags.Command) -> None:
     parser = command(export)
     parser.add_argument("result", type=Path, metavar="RESULT.h5")
-    flags.out(parser, "FILE.{png,pdf}")
-    parser.add_argument("--images", type=int, nargs="+", metavar="I", help="which to draw, from 0 (default: the first)")
+    flags.out(parser, "FILE.{png,pdf,nii.gz,tif,npz}")
+    parser.add_argument(
+        "--images",
+        type=_numbers,
+        nargs="+",
+        metavar="I",
+        help="which images, from 0, such as 3 10-19 (default: the first few in a picture, and otherwise all)",
+    )
 
     parser = command(inspect)
-    parser.add_argument("file", type=Path, metavar="FILE")
+    parser.add_argument("file", type=Path, metavar="FILE", help="one of injflow's files, or a file or folder of images")
+    parser.add_argument("--variable", metavar="NAME", help="the array of images, in a file that holds several")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def export(arguments: Namespace) -> None:
-    """Draw a result."""
+    """Write a result's mean, standard deviation and interval as PNG, PDF, NIfTI, TIFF or NPZ."""
     from injflow.jobs.export import export
 
-    export(arguments.result, arguments.out, arguments.images)
+    images = arguments.images and [number for numbers in arguments.images for number in numbers]
+    export(arguments.result, arguments.out, images)
 
 
 def inspect(arguments: Namespace) -> None:
-    """Describe a prior, checkpoint, measurement or result file."""
-    from injflow.scores import score
-    from injflow.storage.describe import describe
-    from injflow.storage.result import read_result
+    """Check and describe images, or a prior, guide, calibration, checkpoint, measurement or result."""
+    from injflow.jobs.inspect import inspect
 
-    facts = describe(arguments.file)
-    if facts["kind"] == "result":
-        facts["scores"] = score(read_result(arguments.file))
+    facts = inspect(arguments.file, arguments.variable)
     if arguments.json:
-        print(json.dumps(facts, indent=2))
+        # JSON has no NaN or infinity, and other programs refuse Python's spelling of them.
+        print(json.dumps(json.loads(json.dumps(facts), parse_constant=lambda _: None), indent=2))
     else:
         print_facts(facts)
+
+
+def _numbers(text: str) -> range:
+    match = re.fullmatch("([0-9]{1,9})(?:-([0-9]{1,9}))?", text)
+    if not match or not int(match[1]) <= (last := int(match[2] or match[1])) < MAX_IMAGES:
+        raise ArgumentTypeError(f"{text!r} is not an image's number, such as 3, or a range, such as 10-19")
+    return range(int(match[1]), last + 1)

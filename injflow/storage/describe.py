@@ -1,4 +1,4 @@
-"""What is in a file, for `injflow inspect`."""
+"""What is in one of injflow's own files, from its attributes and the shapes of its datasets."""
 
 import json
 from pathlib import Path
@@ -6,9 +6,18 @@ from typing import Any
 
 import h5py
 
+from injflow.errors import InputError
 from injflow.storage import hdf5
+from injflow.storage.result import result_shape
 
 _NETWORK_GROUPS = ("weights", "best", "moments")
+
+
+def is_own(file: h5py.File) -> bool:
+    """Whether it is meant as one of injflow's files, sound or not. In a set of images, `y` is often the labels."""
+    labelled = "kind" in file.attrs and not {"format_version", "provenance"}.isdisjoint(file.attrs)
+    measured = "operator" in file or ("y" in file and "noise_std" in (*file, *file["y"].attrs))
+    return labelled or measured
 
 
 def describe(path: Path) -> dict[str, Any]:
@@ -27,45 +36,91 @@ def describe(path: Path) -> dict[str, Any]:
             "format_version": hdf5.format_version(file),
             **_FACTS[kind](file),
             "datasets": datasets,
-            "provenance": hdf5.read_provenance(file),
+            "provenance": _record(file, "provenance") if "provenance" in file.attrs else {},
         }
 
 
+def _record(file: h5py.File, name: str, *needed: str) -> dict[str, Any]:
+    """A root attribute that holds a JSON object with the `needed` keys."""
+    try:
+        record = json.loads(hdf5.text(file, name))
+    except json.JSONDecodeError:
+        record = None
+    if not isinstance(record, dict) or not record.keys() >= set(needed):
+        raise InputError(f"its attribute {name} must be a JSON object{''.join(f' with {key}' for key in needed)}.")
+    return record
+
+
+def _stored_numbers(file: h5py.File) -> int:
+    weights = hdf5.group(file, "weights")
+    return sum(int(hdf5.dataset(weights, name).size or 0) for name in weights)
+
+
 def _prior(file: h5py.File) -> dict[str, Any]:
-    architecture = json.loads(hdf5.text(file, "architecture"))
+    architecture = _record(file, "architecture", "latent_dim")
     return {
         "image_shape": list(hdf5.image_shape(file)),
         "latent_dim": architecture["latent_dim"],
-        "stored_numbers": sum(weight.size for weight in hdf5.group(file, "weights").values()),
+        "stored_numbers": _stored_numbers(file),
         "architecture": architecture,
-        "training": {
-            name: value for name, value in json.loads(hdf5.text(file, "training")).items() if name != "settings"
-        },
+        "training": {name: value for name, value in _record(file, "training").items() if name != "settings"},
     }
 
 
 def _checkpoint(file: h5py.File) -> dict[str, Any]:
-    return {**json.loads(hdf5.text(file, "run")), "step": json.loads(hdf5.text(file, "state"))["step"]}
+    return {**_record(file, "run"), "step": _record(file, "state", "step")["step"]}
+
+
+def _guide(file: h5py.File) -> dict[str, Any]:
+    return ({"stored_numbers": _stored_numbers(file)} if "weights" in file else {}) | _calibration(file)
+
+
+def _calibration(file: h5py.File) -> dict[str, Any]:
+    return {"report": _record(file, "report")}
 
 
 def _measurement(file: h5py.File) -> dict[str, Any]:
     operator, y = hdf5.group(file, "operator"), hdf5.dataset(file, "y")
+    others = [name for name in operator.attrs if name not in ("kind", "image_shape")]
+    attributes = {name: _plain(hdf5.attribute(operator, name).tolist()) for name in others}
     return {
         "images": y.shape[0] if y.shape else 0,
         "image_shape": list(hdf5.image_shape(operator)),
         "operator": hdf5.text(operator, "kind"),
+        **({"operator_attributes": attributes} if attributes else {}),
         "noise_std": "see /noise_std" if "noise_std" in file else hdf5.number(y, "noise_std"),
     }
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, int | float | str) else f"{value}"[:80]
+
+
 def _result(file: h5py.File) -> dict[str, Any]:
-    summary = hdf5.group(file, "summary")
-    return {
-        "image_shape": list(hdf5.dataset(summary, "mean").shape[1:]),
+    count, *image_shape = result_shape(Path(file.filename))
+    summary, diagnostics = file["summary"], file["diagnostics"]
+    facts = {
+        "images": count,
+        "image_shape": image_shape,
         "level": hdf5.number(summary, "level"),
         "calibrated": bool(hdf5.number(summary, "calibrated")),
-        "not_converged": (hdf5.numeric(file, "diagnostics/converged") == 0).nonzero()[0].tolist(),
+        "not_converged": (hdf5.numeric(diagnostics, "converged") == 0).nonzero()[0].tolist(),
     }
+    if "out_of_distribution" in diagnostics:
+        facts["out_of_distribution"] = hdf5.numeric(diagnostics, "out_of_distribution").nonzero()[0].tolist()
+    if "gain" in diagnostics:
+        gain = hdf5.numeric(diagnostics, "gain")
+        facts["estimated_gain"] = {"min": float(f"{gain.min():.4g}"), "max": float(f"{gain.max():.4g}")}
+    return facts
 
 
-_FACTS = {"prior": _prior, "checkpoint": _checkpoint, "measurement": _measurement, "result": _result}
+_FACTS = {
+    "prior": _prior,
+    "checkpoint": _checkpoint,
+    "guide": _guide,
+    "calibration": _calibration,
+    "measurement": _measurement,
+    "result": _result,
+}
