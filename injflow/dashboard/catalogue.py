@@ -20,7 +20,7 @@ class Entry:
     name: str
     stamp: Stamp
     kind: str
-    """The file's own kind, or "broken", "rejected" or "ignored"."""
+    """The file's own kind, or "broken", "set aside" or "ignored"."""
     reason: str = ""
     image_shape: tuple[int, ...] = ()
     summary: Summary | None = None
@@ -74,7 +74,7 @@ class Catalogue:
         except Exception as error:
             # Otherwise this one file would end every refresh, and hide all that come after it.
             entry = Entry(printable, stamp, "broken", f"it cannot be read: {error!r:.200}")
-        if name.startswith(_RESULTS_ONLY) and entry.kind not in ("result", "rejected"):
+        if name.startswith(_RESULTS_ONLY) and entry.kind not in ("result", "set aside"):
             return Entry(printable, stamp, "ignored")
         return entry
 
@@ -89,4 +89,4 @@ class Catalogue:
 
     def _rejection(self, name: str, stamp: Stamp) -> Entry:
         with about(name), reading("text"), self.workspace.path(name).open(encoding="utf-8", errors="replace") as file:
-            return Entry(name.removesuffix(_REASON), stamp, "rejected", file.read(_REASON_LENGTH).strip())
+            return Entry(name.removesuffix(_REASON), stamp, "set aside", file.read(_REASON_LENGTH).strip())

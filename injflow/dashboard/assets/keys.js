@@ -15,3 +15,8 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("pointerdown", (event) => {
   if (event.target.closest("#panels")) document.activeElement.blur();
 }, true);
+
+// A slider's box takes its number only when it is left. Enter leaves it, which also gives the arrows back.
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && event.target.matches(".controls input, #threshold")) event.target.blur();
+});

@@ -17,12 +17,13 @@ from injflow.dashboard.views.parts import number, percent
 from injflow.dashboard.views.viewer import PLACE, within
 from injflow.errors import InputError
 
-_TOOLS = {"pixel": "Pixel", "line": "Line", "box": "Box", "outline": "Free outline"}
+_TOOLS = {"pixel": "Pixel", "line": "Line", "box": "Box", "outline": "Free outline", "move": "Move"}
 _HELP = {
-    "pixel": "Click a pixel. Drag to zoom; double-click to zoom out.",
+    "pixel": "Click a pixel. Drag to zoom in; double-click to reset.",
     "line": "Drag a line across any panel.",
     "box": "Drag a box on any panel.",
     "outline": "Drag around a feature on any panel.",
+    "move": "Drag to move a zoomed image.",
 }
 _WELCOME = (
     "Is a feature real? Choose Box or Free outline, draw around it in a panel above, and type a threshold: "

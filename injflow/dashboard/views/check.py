@@ -84,7 +84,7 @@ def _coverage(result: ResultFile, found: Coverage | None) -> list[Component]:
         {"x": [result.level], "y": [found.stored], "name": "stored", "mode": "markers"}
         | {"marker": {"color": _ORANGE, "size": 9}},
     ]
-    axis = {"range": [0, 1.02], "tickformat": ".0%"}
+    axis = {"range": [0, 1.02], "tickformat": ".0%", "tickvals": [0.25, 0.5, 0.75, 1]}
     legend = {"x": 0, "y": 1, "bgcolor": "rgba(0, 0, 0, 0)", "font": {"size": 10}}
     return [
         html.H3(f"Coverage: {percent(found.stored)} at level {percent(result.level)}"),

@@ -16,7 +16,11 @@ _POLL_MILLISECONDS = 10_000
 
 def layout() -> Component:
     buttons = [html.Button(label, id=verdict, className=verdict) for verdict, label in _BUTTONS.items()]
-    heading = [html.H2("Decide"), html.Span(id="standing", className="grow"), html.Span(id="onward")]
+    heading = [
+        html.H2(["Decide ", parts.only_first()]),
+        html.Span(id="standing", className="grow"),
+        html.Span(id="onward"),
+    ]
     return html.Section(
         [
             html.Div(heading, className="toolbar"),

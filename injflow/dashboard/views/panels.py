@@ -2,6 +2,7 @@
 
 import base64
 import io
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -102,9 +103,12 @@ def figure(
         "margin": _MARGINS,
         "font": FONT,
         "dragmode": drag,
+        "modebar": {"orientation": "v"},
         "newshape": {"line": _MARK},
         # The zoom outlives a step to another slice or draw.
         "uirevision": "kept",
+        # A shape that was drawn by hand does not: it would stay beside the outline of the next question.
+        "editrevision": uuid.uuid4().hex,
     }
     return {"data": traces, "layout": layout | axes}
 
@@ -152,5 +156,5 @@ def _outline(mark: dict[str, Any]) -> dict[str, Any]:
     if mark["kind"] == "pixel":
         ((x, y),) = points
         return {"type": "rect", "x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5}
-    path = "M" + "L".join(f"{x:f},{y:f}" for x, y in points)
+    path = "M" + "L".join(f"{round(x, 3):g},{round(y, 3):g}" for x, y in points)
     return {"type": "path", "path": path + "Z" * (mark["kind"] == "region")}

@@ -40,6 +40,11 @@ def standing_badge(standing: str) -> Component:
     return html.Span(STANDINGS.get(standing, standing), className=f"badge {standing}")
 
 
+def only_first() -> Component:
+    """Seen while two results are compared, on what concerns only the first."""
+    return html.Span("A", className="badge side-A only-first")
+
+
 def interval_kind(draws: int, calibrated: bool) -> str:
     return "point estimate" if not draws else "calibrated" if calibrated else "not calibrated"
 
@@ -65,7 +70,12 @@ def percent(share: float) -> str:
 def chart(traces: Sequence[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Component:
     """A small figure. Each axis has Plotly's options, with its title as plain text."""
     axes = {
-        name: {"automargin": True, "zeroline": False, **axis, "title": {"text": axis["title"], "standoff": 6}}
+        name: {
+            "automargin": True,
+            "zeroline": False,
+            **axis,
+            "title": {"text": axis["title"], "standoff": 6, "font": FONT},
+        }
         for name, axis in (("xaxis", x), ("yaxis", y))
     }
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "font": {"size": 11}}

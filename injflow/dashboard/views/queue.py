@@ -161,7 +161,7 @@ def register(app: Dash, catalogue: Catalogue) -> None:
         last = max(0, len(found) - 1) // PAGE_ROWS
         number = min(max(number, 0), last)
         visible = found[number * PAGE_ROWS :][:PAGE_ROWS]
-        failed = [entry for entry in entries if entry.kind in ("broken", "rejected")]
+        failed = [entry for entry in entries if entry.kind in ("broken", "set aside")]
         if catalogue.unread:
             notes.append(parts.hint(f"Still reading {catalogue.unread:,} files, so the order may change."))
         elif not every:
@@ -190,14 +190,15 @@ def _cells(row: Row) -> Component:
     summary = row.summary
     count, raised = summary.shape[0], {name: int(summary.flags[name].sum()) for name in summary.concerns()}
     concerns = [name if count == 1 else f"{name} ({slices} of {count})" for name, slices in raised.items()]
+    unconcerned = "none" if summary.checked_distribution else "none (distribution not checked)"
     return parts.row(
         [
             dcc.Link(row.name, href=parts.result_address(row.name)),
-            parts.badges(concerns, "concern") or "none",
+            parts.badges(concerns, "concern") or unconcerned,
             f"{summary.misfit.max():.2f}",
             f"{summary.uncertainty.max():.1%}" if summary.draws else "–",
             row.intervals,
-            f"{count:,} of {dimensions(summary.shape[2 if summary.shape[1] == 1 else 1 :])}",
+            f"{count:,} ({dimensions(summary.shape[2 if summary.shape[1] == 1 else 1 :])})",
             f"{datetime.fromtimestamp(row.modified / 1e9):%Y-%m-%d %H:%M}",
             parts.standing_badge(row.standing),
         ]

@@ -20,10 +20,10 @@ PLACE = {
 }
 """What is being looked at, for every callback that follows it."""
 
-_DRAGS = {"pixel": "zoom", "line": "drawline", "box": "drawrect", "outline": "drawclosedpath"}
+_DRAGS = {"pixel": "zoom", "line": "drawline", "box": "drawrect", "outline": "drawclosedpath", "move": "pan"}
 _GRAPH: Any = {
     "displaylogo": False,
-    "modeBarButtons": [["zoomIn2d", "zoomOut2d", "pan2d", "resetScale2d", "toImage"]],
+    "modeBarButtons": [["zoomIn2d", "zoomOut2d", "resetScale2d", "toImage"]],
     "doubleClick": "reset",
     "showTips": False,
 }
@@ -45,8 +45,9 @@ def layout(catalogue: Catalogue, entry: Entry) -> Component:
         disabled=not alike,
     )
     level, window = _grey_sliders(summary, 0, in_colour=channels == 3)
+    slices = _stepper("slice", count - 1, summary.most_doubtful_slice())
     controls = [
-        parts.field("Slice (keys ← →)", _stepper("slice", count - 1, summary.most_doubtful_slice()), hidden=count == 1),
+        parts.field(f"Slice, 0 to {count - 1} (keys ← →)", slices, hidden=count == 1),
         parts.field("Channel", _stepper("channel", channels - 1), hidden=channels == 1),
         parts.field("Draw (Shift ← →); 0 is the mean", _stepper("draw", summary.draws), hidden=not summary.draws),
         parts.field("Level (middle grey)", dcc.Slider(id="level", marks=None, **level)),
@@ -54,13 +55,14 @@ def layout(catalogue: Catalogue, entry: Entry) -> Component:
         html.Div(dcc.Checklist({"on": "In colour"}, ["on"] * (channels == 3), id="colour"), hidden=channels != 3),
         html.Div(dcc.Checklist({"on": "Overlay uncertainty"}, [], id="overlay"), hidden=not summary.draws),
     ]
+    waiting = panels.message("Reading…")
     heading = [html.Div(id="captions", className="grow"), parts.field("Compare with", compare, "beside")]
     return html.Section(
         [
             dcc.Store(id="other"),
             html.Div(heading, className="toolbar"),
             html.Div(controls, className="controls"),
-            dcc.Graph(id="panels", figure=panels.message("Reading…"), config=_GRAPH, responsive=True),
+            html.Div(dcc.Graph(id="panels", figure=waiting, config=_GRAPH, responsive=True), id="frame"),
         ],
         className="card",
     )
@@ -85,7 +87,7 @@ def register(app: Dash, catalogue: Catalogue) -> None:
         return list(_grey_sliders(summary, within(channel, summary.shape[1]), bool(colour)))
 
     @app.callback(
-        output=[Output("panels", "figure"), Output("panels", "className"), Output("captions", "children")],
+        output=[Output("panels", "figure"), Output("frame", "className"), Output("captions", "children")],
         inputs={
             **PLACE,
             "draw": Input("draw", "value"),
