@@ -8,6 +8,7 @@ import h5py
 
 from injflow.errors import about, reading
 from injflow.readers import describe_images
+from injflow.scores import score_file
 from injflow.storage.describe import describe, is_own
 
 
@@ -36,10 +37,7 @@ def _prior(path: Path) -> None:
 
 
 def _result(path: Path) -> dict[str, Any]:
-    from injflow.scores import score
-    from injflow.storage.result import read_result
-
-    return {"scores": score(read_result(path))}
+    return {"scores": score_file(path)}
 
 
 _CHECKS: dict[str, Callable[[Path], dict[str, Any] | None]] = {"prior": _prior, "result": _result}

@@ -10,7 +10,7 @@ import numpy as np
 
 from injflow.errors import InputError, dimensions
 
-MEMORY_BYTES = 2**28
+MEMORY_BYTES = 2**27
 _PIECE_BYTES = 2**23
 
 
