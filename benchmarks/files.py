@@ -8,9 +8,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pydicom
+from common import injflow, print_table
 from PIL import Image
-
-from benchmarks.common import injflow, print_table
 
 SIDE = 128
 COUNTS = (400, 4000)

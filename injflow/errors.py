@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from zipfile import BadZipFile
 
+# A message may quote a file's name or its text, and a terminal would obey these.
+_CONTROL_CHARACTERS = dict.fromkeys({*range(0x20), *range(0x7F, 0xA0)} - {ord("\n")}, "?")
+
 
 class InputError(ValueError):
     """Bad data or settings. The message gives the cause, then the remedy."""
@@ -27,7 +30,7 @@ def about(path: str | os.PathLike[str], unless: type[InputError] = FileError) ->
     except (FileError, unless):
         raise
     except InputError as error:
-        raise FileError(f"{path}: {error}") from None
+        raise FileError(f"{path}: {error}".translate(_CONTROL_CHARACTERS)) from None
 
 
 @contextmanager

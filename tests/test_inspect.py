@@ -8,6 +8,8 @@ import pytest
 from PIL import Image
 
 from injflow.cli import main
+from injflow.storage import hdf5
+from injflow.storage.describe import describe
 
 V1 = Path(__file__).parent / "formats" / "v1"
 
@@ -66,7 +68,7 @@ def test_a_result_lists_its_flagged_images_and_its_json_is_strict(tmp_path, insp
         ("checkpoint", "state", "{}", "with step"),
         ("result", "provenance", "3", "provenance must be"),
         ("result", "format_version", 99, "Upgrade"),
-        ("result", "kind", "poem", "'poem'"),
+        ("result", "kind", "poem\x1b[2J", "'poem?[2J'"),
     ],
 )
 def test_a_malformed_file_is_named_with_the_cause(tmp_path, inspect, kind, attribute, value, cause):
@@ -74,6 +76,16 @@ def test_a_malformed_file_is_named_with_the_cause(tmp_path, inspect, kind, attri
         file.attrs[attribute] = value
     message = inspect(path, status=2)
     assert f"{kind}.h5: " in message and cause in message
+
+
+@pytest.mark.parametrize("kind", ["guide", "calibration"])
+def test_a_guide_or_a_calibration_shows_its_report_and_its_inputs(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(hdf5, "FORMAT_VERSIONS", {kind: 1} | hdf5.FORMAT_VERSIONS)
+    with hdf5.create(path := tmp_path / "x.h5", kind, hdf5.provenance({}, {"prior": V1 / "prior.h5"})) as file:
+        file.attrs["report"] = json.dumps({"images": 40})
+    facts = describe(path)
+    assert (facts["kind"], facts["report"]) == (kind, {"images": 40})
+    assert facts["provenance"]["inputs"]["prior"]["name"] == "prior.h5"
 
 
 def test_a_priors_weights_are_checked(tmp_path, inspect):

@@ -66,6 +66,14 @@ def test_a_tiff_keeps_its_channels(tmp_path, options):
     np.testing.assert_array_equal(read_images(path).images, DEEP)
 
 
+def test_imagejs_calibration_is_applied_or_said_not_to_be(tmp_path, caplog):
+    tifffile.imwrite(path := tmp_path / "x.tif", DEEP, imagej=True, metadata={"cf": 0, "c0": -32768.0, "c1": 1.0})
+    np.testing.assert_array_equal(read_images(path).images, DEEP - 32768.0)
+    tifffile.imwrite(path, DEEP, imagej=True, metadata={"cf": 4, "c0": 1.0, "c1": 0.1})
+    np.testing.assert_array_equal(read_images(path).images, DEEP)
+    assert "not applied" in caplog.text
+
+
 def test_a_tiffs_thumbnail_is_left_out(tmp_path):
     with tifffile.TiffWriter(path := tmp_path / "x.tif") as file:
         file.write(DEEP[:, 0])

@@ -1,5 +1,6 @@
 """PNG and PDF: a result's picture, with the ends of the interval beside it."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
@@ -17,6 +18,8 @@ DPI = 100
 _PAGE_ROWS = 6
 _PAGES = 4
 _MARGIN_INCHES = 0.25
+_PANEL_INCHES = 1.8
+_MOST_PIXELS = 2e7
 _ENDS = ("lower", "upper")
 
 
@@ -27,7 +30,8 @@ def write_png(result: Path, shape: tuple[int, ...], images: Sequence[int] | None
         raise InputError(
             f"a PNG holds {MAX_ROWS} rows, one for each channel of each image. Choose fewer --images, or write a PDF."
         )
-    draw_page(read_result(result, rows)).savefig(file, format="png", dpi=DPI)
+    figure = draw_page(read_result(result, rows))
+    figure.savefig(file, format="png", dpi=_dpi(figure, shape))
     return len(rows)
 
 
@@ -36,7 +40,8 @@ def write_pdf(result: Path, shape: tuple[int, ...], images: Sequence[int] | None
     rows, step = _rows(shape, images, _PAGES * _PAGE_ROWS), max(1, _PAGE_ROWS // shape[1])
     with PdfPages(file) as pages:
         for first in range(0, len(rows), step):
-            pages.savefig(draw_page(read_result(result, rows[first : first + step])), dpi=DPI)
+            figure = draw_page(read_result(result, rows[first : first + step]))
+            pages.savefig(figure, dpi=_dpi(figure, shape))
     return len(rows)
 
 
@@ -49,6 +54,12 @@ def draw_page(result: StoredResult) -> Figure:
         note = f"uncertainty is {'calibrated' if result.calibrated else 'not calibrated'}"
     figure.suptitle(f"{count} of {result.total} images; {note}", fontsize=10)
     return figure
+
+
+def _dpi(figure: Figure, shape: tuple[int, ...]) -> float:
+    """Enough for a panel to show every pixel of its image, unless the picture would be huge."""
+    affordable = math.sqrt(_MOST_PIXELS / figure.get_size_inches().prod())
+    return max(DPI, min(max(shape[2:]) / _PANEL_INCHES, affordable))
 
 
 def _rows(shape: tuple[int, ...], images: Sequence[int] | None, default_rows: int) -> list[int]:

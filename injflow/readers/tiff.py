@@ -25,6 +25,7 @@ SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _COLOUR = (PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+_IMAGEJ_STRAIGHT_LINE, _IMAGEJ_NO_FUNCTION = 0, 20
 
 
 def survey(path: Path) -> Source:
@@ -83,6 +84,7 @@ def _shape(series: Any, notes: set[str]) -> tuple[int, ...]:
 def _images(series: Any, notes: set[str]) -> Iterator[np.ndarray]:
     page = series.keyframe
     values = series.asarray(out="memmap" if series.nbytes > scratch.MEMORY_BYTES else None)
+    slope, intercept = _imagej_rescale(page.parent.imagej_metadata or {}, notes)
     inner = [index for axis in "CSYX" for index, name in enumerate(_axes(series)) if name == axis]
     values = np.moveaxis(values, inner, range(-len(inner), 0))
     for index in np.ndindex(values.shape[: -len(inner)]):
@@ -93,7 +95,18 @@ def _images(series: Any, notes: set[str]) -> Iterator[np.ndarray]:
             # A palette has 16 bits, though some programs fill only the lower 8.
             palette = (page.colormap >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
             image = palette[:, image[0, 0].astype(int)][None]
+        if (slope, intercept) != (1, 0):
+            image = image * np.float64(slope) + intercept
         yield upright(image, _orientation(page))
+
+
+def _imagej_rescale(metadata: dict[str, Any], notes: set[str]) -> tuple[float, float]:
+    """ImageJ keeps signed values, such as those of CT, as unsigned ones and a calibration function."""
+    if metadata.get("cf") == _IMAGEJ_STRAIGHT_LINE:
+        return float(metadata["c1"]), float(metadata["c0"])
+    if metadata.get("cf", _IMAGEJ_NO_FUNCTION) != _IMAGEJ_NO_FUNCTION:
+        notes.add("its ImageJ calibration is not a straight line, and was not applied. Convert it to 32-bit there.")
+    return 1, 0
 
 
 def _axes(series: Any) -> str:
