@@ -30,6 +30,8 @@ from injflow.dashboard.views.ask import question_of
 from injflow.dashboard.workspace import Workspace
 from injflow.errors import InputError
 from injflow.scores import score
+from injflow.settings import CalibrateSettings, ReconstructSettings
+from injflow.storage import hdf5
 from injflow.storage.result import read_result
 
 
@@ -82,6 +84,15 @@ def test_the_most_doubtful_come_first(tmp_path, catalogue):
         ("b-less-sure.h5", [], 0),
         ("a-sure.h5", [], 0),
     ]
+
+
+def test_the_next_undecided_result_is_further_down_and_then_at_the_top(tmp_path, folder, catalogue):
+    for seed, name in enumerate("abcd"):
+        make_result(tmp_path / f"{name}.h5", std=0.05 / (1 + seed), seed=seed)
+    decide(folder, "c.h5")
+    every = queued(catalogue)
+    assert [queue.next_undecided(every, f"{name}.h5") for name in "abcdx"] == ["b.h5", "d.h5", "d.h5", "a.h5", "a.h5"]
+    assert queue.next_undecided(every[:1], "a.h5") is None
 
 
 def test_nan_is_never_taken_for_a_good_result(tmp_path, catalogue):
@@ -282,6 +293,19 @@ def test_a_launch_checks_its_files_and_never_reuses_a_name(tmp_path, catalogue):
     os.utime(tmp_path / "prior.h5", (0, 0))
     with pytest.raises(InputError, match="trained on 1×99×99"):
         run_parameters(catalogue, "measurement.h5", "prior.h5", None, None)
+
+
+def test_a_launch_takes_the_settings_of_its_calibration(tmp_path, catalogue, monkeypatch):
+    monkeypatch.setitem(hdf5.FORMAT_VERSIONS, "calibration", 1)
+    for name in ("prior.h5", "measurement.h5"):
+        shutil.copy(V1 / name, tmp_path)
+    origin = hdf5.provenance(CalibrateSettings(level=0.8, draws=9, count=30).model_dump(), {"prior": V1 / "prior.h5"})
+    with hdf5.create(tmp_path / "cal.h5", "calibration", origin):
+        pass
+    parameters = run_parameters(catalogue, "measurement.h5", "prior.h5", None, "cal.h5")
+    assert ReconstructSettings(**parameters["settings"]) == ReconstructSettings(level=0.8, draws=9)
+    assert (parameters["guide"], parameters["calibration"]) == (None, str(tmp_path / "cal.h5"))
+    assert listed(catalogue)["cal.h5"].prior == "prior.h5"
 
 
 def test_only_this_folders_runs_are_listed(tmp_path, folder, server):

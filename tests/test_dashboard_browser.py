@@ -254,8 +254,8 @@ def test_an_upload_is_launched_watched_and_opened(page, folder, server):
     expect(page.locator("#runs")).to_contain_text("Waiting for a worker")
 
     (run,) = server.runs
-    paths = {role: Path(path) for role, path in run["parameters"].items()}
-    inspect.signature(flows.reconstruct.fn).bind(**paths)
+    paths = {role: Path(path) for role, path in run["parameters"].items() if path}
+    inspect.signature(flows.reconstruct.fn).bind(**run["parameters"])
     settings = ReconstructSettings(**{name: value for name, value in QUICK.items() if name != "device"})
     reconstruct(**paths, settings=settings, device="cpu", flow_run_id=run["id"])
     server.set_state("COMPLETED")

@@ -24,6 +24,8 @@ class Entry:
     reason: str = ""
     image_shape: tuple[int, ...] = ()
     summary: Summary | None = None
+    prior: str = ""
+    """The name of the prior that a guide or a calibration was made for."""
 
 
 class Catalogue:
@@ -84,6 +86,10 @@ class Catalogue:
             if kind == "result":
                 summary = summarise(ResultFile(file))
                 return Entry(name, stamp, kind, image_shape=summary.shape[1:], summary=summary)
+            if kind in ("guide", "calibration"):
+                match hdf5.read_provenance(file):
+                    case {"inputs": {"prior": {"name": str(prior)}}}:
+                        return Entry(name, stamp, kind, prior=prior)
             node = hdf5.group(file, "operator") if kind == "measurement" else file
             return Entry(name, stamp, kind, image_shape=hdf5.image_shape(node) if "image_shape" in node.attrs else ())
 

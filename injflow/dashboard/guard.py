@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from flask import Flask, Response, request
@@ -27,7 +28,7 @@ def check_exposure(host: str, password: str | None) -> None:
         )
 
 
-def protect(server: Flask, password: str | None, script_hashes: list[str]) -> None:
+def protect(server: Flask, password: str | None, script_hashes: Sequence[str]) -> None:
     policy = (
         f"default-src 'self'; script-src 'self' {' '.join(script_hashes)}; style-src 'self' 'unsafe-inline'; "
         "img-src 'self' data: blob:; frame-ancestors 'none'"

@@ -14,7 +14,7 @@ from injflow.dashboard.workspace import Workspace
 from injflow.errors import InputError, dimensions
 from injflow.storage import hdf5
 
-MAX_PIXELS = 4096 * 4096
+MAX_PIXELS = 2048 * 2048
 _MAX_SERIES = 1_000_000
 _BLOCK_VALUES = 2**22
 _MAPS = {
@@ -31,7 +31,7 @@ class ResultFile:
 
     def __init__(self, file: h5py.File) -> None:
         self._file = file
-        self.shape: tuple[int, ...] = hdf5.dataset(file, _MAPS["mean"]).shape or ()
+        self.shape: tuple[int, ...] = tuple(hdf5.dataset(file, _MAPS["mean"]).shape or [])
         if len(self.shape) != 4 or 0 in self.shape:
             raise InputError(f"/summary/mean is {dimensions(self.shape)}, but it must be B×C×H×W.")
         limits.check_stack_shape(self.shape)

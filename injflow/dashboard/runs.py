@@ -14,6 +14,8 @@ from injflow.dashboard.catalogue import Catalogue
 from injflow.dashboard.uploads import plain_stem
 from injflow.dashboard.workspace import Workspace
 from injflow.errors import InputError, dimensions
+from injflow.settings import ReconstructSettings
+from injflow.storage import hdf5
 
 DEPLOYMENT = "reconstruct/reconstruct"
 _TAG = "dashboard"
@@ -58,7 +60,7 @@ class Prefect:
         except ValueError:
             return None
 
-    def start(self, parameters: Mapping[str, str]) -> None:
+    def start(self, parameters: Mapping[str, object]) -> None:
         deployment = self._call("GET", f"/deployments/name/{DEPLOYMENT}")
         self._call("POST", f"/deployments/{deployment['id']}/create_flow_run", parameters=parameters, tags=[_TAG])
 
@@ -99,7 +101,7 @@ class Prefect:
 
 def run_parameters(
     catalogue: Catalogue, measurements: str | None, prior: str | None, guide: str | None, calibration: str | None
-) -> dict[str, str]:
+) -> dict[str, Any]:
     """The flow's parameters for files of the workspace, with a new name for the result."""
     if not measurements or not prior:
         raise InputError("Choose a measurement and a prior.")
@@ -115,4 +117,18 @@ def run_parameters(
             names[kind] = catalogue.entry(name, kind).name
     # The random part keeps apart the results of runs that have not written theirs yet.
     names["out"] = f"results/{plain_stem(measurements)}-{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}.h5"
-    return {role: str(catalogue.workspace.path(name)) for role, name in names.items()}
+    paths = {role: str(catalogue.workspace.path(name)) for role, name in names.items()}
+    # None is sent too, or the deployment's own default would take the place of what was left empty.
+    parameters: dict[str, Any] = {"guide": None, "calibration": None, **paths}
+    if calibration:
+        parameters["settings"] = _calibrated_settings(catalogue.workspace, calibration)
+    return parameters
+
+
+def _calibrated_settings(workspace: Workspace, calibration: str) -> dict[str, Any]:
+    """A calibration holds only for the level and the inference settings that it was made with."""
+    with workspace.open(calibration, "calibration") as file:
+        match hdf5.read_provenance(file):
+            case {"settings": dict(settings)}:
+                return {name: value for name, value in settings.items() if name in ReconstructSettings.model_fields}
+        raise InputError("its provenance has no settings. Make it again with `injflow calibrate`.")

@@ -17,7 +17,7 @@ from injflow.errors import InputError
 log = logging.getLogger(__name__)
 
 _THREADS = 8
-_SECONDS_TO_READ_FIRST = 5
+_SECONDS_TO_READ_FIRST = 10
 
 
 def serve(folder: Path, host: str, port: int, prefect: Prefect | None) -> None:

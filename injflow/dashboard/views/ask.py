@@ -83,7 +83,8 @@ def register(app: Dash, catalogue: Catalogue) -> None:
     ) -> Any:
         if not question:
             return parts.hint(_WELCOME)
-        kind, lines, traces = question["kind"], [], []
+        kind, lines = question["kind"], []
+        traces: Traces = []
         try:
             shape = catalogue.entry(opened["name"], "result").image_shape
             find = questions.pixels_inside if kind == "region" else questions.pixels_along

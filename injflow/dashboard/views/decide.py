@@ -74,8 +74,7 @@ def register(app: Dash, catalogue: Catalogue) -> None:
             return None, parts.problem(error), None
         standing = decisions.standing([each for each in made if each.sha256 == sha256])
         own = [_entry(each, each.sha256 == sha256) for each in made if sha256 == each.sha256 or name == each.result]
-        waiting = (row.name for row in queue.rows(catalogue, catalogue.entries(), made) if row.standing == "undecided")
-        following = next((other for other in waiting if other != name), None)
+        following = queue.next_undecided(queue.rows(catalogue, catalogue.entries(), made), name)
         onward = dcc.Link("Next undecided →", href=parts.result_address(following)) if following else None
         return parts.standing_badge(standing), own[::-1], onward
 

@@ -126,8 +126,8 @@ def register(app: Dash, catalogue: Catalogue, prefect: Prefect | None) -> None:
 
 
 def _option(entry: Entry) -> dict[str, str]:
-    size = f" ({dimensions(entry.image_shape)})" if entry.image_shape else ""
-    return {"label": entry.name + size, "value": entry.name}
+    fact = f"for {entry.prior}" if entry.prior else dimensions(entry.image_shape) if entry.image_shape else None
+    return {"label": f"{entry.name} ({fact})" if fact else entry.name, "value": entry.name}
 
 
 def _run(run: Run, prefect: Prefect) -> Component:

@@ -60,7 +60,7 @@ _COLUMNS = {
     "Written": _Column(lambda row: row.modified, True, "In the server's time zone"),
     "Decision": _Column(lambda row: row.standing, True, "Disputed means that reviewers disagree"),
 }
-_FIRST_ORDER = {"column": "Concerns", "descending": True}
+_FIRST_ORDER: dict[str, Any] = {"column": "Concerns", "descending": True}
 
 
 def rows(catalogue: Catalogue, entries: list[Entry], made: list[decisions.Decision]) -> list[Row]:
@@ -72,6 +72,12 @@ def rows(catalogue: Catalogue, entries: list[Entry], made: list[decisions.Decisi
         if entry.summary
     ]
     return sorted(found, key=_COLUMNS["Concerns"].key, reverse=True)
+
+
+def next_undecided(every: list[Row], name: str) -> str | None:
+    """Further down the queue and then from its top, so that a reviewer can pass over a result."""
+    here = next((index for index, row in enumerate(every) if row.name == name), -1)
+    return next((row.name for row in every[here + 1 :] + every[: max(here, 0)] if row.standing == "undecided"), None)
 
 
 def page() -> Component:
@@ -222,7 +228,7 @@ def _problems(failed: list[Entry]) -> list[Component]:
 
 def _welcome(catalogue: Catalogue) -> Component:
     root = catalogue.workspace.root
-    steps = [
+    steps: list[list[Any]] = [
         ["Copy result files into ", html.Code(str(root)), ". They appear here within seconds."],
         ["Make one there: ", html.Code("injflow reconstruct MEAS.h5 --prior PRIOR.h5 --out RESULT.h5")],
         ["Upload a measurement and start its reconstruction under ", dcc.Link("Launch", href="/launch"), "."],

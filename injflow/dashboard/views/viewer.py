@@ -149,7 +149,7 @@ def _grey_sliders(summary: Summary, channel: int, in_colour: bool) -> tuple[dict
     """Level and window, set to span the mean in every slice, in steps that are round numbers."""
     ranges = summary.ranges if in_colour else summary.ranges[channel]
     low, high = float(ranges.min()), float(ranges.max())
-    span, digits = high - low, 2 - round(math.log10(high - low))
+    span, digits = high - low, 3 - round(math.log10(high - low))
     level = {"min": low, "max": high, "value": (low + high) / 2}
     window = {"min": 10**-digits, "max": 2 * span, "value": span}
     level, window = ({name: round(value, digits) for name, value in each.items()} for each in (level, window))
