@@ -239,8 +239,12 @@ def test_a_decision_survives_a_reload_and_is_exported(page, folder):
 
 
 def test_an_upload_is_launched_watched_and_opened(page, folder, server):
-    shutil.copy(V1 / "prior.h5", folder)
+    (folder / "priors").mkdir()
+    for name in ("kept.hdf5", "newer.h5"):
+        shutil.copy(V1 / "prior.h5", folder / "priors" / name)
+    (folder / "priors/current.txt").write_text("kept.hdf5\n")
     go(page, "Launch")
+    expect(page.locator("#choose-prior")).to_contain_text(re.compile("kept.hdf5.*current"))
     for upload, outcome in (
         ("result.h5", "a measurement file is needed"),
         ("measurement.h5", "Saved as"),

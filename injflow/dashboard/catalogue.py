@@ -53,8 +53,15 @@ class Catalogue:
             entry = self._entries[name] = self._describe(name, stamp, kind)
         return entry
 
+    def current_prior(self) -> str | None:
+        """The one that a service has chosen. The newest may be one that lost to it."""
+        try:
+            return f"priors/{self.workspace.path('priors/current.txt').read_text(encoding='utf-8-sig').strip()}"
+        except (OSError, ValueError):
+            return None
+
     def _refresh(self) -> None:
-        found = self.workspace.files(".h5", _REASON)
+        found = self.workspace.files(".h5", ".hdf5", _REASON)
         for name in self._entries.copy().keys() - found.keys():
             del self._entries[name]
         stale = [

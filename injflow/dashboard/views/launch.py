@@ -66,26 +66,33 @@ def register(app: Dash, catalogue: Catalogue, prefect: Prefect | None) -> None:
             Input("uploaded", "data"),
             Input("launch-clock", "n_intervals"),
             State("choices-shown", "data"),
+            [State(f"choose-{kind}", "value") for kind in _LABELS],
         ],
     )
-    def offer(uploaded: str | None, tick: int | None, shown: dict[str, Any] | None) -> list[Any]:
+    def offer(
+        uploaded: str | None, tick: int | None, shown: dict[str, Any] | None, chosen: list[str | None]
+    ) -> list[Any]:
         fresh = uploaded if uploaded and uploaded != (shown or {}).get("uploaded") else None
         if fresh:
             catalogue.entry(fresh, "measurement")
         entries = [entry for entry in catalogue.entries() if entry.kind in _LABELS]
-        showing = {"uploaded": uploaded, "content": str(hash(tuple((each.name, each.stamp) for each in entries)))}
+        current = catalogue.current_prior()
+        content = hash((current, *((each.name, each.stamp) for each in entries)))
+        showing = {"uploaded": uploaded, "content": str(content)}
         if showing == shown:
             raise PreventUpdate
         choices = []
-        for kind in _LABELS:
+        for kind, picked in zip(_LABELS, chosen, strict=True):
             own = sorted((each for each in entries if each.kind == kind), key=lambda each: -each.stamp.modified)
             value: Any = no_update
             if kind == "measurement" and fresh:
                 value = fresh
-            elif shown is None and len(own) == 1 and kind in ("measurement", "prior"):
+            elif not picked and any(each.name == current for each in own):
+                value = current
+            elif not picked and len(own) == 1 and kind in ("measurement", "prior"):
                 value = own[0].name
             empty = f"None in the folder yet ({_MAKERS[kind]})"
-            choices.append([[_option(entry) for entry in own], "Choose…" if own else empty, value])
+            choices.append([[_option(entry, current) for entry in own], "Choose…" if own else empty, value])
         return [choices, showing]
 
     if prefect is None:
@@ -125,9 +132,10 @@ def register(app: Dash, catalogue: Catalogue, prefect: Prefect | None) -> None:
         return table if lines else parts.hint("Runs that you start here are listed with their state."), (tick or 0) + 1
 
 
-def _option(entry: Entry) -> dict[str, str]:
-    fact = f"for {entry.prior}" if entry.prior else dimensions(entry.image_shape) if entry.image_shape else None
-    return {"label": f"{entry.name} ({fact})" if fact else entry.name, "value": entry.name}
+def _option(entry: Entry, current: str | None) -> dict[str, str]:
+    facts = [dimensions(entry.image_shape)] if entry.image_shape else []
+    facts += [f"for {entry.prior}"] * bool(entry.prior) + ["current"] * (entry.name == current)
+    return {"label": f"{entry.name} ({', '.join(facts)})" if facts else entry.name, "value": entry.name}
 
 
 def _run(run: Run, prefect: Prefect) -> Component:
