@@ -6,7 +6,7 @@ from deepinv.physics import MultiCoilMRI, SinglePixelCamera, Tomography
 from helpers import measure, rms
 
 from injflow.measurements import simulate, simulate_in_chunks
-from injflow.operators import OPERATORS, Ct, projector
+from injflow.operators import OPERATORS, Ct, Mri, projector
 from injflow.settings import SimulateSettings
 
 CPU = torch.device("cpu")
@@ -105,6 +105,20 @@ def test_mri_with_coils_is_deepinvs(sides):
     maps = torch.randn(2, 3, *sides, dtype=torch.complex64)
     ours = OPERATORS["mri"]((2, *sides), mask.numpy(), maps.numpy()).physics(CPU)
     torch.testing.assert_close(ours.A(images), MultiCoilMRI(mask[:, None], maps, sides).A(images))
+
+
+@pytest.mark.parametrize("weighted", [(), (9, 12), (2, 1, 1, 1), (3, 1, 1)], ids=["all", "samples", "parts", "coils"])
+@pytest.mark.parametrize("lines", [(1, 12), (9, 1), (9, 12), (5, 9, 12)])
+@pytest.mark.parametrize("channels", [1, 2])
+def test_mris_quick_normal_operator_and_its_gradient_are_the_plain_ones(channels, lines, weighted, monkeypatch):
+    mask = (torch.rand(lines) < 0.6).expand(*lines[:-2], 9, 12)
+    physics = Mri((channels, 9, 12), mask.numpy(), torch.randn(3, 9, 12, dtype=torch.complex64).numpy()).physics(CPU)
+    images, weights = torch.randn(5, channels, 9, 12), torch.rand(weighted)
+    expected = physics.A_adjoint(weights * physics.A(images))
+    monkeypatch.setattr("injflow.operators.mri._CACHED_SAMPLES", 700)
+    torch.testing.assert_close(physics.A_adjoint(weights * physics.A(images)), expected)
+    for found in torch.autograd.functional.vjp(physics.weighted_normal(weights), images, images):
+        torch.testing.assert_close(found, expected)
 
 
 def test_the_naive_mri_image_is_the_zero_filled_magnitude():

@@ -6,6 +6,7 @@ from scipy import fft
 MIN_ESPIRIT_WIDTH = 12
 _MAX_ESPIRIT_WIDTH = 24
 _ESPIRIT_GRID = 64
+_THRESHOLDS = (0.02, 0.5)
 PHASE_WIDTH = 48
 
 
@@ -44,20 +45,20 @@ def espirit_width(mask: np.ndarray) -> int:
     return min(full_centre(mask, _MAX_ESPIRIT_WIDTH))
 
 
-def coil_maps(kspace: np.ndarray, mask: np.ndarray) -> np.ndarray:
+def coil_maps(kspace: np.ndarray, mask: np.ndarray, noise_std: float) -> np.ndarray:
     """Maps (K, H, W) whose squares sum to 1 at each pixel.
 
     With one coil, or too small a centre for ESPIRiT, they are the coils' blurred views, normalised.
     """
-    kspace = (kspace / (np.abs(kspace).max() or 1)).astype(np.complex64)
-    width = espirit_width(mask)
+    peak, width = float(np.abs(kspace).max()) or 1.0, espirit_width(mask)
+    kspace = (kspace / peak).astype(np.complex64)
     if len(kspace) == 1 or width < MIN_ESPIRIT_WIDTH or not kspace.any():
         return _unit(_blurred(kspace, full_centre(mask, PHASE_WIDTH if len(kspace) == 1 else _MAX_ESPIRIT_WIDTH)))
-    maps = _espirit(kspace, width)
+    maps = _espirit(kspace, width, noise_std / peak)
     return _in_phase(maps, _blurred(kspace, full_centre(mask, PHASE_WIDTH)))
 
 
-def _espirit(kspace: np.ndarray, width: int) -> np.ndarray:
+def _espirit(kspace: np.ndarray, width: int, noise_std: float) -> np.ndarray:
     """Found on a coarse grid, since the maps are smooth and ESPIRiT holds a K×K matrix for each pixel."""
     # sigpy takes over a second to import, which other scans need not wait for.
     from sigpy.mri.app import EspiritCalib
@@ -66,15 +67,26 @@ def _espirit(kspace: np.ndarray, width: int) -> np.ndarray:
     coarse = centred(kspace, tuple(min(side, _ESPIRIT_GRID) for side in sides))
     # The first coil is the phase reference, so it must not be a dead one.
     order = np.argsort(-np.linalg.norm(coarse, axis=(1, 2)))
+    kernel = min(6, width // 3)
+    threshold = _above_noise(centred(coarse, (width, width)), kernel, noise_std)
     # Nothing is cropped: where a map is zero the scan says nothing, and the prior would fill the background.
-    calibration = EspiritCalib(
-        coarse[order], width, kernel_width=min(6, width // 3), crop=0, max_iter=30, show_pbar=False
-    )
+    calibration = EspiritCalib(coarse[order], width, threshold, kernel, crop=0, max_iter=30, show_pbar=False)
     with np.errstate(invalid="ignore", divide="ignore"):
         maps = np.nan_to_num(calibration.run())[order.argsort()]
     maps = _in_phase(maps, _blurred(coarse, (width, width)))
     rows, columns = map(_interpolation, sides, coarse.shape[1:])
     return _unit(rows @ maps @ columns.T)
+
+
+def _above_noise(centre: np.ndarray, kernel: int, noise_std: float) -> float:
+    """The share of the calibration matrix's largest singular value that noise alone does not reach.
+
+    With the usual fixed share, a noisy scan keeps kernels of noise, and its maps come out as noise too.
+    """
+    patches = np.lib.stride_tricks.sliding_window_view(centre, (kernel, kernel), (1, 2))
+    matrix = patches.transpose(1, 2, 0, 3, 4).reshape(-1, len(centre) * kernel**2)
+    reach = np.sqrt(2) * noise_std * np.sqrt(matrix.shape).sum()
+    return float(np.clip(reach / np.linalg.norm(matrix, 2), *_THRESHOLDS))
 
 
 def _interpolation(fine: int, coarse: int) -> np.ndarray:

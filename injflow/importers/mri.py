@@ -58,8 +58,10 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report) -> Scan
             samples, mask = _read(source, index)
             mask = coils.centred(mask, sides) & kept
             samples = coils.centred(samples, sides) * mask
-            samples = samples if mixing is None else np.tensordot(mixing, samples, 1)
-            maps = coils.coil_maps(samples, mask)
+            maps = coils.coil_maps(samples, mask, noise)
+            if mixing is not None:
+                # Mixed alike, so that the image keeps the shading of the coils' root sum of squares.
+                samples, maps = np.tensordot(mixing, samples, 1), np.tensordot(mixing, maps, 1)
             y = np.stack([samples.real, samples.imag])
             operator = Mri(
                 (1, *sides), mask if survey.same_masks else mask[None], maps[None] if len(slices) > 1 else maps
@@ -185,7 +187,10 @@ def _noise(source: KSpace, edge: Edge, report: Report) -> tuple[np.ndarray | Non
     if mixing is not None:
         report.did(f"The coils are mixed so that their noise, measured in {where}, is equal and independent.")
     elif source.coils > 1:
-        report.assumed("that the coils' noise is already equal and independent.")
+        unseen = (
+            "" if source.noise is not None or edge.is_noise else ", since signal hides it and there is no noise scan"
+        )
+        report.assumed(f"that the coils' noise is equal and independent{unseen}.")
     return mixing, float(level)
 
 

@@ -6,12 +6,12 @@ All levels are standard deviations of the real or the imaginary part of one samp
 import numpy as np
 import torch
 
+from injflow.importers.coils import to_image
 from injflow.importers.fitting import residual
 from injflow.operators import Mri
 
 _EDGE_SHARE = 0.15
-_FLAT = 1.2
-"""Noise has the same power all over k-space. Where the power still falls by more than this, there is signal."""
+_EVEN = 1.03
 _UNEVEN = 1.3
 _DAMPING = 1e-3
 _RING_GROWTH = 1.4
@@ -24,15 +24,23 @@ class Edge:
 
     def __init__(self, coils: int) -> None:
         self._products = np.zeros((coils, coils), complex)
-        self._inner_power, self.count = 0.0, 0
+        self._inner_power, self._peakedness, self.count = 0.0, 0.0, 0
 
     def add(self, kspace: np.ndarray, mask: np.ndarray) -> None:
-        radius = _radius(mask.shape)[mask]
-        count = int(_EDGE_SHARE * len(radius))
-        samples = kspace[:, mask][:, np.argsort(-radius)[: 2 * count]].astype(complex)
-        self._products += samples[:, :count] @ samples[:, :count].conj().T
-        self._inner_power += np.linalg.norm(samples[:, count:]) ** 2
+        count = int(_EDGE_SHARE * mask.sum())
+        inwards = np.flatnonzero(mask)[np.argsort(-_radius(mask.shape)[mask])]
+        samples = kspace.reshape(len(kspace), -1).astype(complex)
+        self._inner_power += np.linalg.norm(samples[:, inwards[2 * count : 3 * count]]) ** 2
+        samples[:, inwards[count:]] = samples[:, ~mask.ravel()] = 0
+        products = samples[:, inwards[:count]] @ samples[:, inwards[:count]].conj().T
+        self._products += products
         self.count += count
+        if products.any():
+            # The mean square of the power in these samples' image, over what Gaussian noise would give.
+            power = np.square(np.abs(to_image(samples.reshape(kspace.shape)))).sum(0) * mask.size
+            self._peakedness += (
+                count * np.mean(power**2) / (np.trace(products).real ** 2 + np.linalg.norm(products) ** 2)
+            )
 
     @property
     def covariance(self) -> np.ndarray:
@@ -40,7 +48,10 @@ class Edge:
 
     @property
     def is_noise(self) -> bool:
-        return self._inner_power < _FLAT * np.trace(self._products).real
+        """Noise is even over k-space and the image. Signal falls outwards in one, and lies on edges in the other."""
+        chance = 1 / np.sqrt(max(1, self.count))
+        level = self._inner_power < (_EVEN + 3 * chance) * np.trace(self._products).real
+        return bool(level and self._peakedness < (_EVEN + 2 * chance) * self.count)
 
     @property
     def level(self) -> float:

@@ -1,5 +1,6 @@
 """Cartesian MRI with one coil or many: part of the centred orthonormal Fourier transform of each coil's view."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +12,13 @@ from torch import Tensor
 from injflow.arrays import real
 from injflow.errors import InputError, dimensions
 from injflow.operators.mask import Masked
+from injflow.operators.product import Map, Product
 from injflow.settings import SimulateSettings
 
 DEFAULT_ACCELERATION = 4.0
 CENTRE_SHARE = 1 / 3
 _RING_RADIUS = 1.5
+_CACHED_SAMPLES = 2**17
 
 
 class MriPhysics(LinearPhysics):
@@ -42,20 +45,54 @@ class MriPhysics(LinearPhysics):
             self.register_buffer(f"{name}_conjugate", getattr(self, name) * torch.tensor([1, -1]))
 
     def A(self, x: Tensor, **kwargs: Any) -> Tensor:
-        image = x if self.img_size[0] == 1 else torch.complex(x[:, :1], x[:, 1:])
-        spectrum = torch.fft.fft2(image * torch.view_as_complex(self.before), norm="ortho")
+        return self._in_blocks(self._measure, x)
+
+    def _measure(self, x: Tensor) -> Tensor:
+        spectrum = torch.fft.fft2(self._views(x), norm="ortho")
         spectrum = spectrum * torch.view_as_complex(self.after)
         y = torch.stack([spectrum.real, spectrum.imag], 1)
         return y if self.has_coils else y[:, :, 0]
 
     def A_adjoint(self, y: Tensor, **kwargs: Any) -> Tensor:
-        return self._channels(self._combined(y))
+        return self._channels(self._in_blocks(self._combined, y))
+
+    def weighted_normal(self, weights: Tensor) -> Map:
+        """The map x ↦ Aᵀ(weights·A x), which never forms y. `weights` broadcasts to one image's y, as (1, 2, …)."""
+        sides = self.img_size[1:]
+        parts = weights.expand(1, 2, *self.before.shape[1 if self.has_coils else 2 : 4]).reshape(1, 2, -1, *sides)
+        if max(len(self.before), len(self.after)) > 1 or not torch.equal(parts[:, 0], parts[:, 1]):
+            return lambda x: self.A_adjoint(weights * self.A(x))
+        kept = parts[:, 0] * (self.after != 0).any(4)
+        # Along an axis on which whole lines are kept with one weight, the transform and its inverse cancel.
+        axes = [axis for axis in (2, 3) if (kept != kept.narrow(axis, 0, 1)).any()] or [3]
+        kept = torch.stack([kept, kept], 4)
+
+        def block(x: Tensor) -> Tensor:
+            spectrum = torch.fft.fftn(self._views(x), dim=axes)
+            torch.view_as_real(spectrum).mul_(kept)
+            views = torch.fft.ifftn(spectrum, dim=axes).mul_(torch.view_as_complex(self.before_conjugate))
+            return self._channels(views.sum(1, keepdim=True) if views.shape[1] > 1 else views)
+
+        whole = partial(self._in_blocks, block)
+        return lambda x: Product.apply(x, whole, whole)
 
     def A_dagger(self, y: Tensor, **kwargs: Any) -> Tensor:
         """The zero-filled image, with the coils combined by least squares. For real images, its magnitude."""
         sensitivity = self.before.square().sum((1, 4))[:, None]
         image = self._combined(y) / sensitivity.maximum(1e-6 * sensitivity.amax((2, 3), keepdim=True))
         return image.abs() if self.img_size[0] == 1 else self._channels(image)
+
+    def _in_blocks(self, function: Map, batch: Tensor) -> Tensor:
+        """On a CPU, the coils' views of a few images stay in the cache, which is quicker than a whole batch."""
+        size = max(1, _CACHED_SAMPLES // self.before.shape[1:4].numel())
+        shared = len(self.before) == len(self.after) == 1
+        if batch.device.type != "cpu" or len(batch) <= size or not (shared and self.has_coils):
+            return function(batch)
+        return torch.cat([function(block) for block in batch.split(size)])
+
+    def _views(self, x: Tensor) -> Tensor:
+        image = x if self.img_size[0] == 1 else torch.complex(x[:, :1], x[:, 1:])
+        return image * torch.view_as_complex(self.before)
 
     def _combined(self, y: Tensor) -> Tensor:
         spectrum = torch.complex(y[:, 0], y[:, 1]).reshape(len(y), -1, *self.img_size[1:])

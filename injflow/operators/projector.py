@@ -4,43 +4,29 @@ The weights are stored as a sparse matrix where they fit in memory, and are othe
 """
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from injflow.operators.product import Product
+
 MAX_STORED_WEIGHTS = 2**27
 """With the transpose, a weight takes 16 bytes."""
 _WEIGHTS_PER_SAMPLE = 2.3
 _CHUNK_VALUES = 2**22
-
-Map = Callable[[Tensor], Tensor]
-
-
-class _Product(torch.autograd.Function):
-    """The gradient is a product with the transpose, which is far quicker than autograd's own and stores nothing."""
-
-    @staticmethod
-    def forward(context: Any, vectors: Tensor, matrix: Map, transpose: Map) -> Tensor:
-        context.reverse = transpose, matrix
-        return matrix(vectors.detach())
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _Product.apply(gradient, *context.reverse), None, None
 
 
 class Projector(nn.Module):
     """From flattened square images (N, side²) to their integrals along the rays (N, rays)."""
 
     def forward(self, images: Tensor) -> Tensor:
-        return _Product.apply(images, self._project, self._spread)
+        return Product.apply(images, self._project, self._spread)
 
     def transposed(self, integrals: Tensor) -> Tensor:
-        return _Product.apply(integrals, self._spread, self._project)
+        return Product.apply(integrals, self._spread, self._project)
 
     def _project(self, images: Tensor) -> Tensor:
         raise NotImplementedError

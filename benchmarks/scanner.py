@@ -1,0 +1,186 @@
+"""Import three public scans from real scanners, reconstruct them, and print the scores and draw the pictures."""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import Cost, injflow, print_table
+from deepinv.models import TVDenoiser
+from deepinv.physics import LinearPhysics
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from injflow.phantoms import discs
+from injflow.readers.matlab import read_variables
+from injflow.scores import psnr
+from injflow.storage import hdf5
+from injflow.storage.measurement import load_measurements
+from injflow.storage.result import StoredResult, read_result
+
+CPU = torch.device("cpu")
+STD = "standard deviation"
+TRAINING_DISCS, TUNING_DISCS = 6000, 3
+TV_WEIGHTS = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2)
+"""Each is a share of ‖A‖² times the image's brightness."""
+
+Row = dict[str, object]
+
+
+def sagittal(arguments: argparse.Namespace) -> list[Row]:
+    """One coil with phase, undersampled here, against the magnitude of the full scan."""
+    scan, size = arguments.formats / "se_t1_sag_data.mat", side_of(arguments.brain_prior)
+    full, measured = arguments.out / "sagittal_full.h5", arguments.out / "sagittal.h5"
+    injflow("import", scan, "--size", size, "--out", full)
+    injflow("import", scan, "--size", size, "--accelerate", 4, "--out", measured)
+    result, maps, cost = reconstructed(measured, arguments.brain_prior)
+    reference, zero_filled = naive(full), naive(measured)
+    panels = {"fully sampled": reference, "zero-filled": zero_filled, "posterior mean": maps["mean"], STD: maps["std"]}
+    draw(arguments.out / "scanner_sagittal.png", panels, "Data: Peder Larson, MRI-education-resources (MIT)")
+    peak = reference.max()
+    covered = ((maps["lower"] <= reference) & (reference <= maps["upper"]))[reference > 0.05 * peak].mean()
+    zero_score, score = (f"{psnr(image[None], reference[None], peak):.2f}" for image in (zero_filled, maps["mean"]))
+    return [
+        {"method": "zero-filling", "PSNR": zero_score},
+        {"method": "injflow", "PSNR": score, "coverage": f"{covered:.2f}", **diagnostics(result, cost)},
+    ]
+
+
+def coils(arguments: argparse.Namespace) -> list[Row]:
+    """Eight coils, undersampled by the scanner, so there is nothing to score against."""
+    scan, measured = arguments.formats / "cartesian_ksp.npy", arguments.out / "coils.h5"
+    injflow("import", scan, "--size", side_of(arguments.brain_prior), "--out", measured)
+    result, maps, cost = reconstructed(measured, arguments.brain_prior)
+    panels = {"zero-filled": naive(measured), "posterior mean": maps["mean"], STD: maps["std"]}
+    rows, columns = np.load(scan, mmap_mode="r").shape[1:]
+    draw(
+        arguments.out / "scanner_coils.png", panels, "Data: mikgroup, sigpy-mri-tutorial (BSD-3-Clause)", rows / columns
+    )
+    return [{"method": "injflow", **diagnostics(result, cost)}]
+
+
+def disc(arguments: argparse.Namespace) -> list[Row]:
+    """A quarter turn of a fan beam, against the segmentation that the challenge made from the whole turn."""
+    prior, measured = arguments.disc_prior, arguments.out / "disc.h5"
+    if prior is None:
+        prior, images = arguments.out / "disc_prior.h5", arguments.out / "discs.npy"
+        np.save(images, discs(TRAINING_DISCS, arguments.disc_size, seed=0))
+        injflow("train", images, "--minutes", arguments.disc_minutes, "--out", prior)
+    injflow("import", arguments.formats / "htc2022_01a_limited.mat", "--size", side_of(prior), "--out", measured)
+    result, maps, cost = reconstructed(measured, prior)
+    truth = np.asarray(read_variables(arguments.formats / "htc2022_01a_recon_fbp_seg.mat")["reconFullFbpSeg"]) > 0
+    smooth, weight = tuned_total_variation(measured)
+    images = {"filtered back-projection": naive(measured), "TV": smooth, "posterior mean": maps["mean"]}
+    credit = "Data: Meaney, Silva de Moura, Juvonen and Siltanen, Helsinki Tomography Challenge 2022 (CC BY 4.0)"
+    panels = {"segmented whole turn": truth * np.median(smooth[smooth > smooth.mean()]), **images, STD: maps["std"]}
+    draw(arguments.out / "scanner_disc.png", panels, credit)
+    rows: list[Row] = [
+        {"method": method, "Matthews correlation": f"{matthews(segmented(image, truth.shape), truth):.4f}"}
+        for method, image in zip(
+            ("filtered back-projection", f"TV ({weight:g})", "injflow"), images.values(), strict=True
+        )
+    ]
+    return [*rows[:2], rows[2] | diagnostics(result, cost)]
+
+
+def side_of(prior: Path) -> int:
+    with hdf5.open_file(prior, "prior") as file:
+        return hdf5.image_shape(file)[-1]
+
+
+def naive(path: Path) -> np.ndarray:
+    measured = load_measurements(path)
+    return measured.operator.physics(CPU).A_dagger(torch.from_numpy(measured.y))[0, 0].numpy()
+
+
+def reconstructed(measured: Path, prior: Path) -> tuple[StoredResult, dict[str, np.ndarray], Cost]:
+    """The maps are put into the scanner's units by the gain that the product itself estimated."""
+    out = measured.with_name(f"{measured.stem}_result.h5")
+    cost = injflow("reconstruct", measured, "--prior", prior, "--out", out)
+    result = read_result(out)
+    gain = 1 if result.gain is None else result.gain[0]
+    return result, {name: gain * values[0, 0] for name, values in result.maps.items()}, cost
+
+
+def diagnostics(result: StoredResult, cost: Cost) -> Row:
+    flagged = "–" if result.out_of_distribution is None else ("no", "yes")[int(result.out_of_distribution[0])]
+    return {"misfit": f"{result.misfit[0]:.2f}", "out of distribution": flagged, "seconds": f"{cost.seconds:.0f}"}
+
+
+def tuned_total_variation(path: Path) -> tuple[np.ndarray, float]:
+    """The weight is the best on generated discs, measured by the same operator at the same signal-to-noise ratio."""
+    measured = load_measurements(path)
+    physics, y = measured.operator.physics(CPU), torch.from_numpy(measured.y)
+    truth = torch.from_numpy(discs(TUNING_DISCS, measured.operator.image_shape[-1], seed=1))[:, None] / 255
+    clean = physics.A(truth)
+    gain = float(y.mean() / clean.mean())
+    noise = torch.randn(clean.shape, generator=torch.Generator().manual_seed(0)) * float(measured.noise_std) / gain
+    problems = torch.cat([clean + noise, y / gain]).repeat(len(TV_WEIGHTS), 1, 1, 1)
+    weights = torch.tensor(TV_WEIGHTS).repeat_interleave(TUNING_DISCS + 1)
+    images = total_variation(physics, problems, weights).unflatten(0, (len(TV_WEIGHTS), -1))
+    best = int((images[:, :-1] - truth).square().flatten(1).mean(1).argmin())
+    return gain * images[best, -1, 0].numpy(), TV_WEIGHTS[best]
+
+
+def total_variation(physics: LinearPhysics, y: Tensor, weights: Tensor, steps: int = 600) -> Tensor:
+    """Minimise ½‖A x − y‖²/‖A‖² + weight·TV(x) over x ≥ 0, by FISTA with deepinv's proximal step."""
+    pull, denoiser = physics.A_adjoint(y), TVDenoiser(n_it_max=4, tau=0.25, rho=1)
+    size = physics.compute_sqnorm(torch.ones_like(pull[:1]), verbose=False)
+    x = ahead = torch.zeros_like(pull)
+    for step in range(steps):
+        descended = ahead - (physics.A_adjoint(physics.A(ahead)) - pull) / size
+        before, x = x, denoiser(descended, weights).clamp(min=0)
+        ahead = x + step / (step + 3) * (x - before)
+    return x
+
+
+def segmented(image: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """Enlarged to these sides, with negative values set to zero, and cut at Otsu's threshold."""
+    fine = torch.nn.functional.interpolate(torch.tensor(image)[None, None], sides, mode="bicubic")[0, 0].clamp(min=0)
+    values = fine.double().flatten().sort().values
+    below = torch.arange(1, len(values))
+    between = (values - values.mean()).cumsum(0)[:-1].square() / (below * (len(values) - below))
+    return (fine > values[between.argmax()]).numpy()
+
+
+def matthews(found: np.ndarray, truth: np.ndarray) -> float:
+    """For two binary images, it is Pearson's correlation."""
+    return float(np.corrcoef(found.ravel(), truth.ravel())[0, 1])
+
+
+def draw(path: Path, panels: Mapping[str, np.ndarray], credit: str, aspect: float = 1) -> None:
+    """All but the standard deviation share one grey scale."""
+    figure = Figure((2.8 * len(panels) + 0.6, 2.8 * aspect + 0.6), layout="constrained")
+    top = 1.1 * np.percentile(next(iter(panels.values())), 99.5)
+    for axes, (title, image) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        shown = axes.imshow(image, "magma" if title == STD else "gray", vmin=0, vmax=None if title == STD else top)
+        axes.set(title=title, xticks=[], yticks=[], aspect=aspect)
+    figure.colorbar(shown, ax=axes, shrink=0.8)
+    figure.supxlabel(credit, fontsize=8)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    examples = {example.__name__: example for example in (sagittal, coils, disc)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--formats", type=Path, required=True, help="folder of the scans; see docs/importing.md")
+    parser.add_argument("--brain-prior", type=Path, help="a prior of axial brain slices, which sets the MRI's size")
+    parser.add_argument("--out", type=Path, default=Path("data/benchmark"))
+    parser.add_argument("--only", choices=examples)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--disc-prior", type=Path, help="use this prior of discs, and do not train")
+    source.add_argument("--disc-minutes", type=float, default=10, help="to train one (default: %(default)s)")
+    parser.add_argument("--disc-size", type=int, default=128, help="side of its images (default: %(default)s)")
+    arguments = parser.parse_args()
+    if arguments.brain_prior is None and arguments.only != "disc":
+        parser.error("the MRI examples need --brain-prior")
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for name in [arguments.only] if arguments.only else examples:
+        rows = examples[name](arguments)
+        print(f"\n{name}\n")
+        print_table([dict.fromkeys(rows[-1], "–") | row for row in rows])
+
+
+if __name__ == "__main__":
+    main()
