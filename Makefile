@@ -1,11 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
+DIR ?= data/service
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install
+.PHONY: demo serve test lint install
 
 demo: install
 	$(BIN)/injflow demo --out data/demo
+
+serve: install
+	$(BIN)/injflow serve $(DIR)
 
 test: $(VENV)/.dev-installed
 	$(BIN)/pytest

@@ -26,9 +26,11 @@ _DEMO_SCANS = 8
 
 
 @flow(name="train")
-def train(images: Path, out: Path, settings: TrainSettings = TrainSettings(), device: str = "auto") -> Path:
-    """Learn a prior from clean images."""
-    return train_task(images, out, settings, device, reuse=False)
+def train(
+    images: Path, out: Path, settings: TrainSettings = TrainSettings(), device: str = "auto", reuse: bool = False
+) -> Path:
+    """Learn a prior from clean images. With `reuse`, one at `out` from the same images and settings is kept."""
+    return train_task(images, out, settings, device, reuse)
 
 
 @flow(name="adapt")

@@ -1,25 +1,22 @@
-"""The tasks. One that another follows returns the path that it wrote, from which Prefect draws the graph."""
+"""The tasks. One that another follows returns the path that it wrote, from which Prefect draws the graph.
+
+Each imports its job itself, so that registering the flows does not wait for torch.
+"""
 
 from pathlib import Path
 from typing import Any
 
 from injflow.cluster import Cluster
-from injflow.jobs import preview
-from injflow.jobs.export import export
-from injflow.jobs.reconstruct import check_measurements, reconstruct
-from injflow.jobs.simulate import make_phantoms, simulate
-from injflow.jobs.solve import Models
-from injflow.jobs.train import train
-from injflow.scores import score_file
 from injflow.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, SimulateSettings, TrainSettings
 from injflow.tasks.artifacts import leave_picture, leave_report, leave_table
-from injflow.tasks.chunks import spread
 from injflow.tasks.policy import step
 from injflow.tasks.tracking import tracked
 
 
 @step("make-phantoms")
 def phantoms_task(out: Path, count: int, size: int, seed: int) -> Path:
+    from injflow.jobs.simulate import make_phantoms
+
     with tracked():
         make_phantoms(out, count, size, seed)
     return Path(out)
@@ -27,6 +24,8 @@ def phantoms_task(out: Path, count: int, size: int, seed: int) -> Path:
 
 @step("simulate")
 def simulate_task(images: Path, out: Path, settings: SimulateSettings) -> Path:
+    from injflow.jobs.simulate import simulate
+
     with tracked() as run_id:
         simulate(images, out, settings, run_id)
     return Path(out)
@@ -35,12 +34,17 @@ def simulate_task(images: Path, out: Path, settings: SimulateSettings) -> Path:
 @step("check-measurements")
 def check_task(measurements: Path) -> Path:
     """A bad file is better found before training than after it."""
+    from injflow.jobs.reconstruct import check_measurements
+
     check_measurements(measurements)
     return Path(measurements)
 
 
 @step("train")
 def train_task(images: Path, out: Path, settings: TrainSettings, device: str, reuse: bool) -> Path:
+    from injflow.jobs import preview
+    from injflow.jobs.train import train
+
     with tracked() as run_id:
         report = train(images, out, settings, device, reuse, run_id)
     rows = [{"phase": name, **figures} for name, figures in report["phases"].items()]
@@ -53,7 +57,9 @@ def train_task(images: Path, out: Path, settings: TrainSettings, device: str, re
 def adapt_task(
     images: Path, prior: Path, like: Path, out: Path, settings: AdaptSettings, device: str
 ) -> dict[str, Any]:
+    from injflow.jobs import preview
     from injflow.jobs.adapt import adapt
+    from injflow.jobs.solve import Models
 
     with tracked() as run_id:
         report = adapt(images, prior, like, out, settings, device, flow_run_id=run_id)
@@ -89,6 +95,9 @@ def reconstruct_task(
     chunk_size: int | None = None,
 ) -> Path:
     """A second try goes on from the chunks that the first one finished."""
+    from injflow.jobs.reconstruct import reconstruct
+    from injflow.tasks.chunks import spread
+
     with tracked() as run_id:
         reconstruct(measurements, prior, out, settings, device, run_id, guide, calibration, cluster, chunk_size, spread)
     return Path(out)
@@ -96,6 +105,9 @@ def reconstruct_task(
 
 @step("score")
 def score_task(result: Path) -> dict[str, float]:
+    from injflow.jobs import preview
+    from injflow.scores import score_file
+
     scores = score_file(result)
     leave_table("scores", "Scores of the reconstruction", [scores])
     leave_picture("reconstruction", "The first images of the result", preview.of_result(result))
@@ -104,6 +116,8 @@ def score_task(result: Path) -> dict[str, float]:
 
 @step("draw")
 def draw_task(result: Path, out: Path) -> Path:
+    from injflow.jobs.export import export
+
     with tracked():
         export(result, out)
     return Path(out)

@@ -18,21 +18,22 @@ class _Forwarder(logging.Handler):
         self._run_logger = get_run_logger()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._run_logger.log(record.levelno, "%s", record.getMessage())
+        self._run_logger.log(record.levelno, "%s", record.getMessage(), exc_info=record.exc_info)
 
 
 @contextmanager
 def tracked() -> Iterator[str | None]:
     """Send the library's log to the run, and give the flow run's id for the provenance."""
     library, forwarder = logging.getLogger("injflow"), _Forwarder()
-    level, propagate = library.level, library.propagate
+    level, propagate, handlers = library.level, library.propagate, library.handlers
     library.setLevel(logging.INFO)
     library.propagate = False
-    library.addHandler(forwarder)
+    # Inside another run, each line goes to the inner one alone.
+    library.handlers = [*(other for other in handlers if not isinstance(other, _Forwarder)), forwarder]
     try:
         yield flow_run.id
     finally:
-        library.removeHandler(forwarder)
+        library.handlers = handlers
         library.setLevel(level)
         library.propagate = propagate
 

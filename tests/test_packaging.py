@@ -31,10 +31,10 @@ def test_every_public_name_resolves():
 def test_a_wheel_holds_the_linked_folders_and_nothing_outside_the_package(tmp_path):
     for name in ("injflow", "tasks", "pipelines"):
         shutil.copytree(ROOT / name, tmp_path / name, symlinks=True)
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "prefect.yaml"):
         shutil.copy(ROOT / name, tmp_path)
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", tmp_path], check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
         names = set(wheel.namelist())
-    assert {"injflow/tasks/steps.py", "injflow/pipelines/flows.py", "injflow/cli/parser.py"} <= names
+    assert {"injflow/tasks/steps.py", "injflow/pipelines/prefect.yaml", "injflow/cli/parser.py"} <= names
     assert all(name.startswith("injflow") for name in names)

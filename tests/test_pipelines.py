@@ -1,6 +1,7 @@
 """The flows, against a real Prefect server."""
 
 import base64
+import errno
 import io
 import json
 from importlib import import_module
@@ -16,6 +17,9 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter, LogFilter
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.testing.utilities import prefect_test_harness
+
+from injflow.errors import about, reading
+from injflow.storage.measurement import measurement_layout
 
 STUDY = "study images.npy scan.h5 --config train.toml --out study"
 
@@ -88,6 +92,35 @@ def test_a_mistake_in_a_flow_has_no_traceback(run):
     assert not Path("study").exists()
 
 
+def test_a_fault_of_the_disk_is_retried_and_bad_input_is_not(run, monkeypatch):
+    tries, failures = [], [OSError(errno.ESTALE, "Stale file handle")]
+
+    def unreliable(path, *rows):
+        tries.append(path)
+        with about(path), reading("HDF5"):
+            if failures:
+                raise failures.pop()
+        return measurement_layout(path)
+
+    monkeypatch.setattr("injflow.jobs.reconstruct.measurement_layout", unreliable)
+    Path("scan.h5").write_bytes(b"not HDF5")
+    assert "signature not found" in run(RECONSTRUCT + "result.h5", status=2).err
+    assert len(tries) == 2, "once again after the stale handle, and never after the bad file"
+
+
+def test_chunks_are_tasks_on_a_dask_cluster(run):
+    from distributed import LocalCluster
+
+    run(RECONSTRUCT + "alone.h5 --chunk 2")
+    loopback = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **loopback) as cluster:
+        run(RECONSTRUCT + f"spread.h5 --chunk 2 --scheduler {cluster.scheduler_address}")
+    assert_same_arrays("alone.h5", "spread.h5")
+    with get_client(sync_client=True) as client:
+        tasks = client.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [run_id(run, "spread.h5")]}))
+    assert sum(task.name.startswith("reconstruct-chunk") for task in tasks) == 2
+
+
 def test_the_demo_draws_its_picture(run):
     assert "coverage" in run("demo --out demo --minutes 0.02").out
     assert Path("demo/result.png").stat().st_size > 10_000
@@ -95,7 +128,11 @@ def test_the_demo_draws_its_picture(run):
 
 def test_each_deployment_names_a_flow_and_fits_its_parameters():
     deployments = yaml.safe_load((Path(__file__).parents[1] / "prefect.yaml").read_text())["deployments"]
-    assert {deployment["name"] for deployment in deployments} == {"train", "reconstruct", "study"}
+    scheduled = {deployment["name"]: "schedules" in deployment for deployment in deployments}
+    assert scheduled == dict.fromkeys(["train", "adapt", "calibrate", "reconstruct", "study"], False) | {
+        "inbox": True,
+        "retraining": True,
+    }
     for deployment in deployments:
         module, name = deployment["entrypoint"].rsplit(".", 1)
         flow = getattr(import_module(module), name)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from injflow import __version__
-from injflow.cli import files, priors, review, runs, scans
+from injflow.cli import files, priors, review, runs, scans, serve
 from injflow.errors import InputError
 
 
@@ -27,6 +27,6 @@ def build_parser() -> argparse.ArgumentParser:
         added.set_defaults(run=run)
         return added
 
-    for group in (priors, scans, runs, files, review):
+    for group in (priors, scans, runs, files, review, serve):
         group.register(command)
     return parser

@@ -9,8 +9,8 @@ import torch
 from matplotlib.figure import Figure
 
 from injflow.devices import choose_device
+from injflow.exporters.pictures import draw_page
 from injflow.jobs.solve import Models, solve
-from injflow.plots import draw_result
 from injflow.settings import ReconstructSettings
 from injflow.storage.measurement import load_companions, load_measurements, measurement_layout
 from injflow.storage.prior import read_prior
@@ -21,7 +21,7 @@ _SAMPLES = 8
 
 
 def of_result(path: Path) -> bytes:
-    return _png(draw_result(read_result(path, _FIRST)))
+    return _png(draw_page(read_result(path, _FIRST)))
 
 
 def of_prior(path: Path) -> bytes:

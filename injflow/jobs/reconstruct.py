@@ -25,7 +25,7 @@ from injflow.jobs.solve import Models, solve
 from injflow.settings import ReconstructSettings
 from injflow.storage import hdf5
 from injflow.storage.atomic import check_output
-from injflow.storage.chunks import Chunks
+from injflow.storage.chunks import Chunks, remove_chunks
 from injflow.storage.locks import exclusive
 from injflow.storage.measurement import load_companions, load_measurements, measurement_layout
 from injflow.storage.result import write_result
@@ -197,7 +197,7 @@ def merge(plan: Plan) -> None:
     origin, calibrated = plan.origin | {"device": str(first["device"])}, bool(first["calibrated"])
     del first
     write_result(plan.chunks.out, arrays(), plan.count, plan.settings.level, {}, origin, calibrated)
-    plan.chunks.remove()
+    remove_chunks(plan.chunks.out)
     for name, images in doubtful.items():
         if images:
             more = f" and {len(images) - _IMAGES_NAMED} more" if len(images) > _IMAGES_NAMED else ""

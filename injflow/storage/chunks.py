@@ -22,7 +22,7 @@ class Chunks:
 
     @property
     def folder(self) -> Path:
-        return hidden_beside(self.out, "chunks")
+        return _folder(self.out)
 
     def write(self, rows: range, arrays: Mapping[str, Any]) -> None:
         # The inner `writing` has a full disk reported under the result's name.
@@ -52,8 +52,17 @@ class Chunks:
         with suppress(OSError):
             self.folder.rmdir()
 
-    def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
-
     def _path(self, rows: range) -> Path:
         return self.folder / f"{self.fingerprint[:32]}-{rows.start}-{rows.stop}.npz"
+
+
+def count_finished(out: Path) -> int:
+    return sum(1 for _ in _folder(out).glob("*.npz"))
+
+
+def remove_chunks(out: Path) -> None:
+    shutil.rmtree(_folder(out), ignore_errors=True)
+
+
+def _folder(out: Path) -> Path:
+    return hidden_beside(out, "chunks")

@@ -1,0 +1,60 @@
+"""Giving up on a measurement file whose reconstruction keeps crashing at the same chunk.
+
+A hidden file beside it has a line for each crash: how many chunks were finished before that attempt, and the error.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from injflow.errors import FileError, InputError
+from injflow.storage.atomic import hidden_beside, write_text
+from injflow.storage.chunks import count_finished, remove_chunks
+from injflow.storage.faults import may_pass
+
+LIMIT = 5
+
+
+@contextmanager
+def counted(path: Path, result: Path) -> Iterator[None]:
+    """Note a crash beforehand, since a process that is killed cannot, and take it back if there was none."""
+    progress = f"{count_finished(result)} "
+    lines = [line for line in _lines(path) if line.startswith(progress)]
+    if len(lines) >= LIMIT:
+        remove_chunks(result)
+        last = lines[-1].removeprefix(progress)
+        raise FileError(f"{path}: its reconstruction crashed {len(lines)} times. The last time: {last}")
+    before, crash = "".join(f"{line}\n" for line in lines), None
+    write_text(_record(path), f"{before}{progress}the process was killed, perhaps for lack of memory.\n")
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, InputError) and not may_pass(error):
+            crash = " ".join(message(error).split())
+        raise
+    finally:
+        # To cut a file takes no room, on a disk that may be full.
+        os.truncate(_record(path), len(before.encode()))
+        if crash:
+            write_text(_record(path), f"{before}{progress}{crash}\n")
+
+
+def count(path: Path) -> int:
+    return len(_lines(path))
+
+
+def forget(path: Path) -> None:
+    _record(path).unlink(missing_ok=True)
+
+
+def message(error: Exception) -> str:
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error!s:.300}"
+
+
+def _record(path: Path) -> Path:
+    return hidden_beside(path, "crashes")
+
+
+def _lines(path: Path) -> list[str]:
+    return _record(path).read_text(encoding="utf-8").splitlines() if _record(path).exists() else []

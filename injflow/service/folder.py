@@ -1,0 +1,80 @@
+"""The folder that a service works in."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from injflow.errors import FileError, InputError, about, reading
+from injflow.folders import files_under
+from injflow.storage import hdf5
+from injflow.storage.atomic import write_text, writing
+from injflow.storage.faults import may_pass
+
+log = logging.getLogger(__name__)
+
+
+class ServiceFolder:
+    def __init__(self, root: Path) -> None:
+        """Make whichever of its parts are missing."""
+        self.root = root
+        self.inbox, self.measurements = self._part("inbox"), self._part("measurements")
+        self.results, self.rejected = self._part("results"), self._part("rejected")
+        self.images, self.priors = self._part("images"), self._part("priors")
+        self.guides, self.calibrations = self._part("guides"), self._part("calibrations")
+        self._pointer = self.priors / "current.txt"
+
+    def _part(self, name: str) -> Path:
+        with writing(self.root / name):
+            (self.root / name).mkdir(parents=True, exist_ok=True)
+        return self.root / name
+
+    def current_prior(self) -> Path | None:
+        """The one that `priors/current.txt` names or, without that file, the newest."""
+        if not self._pointer.exists():
+            return next(iter(newest_first(self.priors)), None)
+        with about(self._pointer), reading("text"):
+            name = self._pointer.read_text(encoding="utf-8-sig").strip()
+        if not (self.priors / name).is_file():
+            raise FileError(f"{self._pointer}: it names '{name:.80}', which is not in {self.priors}. Correct it.")
+        return self.priors / name
+
+    def make_current(self, prior: Path) -> None:
+        write_text(self._pointer, f"{prior.relative_to(self.priors).as_posix()}\n")
+
+    def made_for(self, prior: Path, kind: str) -> Iterator[tuple[Path, hdf5.Provenance]]:
+        """The guides or the calibrations of one prior, the newest first. A file that is broken is passed over."""
+        wanted = hdf5.content_hash(prior)
+        for path in newest_first({"guide": self.guides, "calibration": self.calibrations}[kind]):
+            try:
+                origin = provenance_of(path, kind)
+            except InputError as error:
+                if may_pass(error):
+                    raise
+                log.warning("Not using %s", error)
+                continue
+            if input_hash(origin, "prior") == wanted:
+                yield path, origin
+
+
+def newest_first(folder: Path) -> list[Path]:
+    found = [path for path in files_under(folder) if path.suffix.lower() in (".h5", ".hdf5")]
+    return sorted(found, key=lambda path: (path.stat().st_mtime_ns, path.name), reverse=True)
+
+
+def provenance_of(path: Path, kind: str) -> hdf5.Provenance:
+    with hdf5.open_file(path, kind) as file:
+        return hdf5.read_provenance(file)
+
+
+def input_hash(origin: hdf5.Provenance, role: str) -> str | None:
+    return origin.get("inputs", {}).get(role, {}).get("sha256")
+
+
+def made_from(path: Path, kind: str, role: str, content: str) -> bool:
+    """Whether `path` is a whole file of that kind, with an input of that content hash."""
+    try:
+        return input_hash(provenance_of(path, kind), role) == content
+    except InputError as error:
+        if may_pass(error):
+            raise
+        return False

@@ -1,0 +1,89 @@
+"""Holding out images that none of a service's priors has trained on, while the set of images changes.
+
+A ledger has a hash of each image that was trained on and of each that was held out. An image keeps its side for good,
+and so does its subject. A fresh random split would hand the old prior some of its own training images as the test.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from injflow.errors import InputError, about, reading
+from injflow.readers import ImageSet
+from injflow.storage.atomic import replacing
+
+_SHARE = 0.2
+_MIN_SUBJECTS = 5
+_VALUES_AT_ONCE = 2**22
+_BLANK = 0
+
+
+@dataclass
+class Ledger:
+    path: Path
+    trained: np.ndarray
+    held: np.ndarray
+
+    @classmethod
+    def read(cls, path: Path) -> "Ledger":
+        if not path.exists():
+            return cls(path, np.empty(0, np.uint64), np.empty(0, np.uint64))
+        with about(path), reading("a list of held-out images"), np.load(path) as file:
+            return cls(path, file["trained"], file["held"])
+
+    def hold_out(self, data: ImageSet) -> np.ndarray:
+        """Which images to hold out. New subjects make up the share, or new images where few subjects are named."""
+        keys = _keys(data.images)
+        named = data.subjects is not None and len(np.unique(data.subjects)) >= _MIN_SUBJECTS
+        units = np.unique(
+            np.ravel(data.subjects) if named and data.subjects is not None else keys, return_inverse=True
+        )[1]
+        sizes = np.bincount(units)
+        trained = np.bincount(units, np.isin(keys, self.trained)) > 0
+        held = (np.bincount(units, np.isin(keys, self.held)) > 0) & ~trained
+        new = np.flatnonzero(~trained & ~held & (np.bincount(units, keys != _BLANK) > 0))
+        total = sizes[held].sum()
+        for unit in np.random.default_rng(0).permutation(new):
+            if total == 0 or total + sizes[unit] / 2 <= _SHARE * len(keys):
+                held[unit], total = True, total + sizes[unit]
+        if not held.any():
+            raise InputError(
+                "an earlier prior trained on every image or subject here, so none is left to judge a new one by.\n"
+                "Add images of a new subject."
+            )
+        if held.all():
+            raise InputError("all of its images are held out, and none is left to train on. Add images.")
+        self._add(keys[~held[units]], keys[held[units]])
+        return held[units]
+
+    def mark_trained(self, data: ImageSet) -> None:
+        self._add(_keys(data.images), self.held)
+
+    def _add(self, trained: np.ndarray, held: np.ndarray) -> None:
+        # Subjects share their blank slices, which say nothing of who was seen.
+        blank = np.array([_BLANK], np.uint64)
+        self.trained = np.setdiff1d(np.union1d(self.trained, trained), blank)
+        self.held = np.setdiff1d(np.union1d(self.held, held), blank)
+        with replacing(self.path) as temporary, temporary.open("wb") as file:
+            np.savez(file, trained=self.trained, held=self.held)
+
+
+def write_part(path: Path, data: ImageSet, chosen: np.ndarray) -> None:
+    """Some of the images, as a file that every command reads."""
+    rows, step = np.flatnonzero(chosen), max(1, _VALUES_AT_ONCE // data.images[0].size)
+    with replacing(path) as temporary, h5py.File(temporary, "w") as file:
+        stored = file.create_dataset("images", (len(rows), *data.images.shape[1:]), np.float32)
+        for first in range(0, len(rows), step):
+            stored[first : first + step] = data.images[rows[first : first + step]]
+        if data.subjects is not None:
+            file["subject"] = np.unique(np.ravel(data.subjects)[rows], return_inverse=True)[1]
+
+
+def _keys(images: np.ndarray) -> np.ndarray:
+    def key(image: np.ndarray) -> int:
+        return int.from_bytes(hashlib.sha256(image.tobytes()).digest()[:8]) if np.ptp(image) else _BLANK
+
+    return np.fromiter(map(key, images), np.uint64, len(images))
