@@ -51,7 +51,9 @@ def connected(cluster: Cluster, tasks: int) -> Iterator["Client"]:
     from distributed import Client, KilledWorker, LocalCluster
 
     with ExitStack() as stack:
-        address = cluster.scheduler
+        address, chatter = cluster.scheduler, logging.getLogger("distributed")
+        stack.callback(chatter.setLevel, chatter.level)
+        chatter.setLevel(logging.ERROR)
         if cluster.workers:
             stack.callback(_restore_environment, dict(os.environ))
             local = LocalCluster(

@@ -1,5 +1,6 @@
 """Chunks of a reconstruction as Prefect tasks on a Dask cluster."""
 
+import asyncio
 import logging
 from collections.abc import Iterator
 
@@ -40,9 +41,14 @@ def spread(plan: Plan, missing: list[range], cluster: Cluster) -> Iterator[range
                 yield rows
         finally:
             if cluster.workers:
-                client.run(flush_records, on_error="ignore")
+                client.run(_flush, on_error="ignore")
 
 
 def _quieten() -> None:
     """A local worker shares the terminal, where the run itself reports progress and errors."""
     logging.root.handlers = [logging.NullHandler()]
+
+
+async def _flush() -> None:
+    """Off the worker's event loop, where Prefect would hand back a coroutine and wait for nothing."""
+    await asyncio.to_thread(flush_records)

@@ -168,6 +168,34 @@ def test_a_disk_that_fills_in_the_merge_costs_no_work(run, solver, monkeypatch):
     assert solver.solved == 3 and len(arrays("result.h5")["summary/mean"]) == 3
 
 
+FILL_THE_DISK = """
+import resource, signal
+from pathlib import Path
+import numpy as np
+from injflow.errors import InputError
+from injflow.storage.result import write_result
+
+chunk = dict.fromkeys(["mean", "std", "lower", "upper"], np.ones((2, 1, 16, 16))) | {"misfit": np.ones(2)}
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+for room in range(500, 40_000, 500):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
+    try:
+        write_result(Path("result.h5"), [chunk, chunk], 4, 0.9, {}, {})
+        break
+    except InputError as error:
+        print(error, Path("result.h5").read_text(), *Path().glob(".*"))
+"""
+
+
+def test_a_write_that_fails_at_any_byte_is_a_plain_error(workspace):
+    """A limit on file size fails real writes inside HDF5, as a full disk does."""
+    Path("result.h5").write_bytes(OLD)
+    done = subprocess.run([sys.executable, "-c", FILL_THE_DISK], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert set(done.stdout.splitlines()) == {"result.h5: cannot be written: File too large. an earlier result"}
+    assert all(values.all() for values in arrays("result.h5").values())
+
+
 def test_a_reader_keeps_the_old_result_while_it_is_replaced(run, solver):
     run(BY_ONES)
     with h5py.File("result.h5") as reader:

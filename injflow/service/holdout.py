@@ -8,12 +8,12 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from injflow.errors import InputError, about, reading
 from injflow.readers import ImageSet
 from injflow.storage.atomic import replacing
+from injflow.storage.unbuffered import replacing_hdf5
 
 _SHARE = 0.2
 _MIN_SUBJECTS = 5
@@ -74,7 +74,7 @@ class Ledger:
 def write_part(path: Path, data: ImageSet, chosen: np.ndarray) -> None:
     """Some of the images, as a file that every command reads."""
     rows, step = np.flatnonzero(chosen), max(1, _VALUES_AT_ONCE // data.images[0].size)
-    with replacing(path) as temporary, h5py.File(temporary, "w") as file:
+    with replacing_hdf5(path) as file:
         stored = file.create_dataset("images", (len(rows), *data.images.shape[1:]), np.float32)
         for first in range(0, len(rows), step):
             stored[first : first + step] = data.images[rows[first : first + step]]

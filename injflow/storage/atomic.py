@@ -30,19 +30,8 @@ def writing(path: Path) -> Iterator[None]:
     """Report what the system refuses, such as a write to a full disk, as a fault of `path`."""
     try:
         yield
-    except (OSError, RuntimeError) as error:
-        # A failed write makes h5py fail again as it closes the file, and that second error hides the first.
-        first = next((cause for cause in causes(error) if isinstance(cause, OSError)), None)
-        if first is None:
-            raise
-        raise FileError(f"{path}: cannot be written: {os.strerror(first.errno) if first.errno else first}.") from None
-
-
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """An error, the one that was being handled when it was raised, and so on."""
-    while error is not None:
-        yield error
-        error = error.__context__
+    except OSError as error:
+        raise FileError(f"{path}: cannot be written: {os.strerror(error.errno) if error.errno else error}.") from None
 
 
 def hidden_beside(path: Path, ending: str) -> Path:

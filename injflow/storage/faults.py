@@ -2,8 +2,6 @@
 
 import errno
 
-from injflow.storage.atomic import causes
-
 _PASSING = {
     errno.EAGAIN,  # which is also what HDF5 gives for a file that a writer has locked
     errno.EBUSY,
@@ -21,9 +19,12 @@ _PASSING = {
 }
 
 
-def may_pass(error: BaseException) -> bool:
+def may_pass(error: BaseException | None) -> bool:
     """Readers report every failure as an `InputError`, so this looks at what the system had raised before it."""
-    return any(
-        isinstance(cause, ConnectionError | TimeoutError) or (isinstance(cause, OSError) and cause.errno in _PASSING)
-        for cause in causes(error)
-    )
+    while error is not None:
+        if isinstance(error, ConnectionError | TimeoutError) or (
+            isinstance(error, OSError) and error.errno in _PASSING
+        ):
+            return True
+        error = error.__context__
+    return False
