@@ -27,6 +27,8 @@ def spread(plan: Plan, missing: list[range], cluster: Cluster) -> Iterator[range
     with get_client(sync_client=True) as prefect:
         server = {PREFECT_API_URL: str(prefect.api_url)}
     with connected(cluster, len(missing)) as client, DaskTaskRunner(address=client.scheduler.address) as runner:
+        # It would advertise Dask's dashboard, which is off.
+        runner.logger.setLevel(logging.WARNING)
         if cluster.workers:
             client.run(_quieten)
         with temporary_settings(server):
