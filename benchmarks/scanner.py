@@ -99,8 +99,8 @@ def reconstructed(measured: Path, prior: Path) -> tuple[StoredResult, dict[str, 
     out = measured.with_name(f"{measured.stem}_result.h5")
     cost = injflow("reconstruct", measured, "--prior", prior, "--out", out)
     result = read_result(out)
-    gain = 1 if result.gain is None else result.gain[0]
-    return result, {name: gain * values[0, 0] for name, values in result.maps.items()}, cost
+    assert result.gain is not None, "an imported scan's gain is unknown, so its result holds an estimate"
+    return result, {name: result.gain[0] * values[0, 0] for name, values in result.maps.items()}, cost
 
 
 def diagnostics(result: StoredResult, cost: Cost) -> Row:
@@ -152,7 +152,7 @@ def matthews(found: np.ndarray, truth: np.ndarray) -> float:
 def draw(path: Path, panels: Mapping[str, np.ndarray], credit: str, aspect: float = 1) -> None:
     """All but the standard deviation share one grey scale."""
     figure = Figure((2.8 * len(panels) + 0.6, 2.8 * aspect + 0.6), layout="constrained")
-    top = 1.1 * np.percentile(next(iter(panels.values())), 99.5)
+    top = 1.25 * np.percentile(next(iter(panels.values())), 99.5)
     for axes, (title, image) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         shown = axes.imshow(image, "magma" if title == STD else "gray", vmin=0, vmax=None if title == STD else top)
         axes.set(title=title, xticks=[], yticks=[], aspect=aspect)

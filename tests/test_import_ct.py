@@ -37,7 +37,8 @@ def write_exchange(integrals, theta=DEGREES, by_row=False, **attributes):
     arrays = {"data": dark + beam * np.exp(-integrals), "data_dark": dark + frames, "data_white": dark + beam + frames}
     with h5py.File("scan.h5", "w") as file:
         for name, array in arrays.items():
-            file[f"exchange/{name}"] = (array.swapaxes(0, 1) if by_row else array).round().astype(np.uint16)
+            counts = (array.swapaxes(0, 1) if by_row else array).round().astype(np.uint16)
+            file.create_dataset(f"exchange/{name}", data=counts, compression="gzip" if by_row else None)
             file[f"exchange/{name}"].attrs.update({"axes": "y:theta:x"} if by_row else {})
         file["exchange/theta"] = theta
         file["exchange/theta"].attrs.update(attributes)

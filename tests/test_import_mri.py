@@ -253,3 +253,28 @@ def test_what_is_ambiguous_or_damaged_names_its_cause_or_its_flag():
     refused("pair.hdr --out pair.cfl", "one of the inputs", named="pair.cfl")
     Path("pair.hdr").unlink()
     refused("pair.cfl", "no such file", named="pair.hdr")
+
+
+@pytest.mark.parametrize("name", ["scan.npy", "scan.npz", "scan.mat", "v73.mat", "scan.h5"])
+def test_a_file_cut_short_is_refused(name):
+    kspace = scan()[1][0, 0]
+    np.save("scan.npy", kspace)
+    np.savez("scan.npz", kspace=kspace)
+    scipy.io.savemat("scan.mat", {"kspace": kspace})
+    write_v73("v73.mat", kspace=kspace)
+    write_ismrmrd([(line[None], {"kspace_encode_step_1": row}, {}) for row, line in enumerate(kspace)], (16, 12))
+    np.testing.assert_array_equal(complex_y(imported(name)[0])[0, 0], kspace)
+    content = Path(name).read_bytes()
+    for length in (0, 20, len(content) // 2, len(content) - 16):
+        Path(name).write_bytes(content[:length])
+        refused(f"{name} --kind mri", "damaged")
+
+
+@pytest.mark.parametrize("factor", [1e-12, 1e12])
+def test_the_scanners_units_change_only_the_units(factor):
+    kspace = scan(1, 3, (24, 24))[1][0]
+    np.save("scan.npy", kspace)
+    np.save("scaled.npy", factor * kspace)
+    plain, scaled = imported("scan.npy")[0], imported("scaled.npy")[0]
+    np.testing.assert_allclose(scaled.noise_std, factor * plain.noise_std, rtol=0.01)
+    np.testing.assert_allclose(scaled.operator.coil_maps, plain.operator.coil_maps, atol=0.01)

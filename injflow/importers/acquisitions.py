@@ -69,7 +69,7 @@ def ismrmrd_kspace(arrays: Arrays, settings: ImportSettings, report: Report) -> 
         return total / repeats.clip(min=1), repeats > 0
 
     def name(index: int) -> str:
-        counters = zip(_COUNTERS, labels[index], labels.any(0), strict=True)
+        counters = zip(_COUNTERS, labels[index], labels.max(0), strict=True)
         return ", ".join(f"{counter} {value}" for counter, value, varies in counters if varies or counter == "slice")
 
     # The header's field of view belongs to its own matrix, which the records may outgrow.

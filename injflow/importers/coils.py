@@ -26,7 +26,7 @@ def centred(array: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
         tuple(slice(n // 2 - k // 2, n // 2 - k // 2 + k) for n, k in zip(shape, kept, strict=True))
         for shape in (array.shape[-2:], sides)
     )
-    result[(..., *target)] = array[(..., *source)]
+    result[..., target[0], target[1]] = array[..., source[0], source[1]]
     return result
 
 

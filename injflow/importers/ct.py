@@ -47,7 +47,7 @@ def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> Sc
     gain = scanner_gain(settings, report)
 
     def pieces() -> Iterator[Piece]:
-        for chunk in in_chunks(slices, source.detectors * len(degrees)):
+        for chunk in in_chunks(slices, source.detectors * len(degrees), source.packed_slices):
             runs = np.split(chunk, np.flatnonzero(np.diff(chunk) != 1) + 1)
             y = np.concatenate([source.read(run[0], run[-1] + 1) for run in runs])[:, None, :, views]
             measured = Measurements(np.ascontiguousarray(y), np.array(noise_std), operator, gain)

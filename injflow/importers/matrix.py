@@ -55,18 +55,18 @@ def import_matrix(arrays: Arrays, holder: Arrays, settings: ImportSettings, repo
         matrix = real(stored, matrix_name)
     y, gain = real(y, name), settings.gain or 1.0
     truth = _truth(arrays, matrix, y / gain, report)
-    shape = _image_shape(arrays, matrix.shape[1], truth and truth.shape, settings, report)
+    shape = _image_shape(arrays, matrix.shape[1], truth.shape if truth else None, settings, report)
     pixels = np.arange(matrix.shape[1]).reshape(shape)
-    if _order(holder, truth and truth.order, settings, report) == "column":
+    if _order(holder, truth.order if truth else None, settings, report) == "column":
         pixels = pixels.reshape(shape[0], shape[2], shape[1]).swapaxes(1, 2)
         matrix = matrix.take(pixels.ravel(), 1)
     operator, slices = Matrix(shape, matrix), chosen_slices(len(y), settings)
-    noise_std = _noise_std(arrays, operator, y, truth and truth.misfit * gain, settings, report)
+    noise_std = _noise_std(arrays, operator, y, truth.misfit * gain if truth else None, settings, report)
 
     def pieces() -> Iterator[Piece]:
         for rows in in_chunks(slices, sum(matrix.shape)):
             level = noise_std if noise_std.ndim == 0 else noise_std[rows]
-            yield Piece(Measurements(y[rows], level, operator, gain), truth and truth.vectors[rows][:, pixels])
+            yield Piece(Measurements(y[rows], level, operator, gain), truth.vectors[rows][:, pixels] if truth else None)
 
     return Scan(len(slices), pieces())
 

@@ -14,7 +14,8 @@ from injflow.settings import ImportSettings
 
 log = logging.getLogger(__name__)
 
-CHUNK_VALUES = 2**20
+_CHUNK_VALUES = 2**20
+_LARGEST_CHUNK = 2**25
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,8 @@ def chosen_slices(count: int, settings: ImportSettings) -> np.ndarray:
     return np.array(list(dict.fromkeys(chosen)))
 
 
-def in_chunks(slices: np.ndarray, values_each: int) -> Iterator[np.ndarray]:
-    step = max(1, CHUNK_VALUES // values_each)
+def in_chunks(slices: np.ndarray, values_each: int, preferred: int = 1) -> Iterator[np.ndarray]:
+    step = max(1, _CHUNK_VALUES // values_each, min(preferred, _LARGEST_CHUNK // values_each))
     return (slices[first : first + step] for first in range(0, len(slices), step))
 
 

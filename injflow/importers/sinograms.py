@@ -9,7 +9,7 @@ import numpy as np
 
 from injflow.arrays import real
 from injflow.errors import InputError, dimensions
-from injflow.importers.files import Arrays
+from injflow.importers.files import HDF5, Arrays
 from injflow.importers.scan import Report, check_axes, refuse_flags
 from injflow.limits import check_array_shape
 from injflow.settings import ImportSettings
@@ -37,6 +37,8 @@ class Sinograms:
     source_distance: float | None = None
     detector_distance: float | None = None
     unit_mm: float | None = None
+    packed_slices: int = 1
+    """How many slices are compressed together, and so are best read at once."""
 
 
 def likely_sinograms(arrays: Arrays) -> list[str]:
@@ -49,7 +51,7 @@ def read_sinograms(arrays: Arrays, settings: ImportSettings, report: Report) -> 
     if arrays[name].dtype.kind == "c":
         raise InputError(f"{name} holds complex numbers, but a sinogram is real. For k-space, give --kind mri.")
     parameters = f"{name.rpartition('.')[0]}.parameters."
-    if name.startswith("exchange") and name.endswith("/data"):
+    if arrays.form == HDF5 and name.startswith("exchange") and name.endswith("/data"):
         return _exchange(arrays, name, settings, report)
     if any(other.startswith(parameters) for other in arrays):
         return _helsinki(arrays, name, parameters, settings, report)
@@ -103,11 +105,12 @@ def _exchange(arrays: Arrays, name: str, settings: ImportSettings, report: Repor
             )
         return _repaired(-np.log(transmission.clip(min=_LEAST_TRANSMISSION)), starved).astype(np.float32)
 
-    return Sinograms(count, degrees, detectors, read, detectors)
+    packed = data.chunks[axes.index("slice")] if data.compression and "slice" in axes else 1
+    return Sinograms(count, degrees, detectors, read, detectors, packed_slices=packed)
 
 
 def _repaired(integrals: np.ndarray, missing: np.ndarray) -> np.ndarray:
-    for row, view in zip(*(missing.any(1) & ~missing.all(1)).nonzero(), strict=True):
+    for row, view in np.argwhere(missing.any(1) & ~missing.all(1)):
         known = np.flatnonzero(~missing[row, :, view])
         integrals[row, :, view] = np.interp(np.arange(missing.shape[1]), known, integrals[row, known, view])
     return integrals
