@@ -9,20 +9,44 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 __all__ = [
+    "Calibration",
+    "Guide",
     "InputError",
     "Prior",
     "Result",
+    "adapt",
+    "calibrate",
     "layers",
+    "load_calibration",
+    "load_guide",
     "load_prior",
     "reconstruct",
     "recover_weights",
+    "save_calibration",
+    "save_guide",
     "save_prior",
     "train",
 ]
 
 if TYPE_CHECKING:
     from injflow import layers
-    from injflow.api import InputError, Prior, Result, load_prior, reconstruct, save_prior, train
+    from injflow.api import (
+        Calibration,
+        Guide,
+        InputError,
+        Prior,
+        Result,
+        adapt,
+        calibrate,
+        load_calibration,
+        load_guide,
+        load_prior,
+        reconstruct,
+        save_calibration,
+        save_guide,
+        save_prior,
+        train,
+    )
     from injflow.recovery import recover_weights
 
 

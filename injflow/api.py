@@ -3,7 +3,7 @@
 import copy
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -12,19 +12,46 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from injflow.arrays import as_images, real
+from injflow.calibration import run as calibration_run
+from injflow.calibration.calibration import Calibration, calibrated
+from injflow.compatibility import find_mismatch
 from injflow.devices import choose_device
-from injflow.errors import InputError
-from injflow.inference.physics import noise_std_of
-from injflow.inference.reconstruction import reconstruct_in_chunks, reconstruct_without_prior
+from injflow.errors import InputError, dimensions
+from injflow.inference.guide import Guide
+from injflow.inference.instrument import Instrument
+from injflow.inference.intake import Problem
+from injflow.inference.physics import blank_measurements, noise_std_of
+from injflow.inference.reconstruction import Reconstructor, reconstruct_without_prior
 from injflow.measurements import broadcast_noise
 from injflow.model.prior import Prior
+from injflow.operators.mri import for_channels
 from injflow.result import Result, concatenate
-from injflow.settings import ReconstructSettings, TrainSettings, checked
+from injflow.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, TrainSettings, checked
+from injflow.storage.calibration import read_calibration, write_calibration
+from injflow.storage.guide import read_guide, write_guide
 from injflow.storage.hdf5 import provenance
 from injflow.storage.prior import read_prior, write_prior
+from injflow.training.adaptation import train_guide
+from injflow.training.data import resize
 from injflow.training.run import train_prior
 
-__all__ = ["InputError", "Prior", "Result", "load_prior", "reconstruct", "save_prior", "train"]
+__all__ = [
+    "Calibration",
+    "Guide",
+    "InputError",
+    "Prior",
+    "Result",
+    "adapt",
+    "calibrate",
+    "load_calibration",
+    "load_guide",
+    "load_prior",
+    "reconstruct",
+    "save_calibration",
+    "save_guide",
+    "save_prior",
+    "train",
+]
 
 
 def train(
@@ -45,11 +72,57 @@ def train(
     return prior.to(images.device if isinstance(images, Tensor) else "cpu")
 
 
+def adapt(
+    images: Tensor | ArrayLike,
+    physics: LinearPhysics,
+    prior: Prior,
+    *,
+    noise_std: Tensor | ArrayLike | None = None,
+    subjects: Tensor | ArrayLike | None = None,
+    device: str | torch.device = "auto",
+    **settings: Any,
+) -> Guide:
+    """Train a guide for one operator and noise level on clean images, and return it on the prior's device.
+
+    `settings` are those of `injflow adapt`. The other arguments are as for `train` and `reconstruct`.
+    """
+    chosen, reconstructor = checked(AdaptSettings, settings), _reconstructor(prior, None, device)
+    stack, instruments = _fitting(images, chosen.size, prior), _instruments(reconstructor, physics, noise_std)
+    names = None if subjects is None else _array(subjects)
+    return train_guide(stack, names, reconstructor.prior, instruments, {}, chosen).to(prior.device)
+
+
+def calibrate(
+    images: Tensor | ArrayLike,
+    physics: LinearPhysics,
+    prior: Prior,
+    *,
+    guide: Guide | None = None,
+    noise_std: Tensor | ArrayLike | None = None,
+    subjects: Tensor | ArrayLike | None = None,
+    device: str | torch.device = "auto",
+    **settings: Any,
+) -> Calibration:
+    """Find the width at which intervals hold for one operator and noise level, on images that the prior never saw.
+
+    `settings` are those of `injflow calibrate`. The other arguments are as for `train` and `reconstruct`.
+    """
+    chosen, reconstructor = checked(CalibrateSettings, settings), _reconstructor(prior, guide, device)
+    stack, instruments = _fitting(images, chosen.size, prior), _instruments(reconstructor, physics, noise_std)
+    if mismatch := find_mismatch(reconstructor, None, instruments, {}, chosen):
+        raise InputError(str(mismatch))
+    names = None if subjects is None else _array(subjects)
+    return calibration_run.calibrate(stack, names, reconstructor, instruments, {}, chosen)
+
+
 def reconstruct(
     y: Tensor,
     physics: LinearPhysics,
     prior: Prior | None = None,
     *,
+    guide: Guide | None = None,
+    calibration: Calibration | None = None,
+    gain: Literal["unknown"] | None = None,
     noise_std: Tensor | ArrayLike | None = None,
     device: str | torch.device = "auto",
     **settings: Any,
@@ -57,6 +130,7 @@ def reconstruct(
     """The posterior of each image behind the measurements y (B, …), on y's device.
 
     The noise level is that of the physics' `GaussianNoise`, unless `noise_std` gives one that broadcasts to y.
+    With `gain="unknown"`, the scale between y and the prior's images is estimated.
     `settings` are those of `injflow reconstruct`, such as `method="range"`, `level=0.95` or `seed=1`.
     """
     chosen = checked(ReconstructSettings, settings)
@@ -65,15 +139,23 @@ def reconstruct(
         raise InputError("y must have a batch axis first, with one image or more.")
     if not y.isfinite().all():
         raise InputError("y holds NaN or infinite values. Remove or repair them.")
-    noise = real(_array(noise_std_of(physics, y) if noise_std is None else noise_std), "noise_std")
-    problem, where = (y, broadcast_noise(noise, y.shape), physics), choose_device(device)
+    if gain not in (None, "unknown"):
+        raise InputError(f"gain is {gain!r}, but it can only be 'unknown'. Divide y and its noise by a known one.")
+    problem = Problem(y, _noise(y, physics, noise_std), physics, unknown_gain=gain is not None)
     if chosen.method == "dpi":
-        chunks = reconstruct_without_prior(*problem, physics.A_adjoint(y).shape[1:], where, chosen)
-    elif prior is None:
+        if guide is not None or calibration is not None:
+            raise InputError("the method 'dpi' uses no prior, so it takes neither a guide nor a calibration.")
+        shape = physics.A_adjoint(y).shape[1:]
+        return concatenate(list(reconstruct_without_prior(problem, shape, choose_device(device), chosen)), y.device)
+    if prior is None:
         raise InputError(f"the method '{chosen.method}' needs a prior.")
-    else:
-        chunks = reconstruct_in_chunks(*problem, copy.deepcopy(prior).to(where).requires_grad_(False), chosen)
-    return concatenate(list(chunks), y.device)
+    reconstructor = _reconstructor(prior, guide, device)
+    if mismatch := find_mismatch(reconstructor, calibration, reconstructor.intake.instruments(problem), {}, chosen):
+        raise InputError(str(mismatch))
+    chunks = list(reconstructor.reconstruct(problem, chosen))
+    if calibration is not None:
+        chunks = [calibrated(chunk, calibration, reconstructor.prior) for chunk in chunks]
+    return concatenate(chunks, y.device)
 
 
 def load_prior(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Prior:
@@ -84,6 +166,51 @@ def load_prior(path: str | os.PathLike[str], device: str | torch.device = "cpu")
 def save_prior(prior: Prior, path: str | os.PathLike[str]) -> None:
     """Write a prior file, atomically."""
     write_prior(Path(path), prior, provenance(prior.report.get("settings", {}), {}))
+
+
+def load_guide(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Guide:
+    return read_guide(Path(path)).to(choose_device(device))
+
+
+def save_guide(guide: Guide, path: str | os.PathLike[str]) -> None:
+    write_guide(Path(path), guide, provenance(guide.report.get("settings", {}), {}))
+
+
+def load_calibration(path: str | os.PathLike[str]) -> Calibration:
+    return read_calibration(Path(path))
+
+
+def save_calibration(calibration: Calibration, path: str | os.PathLike[str]) -> None:
+    write_calibration(Path(path), calibration, provenance({"level": calibration.level}, {}))
+
+
+def _reconstructor(prior: Prior, guide: Guide | None, device: str | torch.device) -> Reconstructor:
+    """It works on copies, so that the caller's models stay where they are."""
+    where = choose_device(device)
+    own_guide = None if guide is None else copy.deepcopy(guide).to(where).requires_grad_(False)
+    return Reconstructor(copy.deepcopy(prior).to(where).requires_grad_(False), own_guide)
+
+
+def _fitting(images: Tensor | ArrayLike, size: int | None, prior: Prior) -> Tensor:
+    stack = resize(torch.from_numpy(as_images(_array(images))), size)
+    if stack.shape[1:] != prior.image_shape:
+        sizes = dimensions(stack.shape[1:]), dimensions(prior.image_shape)
+        raise InputError("the images are {}, but the prior was trained on {}.".format(*sizes))
+    return stack
+
+
+def _instruments(
+    reconstructor: Reconstructor, physics: LinearPhysics, noise_std: Tensor | ArrayLike | None
+) -> list[Instrument]:
+    shape = reconstructor.prior.image_shape
+    y = blank_measurements(for_channels(physics, shape[0]), shape, reconstructor.prior.flow.scale)
+    return list(dict.fromkeys(reconstructor.intake.instruments(Problem(y, _noise(y, physics, noise_std), physics))))
+
+
+def _noise(y: Tensor, physics: LinearPhysics, noise_std: Tensor | ArrayLike | None) -> Tensor:
+    return broadcast_noise(
+        real(_array(noise_std_of(physics, y) if noise_std is None else noise_std), "noise_std"), y.shape
+    )
 
 
 def _array(values: Tensor | ArrayLike) -> np.ndarray:

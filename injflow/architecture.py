@@ -4,6 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
+LARGE_PIXELS = 2048
+"""Images with more values than this get other networks, and a cheaper form of inference."""
+
 Sizes = list[PositiveInt]
 ShapeSpec = Annotated[Sizes, Field(min_length=1, max_length=3)]
 
@@ -101,6 +104,11 @@ _Plain = ActNormSpec | MixSpec | RotationSpec | SqueezeSpec | ReshapeSpec
 LayerSpec = Annotated[_Expansive | _Flow | _Plain, Field(discriminator="kind")]
 
 
+class UnrolledSpec(Record):
+    stages: Annotated[int, Field(ge=1, le=32)] = 4
+    width: Annotated[int, Field(ge=2, le=512)] = 32
+
+
 class Architecture(Record):
     """A stack of Eq. 1, from the latent to the image: `density` is T0 and `manifold` is G."""
 
@@ -110,3 +118,5 @@ class Architecture(Record):
     encoder: Sizes | None = None
     """Hidden sizes of a separate encoder, which then stands in for G's pseudo-inverse."""
     residual_width: PositiveInt = 16
+    refiner: UnrolledSpec | None = None
+    """A network that corrects the posterior's mean, for any operator."""

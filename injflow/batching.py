@@ -17,5 +17,10 @@ def batch_size(image_shape: Shape, device: torch.device) -> int:
     return max(1, _PIXELS_AT_ONCE.get(device.type, _PIXELS_AT_ONCE_ON_ACCELERATORS) // math.prod(image_shape))
 
 
+def training_batch_size(image_shape: Shape, device: torch.device) -> int:
+    """For a convolutional network. On a CPU, many small steps do more in a given time than few large ones."""
+    return min(32, max(2, batch_size(image_shape, device) // 4))
+
+
 def in_batches(function: Callable[[Tensor], Tensor], rows: Tensor, size: int) -> Tensor:
     return torch.cat([function(batch) for batch in rows.split(size)])

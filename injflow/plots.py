@@ -1,6 +1,7 @@
-"""The pictures of a result and of a prior."""
+"""The pictures of a result, a prior and a calibration."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -54,6 +55,20 @@ def draw_prior(images: np.ndarray, projections: np.ndarray, samples: np.ndarray)
     return figure
 
 
+def draw_coverage(report: Mapping[str, Any]) -> Figure:
+    """A calibration's coverage against level, on the images that it was made from."""
+    figure, curve = Figure((4.8, 4.8), layout="constrained"), report["curve"]
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", label="as promised")
+    axes.plot(curve["level"], curve["before"], marker="o", markersize=4, label="before")
+    axes.plot(curve["level"], curve["after"], marker="s", markersize=4, label=f"after, × {report['factor']:.3g}")
+    axes.axvline(report["level"], color="0.3", linewidth=0.8, label=f"calibrated at {report['level']:g}")
+    axes.set(xlabel="Level", ylabel="Share of the object's pixels covered", xlim=(0, 1), ylim=(0, 1), aspect=1)
+    axes.set_title(f"Coverage over {report['units']}", fontsize=11)
+    axes.legend(loc="upper left")
+    return figure
+
+
 def _draw_row(figure: Figure, axes: Sequence[Axes], result: StoredResult, index: int, channel: int) -> None:
     naive, mean, std = (result.maps[name][index, channel] for name in ("naive", "mean", "std"))
     spreads = [std] if result.truth is None else [std, np.abs(mean - result.truth[index, channel])]
@@ -65,6 +80,7 @@ def _draw_row(figure: Figure, axes: Sequence[Axes], result: StoredResult, index:
         figure.colorbar(panel.imshow(values, interpolation="nearest", **style), ax=panel).ax.tick_params(labelsize=8)
         panel.set(xticks=[], yticks=[])
     label = f"image {result.names[index][:24]}" + (f", channel {channel}" if result.maps["mean"].shape[1] > 1 else "")
-    converged = result.converged[index]
-    label += "" if converged else "\nnot converged"
-    axes[0].set_ylabel(label, color="black" if converged else "firebrick", parse_math=False)
+    doubts = [] if result.converged[index] else ["not converged"]
+    if result.out_of_distribution is not None and result.out_of_distribution[index]:
+        doubts.append("out of distribution")
+    axes[0].set_ylabel("\n".join([label, *doubts]), color="firebrick" if doubts else "black", parse_math=False)

@@ -4,30 +4,40 @@ import math
 from collections.abc import Callable
 
 from injflow import architecture as spec
-from injflow.architecture import Architecture, LayerSpec
+from injflow.architecture import LARGE_PIXELS, Architecture, LayerSpec
 from injflow.settings import TrainSettings
 
 Shape = tuple[int, ...]
 
 _MAX_LATENT_DIM = 96
-_MAX_DENSE_PIXELS = 2048
+_MAX_LATENT_DIM_WITH_REFINER = 48
 
 
 def choose_architecture(settings: TrainSettings, image_shape: Shape, count: int) -> Architecture:
     if settings.architecture is not None:
         return settings.architecture
-    n = settings.latent_dim or max(1, min(_MAX_LATENT_DIM, math.prod(image_shape) // 8, count // 16))
-    return PRESETS[settings.arch](image_shape, n)
+    pixels = math.prod(image_shape)
+    refined = settings.arch == "default" and pixels > LARGE_PIXELS
+    most = _MAX_LATENT_DIM_WITH_REFINER if refined else _MAX_LATENT_DIM
+    architecture = PRESETS[settings.arch](
+        image_shape, settings.latent_dim or max(1, min(most, pixels // 8, count // 16))
+    )
+    if refined:
+        return architecture.model_copy(update={"refiner": unrolled_for(image_shape, settings.minutes)})
+    return architecture
+
+
+def unrolled_for(shape: Shape, minutes: float) -> spec.UnrolledSpec:
+    """Wider where the budget allows enough steps to train a wider network."""
+    minutes_at_64 = minutes * 64**2 / math.prod(shape[1:])
+    return spec.UnrolledSpec(width=32 if minutes_at_64 < 60 else 48 if minutes_at_64 < 400 else 64)
 
 
 def _default(shape: Shape, n: int) -> Architecture:
-    pixels = math.prod(shape)
-    manifold: list[LayerSpec]
-    if pixels <= _MAX_DENSE_PIXELS or 4 * n >= pixels:
-        manifold = [spec.LinearSpec(), spec.CouplingSpec(hidden=[min(384, 4 * n)], repeat=6)]
-    else:
-        # Dense couplings on every pixel would be slow and would overfit, so they work on the leading principal axes.
-        manifold = [spec.LinearSpec(shape=[4 * n]), spec.CouplingSpec(hidden=[2 * n], repeat=4), spec.LinearSpec()]
+    manifold: list[LayerSpec] = [spec.LinearSpec()]
+    # On large images, couplings overfit and cost time that the residual and the refiner put to better use.
+    if math.prod(shape) <= LARGE_PIXELS:
+        manifold.append(spec.CouplingSpec(hidden=[min(384, 4 * n)], repeat=6))
     density: list[LayerSpec] = [spec.AutoregressiveSpec(hidden=[min(512, 8 * n)], repeat=4), spec.ActNormSpec()]
     return Architecture(latent_dim=n, density=density, manifold=manifold)
 
@@ -64,7 +74,7 @@ def _relu(shape: Shape, n: int) -> Architecture:
 
 
 def _image_couplings(shape: Shape, n: int, repeat: int) -> LayerSpec:
-    if math.prod(shape) <= _MAX_DENSE_PIXELS:
+    if math.prod(shape) <= LARGE_PIXELS:
         return spec.CouplingSpec(hidden=[min(384, 4 * n)], repeat=repeat)
     return spec.ConvCouplingSpec(hidden=[16], repeat=repeat)
 

@@ -111,9 +111,9 @@ def test_an_unconverged_image_is_named_in_the_log_the_file_and_the_picture(run):
 
 def test_inspect_describes_each_kind_and_escapes_control_characters(run):
     assert json.loads(run("inspect prior.h5 --json").out)["latent_dim"] == 12
+    assert "(3, 64)" in run("inspect scan.h5").out
     set_attribute("scan.h5", "operator", "kind", "\x1b[2J")
-    described = run("inspect scan.h5").out
-    assert "measurement" in described and "(3, 64)" in described and "\x1b" not in described
+    assert "\x1b" not in run("inspect scan.h5", status=2).err
 
 
 @pytest.mark.skipif(not SCORER.exists(), reason="the benchmark's own scoring script is not beside the checkout")

@@ -48,5 +48,5 @@ def test_a_result_still_has_its_scores():
 def test_a_checkpoint_still_fits_its_prior():
     path = V1 / "checkpoint.h5"
     run = read_checkpoint(path, describe(path)["provenance"]["fingerprint"])
-    injflow.load_prior(V1 / "prior.h5").load_state_dict(run.weights)
+    assert tuple(injflow.load_prior(V1 / "prior.h5").load_state_dict(run.weights, strict=False)) == (["held_out"], [])
     assert (run.phase, run.state.step) == (0, 2)

@@ -88,6 +88,13 @@ def test_a_guide_or_a_calibration_shows_its_report_and_its_inputs(tmp_path, monk
     assert facts["provenance"]["inputs"]["prior"]["name"] == "prior.h5"
 
 
+def test_a_measurement_is_checked_to_its_last_image(tmp_path, inspect, monkeypatch):
+    monkeypatch.setattr("injflow.jobs.inspect._VALUES_AT_ONCE", 1)
+    with h5py.File(path := shutil.copy(V1 / "measurement.h5", tmp_path), "r+") as file:
+        file["y"][-1] = np.nan
+    assert "measurement.h5: /y[1:2] holds NaN" in inspect(path, status=2)
+
+
 def test_a_priors_weights_are_checked(tmp_path, inspect):
     with h5py.File(path := shutil.copy(V1 / "prior.h5", tmp_path), "r+") as file:
         file["weights/codes"][0] = np.nan

@@ -6,7 +6,7 @@ from helpers import measure, perturbed
 
 import injflow
 from injflow.architecture import ActNormSpec, Architecture, LinearSpec
-from injflow.inference.guide import Guide
+from injflow.inference.code_guide import CodeGuide
 from injflow.inference.svi import fit_guide
 
 SHAPE, PIXELS, LATENT = (1, 6, 6), 36, 4
@@ -75,7 +75,7 @@ def test_svi_finds_the_posterior_from_a_wrong_start(linear):
     precision = (spread.T @ spread).inverse()
     covariance = (precision + matrix.T @ matrix).inverse()
     mean = covariance @ (precision @ centre + matrix.T @ data)
-    start = Guide(mean[None] + 1, spread.T[None])
+    start = CodeGuide(mean[None] + 1, spread.T[None])
 
     def log_likelihood(codes):
         return -(codes @ matrix.T - data).square().sum(-1) / 2
@@ -94,7 +94,7 @@ def test_svi_finds_the_posterior_from_a_wrong_start(linear):
 
 def test_the_elbo_is_the_same_with_all_of_lemma_8s_terms(prior):
     flow = prior.flow
-    start = Guide(prior.codes[:3], 0.1 * torch.eye(flow.latent_dim).repeat(3, 1, 1))
+    start = CodeGuide(prior.codes[:3], 0.1 * torch.eye(flow.latent_dim).repeat(3, 1, 1))
     noise = torch.randn(1, 3, 4, flow.latent_dim)
 
     _, elbo = fit_guide(flow, lambda codes: -codes.square().sum(-1), start, noise)

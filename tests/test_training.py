@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import injflow
 import injflow.jobs.train
-from injflow.training.data import hard_bounds, validation_mask
+from injflow.readers.resampling import hard_bounds
+from injflow.training.data import validation_mask
 from injflow.training.loop import Objective, PhaseState, fit
 
 BRIEF = {"latent_dim": 4, "steps": {"manifold": 10, "density": 10, "residual": 30}, "device": "cpu"}
@@ -58,7 +59,7 @@ def test_no_subject_is_on_both_sides(subjects, seed):
 
 
 def test_bounds_follow_the_values_not_their_type(images):
-    eight_bit = torch.from_numpy(images) / 255
+    eight_bit = images / 255
     assert hard_bounds(eight_bit) == (0, 1)
     assert hard_bounds(eight_bit * 0.77) == (0, np.inf)
     assert hard_bounds(eight_bit - 0.1) == (-np.inf, np.inf)

@@ -36,6 +36,7 @@ def training(parser: argparse.ArgumentParser) -> None:
     setting(parser, TrainSettings, "arch", str, "the family of networks")
     setting(parser, TrainSettings, "order", str, "train the last block first, or all together")
     setting(parser, TrainSettings, "size", int, SIZE)
+    variable(parser)
     setting(parser, TrainSettings, "seed", int, "random seed")
     parser.add_argument("--config", type=Path, metavar="FILE.toml", help="training settings; flags override them")
 
@@ -46,6 +47,10 @@ def reconstruction(parser: argparse.ArgumentParser) -> None:
     setting(parser, ReconstructSettings, "draws", int, "posterior draws for each image")
     setting(parser, ReconstructSettings, "seed", int, "random seed")
     parser.add_argument("--config", type=Path, metavar="FILE.toml", help="inference settings; flags override them")
+
+
+def variable(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--variable", metavar="NAME", help="the array of images, in a file that holds several")
 
 
 def out(parser: argparse.ArgumentParser, name: str) -> None:

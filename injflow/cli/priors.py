@@ -1,12 +1,12 @@
 """The commands that learn from clean images."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from injflow.cli import flags
 from injflow.cli.console import print_facts
 from injflow.cli.running import about_the_stack, check_files, launch, settings_of, tracked
-from injflow.settings import EvaluateSettings, TrainSettings
+from injflow.settings import AdaptSettings, CalibrateSettings, EvaluateSettings, TrainSettings
 
 
 def register(command: flags.Command) -> None:
@@ -17,13 +17,42 @@ def register(command: flags.Command) -> None:
     flags.device(parser)
     flags.track(parser)
 
+    parser = command(adapt)
+    _protocol(parser, "clean images, usually the prior's own training images", "GUIDE.h5")
+    flags.setting(parser, AdaptSettings, "minutes", float, "wall-clock budget of training")
+    _common(parser, AdaptSettings)
+
+    parser = command(calibrate)
+    _protocol(parser, "clean images that neither the prior nor the guide has seen", "CAL.h5")
+    parser.add_argument("--guide", type=Path, metavar="GUIDE.h5", help="calibrate this guide's intervals")
+    flags.setting(parser, CalibrateSettings, "level", float, "probability that an interval should hold")
+    flags.setting(parser, CalibrateSettings, "count", int, "use at most this many of the images")
+    _common(parser, CalibrateSettings)
+
     parser = command(evaluate)
     parser.add_argument("prior", type=Path, metavar="PRIOR.h5")
     parser.add_argument("images", type=Path, metavar="IMAGES", help="clean images that the prior has not seen")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: PRIOR_evaluation, beside the prior")
     flags.setting(parser, EvaluateSettings, "size", int, flags.SIZE)
+    flags.variable(parser)
     flags.setting(parser, EvaluateSettings, "seed", int, "random seed")
     flags.device(parser)
+
+
+def _protocol(parser: ArgumentParser, images: str, out: str) -> None:
+    parser.add_argument("images", type=Path, metavar="IMAGES", help=images)
+    parser.add_argument("--prior", type=Path, required=True, metavar="PRIOR.h5")
+    parser.add_argument("--like", type=Path, required=True, metavar="MEAS.h5", help="gives the operator and the noise")
+    flags.out(parser, out)
+
+
+def _common(parser: ArgumentParser, kind: type[AdaptSettings | CalibrateSettings]) -> None:
+    flags.setting(parser, kind, "size", int, flags.SIZE)
+    flags.variable(parser)
+    flags.setting(parser, kind, "seed", int, "random seed")
+    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="settings; flags override them")
+    flags.device(parser)
+    flags.track(parser)
 
 
 def train(arguments: Namespace) -> None:
@@ -37,6 +66,34 @@ def train(arguments: Namespace) -> None:
             from injflow.jobs.train import train
 
             train(arguments.images, arguments.out, settings, arguments.device)
+
+
+def adapt(arguments: Namespace) -> None:
+    """Train a guide for one protocol, which then gives each posterior in one pass."""
+    files = arguments.images, arguments.prior, arguments.like
+    given = *files, arguments.out, settings_of(AdaptSettings, arguments), arguments.device
+    check_files(arguments.out, *files, arguments.config)
+    if tracked(arguments):
+        report = launch("adapt", *given)
+    else:
+        from injflow.jobs.adapt import adapt
+
+        report = adapt(*given)
+    print_facts({name: report[name] for name in ("compared_images", "with_guide", "prior_alone")})
+
+
+def calibrate(arguments: Namespace) -> None:
+    """Find the width at which intervals hold for one protocol, on held-out images."""
+    files = arguments.images, arguments.prior, arguments.like
+    given = *files, arguments.out, settings_of(CalibrateSettings, arguments), arguments.device, arguments.guide
+    check_files(arguments.out, *files, arguments.guide, arguments.config)
+    if tracked(arguments):
+        report = launch("calibrate", *given)
+    else:
+        from injflow.jobs.calibrate import calibrate
+
+        report = calibrate(*given)
+    print_facts({name: value for name, value in report.items() if name != "curve"})
 
 
 def evaluate(arguments: Namespace) -> None:

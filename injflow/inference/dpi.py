@@ -44,28 +44,28 @@ def fit_flow(scan: Scan, shape: Shape, steps: int, draws: int) -> FittedFlow:
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(scan.seed("dpi"))
         couplings = Chain(shape, [Coupling(shape, index, [_HIDDEN]) for index in range(_COUPLINGS)])
-    pixels = ActNorm((scan.pixels,))
+    pixels = ActNorm((scan.instrument.pixels,))
     torch.nn.init.constant_(pixels.log_scale, _INITIAL_LOG_SPREAD)
-    flow = Chain((scan.pixels,), [couplings, pixels]).to(scan.data)
+    flow = Chain((scan.instrument.pixels,), [couplings, pixels]).to(scan.data)
     rates = [(pixels, _PIXEL_RATE), (couplings, _NETWORK_RATE)]
     optimiser = torch.optim.Adam([{"params": part.parameters(), "lr": rate} for part, rate in rates], betas=(0.9, 0.99))
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     trace = []
     with torch.enable_grad():
         for step in range(steps):
-            noise = scan.random(f"dpi {step}", _BATCH // 2, scan.pixels)
+            noise = scan.random(f"dpi {step}", _BATCH // 2, scan.instrument.pixels)
             images, log_volume = flow.push(torch.cat([noise, -noise]))
-            log_data = -(scan.measure(images) - scan.data).square().sum(1) / 2
+            log_data = -scan.errors(images) / 2
             rest = log_prior(images, shape) + log_volume
             # At full weight from the start, the data's steep directions keep the prior from filling in the others.
-            softening = (1 + scan.sensitivity / 10) ** max(0.0, 1 - step / (_SHARE_ANNEALED * steps))
+            softening = (1 + scan.instrument.sensitivity / 10) ** max(0.0, 1 - step / (_SHARE_ANNEALED * steps))
             optimiser.zero_grad()
             (-(log_data / softening + rest).mean()).backward()
             optimiser.step()
             schedule.step()
             trace.append((log_data + rest).mean().detach())
-    latent, elbo = scan.random("dpi draws", draws, scan.pixels), torch.stack(trace)
+    latent, elbo = scan.random("dpi draws", draws, scan.instrument.pixels), torch.stack(trace)
     images = flow(latent).detach()
     earlier, later = elbo[-2 * (steps // 10) :].chunk(2)
-    settled = (later.mean() - earlier.mean()).abs() < _SETTLED_NATS_PER_PIXEL * scan.pixels
+    settled = (later.mean() - earlier.mean()).abs() < _SETTLED_NATS_PER_PIXEL * scan.instrument.pixels
     return FittedFlow(images, latent, log_prior(images, shape), elbo, settled & (scan.misfit(images) < _WORST_MISFIT))

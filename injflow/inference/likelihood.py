@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from injflow.inference.guide import Guide, regress, sigma_points
+from injflow.inference.code_guide import CodeGuide, regress, sigma_points
+from injflow.inference.guess import Guess
 from injflow.inference.scan import Scan
 from injflow.inference.solver import solve
+from injflow.model.gaussian import CausalGaussian
 from injflow.model.prior import Prior
 
 _TOLERANCE = 0.02
+_COARSE_TOLERANCE = 1.0
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,13 @@ class Likelihood:
 def squared_errors(prior: Prior, scans: list[Scan], codes: Tensor) -> Tensor:
     """‖A G(u) − y‖²/σ², from codes (B, K, n) to (B, K)."""
     images = prior.decode(codes.flatten(0, 1)).unflatten(0, codes.shape[:2])
-    return torch.stack([(scan.measure(x) - scan.data).square().sum(1) for scan, x in zip(scans, images, strict=True)])
+    if all(scan.instrument is scans[0].instrument for scan in scans):
+        measured = scans[0].instrument.measure(images.flatten(0, 1)).unflatten(0, codes.shape[:2])
+        return (measured - torch.stack([scan.data for scan in scans])[:, None]).square().sum(2)
+    return torch.stack([scan.errors(x) for scan, x in zip(scans, images, strict=True)])
 
 
-def on_range(prior: Prior, scans: list[Scan], guide: Guide, noise_std: Tensor | None = None) -> Likelihood:
+def on_range(prior: Prior, scans: list[Scan], guide: CodeGuide, noise_std: Tensor | None = None) -> Likelihood:
     """y ~ N(A G(u), σ²I). `noise_std` (B,) multiplies each scan's σ."""
     widths = guide.mean.new_ones(len(scans)) if noise_std is None else noise_std
 
@@ -40,15 +46,36 @@ def on_range(prior: Prior, scans: list[Scan], guide: Guide, noise_std: Tensor | 
     for index, scan in enumerate(scans):
         frame, own = _frame(scan, prior), guide[index : index + 1]
         _, tangents = regress(prior.decode(own.codes(sigma_points(frame)[None])[0]), frame)
-        slopes = scan.measure(tangents).double() / widths[index]
+        slopes = scan.instrument.measure(tangents).double() / widths[index]
         curvatures.append(slopes @ slopes.T)
     solved = torch.ones_like(widths, dtype=torch.bool)
     return Likelihood(log_prob, _unwhiten(torch.stack(curvatures), guide), solved)
 
 
-def with_residual(prior: Prior, scans: list[Scan], guide: Guide, solver_steps: int) -> Likelihood:
+def with_residual(prior: Prior, scans: list[Scan], guide: CodeGuide, solver_steps: int) -> Likelihood:
     """y ~ N(A μ(u), A S Aᵀ + σ²I), with μ = g + b made affine in u and S held fixed, both as averages over q."""
-    parts = [_gram(prior, scan, guide[index : index + 1], solver_steps) for index, scan in enumerate(scans)]
+    parts = []
+    for index, scan in enumerate(scans):
+        frame = _frame(scan, prior)
+        means, residuals = prior.conditional(guide[index : index + 1].codes(sigma_points(frame)[None])[0])
+        parts.append(_gram(scan, *regress(means, frame), residuals.average(), _TOLERANCE, solver_steps))
+    return _quadratic(parts, guide)
+
+
+def with_guessed_residual(
+    prior: Prior, scans: list[Scan], guesses: list[Guess], guide: CodeGuide, solver_steps: int
+) -> Likelihood:
+    """The same with b and S as they are at each guess, which spares 2n passes of the residual network."""
+    parts = []
+    for index, (scan, guess) in enumerate(zip(scans, guesses, strict=True)):
+        frame = _frame(scan, prior)
+        points = prior.decode(guide[index : index + 1].codes(sigma_points(frame)[None])[0])
+        means = points + guess.centre - prior.decode(guess.codes)
+        parts.append(_gram(scan, *regress(means, frame), guess.residual, _COARSE_TOLERANCE, solver_steps))
+    return _quadratic(parts, guide)
+
+
+def _quadratic(parts: list[tuple[Tensor, bool]], guide: CodeGuide) -> Likelihood:
     gram = torch.stack([matrix for matrix, _ in parts])
 
     def log_prob(codes: Tensor) -> Tensor:
@@ -59,19 +86,18 @@ def with_residual(prior: Prior, scans: list[Scan], guide: Guide, solver_steps: i
     return Likelihood(log_prob, _unwhiten(gram[:, :-1, :-1], guide), solved)
 
 
-def _gram(prior: Prior, scan: Scan, guide: Guide, solver_steps: int) -> tuple[Tensor, bool]:
+def _gram(
+    scan: Scan, centre: Tensor, tangents: Tensor, residual: CausalGaussian, tolerance: float, solver_steps: int
+) -> tuple[Tensor, bool]:
     """V C⁻¹ Vᵀ for C = A S Aᵀ + I, where V's rows are the n measured tangents and the data's residual.
 
     vᵀC⁻¹v is the least value of ‖v − A r‖² + ‖W r‖² over r. Taken in that form from approximate minimisers,
     the matrix stays positive, and its error is second order in theirs.
     """
-    frame = _frame(scan, prior)
-    means, residuals = prior.conditional(guide.codes(sigma_points(frame)[None])[0])
-    centre, tangents = regress(means, frame)
-    residual = residuals.average()
-    vectors = torch.cat([scan.measure(tangents), scan.data - scan.measure(centre[None])])
-    solution = solve(scan, residual, scan.adjoint(vectors), _TOLERANCE, solver_steps)
-    features = torch.cat([vectors - scan.measure(solution.value), residual.whiten(solution.value)], 1).double()
+    instrument = scan.instrument
+    vectors = torch.cat([instrument.measure(tangents), scan.data - instrument.measure(centre[None])])
+    solution = solve(instrument, residual, instrument.adjoint(vectors), tolerance, solver_steps)
+    features = torch.cat([vectors - instrument.measure(solution.value), residual.whiten(solution.value)], 1).double()
     return features @ features.T, solution.converged
 
 
@@ -81,7 +107,7 @@ def _frame(scan: Scan, prior: Prior) -> Tensor:
     return torch.linalg.qr(scan.random("frame", n, n)).Q
 
 
-def _unwhiten(curvature: Tensor, guide: Guide) -> Tensor:
+def _unwhiten(curvature: Tensor, guide: CodeGuide) -> Tensor:
     transposed = guide.factor.double().mT
     half = torch.linalg.solve_triangular(transposed, curvature, upper=True)
     return torch.linalg.solve_triangular(transposed, half.mT, upper=True)

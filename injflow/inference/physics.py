@@ -41,6 +41,16 @@ def moved(physics: LinearPhysics, like: Tensor) -> LinearPhysics:
     return _with_buffers(physics, lambda buffer: buffer.to(like if buffer.is_floating_point() else like.device))
 
 
+def blank_measurements(physics: LinearPhysics, shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """What the operator makes of an empty image: one row, or one for each mask where it has a batch of them."""
+    try:
+        return moved(physics, like).A(like.new_zeros(1, *shape))
+    except (RuntimeError, ValueError, AssertionError) as error:
+        raise InputError(
+            f"the operator cannot measure one of the prior's {dimensions(shape)} images: {error}"
+        ) from None
+
+
 def for_each_image(physics: LinearPhysics, y: Tensor, probe: Tensor) -> list[LinearPhysics]:
     """An operator for each row of y that takes any number of images, as one with a batch of masks does not."""
     count = len(y)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from injflow.inference.guide import Guide
-from injflow.inference.likelihood import Likelihood, on_range, with_residual
+from injflow.inference.code_guide import CodeGuide
+from injflow.inference.guess import Guess
+from injflow.inference.likelihood import Likelihood, on_range, with_guessed_residual, with_residual
 from injflow.inference.newton import narrow_guide, newton_step
 from injflow.inference.scan import Scan
 from injflow.inference.svi import fit_guide
@@ -14,6 +15,7 @@ from injflow.model.prior import Prior
 from injflow.settings import ReconstructSettings
 
 _PARTICLE_PAIRS = 2
+_START_WIDTH = 0.3
 _SETTLED = 0.4
 """A round that moves the mean by less than this many posterior standard deviations (rms) is the last."""
 
@@ -22,15 +24,14 @@ _SETTLED = 0.4
 class Fit:
     """`elbo` is (B, rounds × steps). An image that needed fewer rounds repeats its last value."""
 
-    guide: Guide
+    guide: CodeGuide
     elbo: Tensor
     converged: Tensor
 
 
 def fit_posterior(prior: Prior, scans: list[Scan], codes: Tensor, settings: ReconstructSettings) -> Fit:
-    flow, steps = prior.flow, settings.svi_steps
-    guide = narrow_guide(prior, codes, 0.3 if settings.method == "full" else 0.1)
-    mean, factor = guide.mean.clone(), guide.factor.clone()
+    guide = narrow_guide(prior, codes, _START_WIDTH if settings.method == "full" else 0.1)
+    mean, factor, steps = guide.mean.clone(), guide.factor.clone(), settings.svi_steps
     elbo = codes.new_zeros(len(scans), settings.rounds * steps)
     converged = torch.zeros(len(scans), dtype=torch.bool, device=codes.device)
     for number in range(settings.rounds):
@@ -38,24 +39,47 @@ def fit_posterior(prior: Prior, scans: list[Scan], codes: Tensor, settings: Reco
         if len(active) == 0:
             break
         own = [scans[index] for index in active.tolist()]
-        before = Guide(mean[active], factor[active])
+        before = CodeGuide(mean[active], factor[active])
         likelihood = _likelihood(prior, own, before, settings)
-        noise = torch.stack([scan.random(f"svi {number}", steps, _PARTICLE_PAIRS, flow.latent_dim) for scan in own], 1)
-        start, _ = newton_step(prior, likelihood, flow.code_log_prob, before.mean)
-        after, trace = fit_guide(flow, likelihood.log_prob, start, torch.cat([noise, -noise], 2))
-
-        finite = after.mean.isfinite().all(1) & after.factor.isfinite().flatten(1).all(1) & trace.isfinite().all(1)
-        moved = after.whiten(before.mean[:, None]).square().mean((1, 2)).sqrt()
+        after, trace, finite = _round(prior, own, likelihood, before.mean, number, steps)
         kept = active[finite]
         mean[kept], factor[kept] = after.mean[finite], after.factor[finite]
         elbo[kept, number * steps :] = trace[finite, -1:]
         elbo[kept, number * steps : (number + 1) * steps] = trace[finite]
         # The first round sees the likelihood from a guessed guide, so it cannot be the last.
-        converged[active] = finite & likelihood.solved & (moved < _SETTLED) & (number > 0)
-    return Fit(Guide(mean, factor), elbo, converged)
+        converged[active] = finite & likelihood.solved & _settled(before, after) & (number > 0)
+    return Fit(CodeGuide(mean, factor), elbo, converged)
 
 
-def _likelihood(prior: Prior, scans: list[Scan], guide: Guide, settings: ReconstructSettings) -> Likelihood:
+def fit_at_guesses(prior: Prior, scans: list[Scan], guesses: list[Guess], settings: ReconstructSettings) -> Fit:
+    """For large images, where a likelihood costs most: it is taken once, and a second round checks the first."""
+    guide = narrow_guide(prior, torch.cat([guess.codes for guess in guesses]), _START_WIDTH)
+    likelihood, traces = with_guessed_residual(prior, scans, guesses, guide, settings.solver_steps), []
+    for number in range(min(2, settings.rounds)):
+        after, trace, finite = _round(prior, scans, likelihood, guide.mean, number, settings.svi_steps)
+        converged = finite & likelihood.solved & _settled(guide, after) & (number > 0)
+        mean = torch.where(finite[:, None], after.mean, guide.mean)
+        guide = CodeGuide(mean, torch.where(finite[:, None, None], after.factor, guide.factor))
+        traces.append(trace.nan_to_num(0, 0, 0))
+    return Fit(guide, torch.cat(traces, 1), converged)
+
+
+def _round(
+    prior: Prior, scans: list[Scan], likelihood: Likelihood, codes: Tensor, number: int, steps: int
+) -> tuple[CodeGuide, Tensor, Tensor]:
+    """A Gauss-Newton step from the codes, then SVI. Returns the guide, the ELBO, and which images stayed finite."""
+    flow = prior.flow
+    noise = torch.stack([scan.random(f"svi {number}", steps, _PARTICLE_PAIRS, flow.latent_dim) for scan in scans], 1)
+    start, _ = newton_step(prior, likelihood, flow.code_log_prob, codes)
+    guide, trace = fit_guide(flow, likelihood.log_prob, start, torch.cat([noise, -noise], 2))
+    return guide, trace, torch.cat([guide.mean, guide.factor.flatten(1), trace], 1).isfinite().all(1)
+
+
+def _settled(before: CodeGuide, after: CodeGuide) -> Tensor:
+    return after.whiten(before.mean[:, None]).square().mean((1, 2)).sqrt() < _SETTLED
+
+
+def _likelihood(prior: Prior, scans: list[Scan], guide: CodeGuide, settings: ReconstructSettings) -> Likelihood:
     if settings.method == "range":
         return on_range(prior, scans, guide)
     return with_residual(prior, scans, guide, settings.solver_steps)

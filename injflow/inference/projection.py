@@ -28,17 +28,15 @@ class Starts:
         self._responses = self._images[:0]
 
     def best(self, scan: Scan) -> Tensor:
-        if scan.physics is not self._physics:
-            self._physics = scan.physics
-            self._responses = in_batches(scan.respond, self._images, self._prior.batch_size)
-        errors = in_batches(
-            lambda rows: (rows * scan.weight - scan.data).square().sum(1), self._responses, self._prior.batch_size
-        )
+        instrument, size = scan.instrument, self._prior.batch_size
+        if instrument.physics is not self._physics:
+            self._physics, self._responses = instrument.physics, in_batches(instrument.respond, self._images, size)
+        errors = in_batches(lambda rows: (rows * instrument.weight - scan.data).square().sum(1), self._responses, size)
         return self._prior.codes[errors.topk(min(_NEAREST, len(errors)), largest=False).indices].mean(0)
 
 
 def project(prior: Prior, scans: list[Scan], starts: Tensor, steps: int) -> tuple[Tensor, Tensor]:
-    """Minimise ‖A G(u) − y‖²/2σ² − λ log p(u) by Adam. Returns the codes (B, n), and which of them settled.
+    """Minimise ‖A G(u) − y‖²/2σ² − λ log p(u) by Adam. Returns the codes (B, n), and which stayed finite.
 
     p(u) is Lemma 8's value without G's layer-wise volumes: an optimiser can shrink those without making the
     image any likelier, and with them it lost up to 3 dB.
@@ -52,8 +50,7 @@ def project(prior: Prior, scans: list[Scan], starts: Tensor, steps: int) -> tupl
 
     codes = starts + spread * descend(loss, torch.zeros_like(starts), steps, _LEARNING_RATE)
     finite = codes.isfinite().all(1)
-    codes = torch.where(finite[:, None], codes, starts)
-    return codes, finite & settled(prior, scans, codes, prior.flow.code_log_prob)
+    return torch.where(finite[:, None], codes, starts), finite
 
 
 def settled(prior: Prior, scans: list[Scan], codes: Tensor, log_prior: Callable[[Tensor], Tensor]) -> Tensor:
@@ -69,8 +66,8 @@ def prior_weight(prior: Prior, scans: list[Scan], errors: Tensor) -> Tensor:
     It follows the mean squared misfit, which is mostly what the manifold misses, so it needs no tuning for an
     operator or its noise.
     """
-    counts = errors.new_tensor([scan.count for scan in scans])
-    usual = 1 + prior.projection_error * torch.stack([scan.sensitivity for scan in scans])
+    counts = errors.new_tensor([scan.instrument.count for scan in scans])
+    usual = 1 + prior.projection_error * torch.stack([scan.instrument.sensitivity for scan in scans])
     return _PRIOR_WEIGHT * (errors.detach() / counts[:, None] + _LEAST_SHARE_OF_USUAL_MISFIT * usual[:, None])
 
 

@@ -1,15 +1,19 @@
-"""Conjugate gradients for the posterior of the residual. Neither S nor A is ever formed."""
+"""Conjugate gradients for Gaussian posteriors. Neither a covariance nor A is ever formed."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from injflow.inference.scan import Scan
+from injflow.batching import batch_size
+from injflow.inference.instrument import Instrument
 from injflow.model.gaussian import CausalGaussian
 
-_WINDOW = 10
+_WINDOW = 6
+_RIDGE_TOLERANCE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -18,32 +22,70 @@ class Solution:
     converged: bool
 
 
-def solve(scan: Scan, residual: CausalGaussian, rhs: Tensor, tolerance: float, max_steps: int) -> Solution:
-    """Solve P x = rhs for each row of rhs (…, d), where P = S⁻¹ + AᵀA, with Jacobi's preconditioner.
+def solve(instrument: Instrument, residual: CausalGaussian, rhs: Tensor, tolerance: float, max_steps: int) -> Solution:
+    """Solve P x = rhs for each row of rhs (K, d), where P = S⁻¹ + AᵀA, with Jacobi's preconditioner.
 
-    Each step lowers the squared error (x − x*)ᵀP(x − x*) by a known amount. That error is in units of the
-    posterior's own variance, so the solve stops when ten steps have lowered it by less than `tolerance`.
+    `residual` is one S for all rows, or one for each. A GPU takes the rows together, and a CPU as many as its cache
+    holds.
     """
+    size, parts = batch_size(instrument.shape, rhs.device), []
+    diagonal = (residual.precision_diagonal() + instrument.normal_diagonal).expand_as(rhs)
+    for first in range(0, len(rhs), size):
+        rows = slice(first, first + size)
+        own = residual if residual.scale.numel() == instrument.pixels else residual[rows]
+        precision = partial(_sum_of, instrument.normal, own.precision_product(rhs[rows]))
+        parts.append(conjugate_gradients(precision, rhs[rows], 1 / diagonal[rows], tolerance, max_steps))
+    return Solution(torch.cat([part.value for part in parts]), all(part.converged for part in parts))
 
-    def dot(a: Tensor, b: Tensor) -> Tensor:
-        return (a * b).sum(-1, keepdim=True)
 
-    inverse_diagonal = 1 / (residual.precision_diagonal() + scan.normal_diagonal)
+def conjugate_gradients(
+    precision: Callable[[Tensor], Tensor], rhs: Tensor, preconditioner: Tensor, tolerance: float, max_steps: int
+) -> Solution:
+    """Each step lowers the squared error (x − x*)ᵀP(x − x*) by a known amount.
+
+    That error is in units of the posterior's own variance, so the solve stops when the last few steps have lowered
+    it by less than `tolerance`.
+    """
     x, remainder = torch.zeros_like(rhs), rhs.clone()
-    direction = remainder * inverse_diagonal
-    size = dot(remainder, direction)
+    direction = remainder * preconditioner
+    size = _dot(remainder, direction)
     gains: deque[Tensor] = deque(maxlen=_WINDOW)
     for step in range(1, max_steps + 1):
-        image = scan.normal(direction.flatten(0, -2)).view_as(rhs) + residual.whiten_transposed(
-            residual.whiten(direction)
-        )
-        length = size / dot(direction, image).clamp(min=1e-30)
+        image = precision(direction)
+        length = size / _dot(direction, image).clamp(min=1e-30)
         x.addcmul_(length, direction)
         remainder.addcmul_(length, image, value=-1)
         gains.append((length * size).mean())
-        preconditioned = remainder * inverse_diagonal
-        previous, size = size, dot(remainder, preconditioned)
+        preconditioned = remainder * preconditioner
+        previous, size = size, _dot(remainder, preconditioned)
         direction = preconditioned.addcmul_(size / previous.clamp(min=1e-30), direction)
         if step >= _WINDOW and step % 2 == 0 and not (gain := float(torch.stack(list(gains)).sum())) > tolerance:
             return Solution(x, gain <= tolerance)
     return Solution(x, False)
+
+
+def solve_ridge(instrument: Instrument, rhs: Tensor, ridge: Tensor, max_steps: int) -> Tensor:
+    """(AᵀA + ridge)⁻¹ rhs, for rows in the range of Aᵀ. A mask or a projection takes one step."""
+    if instrument.spectrum is not None:
+        return instrument.filtered(rhs, (instrument.spectrum > 0) / (instrument.spectrum + ridge))
+    x, remainder, direction = torch.zeros_like(rhs), rhs.clone(), rhs
+    size = _dot(rhs, rhs)
+    enough = _RIDGE_TOLERANCE**2 * torch.minimum(size, ridge**2 * instrument.pixels)
+    for _ in range(max_steps):
+        image = instrument.normal(direction) + ridge * direction
+        length = size / _dot(direction, image).clamp(min=1e-30)
+        x.addcmul_(length, direction)
+        remainder.addcmul_(length, image, value=-1)
+        previous, size = size, _dot(remainder, remainder)
+        if (size <= enough).all():
+            break
+        direction = remainder.addcmul(size / previous.clamp(min=1e-30), direction)
+    return x
+
+
+def _sum_of(first: Callable[[Tensor], Tensor], second: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    return first(x).add_(second(x))
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1, keepdim=True)

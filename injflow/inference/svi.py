@@ -16,7 +16,7 @@ from pyro.infer import SVI
 from pyro.optim import ClippedAdam
 from torch import Tensor
 
-from injflow.inference.guide import Guide
+from injflow.inference.code_guide import CodeGuide
 from injflow.model.flow import InjectiveFlow
 
 _LEARNING_RATE = 0.15
@@ -44,8 +44,8 @@ class _Codes(TorchDistribution):
 
 
 def fit_guide(
-    flow: InjectiveFlow, log_likelihood: Callable[[Tensor], Tensor], start: Guide, noise: Tensor
-) -> tuple[Guide, Tensor]:
+    flow: InjectiveFlow, log_likelihood: Callable[[Tensor], Tensor], start: CodeGuide, noise: Tensor
+) -> tuple[CodeGuide, Tensor]:
     """Maximise each image's ELBO from `start`, with standard normal `noise` (steps, B, particles, n).
 
     The parameters are whitened by `start`, so one learning rate suits every operator and noise level.
@@ -54,13 +54,13 @@ def fit_guide(
     steps, count, particles, n = noise.shape
     trace: list[Tensor] = []
 
-    def current() -> Guide:
+    def current() -> CodeGuide:
         shift = pyro.param("shift", lambda: torch.zeros_like(start.mean))
         log_diagonal = pyro.param("log_diagonal", lambda: torch.zeros_like(start.mean))
         below = pyro.param("below", lambda: torch.zeros_like(start.factor))
         # Adam moves every parameter about equally far, and these multipliers even out their effects.
         correction = torch.diag_embed((0.3 * log_diagonal).exp()) + below.tril(-1) * (0.3 / n**0.5)
-        return Guide(start.codes(2 * shift[:, None])[:, 0], start.factor @ correction)
+        return CodeGuide(start.codes(2 * shift[:, None])[:, 0], start.factor @ correction)
 
     def plates() -> tuple[pyro.plate, pyro.plate]:
         return pyro.plate("images", count, dim=-2, device=noise.device), pyro.plate(

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from injflow.errors import FileError, dimensions
+from injflow.storage import hdf5
 
 
 def check_size(data: Path, shape: tuple[int, ...], prior: Path, trained_shape: tuple[int, ...]) -> None:
@@ -11,3 +12,9 @@ def check_size(data: Path, shape: tuple[int, ...], prior: Path, trained_shape: t
             f"{data} holds images of size {dimensions(shape)}, but {prior} was trained on "
             f"{dimensions(trained_shape)}.\nUse a prior of the same size. --size resamples clean images."
         )
+
+
+def was_trained_on(model: Path, content_hash: str) -> bool:
+    """Whether the images with that hash are the ones that a prior or a guide was made from."""
+    with hdf5.open_file(model) as file:
+        return bool(hdf5.read_provenance(file).get("inputs", {}).get("images", {}).get("sha256") == content_hash)

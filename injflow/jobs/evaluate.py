@@ -12,7 +12,7 @@ from injflow import evaluation
 from injflow.batching import in_batches
 from injflow.devices import choose_device
 from injflow.errors import FileError
-from injflow.jobs.checks import check_size
+from injflow.jobs.checks import check_size, was_trained_on
 from injflow.jobs.export import save_figure
 from injflow.plots import draw_prior
 from injflow.readers import read_images
@@ -21,7 +21,6 @@ from injflow.settings import EvaluateSettings
 from injflow.storage import hdf5
 from injflow.storage.atomic import check_output, replacing
 from injflow.storage.prior import read_prior
-from injflow.training.data import resize
 
 log = logging.getLogger(__name__)
 
@@ -34,17 +33,15 @@ def evaluate(prior: Path, images: Path, out: Path, settings: EvaluateSettings, d
     for path in (report_path, picture_path):
         check_output(path, [prior, images])
     model = read_prior(prior).to(choose_device(device))
-    flow, stack = model.flow, read_images(images).images
+    flow, stack = model.flow, read_images(images, settings.size, settings.variable).images
     if len(stack) < 2:
         raise FileError(f"{images}: it has one image, but two halves need two or more.")
     # Shuffled, so that a file sorted by subject or class still gives two halves that are alike.
     chosen = np.random.default_rng(settings.seed).permutation(len(stack))[: evaluation.MAX_IMAGES]
-    x = resize(torch.from_numpy(stack[chosen]), settings.size).to(flow.scale)
+    x = torch.from_numpy(stack[chosen]).to(flow.scale)
     check_size(images, x.shape[1:], prior, model.image_shape)
     origin = hdf5.provenance(settings.model_dump(mode="json"), {"prior": prior, "images": images})
-    with hdf5.open_file(prior) as file:
-        trained_on = hdf5.read_provenance(file).get("inputs", {}).get("images", {})
-    if trained_on.get("sha256") == origin["inputs"]["images"]["sha256"]:
+    if was_trained_on(prior, origin["inputs"]["images"]["sha256"]):
         log.warning("%s is the file that this prior was trained on, which flatters it.", images)
 
     truth, projections = x.cpu().numpy(), in_batches(flow.project, x, model.batch_size).cpu().numpy()
@@ -65,6 +62,14 @@ def evaluate(prior: Path, images: Path, out: Path, settings: EvaluateSettings, d
     with replacing(report_path) as temporary:
         temporary.write_text(json.dumps(report | {"provenance": origin}, indent=2), encoding="utf-8")
     return report
+
+
+def held_out_score(prior: Path, images: Path, size: int | None, device: str) -> float:
+    """How badly the prior explains the images, in nats for each pixel. Lower is better."""
+    model, stack = read_prior(prior).to(choose_device(device)), read_images(images, size).images
+    check_size(images, stack.shape[1:], prior, model.image_shape)
+    chosen = np.sort(np.random.default_rng(0).permutation(len(stack))[: evaluation.MAX_IMAGES])
+    return evaluation.negative_log_likelihood(model, torch.from_numpy(stack[chosen]))
 
 
 def _rounded(**figures: float) -> dict[str, float]:

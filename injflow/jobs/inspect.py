@@ -1,5 +1,6 @@
 """From any file that injflow reads to a description of it."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,10 @@ import h5py
 from injflow.errors import about, reading
 from injflow.readers import describe_images
 from injflow.scores import score_file
+from injflow.storage import hdf5
 from injflow.storage.describe import describe, is_own
+
+_VALUES_AT_ONCE = 2**22
 
 
 def inspect(path: Path, variable: str | None = None) -> dict[str, Any]:
@@ -30,14 +34,43 @@ def _is_own_file(path: Path) -> bool:
             return is_own(file)
 
 
+def _measurement(path: Path) -> None:
+    from injflow.storage.measurement import load_companions, load_measurements, measurement_layout
+
+    count, image_shape = measurement_layout(path)
+    with hdf5.open_file(path) as file:
+        step = max(1, _VALUES_AT_ONCE // max(file["y"].size // count, math.prod(image_shape)))
+    for first in range(0, count, step):
+        load_measurements(path, slice(first, first + step))
+        load_companions(path, count, image_shape, slice(first, first + step))
+
+
 def _prior(path: Path) -> None:
     from injflow.storage.prior import read_prior
 
     read_prior(path)
 
 
+def _guide(path: Path) -> None:
+    from injflow.storage.guide import read_guide
+
+    read_guide(path)
+
+
+def _calibration(path: Path) -> None:
+    from injflow.storage.calibration import read_calibration
+
+    read_calibration(path)
+
+
 def _result(path: Path) -> dict[str, Any]:
     return {"scores": score_file(path)}
 
 
-_CHECKS: dict[str, Callable[[Path], dict[str, Any] | None]] = {"prior": _prior, "result": _result}
+_CHECKS: dict[str, Callable[[Path], dict[str, Any] | None]] = {
+    "measurement": _measurement,
+    "prior": _prior,
+    "guide": _guide,
+    "calibration": _calibration,
+    "result": _result,
+}

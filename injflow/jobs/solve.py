@@ -2,16 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import torch
 
-from injflow.errors import InputError, about
-from injflow.inference.reconstruction import reconstruct_in_chunks, reconstruct_without_prior
+from injflow.calibration.calibration import Calibration, calibrated
+from injflow.compatibility import Mismatch, find_mismatch
+from injflow.errors import FileError, InputError, about, dimensions
+from injflow.inference.intake import Problem
+from injflow.inference.reconstruction import Reconstructor, reconstruct_without_prior
 from injflow.jobs.checks import check_size
-from injflow.measurements import Measurements, broadcast_noise
+from injflow.jobs.problems import described, problem_of
+from injflow.measurements import Measurements
 from injflow.result import Result
 from injflow.settings import ReconstructSettings
+from injflow.storage.calibration import read_calibration
+from injflow.storage.guide import read_guide
+from injflow.storage.hdf5 import content_hash
 from injflow.storage.prior import read_prior
 
 
@@ -26,16 +34,56 @@ def solve(
     path: Path, measured: Measurements, models: Models, settings: ReconstructSettings, device: torch.device
 ) -> Iterator[Result]:
     """Results for consecutive images of `measured`, which holds some or all of the file at `path`."""
-    shape, gain = measured.operator.image_shape, measured.gain or 1.0
-    y = torch.from_numpy(measured.y) / gain
-    problem = y, broadcast_noise(measured.noise_std / abs(gain), y.shape), measured.operator.physics(device)
+    shape, problem = measured.operator.image_shape, problem_of(measured, device)
     if settings.method == "dpi":
-        chunks = reconstruct_without_prior(*problem, shape, device, settings)
-    elif models.prior is None:
+        if models.guide or models.calibration:
+            raise InputError("--method dpi uses no prior, so it takes neither --guide nor --calibration.")
+        with about(path):
+            yield from reconstruct_without_prior(problem, shape, device, settings)
+        return
+    if models.prior is None:
         raise InputError(f"--method {settings.method} needs --prior.")
-    else:
-        prior = read_prior(models.prior).to(device)
-        check_size(path, shape, models.prior, prior.image_shape)
-        chunks = reconstruct_in_chunks(*problem, prior, settings)
+    reconstructor = load_reconstructor(models.prior, models.guide, device)
+    check_size(path, shape, models.prior, reconstructor.prior.image_shape)
+    calibration = read_calibration(models.calibration) if models.calibration else None
     with about(path):
-        yield from chunks
+        if found := _find(reconstructor, calibration, problem, measured, settings):
+            raise FileError(f"{getattr(models, found.role)}: {found}")
+        for result in reconstructor.reconstruct(problem, settings):
+            yield result if calibration is None else calibrated(result, calibration, reconstructor.prior)
+
+
+def mismatch(measured: Measurements, models: Models, settings: ReconstructSettings) -> str | None:
+    """Why `solve` would refuse these models for these scans, or None if it would not."""
+    if models.prior is None:
+        return "there is no prior."
+    device = torch.device("cpu")
+    reconstructor = load_reconstructor(models.prior, models.guide, device)
+    if reconstructor.prior.image_shape != measured.operator.image_shape:
+        return f"the prior was trained on {dimensions(reconstructor.prior.image_shape)} images."
+    calibration = read_calibration(models.calibration) if models.calibration else None
+    found = _find(reconstructor, calibration, problem_of(measured, device), measured, settings)
+    return None if found is None else str(found)
+
+
+def load_reconstructor(prior: Path, guide: Path | None, device: torch.device) -> Reconstructor:
+    """The last one is kept while its files stay the same, so that a run's chunks share its set-up."""
+    return _load(prior, guide, device, content_hash(prior), content_hash(guide) if guide else None)
+
+
+@lru_cache(1)
+def _load(prior: Path, guide: Path | None, device: torch.device, *contents: str | None) -> Reconstructor:
+    return Reconstructor(read_prior(prior).to(device), read_guide(guide).to(device) if guide else None)
+
+
+def _find(
+    reconstructor: Reconstructor,
+    calibration: Calibration | None,
+    problem: Problem,
+    measured: Measurements,
+    settings: ReconstructSettings,
+) -> Mismatch | None:
+    if reconstructor.guide is None and calibration is None:
+        return None
+    instruments = reconstructor.intake.instruments(problem)
+    return find_mismatch(reconstructor, calibration, instruments, described(measured.operator), settings)

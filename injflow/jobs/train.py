@@ -1,7 +1,6 @@
 """From a file of images to a prior file."""
 
 import logging
-import time
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +10,15 @@ from injflow import __version__
 from injflow.arrays import digest
 from injflow.devices import choose_device
 from injflow.errors import InputError, StackError, about
+from injflow.jobs.checkpoints import checkpoint_of, resume_and_save
 from injflow.readers import read_images
 from injflow.settings import TrainSettings
 from injflow.storage import hdf5
 from injflow.storage.atomic import check_output
-from injflow.storage.checkpoint import read_checkpoint, write_checkpoint
 from injflow.storage.prior import read_prior, write_prior
-from injflow.training.run import Checkpoint, train_prior
+from injflow.training.run import train_prior
 
 log = logging.getLogger(__name__)
-
-_SHARE_OF_TIME_FOR_CHECKPOINTS = 0.02
 
 
 def train(
@@ -31,11 +28,11 @@ def train(
 
     With `reuse`, a prior at `out` that was made from the same content and settings is kept.
     """
-    checkpoint = out.with_name(f"{out.name}.checkpoint")
+    checkpoint = checkpoint_of(out)
     for path in (out, checkpoint):
         check_output(path, [images])
     chosen = choose_device(device)
-    data = read_images(images)
+    data = read_images(images, settings.size, settings.variable)
     subjects = "" if data.subjects is None else str(data.subjects.tolist())
     fingerprint = digest(data.images, subjects, settings.model_dump_json(), __version__)
     if reuse and (report := _report_if_current(out, fingerprint)):
@@ -43,17 +40,9 @@ def train(
         return report
     origin = hdf5.provenance(settings.model_dump(mode="json"), {"images": images}, flow_run_id)
     origin |= {"fingerprint": fingerprint, "device": chosen.type}
-    due = 0.0
-
-    def save(run: Checkpoint) -> None:
-        nonlocal due
-        if (now := time.monotonic()) >= due:
-            write_checkpoint(checkpoint, run, origin)
-            due = now + (time.monotonic() - now) / _SHARE_OF_TIME_FOR_CHECKPOINTS
-
-    resume = _resumable(checkpoint, fingerprint)
+    resume, save = resume_and_save(checkpoint, origin)
     with about(images, unless=StackError):
-        prior = train_prior(torch.from_numpy(data.images), data.subjects, settings, chosen, resume, save)
+        prior = train_prior(torch.from_numpy(data.images), data.subjects, settings, chosen, resume, save, data.bounds)
     write_prior(out, prior, origin)
     checkpoint.unlink(missing_ok=True)
     log.info("Wrote %s.", out)
@@ -66,14 +55,4 @@ def _report_if_current(prior: Path, fingerprint: str) -> dict[str, Any] | None:
             current = hdf5.read_provenance(file).get("fingerprint") == fingerprint
         return read_prior(prior).report if current else None
     except InputError:
-        return None
-
-
-def _resumable(checkpoint: Path, fingerprint: str) -> Checkpoint | None:
-    if not checkpoint.exists():
-        return None
-    try:
-        return read_checkpoint(checkpoint, fingerprint)
-    except InputError as error:
-        log.warning("Starting afresh, not from %s", error)
         return None

@@ -1,6 +1,7 @@
 """A Gaussian on images in which each pixel is regressed on the neighbours that come before it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -33,6 +34,9 @@ class CausalGaussian:
     weights: Tensor
     lags: tuple[int, ...]
 
+    def __getitem__(self, rows: slice) -> "CausalGaussian":
+        return CausalGaussian(self.scale[rows], self.weights[rows], self.lags)
+
     def log_prob(self, residual: Tensor) -> Tensor:
         return -(self.whiten(residual).square() / 2 + self.scale.log() + math.log(2 * math.pi) / 2).sum(-1)
 
@@ -51,6 +55,24 @@ class CausalGaussian:
         for weight, window in self._terms():
             padded[..., window].addcmul_(weight, scaled, value=-1)
         return padded[..., max(self.lags) :]
+
+    def precision_product(self, like: Tensor) -> Callable[[Tensor], Tensor]:
+        """v ↦ S⁻¹v for a solver's inner loop: it takes no gradients, and each call overwrites the last one's result."""
+        margin, precision = max(self.lags), self.scale.pow(-2)
+        source, target = like.new_zeros(2, *like.shape[:-1], margin + like.shape[-1])
+        terms = [(weight, source[..., window], target[..., window]) for weight, window in self._terms()]
+
+        def product(vector: Tensor) -> Tensor:
+            source[..., margin:] = vector
+            innovation = vector.clone()
+            for weight, earlier, _ in terms:
+                innovation.addcmul_(weight, earlier, value=-1)
+            target[..., margin:] = innovation.mul_(precision)
+            for weight, _, earlier in terms:
+                earlier.addcmul_(weight, innovation, value=-1)
+            return target[..., margin:]
+
+        return product
 
     def precision_diagonal(self) -> Tensor:
         """diag(S⁻¹)."""

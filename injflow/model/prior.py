@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from injflow.architecture import Architecture
+from injflow.architecture import LARGE_PIXELS, Architecture
 from injflow.batching import batch_size, in_batches
 from injflow.layers.base import Shape
 from injflow.model.build import build_flow
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.residual import ResidualModel
+from injflow.model.unrolled import UnrolledNetwork
 
 
 class Prior(nn.Module):
@@ -19,22 +20,28 @@ class Prior(nn.Module):
 
     `codes` are the points from which a range projection may start. `bounds` are the lowest and highest values
     that a pixel can take. `projection_error` is the mean squared distance of standardised validation images from
-    their projections. `report` says how training went.
+    their projections. `held_out` holds some of those images, on which each operator is tried out. `report` says how
+    training went.
     """
 
     codes: Tensor
     bounds: Tensor
     projection_error: Tensor
+    held_out: Tensor
 
-    def __init__(self, architecture: Architecture, image_shape: Shape, code_count: int = 1) -> None:
+    def __init__(
+        self, architecture: Architecture, image_shape: Shape, code_count: int = 1, held_out_count: int = 0
+    ) -> None:
         super().__init__()
         self.architecture = architecture
         self.flow = build_flow(architecture, image_shape)
         self.residual = ResidualModel(image_shape, architecture.residual_width)
+        self.refiner = None if architecture.refiner is None else UnrolledNetwork(image_shape, architecture.refiner)
         self.report: dict[str, Any] = {}
         self.register_buffer("codes", torch.zeros(code_count, architecture.latent_dim))
         self.register_buffer("bounds", torch.tensor([-math.inf, math.inf]))
         self.register_buffer("projection_error", torch.zeros(()))
+        self.register_buffer("held_out", torch.zeros(held_out_count, *image_shape))
 
     @property
     def image_shape(self) -> Shape:
@@ -47,6 +54,11 @@ class Prior(nn.Module):
     @property
     def batch_size(self) -> int:
         return batch_size(self.image_shape, self.device)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether inference must spare the residual network, and share b and S between codes."""
+        return math.prod(self.image_shape) > LARGE_PIXELS
 
     @property
     def code_spread(self) -> Tensor:

@@ -9,6 +9,7 @@ from torch.nn.functional import interpolate, pixel_shuffle, silu, softplus
 from injflow.layers.base import Shape
 from injflow.layers.coupling import zeroed
 from injflow.model.gaussian import CausalGaussian, neighbourhood
+from injflow.model.precision import mixed_precision
 
 MIN_SCALE = 0.02
 """In standard deviations of the training images. Without it, a pixel that never varies has infinite density."""
@@ -43,7 +44,9 @@ class ResidualModel(nn.Module):
 
     def forward(self, point: Tensor) -> tuple[Tensor, CausalGaussian]:
         """The mean g + b(g), flattened to (B, d), and the Gaussian around it."""
-        output = self._network(point).reshape(len(point), -1, *point.shape[1:]).contiguous()
+        with mixed_precision(point):
+            output = self._network(point)
+        output = output.reshape(len(point), -1, *point.shape[1:]).contiguous().to(point.dtype)
         mean = point + 0.3 * output[:, 0]
         # A soft stop at the lowest possible value lets an empty background be predicted exactly.
         mean = mean + softplus(self.floor - mean, beta=20)
@@ -51,9 +54,14 @@ class ResidualModel(nn.Module):
         weights = output[:, 2:].flatten(2) * (0.5 * self.inside)
         return mean.flatten(1), CausalGaussian(scale.flatten(1), weights, self.lags)
 
+    def kernels(self) -> list[nn.Parameter]:
+        """The hidden layers' weights."""
+        return [weight for part in (self.down, self.mix, self.up) for weight in part.parameters() if weight.ndim == 4]
+
     def _network(self, point: Tensor) -> Tensor:
         height, width = point.shape[-2:]
-        fine = silu(self.stem(point) + interpolate(self.position, (height, width), mode="bilinear"))
+        fine = self.stem(point)
+        fine = silu(fine + interpolate(self.position, (height, width), mode="bilinear").to(fine.dtype))
         middle = self._block(0, silu(self.down[0](fine)))
         coarse = self._block(1, silu(self.down[1](middle)))
         middle = self._block(2, middle + interpolate(self.up[0](coarse), middle.shape[-2:]))

@@ -11,11 +11,12 @@ DEMO_MINUTES = 0.75
 
 
 class Steps(Record):
-    """Step counts in place of a time budget. `manifold` is for each block."""
+    """Step counts in place of a time budget. `manifold` is for each block. `refiner` defaults to `residual`."""
 
     manifold: NonNegativeInt
     density: NonNegativeInt
     residual: NonNegativeInt
+    refiner: NonNegativeInt | None = None
 
 
 class TrainSettings(Record):
@@ -23,12 +24,14 @@ class TrainSettings(Record):
     steps: Steps | None = None
     seed: Seed = 0
     size: PositiveInt | None = None
+    variable: str | None = None
     arch: Literal["default", "mflow", "meflow", "trumpet", "relu"] = "default"
     order: Literal["reverse", "joint"] = "reverse"
     latent_dim: PositiveInt | None = None
     architecture: Architecture | None = None
     validation_fraction: Annotated[float, Field(gt=0, le=0.5)] = 0.1
     keep_training_codes: bool = True
+    mirror: bool | None = None
 
     @model_validator(mode="after")
     def _one_description(self) -> Self:
@@ -53,18 +56,22 @@ class ReconstructSettings(Record):
 class EvaluateSettings(Record):
     seed: Seed = 0
     size: PositiveInt | None = None
+    variable: str | None = None
 
 
 class CalibrateSettings(ReconstructSettings):
-    """A calibration holds for the inference settings that it was made with."""
+    """The settings of the reconstructions to be calibrated, and which images to try them on."""
 
     size: PositiveInt | None = None
+    variable: str | None = None
     count: PositiveInt = 500
 
 
 class AdaptSettings(Record):
     minutes: PositiveFloat = 10.0
     steps: NonNegativeInt | None = None
+    """For each of the two phases, in place of a time budget."""
     seed: Seed = 0
     size: PositiveInt | None = None
+    variable: str | None = None
     validation_fraction: Annotated[float, Field(gt=0, le=0.5)] = 0.1

@@ -7,7 +7,7 @@ from injflow.errors import InputError
 from injflow.storage import hdf5
 from injflow.storage.prior import read_tensors, write_tensors
 from injflow.training.loop import PhaseState
-from injflow.training.run import Checkpoint
+from injflow.training.schedule import Checkpoint
 
 
 def write_checkpoint(path: Path, run: Checkpoint, origin: hdf5.Provenance) -> None:

@@ -17,7 +17,7 @@ from injflow.errors import InputError, about, reading
 from injflow.folders import files_under
 from injflow.storage.atomic import replacing
 
-FORMAT_VERSIONS = {"prior": 1, "checkpoint": 1, "measurement": 1, "result": 1}
+FORMAT_VERSIONS = {"prior": 2, "guide": 1, "calibration": 1, "checkpoint": 1, "measurement": 1, "result": 1}
 
 Provenance = dict[str, Any]
 

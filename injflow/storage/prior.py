@@ -20,7 +20,7 @@ _MAY_BE_INFINITE = ("bounds", "residual.floor")
 def write_tensors(group: h5py.Group, tensors: Mapping[str, Tensor]) -> None:
     for name, tensor in tensors.items():
         # The checksum turns a damaged weight into an error.
-        group.create_dataset(name, data=tensor.detach().cpu().numpy(), fletcher32=tensor.ndim > 0 or None)
+        group.create_dataset(name, data=tensor.detach().cpu().numpy(), fletcher32=tensor.numel() > 1 or None)
 
 
 def read_tensors(group: h5py.Group) -> dict[str, Tensor]:
@@ -41,15 +41,22 @@ def read_prior(path: Path) -> Prior:
     with hdf5.open_file(path, "prior") as file:
         architecture = checked(Architecture, json.loads(hdf5.text(file, "architecture")))
         weights = read_tensors(hdf5.group(file, "weights"))
+        shape = hdf5.image_shape(file)
+        if hdf5.format_version(file) == 1:
+            weights["held_out"] = torch.zeros(0, *shape)
         with torch.random.fork_rng([]):
-            prior = Prior(architecture, hdf5.image_shape(file), len(hdf5.dataset(file["weights"], "codes")))
-        _check(weights, prior.state_dict())
+            prior = Prior(architecture, shape, _rows(weights.get("codes")), _rows(weights.get("held_out")))
+        check_weights(weights, prior.state_dict())
         prior.to(weights["codes"].dtype).load_state_dict(weights)
         prior.report = json.loads(hdf5.text(file, "training"))
     return prior.requires_grad_(False).eval()
 
 
-def _check(weights: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
+def _rows(weight: Tensor | None) -> int:
+    return len(weight) if weight is not None and weight.ndim else 0
+
+
+def check_weights(weights: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
     for name in sorted(weights.keys() ^ expected.keys()):
         raise InputError(f"/weights/{name} is {'not in the architecture' if name in weights else 'missing'}.")
     for name, weight in weights.items():

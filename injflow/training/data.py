@@ -1,15 +1,17 @@
 """Preparing images for training: their size, range, units and validation split."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 
+from injflow.architecture import LARGE_PIXELS
 from injflow.errors import InputError
 
 MIN_IMAGES = 4
 MAX_VALIDATION_IMAGES = 1000
+_PIXELS_AT_ONCE = 2**22
+_MIRRORED_ERROR = 1.25
 
 
 def resize(images: Tensor, size: int | None) -> Tensor:
@@ -21,37 +23,58 @@ def resize(images: Tensor, size: int | None) -> Tensor:
     return torch.nn.functional.interpolate(images, target, mode="bilinear", antialias=True)
 
 
-def hard_bounds(images: Tensor) -> tuple[float, float]:
-    """[0, 1] for 8-bit data, [0, ∞) for other data with nothing below zero, and otherwise no bounds."""
-    if images.min() < 0:
-        return -math.inf, math.inf
-    eight_bit = images.max() <= 1 and all(
-        (part * 255 - (part * 255).round()).abs().max() < 1e-3 for part in images.split(1024)
-    )
-    return 0.0, 1.0 if eight_bit else math.inf
-
-
 def channel_units(images: Tensor) -> tuple[Tensor, Tensor]:
     """The offset and scale that standardise each channel, with shape (C, 1, 1)."""
-    if (images == images[0]).all():
+    parts = images.split(max(1, _PIXELS_AT_ONCE // images[0].numel()))
+    if all((part == images[0]).all() for part in parts):
         raise InputError("all the images are the same, so there is nothing to learn.")
-    scale, offset = torch.std_mean(images, (0, 2, 3))
+    variances, means = torch.stack([torch.stack(torch.var_mean(part, (0, 2, 3), correction=0)) for part in parts], 1)
+    shares = torch.tensor([[len(part) / len(images)] for part in parts])
+    offset = (shares * means).sum(0)
+    scale = (shares * (variances + (means - offset).square())).sum(0).sqrt()
     # A constant channel has no scale of its own. A small one keeps its error bars small.
-    constant = images.amax((0, 2, 3)) == images.amin((0, 2, 3))
+    constant = torch.stack([(part == images[:1, :, :1, :1]).all((0, 2, 3)) for part in parts]).all(0)
     scale = torch.where(constant, 0.1 * scale[~constant].min(), scale)
     return offset[:, None, None], scale[:, None, None]
 
 
-def validation_mask(count: int, subjects: np.ndarray | None, fraction: float, seed: int) -> np.ndarray:
-    """Which images to hold out. Where two or more subjects are named, none is on both sides."""
+def is_symmetric(images: Tensor, training: Tensor, validation: Tensor) -> bool:
+    """Whether the training images' principal axes fit the mirrored validation images as well as the originals.
+
+    Small images are left as they are, since they come in large sets. The arguments are rows of `images`.
+    """
+    if images[0].numel() <= LARGE_PIXELS:
+        return False
+    fitted, tried = (
+        torch.cat([adaptive_avg_pool2d(images[part], 32) for part in rows[:1024].split(16)])
+        for rows in (training, validation)
+    )
+    mean = fitted.mean(0)
+    axes = torch.linalg.svd((fitted - mean).flatten(1), full_matrices=False).Vh[: min(16, len(fitted) // 4)]
+    centred = torch.stack([tried - mean, tried.flip(-1) - mean]).flatten(2)
+    plain, mirrored = (centred - centred @ axes.T @ axes).square().mean((1, 2))
+    return bool(mirrored < _MIRRORED_ERROR * plain)
+
+
+def check_count(count: int) -> None:
     if count < MIN_IMAGES:
         raise InputError(f"it has {count} image{'s' * (count != 1)}, but training needs {MIN_IMAGES} or more.")
-    units = np.arange(count)
-    if subjects is not None:
-        if subjects.size != count:
-            raise InputError(f"subject has {subjects.size} entries, but there are {count} images.")
-        names, named = np.unique(subjects.reshape(-1), return_inverse=True)
-        units = named if len(names) > 1 else units
+
+
+def subject_numbers(count: int, subjects: np.ndarray | None) -> np.ndarray:
+    """Each image's subject, counted from 0. Unless two or more are named, each image is its own."""
+    if subjects is None:
+        return np.arange(count)
+    if subjects.size != count:
+        raise InputError(f"subject has {subjects.size} entries, but there are {count} images.")
+    names, numbers = np.unique(subjects.reshape(-1), return_inverse=True)
+    return numbers if len(names) > 1 else np.arange(count)
+
+
+def validation_mask(count: int, subjects: np.ndarray | None, fraction: float, seed: int) -> np.ndarray:
+    """Which images to hold out. Where two or more subjects are named, none is on both sides."""
+    check_count(count)
+    units = subject_numbers(count, subjects)
     sizes = np.bincount(units)
     order = np.random.default_rng(seed).permutation(len(sizes))
     wanted = min(max(1, round(fraction * count)), MAX_VALIDATION_IMAGES)

@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
 from injflow.arrays import derived_seed
+from injflow.training.optimiser import Muon
 
 _WARM_UP = 0.03
 _LEAST_WARM_UP_STEPS = 30
@@ -16,6 +17,8 @@ _CHECKS_PER_PHASE = 12
 _MIN_STEPS_BETWEEN_CHECKS = 25
 _SHARE_OF_TIME_TO_VALIDATE = 0.1
 _PATIENCE = 8
+_KERNEL_RATE = 4
+_KERNEL_DECAY = 0.02
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Objective:
     count: int
     batch_size: int
     learning_rate: float
+    kernels: Sequence[nn.Parameter] = ()
+    """The weights that Muon fits. Adam fits the rest."""
 
 
 @dataclass
@@ -62,11 +67,12 @@ def fit(objective: Objective, state: PhaseState, seed: str, steps: int | None, d
         state.done = 1.0
         module.load_state_dict(state.best)
         return
-    optimiser = torch.optim.Adam(parameters, objective.learning_rate, betas=(0.9, 0.99), fused=True)
+    optimisers = _optimisers(objective, parameters)
+    owners = {weight: optimiser for optimiser in optimisers for weight in optimiser.param_groups[0]["params"]}
     for index, moments in state.moments.items():
         # Fused Adam reads a moment in its parameter's memory layout, which a checkpoint does not keep.
         parameter = parameters[index]
-        optimiser.state[parameter] = {
+        owners[parameter].state[parameter] = {
             name: torch.empty_like(parameter).copy_(value) if value.ndim else value.to(parameter.device)
             for name, value in moments.items()
         }
@@ -77,15 +83,17 @@ def fit(objective: Objective, state: PhaseState, seed: str, steps: int | None, d
     checked_step, checked_done, affordable = state.step, state.done, start
     while state.done < 1 and not state.stalled:
         rate = min(1.0, 0.01 + state.done / _WARM_UP, (1 + state.step) / _LEAST_WARM_UP_STEPS) * (1 - state.done)
-        optimiser.param_groups[0]["lr"] = objective.learning_rate * rate
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * rate
         # Seeding each step lets a resumed run draw what an unbroken one would have.
         torch.manual_seed(derived_seed(seed, str(state.step)))
-        optimiser.zero_grad()
+        module.zero_grad()
         with torch.enable_grad():
             batch = torch.randint(objective.count, (objective.batch_size,), device=parameters[0].device)
             objective.loss(batch).backward()
         if nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
-            optimiser.step()
+            for optimiser in optimisers:
+                optimiser.step()
         state.step += 1
         if steps is None:
             state.done = min(
@@ -98,10 +106,16 @@ def fit(objective: Objective, state: PhaseState, seed: str, steps: int | None, d
             checked_step, checked_done, began = state.step, state.done, time.monotonic()
             _validate(objective, state)
             affordable = began + (time.monotonic() - began) / _SHARE_OF_TIME_TO_VALIDATE
-            state.moments = optimiser.state_dict()["state"]
+            state.moments = {i: kept for i, weight in enumerate(parameters) if (kept := owners[weight].state[weight])}
             yield state
     module.load_state_dict(state.best)
-    optimiser.zero_grad()
+    module.zero_grad()
+
+
+def _optimisers(objective: Objective, parameters: list[nn.Parameter]) -> list[torch.optim.Optimizer]:
+    kernels, rate = set(objective.kernels), objective.learning_rate
+    adam = torch.optim.Adam([weight for weight in parameters if weight not in kernels], rate, (0.9, 0.99), fused=True)
+    return [adam, Muon(objective.kernels, _KERNEL_RATE * rate, _KERNEL_DECAY)] if kernels else [adam]
 
 
 def _validate(objective: Objective, state: PhaseState) -> None:

@@ -17,7 +17,7 @@ _MAX_INITIAL_IMAGES_INSIDE = 2048
 
 
 def start(block: Chain, after: Chain, prior: Prior, data: Split) -> None:
-    count = min(_MAX_INITIAL_IMAGES, max(1024, _INITIAL_PIXELS // data.training[0].numel()))
+    count = min(_MAX_INITIAL_IMAGES, max(1024, _INITIAL_PIXELS // data.validation[0].numel()))
     count = min(count, _MAX_INITIAL_IMAGES_INSIDE) if len(after.layers) else count
     outputs = in_batches(after.pseudo_inverse, data.training[:count], prior.flow.batch_size)
     block.initialise(outputs)

@@ -1,39 +1,45 @@
 """The phases of training, and their order (Corollary 1)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
+from injflow.inference.guess import Guesser
 from injflow.layers.base import Chain
 from injflow.model.prior import Prior
-from injflow.settings import TrainSettings
-from injflow.training import density, joint, manifold, residual
+from injflow.settings import Steps, TrainSettings
+from injflow.training import density, joint, manifold, residual, unrolled
+from injflow.training.family import Family
 from injflow.training.loop import Objective
+from injflow.training.schedule import Phase
 from injflow.training.split import Split
 
+R = TypeVar("R")
+
 _MANIFOLD_SHARE = 0.5
+_DENSITY_SHARE = 0.1
 _RESIDUAL_SHARE = 0.4
+_REFINER_SHARE = 1.5
 
 
-@dataclass(frozen=True)
-class Phase:
-    """`start` sets weights from the data, and is skipped on resuming. `finish` runs on the best weights."""
+def plan(prior: Prior, data: Split, settings: TrainSettings) -> list[Phase]:
+    """In reverse: each block of G from the last, then T0. Jointly: all of them at once. Then the rest."""
 
-    name: str
-    share_of_time: float
-    steps: int | None
-    objective: Callable[[Prior, Split], Objective]
-    start: Callable[[Prior, Split], None] = lambda prior, data: None
-    finish: Callable[[Prior, Split], None] = lambda prior, data: None
+    def bound(function: Callable[..., R], *first: Chain) -> Callable[[], R]:
+        return partial(function, *first, prior, data)
 
-
-def plan(prior: Prior, settings: TrainSettings) -> list[Phase]:
-    """In reverse: each block of G from the last, then T0. Jointly: all of them at once. Then the residual."""
-    steps = dict.fromkeys(("manifold", "density", "residual")) if settings.steps is None else dict(settings.steps)
-    last = Phase("residual", _RESIDUAL_SHARE, steps["residual"], residual.objective, finish=residual.finish)
+    steps = dict.fromkeys(Steps.model_fields) if settings.steps is None else dict(settings.steps)
+    last = [
+        Phase("residual", _RESIDUAL_SHARE, steps["residual"], bound(residual.objective), finish=bound(residual.finish))
+    ]
+    if prior.refiner is not None:
+        count = steps["residual"] if steps["refiner"] is None else steps["refiner"]
+        last.append(Phase("refiner", _REFINER_SHARE, count, bound(_refiner)))
     if settings.order == "joint":
         total = None if settings.steps is None else settings.steps.manifold + settings.steps.density
-        return [Phase("flow", 1 - _RESIDUAL_SHARE, total, joint.objective, joint.start, manifold.finish), last]
+        jobs = bound(joint.objective), bound(joint.start), bound(manifold.finish)
+        return [Phase("flow", _MANIFOLD_SHARE + _DENSITY_SHARE, total, *jobs), *last]
     # A separate encoder spans the whole of G, which is then one block.
     blocks = prior.flow.manifold.blocks() if prior.flow.encoder is None else [prior.flow.manifold]
     # A block with no weight matrix to learn is all but fitted by its start.
@@ -45,12 +51,17 @@ def plan(prior: Prior, settings: TrainSettings) -> list[Phase]:
         phases.append(
             Phase(
                 "manifold" if len(blocks) == 1 else f"block {number}",
-                _MANIFOLD_SHARE * needs[number - 1] / sum(needs),
+                _MANIFOLD_SHARE * needs[number - 1] / max(1, sum(needs)),
                 steps["manifold"],
-                partial(manifold.objective, block, after),
-                partial(manifold.start, block, after),
+                bound(manifold.objective, block, after),
+                bound(manifold.start, block, after),
             )
         )
-    phases[-1] = replace(phases[-1], finish=manifold.finish)
-    density_share = 1 - _MANIFOLD_SHARE - _RESIDUAL_SHARE
-    return [*phases, Phase("density", density_share, steps["density"], density.objective, density.start), last]
+    phases[-1] = replace(phases[-1], finish=bound(manifold.finish))
+    fitted = Phase("density", _DENSITY_SHARE, steps["density"], bound(density.objective), bound(density.start))
+    return [*phases, fitted, *last]
+
+
+def _refiner(prior: Prior, data: Split) -> Objective:
+    assert prior.refiner is not None
+    return unrolled.objective(prior.refiner, Guesser(prior), Family(prior).draw, data)

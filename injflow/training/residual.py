@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor
 
+from injflow.batching import training_batch_size
 from injflow.model.prior import Prior
 from injflow.model.residual import MIN_SCALE
 from injflow.training.loop import Objective
 from injflow.training.split import Split
 
 _CODE_PERTURBATION = 0.15
+_VALIDATION_PIXELS = 2**20
 
 
 def objective(prior: Prior, data: Split) -> Objective:
@@ -28,18 +30,23 @@ def objective(prior: Prior, data: Split) -> Objective:
         return scores(codes, data.training[indices]).mean()
 
     def validate() -> float:
-        batches = zip(validation.split(prior.batch_size), data.validation.split(prior.batch_size), strict=True)
+        batches = zip(validation.split(prior.batch_size), _validation(prior, data), strict=False)
         return float(torch.cat([scores(*batch) for batch in batches]).mean())
 
-    batch_size = min(32, max(4, prior.batch_size))
-    return Objective(prior.residual, loss, validate, len(training), batch_size, learning_rate=5e-3)
+    size = min(32, 2 * training_batch_size(prior.image_shape, prior.device))
+    return Objective(prior.residual, loss, validate, len(training), size, 5e-3, prior.residual.kernels())
+
+
+def _validation(prior: Prior, data: Split) -> tuple[Tensor, ...]:
+    batches = data.validation.split(prior.batch_size)
+    return batches[: max(1, _VALIDATION_PIXELS // batches[0].numel())]
 
 
 def finish(prior: Prior, data: Split) -> None:
     """Widen s by the factor that suits the validation images: the manifold fits its own images too well."""
     factors = torch.logspace(0, 2, 25, base=2, device=prior.device)
     losses = torch.zeros_like(factors)
-    for images in data.validation.split(prior.batch_size):
+    for images in _validation(prior, data):
         mean, gaussian = prior.conditional(prior.flow.encode(images))
         innovation = gaussian.whiten(images.flatten(1) - mean) * gaussian.scale
         scale = MIN_SCALE + factors[:, None, None] * (gaussian.scale - MIN_SCALE)

@@ -1,0 +1,1 @@
+"""Turning a model's intervals into a promise, by conformal risk control."""

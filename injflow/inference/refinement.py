@@ -1,0 +1,43 @@
+"""Running an unrolled network on a guess, with steps towards the data between its stages."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from injflow.inference.guess import Guess
+from injflow.inference.instrument import Instrument
+from injflow.inference.solver import solve_ridge
+from injflow.model.unrolled import UnrolledNetwork
+
+
+def refine(network: UnrolledNetwork, instrument: Instrument, guess: Guess, solver_steps: int = 6) -> Tensor:
+    """The network's estimate of the posterior mean, (B, d).
+
+    Short solves leave time for more training, and the network learns to make up for what they miss.
+    """
+
+    def towards_data(image: Tensor, ridge: Tensor) -> Tensor:
+        step = _DataStep.apply(image.flatten(1), ridge, guess.pull, instrument, solver_steps)
+        return step.view_as(image)
+
+    maps = (rows.view(-1, *instrument.shape) for rows in (guess.image, guess.centre, guess.residual.scale))
+    return network(*maps, towards_data).flatten(1)
+
+
+class _DataStep(torch.autograd.Function):
+    """The step s that minimises ‖y − A(x + s)‖² + ridge·‖s‖². Its gradient is one more solve, and keeps no graph."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, ridge: Tensor, pull: Tensor, instrument: Instrument, steps: int) -> Tensor:
+        step = solve_ridge(instrument, pull - instrument.normal(x), ridge, steps)
+        ctx.save_for_backward(step, ridge)
+        ctx.instrument, ctx.steps = instrument, steps
+        return step
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        step, ridge = ctx.saved_tensors
+        size = gradient.square().mean().sqrt().clamp(min=1e-30)
+        seen = size * solve_ridge(ctx.instrument, ctx.instrument.normal(gradient / size), ridge, ctx.steps)
+        return -seen, ((seen - gradient) * step).sum() / ridge, None, None, None

@@ -1,0 +1,57 @@
+"""From images, a prior and a measurement file to a guide for that file's protocol."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from injflow.arrays import digest
+from injflow.devices import choose_device
+from injflow.errors import about
+from injflow.jobs.checkpoints import checkpoint_of, resume_and_save
+from injflow.jobs.checks import check_size
+from injflow.jobs.problems import instruments_like
+from injflow.jobs.solve import load_reconstructor
+from injflow.readers import read_images
+from injflow.settings import AdaptSettings
+from injflow.storage import hdf5
+from injflow.storage.atomic import check_output
+from injflow.storage.guide import write_guide
+from injflow.training.adaptation import train_guide
+
+log = logging.getLogger(__name__)
+
+
+def adapt(
+    images: Path,
+    prior: Path,
+    like: Path,
+    out: Path,
+    settings: AdaptSettings,
+    device: str,
+    flow_run_id: str | None = None,
+) -> dict[str, Any]:
+    """Train, going on from `OUT.checkpoint` where one fits, and return the guide's report."""
+    inputs, checkpoint = {"images": images, "prior": prior, "like": like}, checkpoint_of(out)
+    for path in (out, checkpoint):
+        check_output(path, inputs.values())
+    chosen = choose_device(device)
+    reconstructor = load_reconstructor(prior, None, chosen)
+    instruments, parts = instruments_like(like, reconstructor, prior)
+    data = read_images(images, settings.size, settings.variable)
+    check_size(images, data.images.shape[1:], prior, reconstructor.prior.image_shape)
+    origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
+    contents = [facts["sha256"] for facts in origin["inputs"].values()]
+    origin |= {
+        "fingerprint": digest(json.dumps([contents, origin["settings"], origin["version"]])),
+        "device": chosen.type,
+    }
+    with about(images):
+        given = torch.from_numpy(data.images), data.subjects, reconstructor.prior, instruments, parts, settings
+        guide = train_guide(*given, *resume_and_save(checkpoint, origin))
+    write_guide(out, guide, origin)
+    checkpoint.unlink(missing_ok=True)
+    log.info("Wrote %s.", out)
+    return guide.report

@@ -1,0 +1,60 @@
+"""From held-out images, a prior and a measurement file to a calibration for that file's protocol."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from injflow.calibration import run
+from injflow.compatibility import find_mismatch
+from injflow.devices import choose_device
+from injflow.errors import FileError, about
+from injflow.jobs.checks import check_size, was_trained_on
+from injflow.jobs.export import save_figure
+from injflow.jobs.problems import instruments_like
+from injflow.jobs.solve import load_reconstructor
+from injflow.plots import draw_coverage
+from injflow.readers import read_images
+from injflow.settings import CalibrateSettings
+from injflow.storage import hdf5
+from injflow.storage.atomic import check_output
+from injflow.storage.calibration import write_calibration
+
+log = logging.getLogger(__name__)
+
+
+def calibrate(
+    images: Path,
+    prior: Path,
+    like: Path,
+    out: Path,
+    settings: CalibrateSettings,
+    device: str,
+    guide: Path | None = None,
+    flow_run_id: str | None = None,
+) -> dict[str, Any]:
+    """Write the calibration, and its picture beside it with the ending .png. Returns its report."""
+    inputs = {"images": images, "prior": prior, "like": like} | ({"guide": guide} if guide else {})
+    check_output(out, inputs.values())
+    if (picture := out.with_suffix(".png")) == out:
+        raise FileError(f"{out}: that name is for the calibration's picture. End --out with .h5.")
+    check_output(picture, inputs.values())
+    chosen = choose_device(device)
+    reconstructor = load_reconstructor(prior, guide, chosen)
+    instruments, parts = instruments_like(like, reconstructor, prior)
+    if found := find_mismatch(reconstructor, None, instruments, parts, settings):
+        raise FileError(f"{guide}: {found}")
+    data = read_images(images, settings.size, settings.variable)
+    check_size(images, data.images.shape[1:], prior, reconstructor.prior.image_shape)
+    origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id) | {"device": chosen.type}
+    for model in filter(None, (prior, guide)):
+        if was_trained_on(model, origin["inputs"]["images"]["sha256"]):
+            log.warning("%s holds the training images of %s. Calibrate on images that it has not seen.", images, model)
+    with about(images):
+        stack = torch.from_numpy(data.images)
+        calibration = run.calibrate(stack, data.subjects, reconstructor, instruments, parts, settings)
+    write_calibration(out, calibration, origin)
+    log.info("Wrote %s.", out)
+    save_figure(draw_coverage(calibration.report), picture)
+    return calibration.report

@@ -1,0 +1,98 @@
+"""Training a guide for one protocol."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from injflow.inference.guess import Guesser
+from injflow.inference.guide import Guide
+from injflow.inference.instrument import Instrument
+from injflow.inference.reconstruction import Reconstructor
+from injflow.inference.trials import accuracy, trials
+from injflow.model.fingerprint import fingerprint
+from injflow.model.prior import Prior
+from injflow.presets import unrolled_for
+from injflow.protocol import NOISE_MARGIN, Protocol
+from injflow.settings import AdaptSettings, ReconstructSettings
+from injflow.training import spread, unrolled
+from injflow.training.schedule import Checkpoint, Phase, Save, Schedule
+from injflow.training.split import Split, split
+
+log = logging.getLogger(__name__)
+
+_SPREAD_SHARE = 0.14
+_NOISE_FACTORS = (1 / NOISE_MARGIN, 1.0, 1.0, 1.0, NOISE_MARGIN)
+_COMPARED_PIXELS = 2**17
+_INSTRUMENTS_KEPT = 256
+
+
+@torch.no_grad()
+def train_guide(
+    images: Tensor,
+    subjects: np.ndarray | None,
+    prior: Prior,
+    instruments: Sequence[Instrument],
+    parts: Mapping[str, str],
+    settings: AdaptSettings,
+    resume: Checkpoint | None = None,
+    save: Save | None = None,
+) -> Guide:
+    """Fit a guide to simulated scans of the images (B, C, H, W), on the prior's device."""
+    schedule, device = Schedule(settings.minutes, settings.seed, resume, save), prior.device
+    units, mirror = (prior.flow.offset, prior.flow.scale), bool(prior.report.get("mirrored"))
+    data = Split(*split(images, subjects, units, settings.validation_fraction, settings.seed, mirror), math.inf)
+    protocol = Protocol.of(instruments, parts)
+    log.info(
+        "Adapting to %d operator%s on %d images, and validating on %d, on %s.",
+        *(len(protocol.signatures), "s" * (len(protocol.signatures) > 1), data.training_count, len(data.validation)),
+        device,
+    )
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(settings.seed)
+        architecture = prior.architecture.refiner or unrolled_for(prior.image_shape, settings.minutes)
+        guide = Guide(architecture, prior.image_shape, fingerprint(prior), protocol).to(prior.codes)
+        if prior.refiner is not None:
+            guide.mean.load_state_dict(prior.refiner.state_dict())
+        training = schedule.run(guide, _plan(guide, Guesser(prior), _draw_from(instruments), data, settings.steps))
+    guide.report = {
+        "training_images": data.training_count,
+        "validation_images": len(data.validation),
+        **_comparison(prior, guide, instruments, data.validation),
+        "settings": settings.model_dump(mode="json"),
+        **training,
+    }
+    return guide
+
+
+def _draw_from(instruments: Sequence[Instrument]) -> unrolled.Draw:
+    @lru_cache(_INSTRUMENTS_KEPT)
+    def variant(index: int, factor: float) -> Instrument:
+        return instruments[index].with_noise(factor)
+
+    return lambda rng: variant(int(rng.integers(len(instruments))), float(rng.choice(_NOISE_FACTORS)))
+
+
+def _plan(guide: Guide, guesser: Guesser, draw: unrolled.Draw, data: Split, steps: int | None) -> list[Phase]:
+    given = guide, guesser, draw, data
+    return [
+        Phase("mean", 1 - _SPREAD_SHARE, steps, partial(unrolled.objective, guide.mean, guesser, draw, data)),
+        Phase("spread", _SPREAD_SHARE, steps, partial(spread.objective, *given), finish=partial(spread.finish, *given)),
+    ]
+
+
+def _comparison(prior: Prior, guide: Guide, instruments: Sequence[Instrument], validation: Tensor) -> dict[str, Any]:
+    images = prior.flow.to_units(validation[: min(32, max(4, _COMPARED_PIXELS // validation[0].numel()))])
+    guided, alone = (
+        accuracy(trials(Reconstructor(prior, model), instruments, images, ReconstructSettings()))
+        for model in (guide, None)
+    )
+    better = guided["psnr"] > alone["psnr"] and guided["interval_score"] < alone["interval_score"]
+    if not better:
+        log.warning("The guide is no better than the prior alone on validation images. Give it more minutes or images.")
+    return {"compared_images": len(images), "with_guide": guided, "prior_alone": alone, "better": better}

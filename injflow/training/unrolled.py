@@ -1,0 +1,59 @@
+"""Fitting an unrolled network on simulated scans, by the log of each image's squared error."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from injflow.batching import training_batch_size
+from injflow.inference.guess import Guess, Guesser
+from injflow.inference.instrument import Instrument
+from injflow.inference.refinement import refine
+from injflow.model.unrolled import UnrolledNetwork
+from injflow.training.loop import Objective
+from injflow.training.split import Split
+
+_VALIDATION_PIXELS = 2**19
+_LEAST_ERROR = 1e-5
+
+Draw = Callable[[np.random.Generator], Instrument]
+
+
+@dataclass(frozen=True)
+class Simulated:
+    instrument: Instrument
+    truth: Tensor
+    guess: Guess
+
+
+def simulated(guesser: Guesser, draw: Draw, images: Tensor, seed: int) -> Simulated:
+    """A scan of the images (B, C, H, W) by one instrument, and the first guess from it."""
+    instrument, truth = draw(np.random.default_rng(seed)), images.flatten(1)
+    with torch.no_grad():
+        guess = guesser.guess(instrument, instrument.simulate(truth, seed))
+    return Simulated(instrument, truth, guess)
+
+
+def validation_scans(guesser: Guesser, draw: Draw, data: Split) -> list[Simulated]:
+    count = min(256, max(8, _VALIDATION_PIXELS // data.validation[0].numel()))
+    batches = data.validation[:count].split(max(1, min(count // 16, guesser.prior.batch_size)))
+    return [simulated(guesser, draw, images, seed) for seed, images in enumerate(batches)]
+
+
+def objective(network: UnrolledNetwork, guesser: Guesser, draw: Draw, data: Split) -> Objective:
+    validation = validation_scans(guesser, draw, data)
+
+    def losses(scan: Simulated) -> Tensor:
+        errors = refine(network, scan.instrument, scan.guess) - scan.truth
+        return (errors.square().mean(1) + _LEAST_ERROR).log()
+
+    def loss(indices: Tensor) -> Tensor:
+        return losses(simulated(guesser, draw, data.training[indices], torch.initial_seed())).mean()
+
+    def validate() -> float:
+        return float(torch.cat([losses(scan) for scan in validation]).mean())
+
+    size = training_batch_size(guesser.prior.image_shape, guesser.prior.device)
+    return Objective(network, loss, validate, len(data.training), size, 3e-3, network.kernels())
