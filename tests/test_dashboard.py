@@ -295,8 +295,7 @@ def test_a_launch_checks_its_files_and_never_reuses_a_name(tmp_path, catalogue):
         run_parameters(catalogue, "measurement.h5", "prior.h5", None, None)
 
 
-def test_a_launch_takes_the_settings_of_its_calibration(tmp_path, catalogue, monkeypatch):
-    monkeypatch.setitem(hdf5.FORMAT_VERSIONS, "calibration", 1)
+def test_a_launch_takes_the_settings_of_its_calibration(tmp_path, catalogue):
     for name in ("prior.h5", "measurement.h5"):
         shutil.copy(V1 / name, tmp_path)
     origin = hdf5.provenance(CalibrateSettings(level=0.8, draws=9, count=30).model_dump(), {"prior": V1 / "prior.h5"})
