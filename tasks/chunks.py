@@ -30,7 +30,7 @@ def spread(plan: Plan, missing: list[range], cluster: Cluster) -> Iterator[range
         # It would advertise Dask's dashboard, which is off.
         runner.logger.setLevel(logging.WARNING)
         if cluster.workers:
-            client.run(_quieten)
+            client.register_worker_callbacks(_quieten)
         with temporary_settings(server):
             futures = [
                 runner.submit(chunk_task, {"plan": plan, "first": rows.start, "stop": rows.stop}) for rows in missing
