@@ -52,8 +52,9 @@ def connected(cluster: Cluster, tasks: int) -> Iterator["Client"]:
 
     with ExitStack() as stack:
         address, chatter = cluster.scheduler, logging.getLogger("distributed")
+        # A task's error is raised here, and Dask would also print it with its traceback.
         stack.callback(chatter.setLevel, chatter.level)
-        chatter.setLevel(logging.ERROR)
+        chatter.setLevel(logging.CRITICAL)
         if cluster.workers:
             stack.callback(_restore_environment, dict(os.environ))
             local = LocalCluster(
@@ -64,7 +65,7 @@ def connected(cluster: Cluster, tasks: int) -> Iterator["Client"]:
                 scheduler_kwargs={"dashboard": False},
                 # Its limit is an equal share of the memory, and to pause a worker that holds no data frees nothing.
                 memory_limit=0,
-                silence_logs=logging.ERROR,
+                silence_logs=logging.CRITICAL,
             )
             address = stack.enter_context(local).scheduler_address
         try:

@@ -37,18 +37,18 @@ class Ledger:
     def hold_out(self, data: ImageSet) -> np.ndarray:
         """Which images to hold out. New subjects make up the share, or new images where few subjects are named."""
         keys = _keys(data.images)
-        named = data.subjects is not None and len(np.unique(data.subjects)) >= _MIN_SUBJECTS
-        units = np.unique(
-            np.ravel(data.subjects) if named and data.subjects is not None else keys, return_inverse=True
-        )[1]
+        subjects = _subjects(data)
+        units = np.unique(keys, return_inverse=True)[1] if subjects is None else subjects
         sizes = np.bincount(units)
         trained = np.bincount(units, np.isin(keys, self.trained)) > 0
         held = (np.bincount(units, np.isin(keys, self.held)) > 0) & ~trained
         new = np.flatnonzero(~trained & ~held & (np.bincount(units, keys != _BLANK) > 0))
         total = sizes[held].sum()
         for unit in np.random.default_rng(0).permutation(new):
-            if total == 0 or total + sizes[unit] / 2 <= _SHARE * len(keys):
+            if total + sizes[unit] / 2 <= _SHARE * len(keys):
                 held[unit], total = True, total + sizes[unit]
+        if not held.any() and len(new):
+            held[new[sizes[new].argmin()]] = True
         if not held.any():
             raise InputError(
                 "an earlier prior trained on every image or subject here, so none is left to judge a new one by.\n"
@@ -78,8 +78,16 @@ def write_part(path: Path, data: ImageSet, chosen: np.ndarray) -> None:
         stored = file.create_dataset("images", (len(rows), *data.images.shape[1:]), np.float32)
         for first in range(0, len(rows), step):
             stored[first : first + step] = data.images[rows[first : first + step]]
-        if data.subjects is not None:
-            file["subject"] = np.unique(np.ravel(data.subjects)[rows], return_inverse=True)[1]
+        if (subjects := _subjects(data)) is not None:
+            file["subject"] = subjects[rows]
+
+
+def _subjects(data: ImageSet) -> np.ndarray | None:
+    """Numbered from 0. With only a few, to hold one out would take a large part of the images."""
+    if data.subjects is None:
+        return None
+    names, numbers = np.unique(np.ravel(data.subjects), return_inverse=True)
+    return numbers if len(names) >= _MIN_SUBJECTS else None
 
 
 def _keys(images: np.ndarray) -> np.ndarray:
