@@ -43,7 +43,7 @@ def score_file(path: Path) -> dict[str, float]:
 
 def _score(parts: Callable[[], Iterable[StoredResult]]) -> dict[str, float]:
     sums: dict[str, float] = defaultdict(float)
-    extremes = []
+    extremes: list[float] = []
     for part in parts():
         sums["images"] += len(part.misfit)
         sums["converged"] += int(part.converged.sum())

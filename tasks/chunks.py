@@ -25,13 +25,13 @@ def spread(plan: Plan, missing: list[range], cluster: Cluster) -> Iterator[range
 
     # Without an address for a temporary server, each worker would start one of its own.
     with get_client(sync_client=True) as prefect:
-        server = {PREFECT_API_URL: str(prefect.api_url)}
+        server = str(prefect.api_url)
     with connected(cluster, len(missing)) as client, DaskTaskRunner(address=client.scheduler.address) as runner:
         # It would advertise Dask's dashboard, which is off.
         runner.logger.setLevel(logging.WARNING)
         if cluster.workers:
             client.register_worker_callbacks(_quieten)
-        with temporary_settings(server):
+        with temporary_settings({PREFECT_API_URL: server}):
             futures = [
                 runner.submit(chunk_task, {"plan": plan, "first": rows.start, "stop": rows.stop}) for rows in missing
             ]

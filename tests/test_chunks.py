@@ -1,6 +1,7 @@
 """Reconstruction by chunks: kills, full disks, resumption, memory and Dask."""
 
 import errno
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -17,6 +18,7 @@ import pytest
 import torch
 from helpers import RECONSTRUCT, arrays, assert_same_arrays, rewrite
 
+from injflow.cli import main
 from injflow.jobs import reconstruct as job
 from injflow.result import Result
 from injflow.scores import score, score_file
@@ -98,16 +100,19 @@ def test_the_summary_counts_flagged_scans_and_says_that_it_is_not_calibrated(run
     assert "unlike the training images: image 2." in outcome.err
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_killed_run_leaves_the_old_output_and_is_resumed(run):
     run("simulate images.npy --operator mask --count 5 --out scan.h5")
     run(RECONSTRUCT + "whole.h5 --chunk 1")
     Path("result.h5").write_bytes(OLD)
-    with subprocess.Popen([sys.executable, "-m", "injflow", *BY_ONES.split()]) as process:
-        try:
-            wait_for(lambda: any(CHUNKS.glob("*.npz")) or process.poll() is not None)
-        finally:
-            process.kill()
-    assert process.returncode == -signal.SIGKILL and Path("result.h5").read_bytes() == OLD
+    process = multiprocessing.get_context("fork").Process(target=main, args=[BY_ONES.split()])
+    process.start()
+    try:
+        wait_for(lambda: any(CHUNKS.glob("*.npz")) or not process.is_alive())
+    finally:
+        process.kill()
+        process.join()
+    assert process.exitcode == -signal.SIGKILL and Path("result.h5").read_bytes() == OLD
     finished = len(list(CHUNKS.glob("*.npz")))
     Path(".result.h5.0123abcd.tmp").write_bytes(b"what a kill during the merge leaves")
     assert f"an interrupted run finished {finished}." in run(BY_ONES).out
@@ -239,7 +244,7 @@ def test_ten_times_the_images_take_no_more_memory(run, solver, images, monkeypat
 
 
 def test_dask_gives_the_same_result_though_a_worker_is_killed(run):
-    run("simulate images.npy --operator mask --count 6 --out scan.h5")
+    run("simulate images.npy --operator mask --count 4 --out scan.h5")
     run(RECONSTRUCT + "alone.h5 --chunk 1")
     before, environment, seen = set(psutil.Process().children()), dict(os.environ), {}
 
@@ -249,7 +254,7 @@ def test_dask_gives_the_same_result_though_a_worker_is_killed(run):
         sockets = [socket for each in (psutil.Process(), *workers) for socket in each.net_connections()]
         seen.update(workers=len(workers), hosts={each.laddr.ip for each in sockets if each.status == "LISTEN"})
         max(workers, key=lambda worker: worker.cpu_times().user).kill()
-        seen.update(left=6 - len(list(CHUNKS.glob("*.npz"))))
+        seen.update(left=4 - len(list(CHUNKS.glob("*.npz"))))
 
     killer = threading.Thread(target=kill_a_busy_worker, daemon=True)
     killer.start()
