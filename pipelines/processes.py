@@ -1,10 +1,10 @@
 """Programs that run together, and stop together."""
 
-import os
 import signal
 import subprocess
 import sys
 import time
+import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +13,7 @@ import psutil
 
 from injflow.errors import InputError
 
+_MARK = "INJFLOW_PROCESS"
 _SECONDS_TO_START = 300
 _SECONDS_TO_STOP = 15
 _SECONDS_BETWEEN_LOOKS = 0.25
@@ -24,6 +25,7 @@ class Processes:
     def __init__(self, folder: Path, logs: Path, environment: Mapping[str, str]) -> None:
         self._folder, self._logs, self._environment = folder, logs, environment
         self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._identity = uuid.uuid4().hex
 
     def start(self, name: str, *arguments: str) -> None:
         with self._log(name).open("wb") as log:
@@ -31,7 +33,7 @@ class Processes:
             self._running[name] = subprocess.Popen(
                 [sys.executable, "-m", *arguments],
                 cwd=self._folder,
-                env=self._environment,
+                env={**self._environment, _MARK: self._identity + name},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -65,7 +67,8 @@ class Processes:
         handlers = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             while self._running:
-                _stop_with_descendants(self._running.popitem()[1])
+                name, process = self._running.popitem()
+                _stop_with_descendants(process, self._identity + name)
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
@@ -78,14 +81,15 @@ class Processes:
         return InputError(f"the {name} {what}. See {self._log(name)}, which ends:\n{''.join(lines[-1:]):.300}")
 
 
-def _stop_with_descendants(leader: subprocess.Popen[bytes]) -> None:
+def _stop_with_descendants(leader: subprocess.Popen[bytes], mark: str) -> None:
     """The descendants first: a worker that is stopping kills its runs before they can tidy up."""
-    family = _family(leader.pid)
+    family = _family(mark)
     _terminate({member for member in family if member.pid != leader.pid})
     _terminate(family)
-    for member in family | _family(leader.pid):
+    for member in family | _family(mark):
         with suppress(psutil.NoSuchProcess):
             member.kill()
+    leader.kill()
     leader.wait()
 
 
@@ -98,13 +102,13 @@ def _terminate(processes: set[psutil.Process]) -> None:
         time.sleep(0.05)
 
 
-def _family(leader: int) -> set[psutil.Process]:
-    """Its descendants, and those in its session, which are all that is left of them if it has died."""
+def _family(mark: str) -> set[psutil.Process]:
+    """Those that inherited the mark. A run has a session of its own, and loses its parent if the worker is killed."""
     family = set()
     for process in psutil.process_iter():
         with suppress(OSError, psutil.Error):
-            if os.getsid(process.pid) == leader:
-                family |= {process, *process.children(recursive=True)}
+            if process.environ().get(_MARK) == mark:
+                family.add(process)
     return family
 
 

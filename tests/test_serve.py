@@ -9,12 +9,15 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 
+from injflow.errors import InputError
+from injflow.pipelines.processes import Processes
 from injflow.service.folder import provenance_of
 from injflow.storage.locks import exclusive
 
@@ -93,6 +96,20 @@ def test_a_good_and_a_bad_file_end_as_one_result_and_one_reason(workspace):
     assert (names("inbox"), names("measurements"), names("results")) == ([], ["good.h5"], ["good.h5"])
     assert names("rejected") == ["*bad*.h5", "*bad*.h5.reason.txt"]
     assert "cannot be read as HDF5" in (FOLDER / "rejected" / "*bad*.h5.reason.txt").read_text()
+
+
+def test_the_runs_of_a_worker_that_died_are_stopped_too(tmp_path):
+    (tmp_path / "worker.py").write_text(
+        "import subprocess, sys\nprint(subprocess.Popen(['sleep', '60'], start_new_session=True).pid)\nsys.exit(3)\n"
+    )
+    processes = Processes(tmp_path, tmp_path, os.environ)
+    processes.start("worker", "worker")
+    with pytest.raises(InputError, match=r"the worker stopped with status 3\. See .*worker\.log"):
+        processes.wait_for("worker", lambda: False)
+    orphan = psutil.Process(int((tmp_path / "worker.log").read_text()))
+    processes.stop()
+    with suppress(psutil.NoSuchProcess):
+        assert orphan.status() == psutil.STATUS_ZOMBIE
 
 
 def test_a_port_that_is_taken_is_named(run):
