@@ -19,6 +19,16 @@ from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_se
 from prefect.testing.utilities import prefect_test_harness
 
 from injflow.errors import about, reading
+from injflow.jobs.adapt import adapt
+from injflow.jobs.calibrate import calibrate
+from injflow.jobs.solve import Models
+from injflow.jobs.train import train
+from injflow.pipelines import flows, scheduled
+from injflow.service.folder import ServiceFolder, provenance_of
+from injflow.service.matching import choose_models
+from injflow.service.remaking import Makers
+from injflow.service.retraining import retrain
+from injflow.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, TrainSettings
 from injflow.storage.measurement import measurement_layout
 
 STUDY = "study images.npy scan.h5 --config train.toml --out study"
@@ -121,6 +131,53 @@ def test_chunks_are_tasks_on_a_dask_cluster(run):
     assert sum(task.name.startswith("reconstruct-chunk") for task in tasks) == 2
 
 
+def test_a_new_prior_comes_with_its_guides_and_their_calibrations(run, images, monkeypatch):
+    def training(steps):
+        return TrainSettings(latent_dim=4, steps={"manifold": 0, "density": 0, "residual": steps, "refiner": 0})
+
+    def interrupt(*arguments, **keywords):
+        raise KeyboardInterrupt
+
+    def left_by(path, kind):
+        with get_client(sync_client=True) as client:
+            this_run = FlowRunFilter(id={"any_": [provenance_of(path, kind)["flow_run_id"]]})
+            return sorted(artifact.type for artifact in client.read_artifacts(flow_run_filter=this_run))
+
+    service, quick = ServiceFolder(Path("service").absolute()), {"draws": 8, "projection_steps": 2, "rounds": 1}
+    np.save(service.images / "first.npy", images[:60])
+    np.save("held.npy", images[500:516])
+    retrain(service, training(0), "cpu", Makers(train, interrupt, interrupt), settle=0)
+    old, like = service.current_prior(), service.measurements / "like.h5"
+    run(f"simulate unseen.npy --operator mask --count 1 --out {like}")
+    guide, calibration = service.guides / "hole.h5", service.calibrations / "hole.h5"
+    adapt(Path("held.npy"), old, like, guide, AdaptSettings(steps=2, seed=5), "cpu")
+    calibrate(Path("held.npy"), old, like, calibration, CalibrateSettings(**quick, level=0.8), "cpu", guide)
+    (service.guides / "broken.h5").write_text("not HDF5")
+    wanted = ReconstructSettings(**quick, level=0.8)
+    assert choose_models(service, like, old, wanted) == Models(old, guide, calibration)
+    assert choose_models(service, like, old, ReconstructSettings(**quick)) == Models(old, guide), "another level"
+    assert choose_models(service, Path("scan.h5"), old, wanted) == Models(old), "another operator"
+
+    # The protocol is found again in another file, and an interruption repeats no finished step.
+    like = like.rename(service.measurements / "renamed.h5")
+    np.save(service.images / "second.npy", images[60:80])
+    with pytest.raises(KeyboardInterrupt):
+        retrain(service, training(40), "cpu", Makers(flows.train, flows.adapt, interrupt), settle=0)
+    assert service.current_prior() == old
+    monkeypatch.setattr("injflow.jobs.adapt.adapt", interrupt)
+    assert scheduled.retraining(service.root, training(40), "cpu", settle_seconds=0)["decision"] == "replaced"
+    new = service.current_prior()
+    assert new != old and old.exists() and guide.exists()
+
+    like.rename(service.inbox / "next.h5")
+    [row] = scheduled.inbox(service.root, wanted, "cpu", settle_seconds=0)
+    name = f"hole.{new.stem}.h5"
+    assert (row["prior"], row["guide"], row["calibration"], row["calibrated"]) == (new.name, name, name, True)
+    assert provenance_of(service.guides / name, "guide")["seed"] == 5
+    assert left_by(service.guides / name, "guide") == ["image", "table"]
+    assert left_by(service.calibrations / name, "calibration") == ["image", "table"]
+
+
 def test_the_demo_draws_its_picture(run):
     assert "coverage" in run("demo --out demo --minutes 0.02").out
     assert Path("demo/result.png").stat().st_size > 10_000
@@ -128,8 +185,8 @@ def test_the_demo_draws_its_picture(run):
 
 def test_each_deployment_names_a_flow_and_fits_its_parameters():
     deployments = yaml.safe_load((Path(__file__).parents[1] / "prefect.yaml").read_text())["deployments"]
-    scheduled = {deployment["name"]: "schedules" in deployment for deployment in deployments}
-    assert scheduled == dict.fromkeys(["train", "adapt", "calibrate", "reconstruct", "study"], False) | {
+    timed = {deployment["name"]: "schedules" in deployment for deployment in deployments}
+    assert timed == dict.fromkeys(["train", "adapt", "calibrate", "reconstruct", "study"], False) | {
         "inbox": True,
         "retraining": True,
     }

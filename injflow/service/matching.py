@@ -4,9 +4,8 @@ import logging
 from pathlib import Path
 
 from injflow.errors import InputError
-from injflow.jobs import solve
 from injflow.jobs.reconstruct import default_chunk_size, split
-from injflow.jobs.solve import Models
+from injflow.jobs.solve import Models, mismatch
 from injflow.service.folder import ServiceFolder
 from injflow.settings import ReconstructSettings
 from injflow.storage.faults import may_pass
@@ -36,7 +35,7 @@ def why_not(measurements: Path, models: Models, settings: ReconstructSettings) -
     for rows in split(count, default_chunk_size(shape)):
         measured = load_measurements(measurements, slice(rows.start, rows.stop))
         try:
-            if reason := solve.mismatch(measured, models, settings):
+            if reason := mismatch(measured, models, settings):
                 return reason
         except InputError as error:
             if may_pass(error):

@@ -14,8 +14,8 @@ from typing import Any
 
 from injflow.errors import about, reading
 from injflow.folders import files_under
-from injflow.jobs import evaluate
 from injflow.jobs.checks import check_size
+from injflow.jobs.evaluate import held_out_score
 from injflow.readers import ImageSet, read_images
 from injflow.service import arrival
 from injflow.service.folder import ServiceFolder, input_hash, provenance_of
@@ -78,11 +78,11 @@ def _retrain(
     del data
     makers.train(training, candidate, settings, device, reuse=True)
     entry: Entry = {"images": images, "candidate": name, "held_out_images": int(held.sum())}
-    entry["candidate_score"] = score = evaluate.held_out_score(candidate, held_out, None, device)
+    entry["candidate_score"] = score = held_out_score(candidate, held_out, None, device)
     better = math.isfinite(score)
     # The candidate is current already if a run was killed just before its last step.
     if old and old.name != name:
-        old_score = evaluate.held_out_score(old, held_out, None, device)
+        old_score = held_out_score(old, held_out, None, device)
         entry |= {"previous": old.name, "previous_score": old_score}
         if better := better and not old_score <= score:
             entry["remade"] = remake(folder, old, candidate, training, held_out, makers, device)
