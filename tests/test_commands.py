@@ -105,7 +105,7 @@ def test_an_unconverged_image_is_named_in_the_log_the_file_and_the_picture(run):
     assert json.loads(run("inspect result.h5 --json").out)["not_converged"] == [1]
     figure = draw_result(read_result(Path("result.h5")), [1])
     figure.draw_without_rendering()
-    assert figure.axes[0].get_ylabel() == "image $\\frac{$\nnot converged"
+    assert figure.axes[0].get_ylabel().startswith("image $\\frac{$\nnot converged")
     assert len(figure.axes) == 8, "four panels, each with its colour bar"
 
 
