@@ -3,7 +3,7 @@ VENV ?= .venv
 DIR ?= data/service
 BIN := $(VENV)/bin
 
-.PHONY: demo serve test lint install
+.PHONY: browser demo serve test lint install
 
 demo: install
 	$(BIN)/injflow demo --out data/demo
@@ -11,8 +11,14 @@ demo: install
 serve: install
 	$(BIN)/injflow serve $(DIR)
 
-test: $(VENV)/.dev-installed
-	$(BIN)/pytest
+test: $(VENV)/.dev-installed browser
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The dashboard's browser tests skip without Chromium. Only root, as in a CI container, has it installed unasked.
+browser:
+	@command -v chromium >/dev/null \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null; } \
+		|| echo "Install Chromium to run the browser tests too."
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

@@ -37,7 +37,7 @@ def draw_result(result: StoredResult, images: Sequence[int] | None = None) -> Fi
         panel.set_title(title, fontsize=11)
     state = "calibrated" if result.calibrated else "not calibrated"
     note = f"uncertainty is {state}" if result.has_posterior else "a point estimate, with no uncertainty"
-    figure.suptitle(f"{len(images)} of {count} images; {note}", fontsize=10)
+    figure.suptitle(f"{len(images)} of {result.total} images; {note}", fontsize=10)
     return figure
 
 

@@ -45,6 +45,13 @@ def prior(images):
 
 
 @pytest.fixture(scope="session")
+def large_prior():
+    """Just large enough for a refiner, and not a multiple of its stride."""
+    steps = {"manifold": 0, "density": 40, "residual": 100, "refiner": 25}
+    return injflow.train(phantoms(300, 46, seed=0), latent_dim=12, steps=steps, device="cpu")
+
+
+@pytest.fixture(scope="session")
 def _inputs(tmp_path_factory, images, unseen, prior):
     folder = tmp_path_factory.mktemp("inputs")
     np.save(folder / "images.npy", images[:100])

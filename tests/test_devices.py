@@ -9,6 +9,7 @@ from helpers import RECONSTRUCT, arrays
 
 from injflow.devices import choose_device
 from injflow.operators import OPERATORS
+from injflow.phantoms import phantoms
 from injflow.presets import PRESETS
 
 
@@ -42,6 +43,19 @@ def test_training_and_inference_on_another_device_agree_with_the_cpu(run, elsewh
     Path("short.toml").write_text("latent_dim = 4\nsteps = {manifold = 1, density = 1, residual = 1}")
     training = [f"train images.npy --config short.toml --arch {preset} --out trained_there.h5" for preset in PRESETS]
     training.append("evaluate prior.h5 unseen.npy")
+
+    Path("adapt.toml").write_text("steps = 1")
+    Path("calibrate.toml").write_text(Path("quick.toml").read_text() + "level = 0.5\ncount = 4")
+    np.save("large.npy", phantoms(12, 46, seed=0))
+    run("simulate large.npy --count 1 --operator mri --out large.h5")
+    given = "large.npy --prior large_prior.h5 --like large.h5"
+    training += [
+        "train large.npy --config short.toml --out large_prior.h5",
+        f"adapt {given} --config adapt.toml --out guide.h5",
+        f"calibrate {given} --guide guide.h5 --config calibrate.toml --out calibration.h5",
+    ]
+    large = "reconstruct large.h5 --prior large_prior.h5 --config quick.toml"
+    jobs += [large, f"{large} --guide guide.h5 --calibration calibration.h5 --level 0.5"]
 
     elsewhere(run, [*training, *(f"{job} --out there{index}.h5" for index, job in enumerate(jobs))])
 

@@ -18,7 +18,7 @@ from injflow.storage.result import read_result
 V1 = Path(__file__).parent / "formats" / "v1"
 
 
-@pytest.mark.parametrize("kind", ["prior", "checkpoint", "measurement", "result"])
+@pytest.mark.parametrize("kind", ["prior", "checkpoint", "measurement", "result", "guide", "calibration"])
 def test_each_kind_is_recognised(kind):
     facts = json.loads(json.dumps(describe(V1 / f"{kind}.h5")))
     assert (facts["kind"], facts["format_version"]) == (kind, 1)
@@ -50,3 +50,24 @@ def test_a_checkpoint_still_fits_its_prior():
     run = read_checkpoint(path, describe(path)["provenance"]["fingerprint"])
     assert tuple(injflow.load_prior(V1 / "prior.h5").load_state_dict(run.weights, strict=False)) == (["held_out"], [])
     assert (run.phase, run.state.step) == (0, 2)
+
+
+def test_a_guide_and_its_calibration_still_fit_their_prior_and_give_the_same_result():
+    measured, prior = load_measurements(V1 / "measurement.h5"), injflow.load_prior(V1.with_name("v2") / "prior.h5")
+    models = {
+        "guide": injflow.load_guide(V1 / "guide.h5"),
+        "calibration": injflow.load_calibration(V1 / "calibration.h5"),
+    }
+    y, physics = torch.from_numpy(measured.y), measured.operator.physics(torch.device("cpu"))
+    result = injflow.reconstruct(y, physics, prior, noise_std=measured.noise_std, device="cpu", **models)
+    error = result.mean.numpy() - arrays(V1 / "measurement.h5")["x_true"]
+    assert result.calibrated and prior.refiner is not None and len(prior.held_out) == 9
+    np.testing.assert_allclose([error.std(), result.std.mean()], [0.05667, 0.06566], rtol=0.01)
+
+
+def test_a_prior_from_before_held_out_images_still_reconstructs_and_flags():
+    measured, prior = load_measurements(V1 / "measurement.h5"), injflow.load_prior(V1 / "prior.h5")
+    y, physics = torch.from_numpy(measured.y), measured.operator.physics(torch.device("cpu"))
+    y = torch.stack([y[0], -5 * y[1]])
+    result = injflow.reconstruct(y, physics, prior, noise_std=measured.noise_std, draws=4, device="cpu")
+    assert result.out_of_distribution.tolist() == [False, True]

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import injflow
-import injflow.jobs.train
+import injflow.jobs.checkpoints
 from injflow.readers.resampling import hard_bounds
 from injflow.training.data import validation_mask
 from injflow.training.loop import Objective, PhaseState, fit
@@ -93,7 +93,7 @@ def test_the_budget_is_shared_between_the_phases(images, monkeypatch):
 
 
 def interrupt_at(checkpoint, run, monkeypatch, line):
-    written, write = [], injflow.jobs.train.write_checkpoint
+    written, write = [], injflow.jobs.checkpoints.write_checkpoint
 
     def write_then_stop(*arguments):
         write(*arguments)
@@ -102,8 +102,8 @@ def interrupt_at(checkpoint, run, monkeypatch, line):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(injflow.jobs.train, "write_checkpoint", write_then_stop)
-        patch.setattr(injflow.jobs.train, "_SHARE_OF_TIME_FOR_CHECKPOINTS", np.inf)
+        patch.setattr(injflow.jobs.checkpoints, "write_checkpoint", write_then_stop)
+        patch.setattr(injflow.jobs.checkpoints, "_SHARE_OF_TIME", np.inf)
         run(line, status=130)
 
 

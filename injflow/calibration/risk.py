@@ -29,7 +29,7 @@ class Misses:
 
     @property
     def units(self) -> int:
-        return np.count_nonzero(self.pixels)
+        return int(np.count_nonzero(self.pixels))
 
     @property
     def rate(self) -> np.ndarray:

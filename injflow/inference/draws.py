@@ -1,6 +1,6 @@
 """From codes to images: draws of x given u and y."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -27,9 +27,9 @@ class Draws:
     variance: Tensor
     solved: bool
 
-    def moved_towards(self, target: Tensor, share: Tensor) -> "Draws":
-        shift = share * (target - self.mean)
-        return replace(self, images=self.images + shift, mean=self.mean + shift)
+    def moved_towards(self, target: Tensor, share: float, narrowing: float) -> "Draws":
+        mean = self.mean.lerp(target, share)
+        return Draws(mean + narrowing * (self.images - self.mean), mean, narrowing**2 * self.variance, self.solved)
 
 
 def on_manifold(prior: Prior, codes: Tensor) -> Draws:

@@ -59,7 +59,9 @@ class Guesser:
         return self.prior.encode(image.view(-1, *instrument.shape))
 
     def guess(self, instrument: Instrument, data: Tensor) -> Guess:
-        pull = instrument.adjoint(data)
+        return self.from_pull(instrument, instrument.adjoint(data))
+
+    def from_pull(self, instrument: Instrument, pull: Tensor) -> Guess:
         codes = self.codes(instrument, pull)
         centre, residual = self.prior.conditional(codes)
         tolerance = _TOLERANCE_PER_PIXEL * instrument.pixels

@@ -1,6 +1,7 @@
 """An operator with its noise level, in the form in which inference and training see it."""
 
 import copy
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -36,7 +37,7 @@ class Instrument:
         The image in its own units is `offset` + `scale`·x. `offset` has the image's full shape.
         """
         self.physics, self.shape, self.scale = physics, tuple(offset.shape), scale
-        self.pixels = offset.numel()
+        self.pixels, self._flipped = offset.numel(), False
         self._blank = physics.A(offset[None].contiguous())
         response = self.respond(self.random("operator", 8, self.pixels)).square().mean(0)
         measured = response > 0
@@ -56,7 +57,18 @@ class Instrument:
         other.weight, other.sensitivity = self.weight / factor, self.sensitivity / factor**2
         other.spectrum = None if spectrum is None else spectrum / factor**2
         other.normal_diagonal = self.normal_diagonal / factor**2
-        return other
+        return other._forgetting("_weighted_normal", "mirrored")
+
+    @cached_property
+    def mirrored(self) -> "Instrument":
+        """The instrument that takes the same data from each image's left-right mirror image."""
+        other = copy.copy(self)
+        other._flipped = not self._flipped
+        return other._forgetting("spectrum", "normal_diagonal")
+
+    def flip(self, images: Tensor) -> Tensor:
+        """Left to right, for rows (K, d)."""
+        return images.reshape(-1, *self.shape).flip(-1).flatten(1)
 
     def random(self, purpose: str, *shape: int) -> Tensor:
         """Standard normal numbers that depend on the purpose alone."""
@@ -68,7 +80,7 @@ class Instrument:
 
     def respond(self, images: Tensor) -> Tensor:
         """The measurements before they are weighted."""
-        return flat(self.physics.A(images.reshape(-1, *self.shape) * self.scale))
+        return flat(self.physics.A(self._for_physics(images)))
 
     def measure(self, images: Tensor) -> Tensor:
         """A x, from (K, d) to (K, M)."""
@@ -83,7 +95,7 @@ class Instrument:
         """Aᵀ v. Unless the operator vouches for its own, it comes from autograd: some of deepinv's are inexact."""
         if getattr(self.physics, "exact_adjoint", False) and not self._blank.is_complex():
             weighted = (measurements * self.weight).view(-1, *self._blank.shape[1:])
-            return (self.physics.A_adjoint(weighted) * self.scale).flatten(1)
+            return self._for_physics(self.physics.A_adjoint(weighted)).flatten(1)
         with torch.enable_grad():
             images = measurements.new_zeros(len(measurements), self.pixels).requires_grad_()
             return torch.autograd.grad(self.measure(images), images, measurements)[0]
@@ -127,7 +139,24 @@ class Instrument:
         probes = (self.random(f"diagonal {number}", _PROBES_AT_ONCE, len(self.weight)).sign() for number in batches)
         return torch.stack([self.adjoint(probe).square().mean(0) for probe in probes]).mean(0)
 
+    @cached_property
+    def _weighted_normal(self) -> Callable[[Tensor], Tensor] | None:
+        """The operator's own shortcut, if it has one."""
+        shortcut = getattr(self.physics, "weighted_normal", None)
+        return None if shortcut is None else shortcut(self.weight.square().view(self._blank.shape))
+
+    def _for_physics(self, images: Tensor) -> Tensor:
+        """In the operator's own shape, units and orientation. This map is its own adjoint."""
+        return (self.flip(images) if self._flipped else images).reshape(-1, *self.shape) * self.scale
+
+    def _forgetting(self, *cached: str) -> "Instrument":
+        for name in cached:
+            vars(self).pop(name, None)
+        return self
+
     def _normal(self, images: Tensor) -> Tensor:
+        if self._weighted_normal is not None:
+            return self._for_physics(self._weighted_normal(self._for_physics(images))).flatten(1)
         if getattr(self.physics, "exact_adjoint", False):
             return self.adjoint(self.measure(images))
         with torch.enable_grad():

@@ -44,24 +44,33 @@ def fit_posterior(prior: Prior, scans: list[Scan], codes: Tensor, settings: Reco
         after, trace, finite = _round(prior, own, likelihood, before.mean, number, steps)
         kept = active[finite]
         mean[kept], factor[kept] = after.mean[finite], after.factor[finite]
-        elbo[kept, number * steps :] = trace[finite, -1:]
-        elbo[kept, number * steps : (number + 1) * steps] = trace[finite]
+        _record(elbo, kept, trace[finite], number)
         # The first round sees the likelihood from a guessed guide, so it cannot be the last.
         converged[active] = finite & likelihood.solved & _settled(before, after) & (number > 0)
     return Fit(CodeGuide(mean, factor), elbo, converged)
 
 
 def fit_at_guesses(prior: Prior, scans: list[Scan], guesses: list[Guess], settings: ReconstructSettings) -> Fit:
-    """For large images, where a likelihood costs most: it is taken once, and a second round checks the first."""
+    """For large images, where the likelihood costs most. It is taken once, and the rounds only check one another."""
     guide = narrow_guide(prior, torch.cat([guess.codes for guess in guesses]), _START_WIDTH)
-    likelihood, traces = with_guessed_residual(prior, scans, guesses, guide, settings.solver_steps), []
-    for number in range(min(2, settings.rounds)):
-        after, trace, finite = _round(prior, scans, likelihood, guide.mean, number, settings.svi_steps)
-        converged = finite & likelihood.solved & _settled(guide, after) & (number > 0)
-        mean = torch.where(finite[:, None], after.mean, guide.mean)
-        guide = CodeGuide(mean, torch.where(finite[:, None, None], after.factor, guide.factor))
-        traces.append(trace.nan_to_num(0, 0, 0))
-    return Fit(guide, torch.cat(traces, 1), converged)
+    likelihood, steps = with_guessed_residual(prior, scans, guesses, guide, settings.solver_steps), settings.svi_steps
+    guide = CodeGuide(guide.mean.clone(), guide.factor.clone())
+    elbo, settled = guide.mean.new_zeros(len(scans), settings.rounds * steps), torch.zeros_like(likelihood.solved)
+    for number in range(settings.rounds):
+        after, trace, finite = _round(prior, scans, likelihood, guide.mean, number, steps)
+        kept = finite & ~settled
+        settled = settled | (finite & _settled(guide, after) & (number > 0))
+        guide.mean[kept], guide.factor[kept] = after.mean[kept], after.factor[kept]
+        _record(elbo, kept, trace[kept], number)
+        if settled.all():
+            break
+    return Fit(guide, elbo, settled & likelihood.solved)
+
+
+def _record(elbo: Tensor, rows: Tensor, trace: Tensor, number: int) -> None:
+    steps = trace.shape[1]
+    elbo[rows, number * steps :] = trace[:, -1:]
+    elbo[rows, number * steps : (number + 1) * steps] = trace
 
 
 def _round(

@@ -9,7 +9,8 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from injflow.inference import amortised, csgm, draws, results
+from injflow.inference import amortised, csgm, draws, fallback, results
+from injflow.inference.draws import Draws
 from injflow.inference.guess import Guess, Guesser
 from injflow.inference.guide import Guide
 from injflow.inference.instrument import Instrument
@@ -17,8 +18,9 @@ from injflow.inference.intake import Arrival, Intake, Problem
 from injflow.inference.physics import flat, naive_reconstruction
 from injflow.inference.posterior import fit_at_guesses, fit_posterior
 from injflow.inference.projection import Starts, project, settled
-from injflow.inference.reference import REFINER_DATA_STEPS, surprise, threshold_and_trust
-from injflow.inference.refinement import refine
+from injflow.inference.reference import REFINER_DATA_STEPS, Reference, surprise, try_out
+from injflow.inference.refinement import refine_both_ways
+from injflow.inference.results import Outcome
 from injflow.inference.scan import Scan
 from injflow.layers.base import Shape
 from injflow.model.prior import Prior
@@ -28,6 +30,8 @@ from injflow.settings import ReconstructSettings
 _MAX_IMAGES_AT_ONCE = 32
 _MAX_DRAWN_PIXELS_AT_ONCE = 2**24
 _INSTRUMENTS_KEPT = 64
+_MOST_MISFIT = 2.0
+_NETWORK_ERROR = 0.02
 
 
 class Reconstructor:
@@ -37,7 +41,7 @@ class Reconstructor:
         self.prior, self.guide, self.intake = prior, guide, Intake(prior)
         with torch.no_grad():
             self._guesser = Guesser(prior)
-        self._reference = lru_cache(_INSTRUMENTS_KEPT)(partial(threshold_and_trust, self._guesser))
+        self._reference = lru_cache(_INSTRUMENTS_KEPT)(partial(try_out, self._guesser))
 
     def chunk_size(self, settings: ReconstructSettings) -> int:
         size = _MAX_DRAWN_PIXELS_AT_ONCE // (settings.draws * math.prod(self.prior.image_shape))
@@ -57,61 +61,94 @@ class Reconstructor:
     def solve(self, scans: list[Scan], settings: ReconstructSettings) -> Result:
         guesses = [self._guesser.guess(scan.instrument, scan.data[None]) for scan in scans]
         refined = self.guide is None and settings.method == "full"
-        thresholds, trusts = zip(*(self._reference(scan.instrument, refined) for scan in scans), strict=True)
-        if self.guide is not None:
-            result = self._guided(self.guide, scans, guesses, settings)
-        elif settings.method == "csgm":
-            found = csgm.search(self.prior, scans, settings.csgm_steps)
-            result = results.point_estimate(self.prior, scans, *found, settings.level)
-        else:
-            result = self._fitted(scans, guesses, trusts, settings)
-        pairs = zip(scans, guesses, strict=True)
+        references = [self._reference(scan.instrument, refined) for scan in scans]
+        pairs = list(zip(scans, guesses, strict=True))
         scores = torch.cat([surprise(self._guesser, scan.instrument, scan.data, guess) for scan, guess in pairs])
-        scores = (scores / torch.stack(thresholds)).clamp(max=1e30)
+        scores = (scores / scores.new_tensor([each.threshold for each in references])).clamp(max=1e30)
+        if settings.method in ("projection", "csgm"):
+            result = self._point_estimate(scans, guesses, settings)
+        else:
+            far = [settings.method == "full" and score > fallback.FAR for score in scores.tolist()]
+            if self.guide is None:
+                outcomes = self._fitted(scans, guesses, references, far, settings)
+            else:
+                outcomes = [self._guided(self.guide, *pair, far[index], settings) for index, pair in enumerate(pairs)]
+            result = results.posterior(self.prior, scans, outcomes, settings.level)
         return replace(result, ood_score=scores, out_of_distribution=scores > 1)
 
+    def _point_estimate(self, scans: list[Scan], guesses: list[Guess], settings: ReconstructSettings) -> Result:
+        if settings.method == "csgm":
+            codes, converged = csgm.search(self.prior, scans, settings.csgm_steps)
+        else:
+            codes, finite = self._project(scans, guesses, settings)
+            converged = finite & settled(self.prior, scans, codes, self.prior.flow.code_log_prob)
+        return results.point_estimate(self.prior, scans, codes, converged, settings.level)
+
+    def _project(self, scans: list[Scan], guesses: list[Guess], settings: ReconstructSettings) -> tuple[Tensor, Tensor]:
+        if self.prior.is_large:
+            starts = torch.cat([guess.codes for guess in guesses])
+        else:
+            starts = torch.stack([self._starts.best(scan) for scan in scans])
+        return project(self.prior, scans, starts, settings.projection_steps)
+
     def _fitted(
-        self, scans: list[Scan], guesses: list[Guess], trusts: tuple[Tensor, ...], settings: ReconstructSettings
-    ) -> Result:
-        prior, guessed = self.prior, torch.cat([guess.codes for guess in guesses])
-        starts = guessed if prior.is_large else torch.stack([self._starts.best(scan) for scan in scans])
-        projection, finite = project(prior, scans, starts, settings.projection_steps)
-        if settings.method == "projection":
-            converged = finite & settled(prior, scans, projection, prior.flow.code_log_prob)
-            return results.point_estimate(prior, scans, projection, converged, settings.level)
+        self,
+        scans: list[Scan],
+        guesses: list[Guess],
+        references: list[Reference],
+        far: list[bool],
+        settings: ReconstructSettings,
+    ) -> list[Outcome]:
+        prior, (projections, _) = self.prior, self._project(scans, guesses, settings)
         if prior.is_large and settings.method == "full":
             fit = fit_at_guesses(prior, scans, guesses, settings)
         else:
-            fit = fit_posterior(prior, scans, projection, settings)
+            fit = fit_posterior(prior, scans, projections, settings)
         noise = torch.stack([scan.random("codes", settings.draws, prior.flow.latent_dim) for scan in scans])
-        codes = fit.guide.codes(noise)
-        drawn = [self._draws(*row, settings) for row in zip(scans, codes, guesses, trusts, strict=True)]
-        return results.posterior(prior, scans, drawn, codes, projection, fit.elbo, fit.converged, settings.level)
+        outcomes = []
+        for index, (scan, codes) in enumerate(zip(scans, fit.guide.codes(noise), strict=True)):
+            if far[index]:
+                drawn = fallback.smooth_posterior(scan, settings.draws, settings.solver_steps)
+                codes = self._encode(drawn.images)
+            else:
+                drawn = self._draws(scan, codes, guesses[index], references[index], settings)
+            outcomes.append(Outcome(drawn, codes, projections[index], fit.elbo[index], bool(fit.converged[index])))
+        return outcomes
 
     def _draws(
-        self, scan: Scan, codes: Tensor, guess: Guess, trust: Tensor, settings: ReconstructSettings
-    ) -> draws.Draws:
+        self, scan: Scan, codes: Tensor, guess: Guess, reference: Reference, settings: ReconstructSettings
+    ) -> Draws:
         prior = self.prior
         if settings.method == "range":
             return draws.on_manifold(prior, codes)
         around = draws.around_frozen_residual if prior.is_large else draws.around_manifold
         drawn = around(prior, scan, codes, settings.solver_steps)
-        if prior.refiner is None or trust == 0:
+        if prior.refiner is None or reference.trust == 0:
             return drawn
-        return drawn.moved_towards(refine(prior.refiner, scan.instrument, guess, REFINER_DATA_STEPS)[0], trust)
+        refined = refine_both_ways(prior.refiner, self._guesser, scan.instrument, guess, REFINER_DATA_STEPS)
+        if not _fits_the_data(scan, refined, guess):
+            return drawn
+        return drawn.moved_towards(refined[0], reference.trust, reference.narrowing)
 
-    def _guided(self, guide: Guide, scans: list[Scan], guesses: list[Guess], settings: ReconstructSettings) -> Result:
-        prior = self.prior
-        pairs = zip(scans, guesses, strict=True)
-        found = [amortised.posterior(prior, guide, *pair, settings.draws, settings.solver_steps) for pair in pairs]
-        drawn, elbo = [each for each, _ in found], torch.stack([value for _, value in found])[:, None]
-        codes = torch.stack([prior.encode(each.images.view(-1, *prior.image_shape)) for each in drawn])
-        projection = prior.encode(torch.stack([each.mean for each in drawn]).view(-1, *prior.image_shape))
-        return results.posterior(prior, scans, drawn, codes, projection, elbo, elbo[:, 0].isfinite(), settings.level)
+    def _guided(self, guide: Guide, scan: Scan, guess: Guess, far: bool, settings: ReconstructSettings) -> Outcome:
+        drawn, elbo = amortised.posterior(self._guesser, guide, scan, guess, settings.draws, settings.solver_steps)
+        if far:
+            drawn = fallback.smooth_posterior(scan, settings.draws, settings.solver_steps)
+        fitted = _fits_the_data(scan, drawn.mean[None], guess)
+        return Outcome(drawn, self._encode(drawn.images), self._encode(drawn.mean)[0], elbo[None], fitted)
+
+    def _encode(self, rows: Tensor) -> Tensor:
+        return self.prior.encode(rows.view(-1, *self.prior.image_shape))
 
     @cached_property
     def _starts(self) -> Starts:
         return Starts(self.prior)
+
+
+def _fits_the_data(scan: Scan, estimate: Tensor, guess: Guess) -> bool:
+    """A network can go astray on a scan unlike those that it was trained on."""
+    noise = scan.instrument.count * (1 + _NETWORK_ERROR**2 * scan.instrument.sensitivity)
+    return bool(scan.errors(estimate) <= _MOST_MISFIT**2 * scan.errors(guess.image).maximum(noise))
 
 
 @torch.no_grad()

@@ -5,17 +5,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from injflow.inference.guess import Guess
+from injflow.inference.guess import Guess, Guesser
 from injflow.inference.instrument import Instrument
 from injflow.inference.solver import solve_ridge
 from injflow.model.unrolled import UnrolledNetwork
 
+_SHORT_SOLVE = 6
+"""It leaves time for more training, and the network learns to make up for what it misses."""
 
-def refine(network: UnrolledNetwork, instrument: Instrument, guess: Guess, solver_steps: int = 6) -> Tensor:
-    """The network's estimate of the posterior mean, (B, d).
 
-    Short solves leave time for more training, and the network learns to make up for what they miss.
-    """
+def refine_both_ways(
+    network: UnrolledNetwork, guesser: Guesser, instrument: Instrument, guess: Guess, solver_steps: int = _SHORT_SOLVE
+) -> Tensor:
+    """Where the prior knows mirror images, average with the estimate made in the mirror, whose errors differ."""
+    direct = refine(network, instrument, guess, solver_steps)
+    if not guesser.prior.mirrored:
+        return direct
+    other = guesser.from_pull(instrument.mirrored, instrument.flip(guess.pull))
+    return (direct + instrument.flip(refine(network, instrument.mirrored, other, solver_steps))) / 2
+
+
+def refine(network: UnrolledNetwork, instrument: Instrument, guess: Guess, solver_steps: int = _SHORT_SOLVE) -> Tensor:
+    """The network's estimate of the posterior mean, (B, d)."""
 
     def towards_data(image: Tensor, ridge: Tensor) -> Tensor:
         step = _DataStep.apply(image.flatten(1), ridge, guess.pull, instrument, solver_steps)

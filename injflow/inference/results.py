@@ -3,6 +3,7 @@
 The naive reconstruction needs the raw measurements, so until the caller adds it the mean stands in.
 """
 
+from dataclasses import dataclass
 from statistics import NormalDist
 
 import torch
@@ -32,22 +33,24 @@ def point_estimate(prior: Prior, scans: list[Scan], codes: Tensor, converged: Te
     )
 
 
-def posterior(
-    prior: Prior,
-    scans: list[Scan],
-    drawn: list[Draws],
-    codes: Tensor,
-    projection: Tensor,
-    elbo: Tensor,
-    fitted: Tensor,
-    level: float,
-) -> Result:
-    """`codes` (B, K, n) belong to the draws, and `projection` (B, n) to the range projection."""
-    flow = prior.flow
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one scan. `codes` (K, n) belong to its draws, and `projection` (n,) to its range projection."""
+
+    draws: Draws
+    codes: Tensor
+    projection: Tensor
+    elbo: Tensor
+    fitted: bool
+
+
+def posterior(prior: Prior, scans: list[Scan], outcomes: list[Outcome], level: float) -> Result:
+    flow, drawn = prior.flow, [each.draws for each in outcomes]
+    codes, projection = (torch.stack([getattr(each, name) for each in outcomes]) for name in ("codes", "projection"))
     mean = prior.clip(prior.to_images(torch.stack([each.mean for each in drawn])))
     std = torch.stack([each.variance for each in drawn]).sqrt().view_as(mean) * flow.scale
     reach = half_width(std, level)
-    solved = torch.tensor([each.solved for each in drawn], device=codes.device)
+    solved = torch.tensor([each.fitted and each.draws.solved for each in outcomes], device=codes.device)
     return Result(
         level=level,
         mean=mean,
@@ -57,8 +60,8 @@ def posterior(
         projection=prior.clip(prior.to_images(prior.decode(projection))),
         naive=mean,
         misfit=torch.stack([scan.misfit(each.images) for scan, each in zip(scans, drawn, strict=True)]),
-        converged=fitted & solved & (mean + reach).isfinite().flatten(1).all(1),
-        elbo=elbo,
+        converged=solved & (mean + reach).isfinite().flatten(1).all(1),
+        elbo=torch.stack([each.elbo for each in outcomes]),
         draws=prior.to_images(torch.stack([each.images for each in drawn])),
         latent=flow.density.pseudo_inverse(codes.flatten(0, 1)).view_as(codes),
         log_prior=torch.stack([flow.decode_with_log_prob(own)[1] for own in codes]),

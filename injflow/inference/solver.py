@@ -35,6 +35,10 @@ def solve(instrument: Instrument, residual: CausalGaussian, rhs: Tensor, toleran
         own = residual if residual.scale.numel() == instrument.pixels else residual[rows]
         precision = partial(_sum_of, instrument.normal, own.precision_product(rhs[rows]))
         parts.append(conjugate_gradients(precision, rhs[rows], 1 / diagonal[rows], tolerance, max_steps))
+    return joined(parts)
+
+
+def joined(parts: list[Solution]) -> Solution:
     return Solution(torch.cat([part.value for part in parts]), all(part.converged for part in parts))
 
 

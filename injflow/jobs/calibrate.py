@@ -47,7 +47,8 @@ def calibrate(
         raise FileError(f"{guide}: {found}")
     data = read_images(images, settings.size, settings.variable)
     check_size(images, data.images.shape[1:], prior, reconstructor.prior.image_shape)
-    origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id) | {"device": chosen.type}
+    origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
+    origin["device"] = chosen.type
     for model in filter(None, (prior, guide)):
         if was_trained_on(model, origin["inputs"]["images"]["sha256"]):
             log.warning("%s holds the training images of %s. Calibrate on images that it has not seen.", images, model)

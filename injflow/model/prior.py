@@ -61,6 +61,11 @@ class Prior(nn.Module):
         return math.prod(self.image_shape) > LARGE_PIXELS
 
     @property
+    def mirrored(self) -> bool:
+        """Whether it was trained on left-right flips too."""
+        return bool(self.report.get("mirrored"))
+
+    @property
     def code_spread(self) -> Tensor:
         return self.codes.std(0, correction=0).clamp(min=1e-2)
 

@@ -15,7 +15,7 @@ from injflow import __version__
 from injflow.arrays import real
 from injflow.errors import InputError, about, reading
 from injflow.folders import files_under
-from injflow.storage.atomic import replacing
+from injflow.storage.unbuffered import replacing_hdf5
 
 FORMAT_VERSIONS = {"prior": 2, "guide": 1, "calibration": 1, "checkpoint": 1, "measurement": 1, "result": 1}
 
@@ -45,7 +45,7 @@ def content_hash(path: Path) -> str:
 
 @contextmanager
 def create(path: Path, kind: str, origin: Provenance) -> Iterator[h5py.File]:
-    with replacing(path) as temporary, h5py.File(temporary, "w") as file:
+    with replacing_hdf5(path) as file:
         file.attrs.update(kind=kind, format_version=FORMAT_VERSIONS[kind], provenance=json.dumps(origin))
         yield file
 
@@ -111,7 +111,10 @@ def attribute(node: h5py.HLObject, name: str) -> np.ndarray:
 
 
 def text(node: h5py.HLObject, name: str) -> str:
-    value = attribute(node, name).item()
+    stored = attribute(node, name)
+    if stored.size != 1:
+        raise InputError(f"the attribute {name} of {node.name} must be one piece of text, not {stored.size} values.")
+    value = stored.item()
     return value.decode() if isinstance(value, bytes) else str(value)
 
 

@@ -118,7 +118,7 @@ def load_companions(
         found = {}
         for name in filter(file.__contains__, shapes):
             stored = hdf5.dataset(file, name)
-            declared = stored.shape or ()
+            declared: tuple[int, ...] = tuple(stored.shape or ())
             if name == "x_true" and len(declared) == 3:
                 declared = (declared[0], 1, *declared[1:])
             if declared != shapes[name]:
@@ -163,7 +163,7 @@ def _noise_std(file: h5py.File, rows: slice) -> np.ndarray:
             f"/noise_std is {dimensions(shape)}, which does not broadcast to y's {dimensions(y.shape)}.\n"
             f"One level for each image is {dimensions((len(y), *[1] * (y.ndim - 1)))}."
         )
-    return real(_read(stored, rows if len(shape) == y.ndim and shape[0] > 1 else None), "/noise_std")
+    return real(_read(stored, rows if len(shape) == y.ndim and shape[:1] > (1,) else None), "/noise_std")
 
 
 def _gain(group: h5py.Group) -> float | None:

@@ -1,6 +1,5 @@
 """Result files."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,6 @@ import numpy as np
 
 from injflow.errors import InputError, dimensions
 from injflow.storage import hdf5
-from injflow.storage.unbuffered import replacing_hdf5
 
 _MAPS = {
     "mean": "summary/mean",
@@ -59,8 +57,7 @@ def write_result(
 
     The true images, names and affines come whole in `companions`, or by rows in the chunks.
     """
-    with replacing_hdf5(path) as file:
-        file.attrs.update(kind="result", format_version=hdf5.FORMAT_VERSIONS["result"], provenance=json.dumps(origin))
+    with hdf5.create(path, "result", origin) as file:
         file.create_group("summary").attrs.update(level=level, calibrated=calibrated)
         file.update(companions)
         first = 0

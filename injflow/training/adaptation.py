@@ -45,8 +45,8 @@ def train_guide(
 ) -> Guide:
     """Fit a guide to simulated scans of the images (B, C, H, W), on the prior's device."""
     schedule, device = Schedule(settings.minutes, settings.seed, resume, save), prior.device
-    units, mirror = (prior.flow.offset, prior.flow.scale), bool(prior.report.get("mirrored"))
-    data = Split(*split(images, subjects, units, settings.validation_fraction, settings.seed, mirror), math.inf)
+    units = prior.flow.offset, prior.flow.scale
+    data = Split(*split(images, subjects, units, settings.validation_fraction, settings.seed, prior.mirrored), math.inf)
     protocol = Protocol.of(instruments, parts)
     log.info(
         "Adapting to %d operator%s on %d images, and validating on %d, on %s.",
@@ -79,9 +79,12 @@ def _draw_from(instruments: Sequence[Instrument]) -> unrolled.Draw:
 
 
 def _plan(guide: Guide, guesser: Guesser, draw: unrolled.Draw, data: Split, steps: int | None) -> list[Phase]:
+    def either_way(rng: np.random.Generator) -> Instrument:
+        return draw(rng).mirrored if data.training.mirrored and rng.random() < 0.5 else draw(rng)
+
     given = guide, guesser, draw, data
     return [
-        Phase("mean", 1 - _SPREAD_SHARE, steps, partial(unrolled.objective, guide.mean, guesser, draw, data)),
+        Phase("mean", 1 - _SPREAD_SHARE, steps, partial(unrolled.objective, guide.mean, guesser, either_way, data)),
         Phase("spread", _SPREAD_SHARE, steps, partial(spread.objective, *given), finish=partial(spread.finish, *given)),
     ]
 

@@ -78,5 +78,7 @@ def validation_mask(count: int, subjects: np.ndarray | None, fraction: float, se
     sizes = np.bincount(units)
     order = np.random.default_rng(seed).permutation(len(sizes))
     wanted = min(max(1, round(fraction * count)), MAX_VALIDATION_IMAGES)
-    taken = min(int(np.searchsorted(sizes[order].cumsum(), wanted)) + 1, len(sizes) - 1)
-    return np.isin(units, order[:taken])
+    # A subject far larger than its share would leave little to train on.
+    modest = order[sizes[order] <= max(2 * wanted, sizes.min())]
+    taken = min(int(np.searchsorted(sizes[modest].cumsum(), wanted)) + 1, len(sizes) - 1)
+    return np.isin(units, modest[:taken])

@@ -49,12 +49,12 @@ def orthogonalised(matrices: Tensor) -> Tensor:
         return orthogonalised(matrices.mT).mT
     gram = matrices @ matrices.mT
     size = gram.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-30
-    gram, total = gram / size, None
+    gram, total = gram / size, torch.diag_embed(size[:, 0].rsqrt().expand(gram.shape[:2]))
     a, b, c = _QUINTIC
     for iteration in range(_ITERATIONS):
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         factor.diagonal(dim1=1, dim2=2).add_(a)
-        total = factor if total is None else factor @ total
+        total = factor @ total
         if iteration < _ITERATIONS - 1:
             gram = factor @ gram @ factor
-    return (total * size.rsqrt()) @ matrices
+    return total @ matrices

@@ -34,7 +34,9 @@ def objective(prior: Prior, data: Split) -> Objective:
         return float(torch.cat([scores(*batch) for batch in batches]).mean())
 
     size = min(32, 2 * training_batch_size(prior.image_shape, prior.device))
-    return Objective(prior.residual, loss, validate, len(training), size, 5e-3, prior.residual.kernels())
+    # Muon makes up for the few, small batches that large images allow.
+    kernels = prior.residual.kernels() if prior.is_large else []
+    return Objective(prior.residual, loss, validate, len(training), size, 5e-3, kernels)
 
 
 def _validation(prior: Prior, data: Split) -> tuple[Tensor, ...]:

@@ -78,8 +78,12 @@ def _prepare(
     prior.residual.floor.copy_((bounds[0] - offset) / scale)
     log.info(
         "Training on %d images of %s%s and validating on %d, with %d latent dimensions, on %s.",
-        *(data.training_count, dimensions(shape), ", and their mirror images," * data.mirrored, len(validation)),
+        *(data.training_count, dimensions(shape), ", and their mirror images," * training.mirrored, len(validation)),
         *(prior.flow.latent_dim, device),
     )
-    report = {"training_images": data.training_count, "validation_images": len(validation), "mirrored": data.mirrored}
+    report = {
+        "training_images": data.training_count,
+        "validation_images": len(validation),
+        "mirrored": training.mirrored,
+    }
     return prior.to(device), data, report

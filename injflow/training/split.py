@@ -31,6 +31,10 @@ class Stack:
     def __len__(self) -> int:
         return len(self.order)
 
+    @property
+    def mirrored(self) -> bool:
+        return bool(self.order.max() >= len(self.source))
+
     def __getitem__(self, rows: Tensor | slice) -> Tensor:
         chosen = self.order[rows if isinstance(rows, slice) else rows.to(self.order.device)]
         images = self.source[chosen % len(self.source)].to(self.scale)
@@ -48,13 +52,9 @@ class Split:
     _codes: tuple[Tensor, Tensor] | None = None
 
     @property
-    def mirrored(self) -> bool:
-        return bool(self.training.order.max() >= len(self.training.source))
-
-    @property
     def training_count(self) -> int:
         """How many of the user's images are trained on."""
-        return len(self.training) // (2 if self.mirrored else 1)
+        return len(self.training) // (2 if self.training.mirrored else 1)
 
     def codes(self, prior: Prior) -> tuple[Tensor, Tensor]:
         """The codes of both sets, computed once, so G must no longer change.

@@ -8,7 +8,7 @@ from injflow.inference.amortised import moments
 from injflow.inference.draws import fluctuations
 from injflow.inference.guess import Guesser
 from injflow.inference.guide import Guide
-from injflow.inference.refinement import refine
+from injflow.inference.refinement import refine_both_ways
 from injflow.training.loop import Objective
 from injflow.training.split import Split
 from injflow.training.unrolled import Draw, Simulated, simulated, validation_scans
@@ -22,11 +22,11 @@ def objective(guide: Guide, guesser: Guesser, draw: Draw, data: Split) -> Object
     The second's log-determinant is out of reach, but its gradient is that of ‖W e′‖²/2 for a draw e′ of the same
     Gaussian. So only the first part can be validated.
     """
-    validation = [(scan, _mean(guide, scan)) for scan in validation_scans(guesser, draw, data)]
+    validation = [(scan, _mean(guide, guesser, scan)) for scan in validation_scans(guesser, draw, data)]
 
     def loss(indices: Tensor) -> Tensor:
         scan = simulated(guesser, draw, data.training[indices], torch.initial_seed())
-        mean = _mean(guide, scan)
+        mean = _mean(guide, guesser, scan)
         std, residual = moments(guide, scan.instrument, scan.guess, mean)
         with torch.no_grad():
             drawn = fluctuations(scan.instrument, residual, torch.initial_seed() + 1, len(mean), _SOLVER_STEPS).value
@@ -47,7 +47,7 @@ def finish(guide: Guide, guesser: Guesser, draw: Draw, data: Split) -> None:
     """Scale the standard deviation to the validation images' errors, and the draws to that standard deviation."""
     sums = torch.zeros(3).to(guide.spread.widening)
     for number, scan in enumerate(validation_scans(guesser, draw, data)):
-        mean = _mean(guide, scan)
+        mean = _mean(guide, guesser, scan)
         std, residual = moments(guide, scan.instrument, scan.guess, mean)
         drawn = fluctuations(scan.instrument, residual, number, len(mean), _SOLVER_STEPS).value
         # Weights of one standard deviation keep an empty background from deciding, and a few edges too.
@@ -56,8 +56,8 @@ def finish(guide: Guide, guesser: Guesser, draw: Draw, data: Split) -> None:
 
 
 @torch.no_grad()
-def _mean(guide: Guide, scan: Simulated) -> Tensor:
-    return refine(guide.mean, scan.instrument, scan.guess)
+def _mean(guide: Guide, guesser: Guesser, scan: Simulated) -> Tensor:
+    return refine_both_ways(guide.mean, guesser, scan.instrument, scan.guess)
 
 
 def _pixel_loss(error: Tensor, std: Tensor) -> Tensor:

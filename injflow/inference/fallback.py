@@ -1,0 +1,77 @@
+"""A posterior that assumes only piecewise smoothness, for scans far from the prior's images.
+
+A learned prior is sure that the margins of its images are empty, and would force any object into their outline.
+Here the image's gradient is Gaussian with a variance for each pixel, fitted to the scan by expectation-maximisation.
+"""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, pad
+
+from injflow.arrays import derived_seed
+from injflow.batching import batch_size
+from injflow.inference.draws import Draws
+from injflow.inference.instrument import Instrument, normal_numbers
+from injflow.inference.scan import Scan
+from injflow.inference.solver import Solution, conjugate_gradients, joined
+
+FAR = 3.0
+"""Above this out-of-distribution score, the prior does worse than smoothness alone."""
+_ROUNDS = 10
+_DRAWS_IN_A_ROUND = 2
+_FIRST_WEIGHT = 10.0
+_RIDGE = 0.01
+_LEAST_GRADIENT = 0.01
+_TOLERANCE_PER_PIXEL = 1e-3
+
+
+def smooth_posterior(scan: Scan, count: int, solver_steps: int) -> Draws:
+    instrument = scan.instrument
+    pull = instrument.adjoint(scan.data[None])
+    mean, weight = torch.zeros_like(pull), pull.new_full((1, *instrument.shape), _FIRST_WEIGHT)
+    for number in range(_ROUNDS + 1):
+        draws = count if number == _ROUNDS else _DRAWS_IN_A_ROUND
+        perturbations = _perturbations(instrument, weight, scan.seed(f"smooth {number}"), draws)
+        rhs = torch.cat([pull - _precision(instrument, weight, mean), perturbations])
+        step = _solve(instrument, weight, rhs, solver_steps)
+        mean, errors = mean + step.value[:1], step.value[1:]
+        unsure = _squared_gradient(errors, instrument).mean(0, keepdim=True)
+        unsure = avg_pool2d(pad(unsure, (1, 1, 1, 1), mode="replicate"), 3, 1)
+        weight = 1 / (_squared_gradient(mean, instrument) + unsure + _LEAST_GRADIENT**2)
+    return Draws(mean + errors, mean[0], errors.square().mean(0), step.converged)
+
+
+def _solve(instrument: Instrument, weight: Tensor, rhs: Tensor, steps: int) -> Solution:
+    diagonal = 2 * weight + pad(weight, (1, -1)) + pad(weight, (0, 0, 1, -1)) + _RIDGE
+    preconditioner = 1 / (diagonal.flatten() + instrument.normal_diagonal)
+    precision, tolerance = partial(_precision, instrument, weight), _TOLERANCE_PER_PIXEL * instrument.pixels
+    batches = rhs.split(batch_size(instrument.shape, rhs.device))
+    return joined([conjugate_gradients(precision, rows, preconditioner, tolerance, steps) for rows in batches])
+
+
+def _precision(instrument: Instrument, weight: Tensor, rows: Tensor) -> Tensor:
+    return instrument.normal(rows) + _gradient_transposed(weight * _gradient(rows, instrument)) + _RIDGE * rows
+
+
+def _perturbations(instrument: Instrument, weight: Tensor, seed: int, count: int) -> Tensor:
+    """Draws whose covariance is the precision."""
+    white = normal_numbers(derived_seed(str(seed)), (3, count, *instrument.shape), weight)
+    prior = _gradient_transposed(weight.sqrt() * white[:2]) + _RIDGE**0.5 * white[2].flatten(1)
+    return prior + instrument.normal_noise(seed, count)
+
+
+def _gradient(rows: Tensor, instrument: Instrument) -> Tensor:
+    """Forward differences down and across, (2, K, C, H, W). They are zero on the last row and column."""
+    images = rows.view(-1, *instrument.shape)
+    return torch.stack([pad(images.diff(dim=-2), (0, 0, 0, 1)), pad(images.diff(dim=-1), (0, 1))])
+
+
+def _gradient_transposed(gradient: Tensor) -> Tensor:
+    down, across = pad(gradient[0, ..., :-1, :], (0, 0, 1, 1)), pad(gradient[1, ..., :-1], (1, 1))
+    return -(down.diff(dim=-2) + across.diff(dim=-1)).flatten(1)
+
+
+def _squared_gradient(rows: Tensor, instrument: Instrument) -> Tensor:
+    return _gradient(rows, instrument).square().sum(0)
