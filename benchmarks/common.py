@@ -16,12 +16,16 @@ class Cost:
 
 
 def injflow(*arguments: object) -> Cost:
-    """Run one command. Its progress goes to standard error, which leaves standard output to the table."""
+    return run("-m", "injflow", *arguments)
+
+
+def run(*arguments: object) -> Cost:
+    """Run Python. Its progress goes to standard error, which leaves standard output to the table."""
     began = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-m", "injflow", *map(str, arguments)], stdout=sys.stderr)
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=sys.stderr)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"injflow {arguments[0]} failed")
+        sys.exit(f"failed: python {' '.join(map(str, arguments))}")
     bytes_per_unit = 1 if sys.platform == "darwin" else 1024
     return Cost(time.monotonic() - began, usage.ru_maxrss * bytes_per_unit / 1e9)
 

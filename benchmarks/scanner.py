@@ -7,10 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import Cost, injflow, print_table
-from deepinv.models import TVDenoiser
-from deepinv.physics import LinearPhysics
 from matplotlib.figure import Figure
-from torch import Tensor
+from peers import total_variation
 
 from injflow.phantoms import discs
 from injflow.readers.matlab import read_variables
@@ -121,18 +119,6 @@ def tuned_total_variation(path: Path) -> tuple[np.ndarray, float]:
     images = total_variation(physics, problems, weights).unflatten(0, (len(TV_WEIGHTS), -1))
     best = int((images[:, :-1] - truth).square().flatten(1).mean(1).argmin())
     return gain * images[best, -1, 0].numpy(), TV_WEIGHTS[best]
-
-
-def total_variation(physics: LinearPhysics, y: Tensor, weights: Tensor, steps: int = 600) -> Tensor:
-    """Minimise ½‖A x − y‖²/‖A‖² + weight·TV(x) over x ≥ 0, by FISTA with deepinv's proximal step."""
-    pull, denoiser = physics.A_adjoint(y), TVDenoiser(n_it_max=4, tau=0.25, rho=1)
-    size = physics.compute_sqnorm(torch.ones_like(pull[:1]), verbose=False)
-    x = ahead = torch.zeros_like(pull)
-    for step in range(steps):
-        descended = ahead - (physics.A_adjoint(physics.A(ahead)) - pull) / size
-        before, x = x, denoiser(descended, weights).clamp(min=0)
-        ahead = x + step / (step + 3) * (x - before)
-    return x
 
 
 def segmented(image: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
