@@ -30,7 +30,7 @@ from injflow.training.loop import Objective, PhaseState, fit
 from injflow.training.split import Stack
 
 DIFFPIR_STEPS, DIFFPIR_DRAWS = 50, 16
-DIFFPIR_SETTINGS = [{"lambda_": weight, "zeta": zeta} for weight, zeta in product((1.0, 7.0), (0.3, 0.7, 1.0))]
+DIFFPIR_SETTINGS = [{"lambda_": weight, "zeta": zeta} for weight, zeta in product((0.3, 1.0, 3.0), (0.7, 1.0))]
 _START_RIDGE = 3.0
 
 
