@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from injflow.inference.draws import Draws, fluctuations
-from injflow.inference.guess import Guess, Guesser
+from injflow.inference.guess import Guess
 from injflow.inference.guide import Guide
 from injflow.inference.instrument import Instrument
-from injflow.inference.refinement import refine_both_ways
 from injflow.inference.scan import Scan
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.prior import Prior
@@ -25,15 +24,16 @@ def moments(guide: Guide, instrument: Instrument, guess: Guess, mean: Tensor) ->
     return guide.spread([row.view(-1, *instrument.shape) for row in rows], guess.residual)
 
 
-def posterior(guesser: Guesser, guide: Guide, scan: Scan, guess: Guess, count: int, steps: int) -> tuple[Draws, Tensor]:
-    """`count` draws, and the ELBO of the Gaussian that they come from."""
+def posterior(
+    prior: Prior, guide: Guide, scan: Scan, guess: Guess, mean: Tensor, count: int, steps: int
+) -> tuple[Draws, Tensor]:
+    """`count` draws around the guide's mean (1, d), and the ELBO of the Gaussian that they come from."""
     instrument, (std_widening, draw_widening) = scan.instrument, guide.spread.widening
-    mean = refine_both_ways(guide.mean, guesser, instrument, guess)
     std, residual = moments(guide, instrument, guess, mean)
     errors = fluctuations(instrument, residual, scan.seed("draws"), count, steps)
     images = mean + draw_widening * errors.value
     draws = Draws(images, mean[0], (std_widening * std[0]).square(), errors.converged)
-    return draws, _elbo(guesser.prior, scan, images[:_ELBO_DRAWS], residual)
+    return draws, _elbo(prior, scan, images[:_ELBO_DRAWS], residual)
 
 
 def _elbo(prior: Prior, scan: Scan, images: Tensor, residual: CausalGaussian) -> Tensor:

@@ -37,6 +37,9 @@ class Guess:
     image: Tensor
     """The mean of x given the codes and y."""
 
+    def __getitem__(self, rows: slice) -> "Guess":
+        return Guess(**{name: part[rows] for name, part in vars(self).items()})
+
 
 class Guesser:
     """Finds the codes under a Gaussian stand-in for the prior: G made linear, with a white residual."""
@@ -65,7 +68,7 @@ class Guesser:
         codes = self.codes(instrument, pull)
         centre, residual = self.prior.conditional(codes)
         tolerance = _TOLERANCE_PER_PIXEL * instrument.pixels
-        step = solve(instrument, residual, pull - instrument.normal(centre), tolerance, _SOLVER_STEPS)
+        step = solve(instrument, residual, pull - instrument.normal(centre), tolerance, _SOLVER_STEPS, apart=True)
         return Guess(pull, codes, centre, residual, centre + step.value)
 
     def _new_gain(self, instrument: Instrument) -> Tensor:

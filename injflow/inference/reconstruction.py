@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from itertools import islice
+from itertools import groupby, islice
 
 import torch
 from torch import Tensor
@@ -34,6 +34,18 @@ _MOST_MISFIT = 2.0
 _NETWORK_ERROR = 0.02
 
 
+@dataclass(frozen=True)
+class _Start:
+    """What the networks make of one scan, before anything is fitted to it."""
+
+    scan: Scan
+    guess: Guess
+    reference: Reference
+    score: float
+    refined: Tensor
+    """The guide's or the refiner's mean (1, d). Where neither is used, the guess."""
+
+
 class Reconstructor:
     """A prior, and perhaps a guide, with what has been worked out about the instruments met so far."""
 
@@ -59,22 +71,35 @@ class Reconstructor:
 
     @torch.no_grad()
     def solve(self, scans: list[Scan], settings: ReconstructSettings) -> Result:
-        guesses = [self._guesser.guess(scan.instrument, scan.data[None]) for scan in scans]
-        refined = self.guide is None and settings.method == "full"
-        references = [self._reference(scan.instrument, refined) for scan in scans]
-        pairs = list(zip(scans, guesses, strict=True))
-        scores = torch.cat([surprise(self._guesser, scan.instrument, scan.data, guess) for scan, guess in pairs])
-        scores = (scores / scores.new_tensor([each.threshold for each in references])).clamp(max=1e30)
+        starts = list(self._first_pass(scans, settings))
         if settings.method in ("projection", "csgm"):
-            result = self._point_estimate(scans, guesses, settings)
+            result = self._point_estimate(scans, [start.guess for start in starts], settings)
         else:
-            far = [settings.method == "full" and score > fallback.FAR for score in scores.tolist()]
             if self.guide is None:
-                outcomes = self._fitted(scans, guesses, references, far, settings)
+                outcomes = self._fitted(starts, settings)
             else:
-                outcomes = [self._guided(self.guide, *pair, far[index], settings) for index, pair in enumerate(pairs)]
+                outcomes = [self._guided(self.guide, start, settings) for start in starts]
             result = results.posterior(self.prior, scans, outcomes, settings.level)
+        scores = result.misfit.new_tensor([start.score for start in starts])
         return replace(result, ood_score=scores, out_of_distribution=scores > 1)
+
+    def _first_pass(self, scans: list[Scan], settings: ReconstructSettings) -> Iterator[_Start]:
+        """Scans by one instrument go through the networks together, which takes half the time."""
+        guesser, refiner = self._guesser, self.prior.refiner
+        for instrument, same in groupby(scans, lambda scan: scan.instrument):
+            reference = self._reference(instrument, self.guide is None and settings.method == "full")
+            while batch := list(islice(same, self.prior.batch_size)):
+                data = torch.stack([scan.data for scan in batch])
+                guess = guesser.guess(instrument, data)
+                scores = (surprise(guesser, instrument, data, guess) / reference.threshold).clamp(max=1e30)
+                if self.guide is not None:
+                    refined = refine_both_ways(self.guide.mean, guesser, instrument, guess)
+                elif refiner is not None and reference.trust > 0:
+                    refined = refine_both_ways(refiner, guesser, instrument, guess, REFINER_DATA_STEPS)
+                else:
+                    refined = guess.image
+                for row, (scan, score) in enumerate(zip(batch, scores.tolist(), strict=True)):
+                    yield _Start(scan, guess[row : row + 1], reference, score, refined[row : row + 1])
 
     def _point_estimate(self, scans: list[Scan], guesses: list[Guess], settings: ReconstructSettings) -> Result:
         if settings.method == "csgm":
@@ -86,19 +111,13 @@ class Reconstructor:
 
     def _project(self, scans: list[Scan], guesses: list[Guess], settings: ReconstructSettings) -> tuple[Tensor, Tensor]:
         if self.prior.is_large:
-            starts = torch.cat([guess.codes for guess in guesses])
+            codes = torch.cat([guess.codes for guess in guesses])
         else:
-            starts = torch.stack([self._starts.best(scan) for scan in scans])
-        return project(self.prior, scans, starts, settings.projection_steps)
+            codes = torch.stack([self._stored_codes.best(scan) for scan in scans])
+        return project(self.prior, scans, codes, settings.projection_steps)
 
-    def _fitted(
-        self,
-        scans: list[Scan],
-        guesses: list[Guess],
-        references: list[Reference],
-        far: list[bool],
-        settings: ReconstructSettings,
-    ) -> list[Outcome]:
+    def _fitted(self, starts: list[_Start], settings: ReconstructSettings) -> list[Outcome]:
+        scans, guesses = [start.scan for start in starts], [start.guess for start in starts]
         prior, (projections, _) = self.prior, self._project(scans, guesses, settings)
         if prior.is_large and settings.method == "full":
             fit = fit_at_guesses(prior, scans, guesses, settings)
@@ -106,42 +125,37 @@ class Reconstructor:
             fit = fit_posterior(prior, scans, projections, settings)
         noise = torch.stack([scan.random("codes", settings.draws, prior.flow.latent_dim) for scan in scans])
         outcomes = []
-        for index, (scan, codes) in enumerate(zip(scans, fit.guide.codes(noise), strict=True)):
-            if far[index]:
-                drawn = fallback.smooth_posterior(scan, settings.draws, settings.solver_steps)
+        for index, (start, codes) in enumerate(zip(starts, fit.guide.codes(noise), strict=True)):
+            if settings.method == "full" and start.score > fallback.FAR:
+                drawn = fallback.smooth_posterior(start.scan, settings.draws, settings.solver_steps)
                 codes = self._encode(drawn.images)
             else:
-                drawn = self._draws(scan, codes, guesses[index], references[index], settings)
+                drawn = self._draws(start, codes, settings)
             outcomes.append(Outcome(drawn, codes, projections[index], fit.elbo[index], bool(fit.converged[index])))
         return outcomes
 
-    def _draws(
-        self, scan: Scan, codes: Tensor, guess: Guess, reference: Reference, settings: ReconstructSettings
-    ) -> Draws:
-        prior = self.prior
+    def _draws(self, start: _Start, codes: Tensor, settings: ReconstructSettings) -> Draws:
         if settings.method == "range":
-            return draws.on_manifold(prior, codes)
-        around = draws.around_frozen_residual if prior.is_large else draws.around_manifold
-        drawn = around(prior, scan, codes, settings.solver_steps)
-        if prior.refiner is None or reference.trust == 0:
+            return draws.on_manifold(self.prior, codes)
+        around = draws.around_frozen_residual if self.prior.is_large else draws.around_manifold
+        drawn, reference = around(self.prior, start.scan, codes, settings.solver_steps), start.reference
+        if reference.trust == 0 or not _fits_the_data(start.scan, start.refined, start.guess):
             return drawn
-        refined = refine_both_ways(prior.refiner, self._guesser, scan.instrument, guess, REFINER_DATA_STEPS)
-        if not _fits_the_data(scan, refined, guess):
-            return drawn
-        return drawn.moved_towards(refined[0], reference.trust, reference.narrowing)
+        return drawn.moved_towards(start.refined[0], reference.trust, reference.narrowing)
 
-    def _guided(self, guide: Guide, scan: Scan, guess: Guess, far: bool, settings: ReconstructSettings) -> Outcome:
-        drawn, elbo = amortised.posterior(self._guesser, guide, scan, guess, settings.draws, settings.solver_steps)
-        if far:
-            drawn = fallback.smooth_posterior(scan, settings.draws, settings.solver_steps)
-        fitted = _fits_the_data(scan, drawn.mean[None], guess)
+    def _guided(self, guide: Guide, start: _Start, settings: ReconstructSettings) -> Outcome:
+        scan, effort = start.scan, (settings.draws, settings.solver_steps)
+        drawn, elbo = amortised.posterior(self.prior, guide, scan, start.guess, start.refined, *effort)
+        if start.score > fallback.FAR:
+            drawn = fallback.smooth_posterior(scan, *effort)
+        fitted = _fits_the_data(scan, drawn.mean[None], start.guess)
         return Outcome(drawn, self._encode(drawn.images), self._encode(drawn.mean)[0], elbo[None], fitted)
 
     def _encode(self, rows: Tensor) -> Tensor:
         return self.prior.encode(rows.view(-1, *self.prior.image_shape))
 
     @cached_property
-    def _starts(self) -> Starts:
+    def _stored_codes(self) -> Starts:
         return Starts(self.prior)
 
 

@@ -22,7 +22,9 @@ class Solution:
     converged: bool
 
 
-def solve(instrument: Instrument, residual: CausalGaussian, rhs: Tensor, tolerance: float, max_steps: int) -> Solution:
+def solve(
+    instrument: Instrument, residual: CausalGaussian, rhs: Tensor, tolerance: float, max_steps: int, apart: bool = False
+) -> Solution:
     """Solve P x = rhs for each row of rhs (K, d), where P = S⁻¹ + AᵀA, with Jacobi's preconditioner.
 
     `residual` is one S for all rows, or one for each. A GPU takes the rows together, and a CPU as many as its cache
@@ -34,7 +36,7 @@ def solve(instrument: Instrument, residual: CausalGaussian, rhs: Tensor, toleran
         rows = slice(first, first + size)
         own = residual if residual.scale.numel() == instrument.pixels else residual[rows]
         precision = partial(_sum_of, instrument.normal, own.precision_product(rhs[rows]))
-        parts.append(conjugate_gradients(precision, rhs[rows], 1 / diagonal[rows], tolerance, max_steps))
+        parts.append(conjugate_gradients(precision, rhs[rows], 1 / diagonal[rows], tolerance, max_steps, apart))
     return joined(parts)
 
 
@@ -43,45 +45,55 @@ def joined(parts: list[Solution]) -> Solution:
 
 
 def conjugate_gradients(
-    precision: Callable[[Tensor], Tensor], rhs: Tensor, preconditioner: Tensor, tolerance: float, max_steps: int
+    precision: Callable[[Tensor], Tensor],
+    rhs: Tensor,
+    preconditioner: Tensor,
+    tolerance: float,
+    max_steps: int,
+    apart: bool = False,
 ) -> Solution:
     """Each step lowers the squared error (x − x*)ᵀP(x − x*) by a known amount.
 
     That error is in units of the posterior's own variance, so the solve stops when the last few steps have lowered
-    it by less than `tolerance`.
+    it by less than `tolerance`: on average or, for rows that are to be kept `apart`, in each on its own.
     """
     x, remainder = torch.zeros_like(rhs), rhs.clone()
     direction = remainder * preconditioner
     size = _dot(remainder, direction)
     gains: deque[Tensor] = deque(maxlen=_WINDOW)
+    active = torch.ones_like(size, dtype=torch.bool)
     for step in range(1, max_steps + 1):
         image = precision(direction)
-        length = size / _dot(direction, image).clamp(min=1e-30)
+        length = active * size / _dot(direction, image).clamp(min=1e-30)
         x.addcmul_(length, direction)
         remainder.addcmul_(length, image, value=-1)
-        gains.append((length * size).mean())
+        gains.append(length * size)
         preconditioned = remainder * preconditioner
         previous, size = size, _dot(remainder, preconditioned)
         direction = preconditioned.addcmul_(size / previous.clamp(min=1e-30), direction)
-        if step >= _WINDOW and step % 2 == 0 and not (gain := float(torch.stack(list(gains)).sum())) > tolerance:
-            return Solution(x, gain <= tolerance)
+        if step >= _WINDOW and step % 2 == 0:
+            gain = torch.stack(list(gains)).sum(0)
+            gain = gain if apart else gain.mean()
+            if not (active := active & (gain > tolerance)).any():
+                return Solution(x, bool((gain <= tolerance).all()))
     return Solution(x, False)
 
 
 def solve_ridge(instrument: Instrument, rhs: Tensor, ridge: Tensor, max_steps: int) -> Tensor:
-    """(AᵀA + ridge)⁻¹ rhs, for rows in the range of Aᵀ. A mask or a projection takes one step."""
+    """(AᵀA + ridge)⁻¹ rhs, for rows in the range of Aᵀ. Each row stops on its own."""
     if instrument.spectrum is not None:
         return instrument.filtered(rhs, (instrument.spectrum > 0) / (instrument.spectrum + ridge))
     x, remainder, direction = torch.zeros_like(rhs), rhs.clone(), rhs
     size = _dot(rhs, rhs)
     enough = _RIDGE_TOLERANCE**2 * torch.minimum(size, ridge**2 * instrument.pixels)
+    active = torch.ones_like(size, dtype=torch.bool)
     for _ in range(max_steps):
         image = instrument.normal(direction) + ridge * direction
-        length = size / _dot(direction, image).clamp(min=1e-30)
+        length = active * size / _dot(direction, image).clamp(min=1e-30)
         x.addcmul_(length, direction)
         remainder.addcmul_(length, image, value=-1)
         previous, size = size, _dot(remainder, remainder)
-        if (size <= enough).all():
+        if not (active := size > enough).any():
             break
         direction = remainder.addcmul(size / previous.clamp(min=1e-30), direction)
     return x
