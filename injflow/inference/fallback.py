@@ -4,6 +4,7 @@ A learned prior is sure that the margins of its images are empty, and would forc
 Here the image's gradient is Gaussian with a variance for each pixel, fitted to the scan by expectation-maximisation.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -13,18 +14,37 @@ from torch.nn.functional import avg_pool2d, pad
 from injflow.arrays import derived_seed
 from injflow.batching import batch_size
 from injflow.inference.draws import Draws
+from injflow.inference.guess import Guesser
 from injflow.inference.instrument import Instrument, normal_numbers
 from injflow.inference.scan import Scan
 from injflow.inference.solver import Solution, conjugate_gradients, joined
 
-FAR = 3.0
-"""Above this out-of-distribution score, the prior does worse than smoothness alone."""
+_FAR = 2.0
+_BENEFIT_OF_THE_DOUBT = 1.1
 _ROUNDS = 10
 _DRAWS_IN_A_ROUND = 2
 _FIRST_WEIGHT = 10.0
 _RIDGE = 0.01
 _LEAST_GRADIENT = 0.01
 _TOLERANCE_PER_PIXEL = 1e-3
+
+
+def is_better(guesser: Guesser, scan: Scan, score: float, solver_steps: int) -> bool:
+    """Whether a scan with this out-of-distribution score should do without the prior.
+
+    Too low a noise level raises the score too, and the prior is then still far the better. So each predicts some
+    measurements from the rest. The doubt goes to the prior unless the score is high.
+    """
+    if score <= 1:
+        return False
+    thinned = scan.instrument.thinned
+    left_out = thinned.weight != scan.instrument.weight
+    data = scan.data * ~left_out
+    smooth = smooth_posterior(replace(scan, instrument=thinned, data=data), 1, solver_steps).mean
+    images = torch.cat([smooth[None], guesser.guess(thinned, data[None]).image])
+    # Under squared errors, the few lowest frequencies that were left out would decide.
+    own, learned = ((scan.instrument.measure(images) - scan.data).square().log1p() * left_out).sum(1)
+    return bool(own < learned * _BENEFIT_OF_THE_DOUBT ** (1 if score > _FAR else -1))
 
 
 def smooth_posterior(scan: Scan, count: int, solver_steps: int) -> Draws:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from functools import cached_property
+from statistics import NormalDist
 
 import torch
 from deepinv.physics import LinearPhysics
@@ -17,6 +18,7 @@ MIN_NOISE = 3e-3
 _PROBES = 64
 _PROBES_AT_ONCE = 8
 _ROUNDING = 1e-5
+_SHARE_LEFT_OUT = 0.15
 
 
 def normal_numbers(seed: int, shape: tuple[int, ...], like: Tensor) -> Tensor:
@@ -57,14 +59,21 @@ class Instrument:
         other.weight, other.sensitivity = self.weight / factor, self.sensitivity / factor**2
         other.spectrum = None if spectrum is None else spectrum / factor**2
         other.normal_diagonal = self.normal_diagonal / factor**2
-        return other._forgetting("_weighted_normal", "mirrored")
+        return other._forgetting("_weighted_normal", "mirrored", "thinned")
 
     @cached_property
     def mirrored(self) -> "Instrument":
         """The instrument that takes the same data from each image's left-right mirror image."""
         other = copy.copy(self)
         other._flipped = not self._flipped
-        return other._forgetting("spectrum", "normal_diagonal")
+        return other._forgetting("spectrum", "normal_diagonal", "thinned")
+
+    @cached_property
+    def thinned(self) -> "Instrument":
+        """The same instrument, with no weight on a fixed random share of its measurements."""
+        other = copy.copy(self)
+        other.weight = self.weight * (self.random("thinned", len(self.weight)) > NormalDist().inv_cdf(_SHARE_LEFT_OUT))
+        return other._forgetting("spectrum", "normal_diagonal", "_weighted_normal", "mirrored")
 
     def flip(self, images: Tensor) -> Tensor:
         """Left to right, for rows (K, d)."""

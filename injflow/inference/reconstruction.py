@@ -126,7 +126,7 @@ class Reconstructor:
         noise = torch.stack([scan.random("codes", settings.draws, prior.flow.latent_dim) for scan in scans])
         outcomes = []
         for index, (start, codes) in enumerate(zip(starts, fit.guide.codes(noise), strict=True)):
-            if settings.method == "full" and start.score > fallback.FAR:
+            if self._falls_back(start, settings):
                 drawn = fallback.smooth_posterior(start.scan, settings.draws, settings.solver_steps)
                 codes = self._encode(drawn.images)
             else:
@@ -146,10 +146,15 @@ class Reconstructor:
     def _guided(self, guide: Guide, start: _Start, settings: ReconstructSettings) -> Outcome:
         scan, effort = start.scan, (settings.draws, settings.solver_steps)
         drawn, elbo = amortised.posterior(self.prior, guide, scan, start.guess, start.refined, *effort)
-        if start.score > fallback.FAR:
+        if self._falls_back(start, settings):
             drawn = fallback.smooth_posterior(scan, *effort)
         fitted = _fits_the_data(scan, drawn.mean[None], start.guess)
         return Outcome(drawn, self._encode(drawn.images), self._encode(drawn.mean)[0], elbo[None], fitted)
+
+    def _falls_back(self, start: _Start, settings: ReconstructSettings) -> bool:
+        if settings.method != "full":
+            return False
+        return fallback.is_better(self._guesser, start.scan, start.score, settings.solver_steps)
 
     def _encode(self, rows: Tensor) -> Tensor:
         return self.prior.encode(rows.view(-1, *self.prior.image_shape))
