@@ -94,9 +94,7 @@ def truth():
     return torch.from_numpy(phantoms(4, 46, seed=1))[:, None] / 255
 
 
-def test_the_guess_codes_are_those_of_a_dense_gaussian_model(large_prior, truth, monkeypatch):
-    monkeypatch.setattr("injflow.inference.solver._RIDGE_TOLERANCE", 1e-5)
-    monkeypatch.setattr("injflow.inference.guess._RIDGE_STEPS", 40)
+def test_the_guess_codes_are_those_of_a_dense_gaussian_model(large_prior, truth):
     _, physics, _ = measure(truth, "matrix", fraction=0.02)
     flow, guesser = large_prior.flow, Guesser(large_prior)
     instrument = Instrument(physics, torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale)
@@ -158,3 +156,15 @@ def test_refining_both_ways_commutes_with_the_mirror(large_prior, truth):
         for each in (instrument, instrument.mirrored)
     )
     assert rms(direct - instrument.flip(other)) < 1e-3 < rms(direct - other)
+
+
+def test_a_code_that_blows_up_gives_way_to_a_stored_one(prior, unseen, monkeypatch):
+    _, physics, _ = measure(unseen, "matrix")
+    flow, guesser, encode = prior.flow, Guesser(prior), prior.encode
+    instrument = Instrument(physics, torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale)
+    truth = flow.standardise(unseen).flatten(1)
+    sound = guesser.guess(instrument, instrument.simulate(truth, 0))
+    monkeypatch.setattr(prior, "encode", lambda images: 1e4 * encode(images))
+    rescued = guesser.guess(instrument, instrument.simulate(truth, 0))
+    assert (rescued.codes[:, None] == prior.codes).all(2).any(1).all()
+    assert rms(sound.image - truth) < rms(rescued.image - truth) < 3 * rms(sound.image - truth)

@@ -1,10 +1,10 @@
-"""A first estimate of each image, in closed form but for one linear solve.
+"""A first estimate of each image, from linear solves alone.
 
 The unrolled networks start from it, and it gives the out-of-distribution score.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
@@ -17,9 +17,13 @@ from injflow.model.prior import Prior
 from injflow.model.residual import MIN_SCALE
 
 _CODES = 1024
-_TOLERANCE_PER_PIXEL = 2e-3
+_TOLERANCE, _ROUGH_TOLERANCE = 2e-3, 1e-1
+_EXTRA_PASSES = 3
+"""A small image's G is curved, so its linear stand-in only gives a start."""
 _SOLVER_STEPS = 300
-_GAIN_STEPS = 60
+_GAIN_STEPS = 200
+_GAIN_TOLERANCE = 1e-4
+"""The gain is the small difference between the axes and a solve, which magnifies that solve's error."""
 _RIDGE_STEPS = 4
 _GAIN_ENTRIES_KEPT = 2**27
 
@@ -48,7 +52,7 @@ class Guesser:
         self.prior = prior
         codes = prior.codes[:_CODES]
         images = prior.decode(codes)
-        self._mean = images.mean(0, keepdim=True)
+        self._mean, self._stored = images.mean(0, keepdim=True), images[:0] if prior.is_large else images
         frame = torch.linalg.qr(torch.cat([torch.ones_like(codes[:, :1]), codes], 1)).Q[:, 1:]
         self._axes = frame.T @ (images - self._mean) / len(codes) ** 0.5
         missed = (images.var(0, correction=0).mean() - self._axes.square().sum(0).mean()).clamp(min=0)
@@ -59,15 +63,31 @@ class Guesser:
         weights = (pull - instrument.normal(self._mean)) @ self._gain(instrument).T
         image = self._mean + weights @ self._axes
         image = image + solve_ridge(instrument, pull - instrument.normal(image), self._ridge, _RIDGE_STEPS)
-        return self.prior.encode(image.view(-1, *instrument.shape))
+        return self._encode(image)
 
     def guess(self, instrument: Instrument, data: Tensor) -> Guess:
         return self.from_pull(instrument, instrument.adjoint(data))
 
     def from_pull(self, instrument: Instrument, pull: Tensor) -> Guess:
         codes = self.codes(instrument, pull)
+        for _ in range(0 if self.prior.is_large else _EXTRA_PASSES):
+            codes = self._encode(self._given(codes, instrument, pull, _ROUGH_TOLERANCE).image)
+        return self._given(codes, instrument, pull, _TOLERANCE)
+
+    def _encode(self, rows: Tensor) -> Tensor:
+        prior = self.prior
+        if prior.is_large:
+            return prior.encode(rows.view(-1, *prior.image_shape))
+        rows = prior.flow.standardise(prior.clip(prior.to_images(rows))).flatten(1)
+        codes = prior.encode(rows.view(-1, *prior.image_shape))
+        # Couplings can blow up on an image far from their range. The nearest stored code is then the better start.
+        distance, nearest = (self._stored.square().sum(1) - 2 * rows @ self._stored.T).min(1)
+        tame = (prior.decode(codes) - rows).square().sum(1) <= distance + rows.square().sum(1)
+        return torch.where(tame[:, None], codes, prior.codes[nearest])
+
+    def _given(self, codes: Tensor, instrument: Instrument, pull: Tensor, tolerance_per_pixel: float) -> Guess:
         centre, residual = self.prior.conditional(codes)
-        tolerance = _TOLERANCE_PER_PIXEL * instrument.pixels
+        tolerance = tolerance_per_pixel * instrument.pixels
         step = solve(instrument, residual, pull - instrument.normal(centre), tolerance, _SOLVER_STEPS, apart=True)
         return Guess(pull, codes, centre, residual, centre + step.value)
 
@@ -75,7 +95,8 @@ class Guesser:
         """The matrix (n, d) that takes Aᵀ(y − A·mean) to the posterior mean of the axes' weights."""
         size = self.prior.batch_size
         seen = in_batches(instrument.normal, self._axes, size)
-        kept = in_batches(lambda rows: solve_ridge(instrument, rows, self._ridge, _GAIN_STEPS), seen, size)
+        exact = partial(solve_ridge, instrument, ridge=self._ridge, max_steps=_GAIN_STEPS, tolerance=_GAIN_TOLERANCE)
+        kept = in_batches(exact, seen, size)
         # With the residual integrated out, the data's precision on images is ridge·(AᵀA + ridge)⁻¹AᵀA.
         precision = (self._ridge * kept @ self._axes.T).double()
         precision = (precision + precision.T) / 2 + torch.eye(len(kept)).to(precision)

@@ -13,7 +13,6 @@ from injflow.inference.instrument import Instrument
 from injflow.model.gaussian import CausalGaussian
 
 _WINDOW = 6
-_RIDGE_TOLERANCE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -79,13 +78,13 @@ def conjugate_gradients(
     return Solution(x, False)
 
 
-def solve_ridge(instrument: Instrument, rhs: Tensor, ridge: Tensor, max_steps: int) -> Tensor:
+def solve_ridge(instrument: Instrument, rhs: Tensor, ridge: Tensor, max_steps: int, tolerance: float = 1e-2) -> Tensor:
     """(AᵀA + ridge)⁻¹ rhs, for rows in the range of Aᵀ. Each row stops on its own."""
     if instrument.spectrum is not None:
         return instrument.filtered(rhs, (instrument.spectrum > 0) / (instrument.spectrum + ridge))
     x, remainder, direction = torch.zeros_like(rhs), rhs.clone(), rhs
     size = _dot(rhs, rhs)
-    enough = _RIDGE_TOLERANCE**2 * torch.minimum(size, ridge**2 * instrument.pixels)
+    enough = tolerance**2 * torch.minimum(size, ridge**2 * instrument.pixels)
     active = torch.ones_like(size, dtype=torch.bool)
     for _ in range(max_steps):
         image = instrument.normal(direction) + ridge * direction
