@@ -65,7 +65,7 @@ def around_frozen_residual(prior: Prior, scan: Scan, codes: Tensor, solver_steps
     centres, residuals = prior.conditional(codes[:_RESIDUAL_CODES])
     shift, residual = (centres - points[:_RESIDUAL_CODES]).mean(0), residuals.average()
     means = torch.cat([points, points.mean(0, keepdim=True)]) + shift
-    rhs = instrument.adjoint(scan.data[None]) - in_batches(instrument.normal, means, prior.batch_size)
+    rhs = instrument.adjoint(scan.data[None]) - in_batches(instrument.normal, means, instrument.batch_size)
     rhs[:-1] += _perturbations(instrument, residual, scan.seed("draws"), len(codes))
     step = _solve(instrument, residual, rhs, solver_steps)
     images, mean = (means + step.value).split(len(codes))

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
 from injflow.arrays import derived_seed
-from injflow.batching import batch_size
 from injflow.inference.draws import Draws
 from injflow.inference.guess import Guesser
 from injflow.inference.instrument import Instrument, normal_numbers
@@ -67,7 +66,7 @@ def _solve(instrument: Instrument, weight: Tensor, rhs: Tensor, steps: int) -> S
     diagonal = 2 * weight + pad(weight, (1, -1)) + pad(weight, (0, 0, 1, -1)) + _RIDGE
     preconditioner = 1 / (diagonal.flatten() + instrument.normal_diagonal)
     precision, tolerance = partial(_precision, instrument, weight), _TOLERANCE_PER_PIXEL * instrument.pixels
-    batches = rhs.split(batch_size(instrument.shape, rhs.device))
+    batches = rhs.split(instrument.batch_size)
     return joined([conjugate_gradients(precision, rows, preconditioner, tolerance, steps) for rows in batches])
 
 

@@ -93,7 +93,7 @@ class Guesser:
 
     def _new_gain(self, instrument: Instrument) -> Tensor:
         """The matrix (n, d) that takes Aᵀ(y − A·mean) to the posterior mean of the axes' weights."""
-        size = self.prior.batch_size
+        size = instrument.batch_size
         seen = in_batches(instrument.normal, self._axes, size)
         exact = partial(solve_ridge, instrument, ridge=self._ridge, max_steps=_GAIN_STEPS, tolerance=_GAIN_TOLERANCE)
         kept = in_batches(exact, seen, size)

@@ -10,6 +10,7 @@ from deepinv.physics import LinearPhysics
 from torch import Tensor
 
 from injflow.arrays import derived_seed
+from injflow.batching import batch_size
 from injflow.errors import InputError
 from injflow.inference.physics import flat
 
@@ -40,6 +41,7 @@ class Instrument:
         """
         self.physics, self.shape, self.scale = physics, tuple(offset.shape), scale
         self.pixels, self._flipped = offset.numel(), False
+        self.batch_size = max(batch_size(self.shape, offset.device), getattr(physics, "least_batch", 1))
         self._blank = physics.A(offset[None].contiguous())
         response = self.respond(self.random("operator", 8, self.pixels)).square().mean(0)
         measured = response > 0

@@ -88,7 +88,7 @@ class Reconstructor:
         guesser, refiner = self._guesser, self.prior.refiner
         for instrument, same in groupby(scans, lambda scan: scan.instrument):
             reference = self._reference(instrument, self.guide is None and settings.method == "full")
-            while batch := list(islice(same, self.prior.batch_size)):
+            while batch := list(islice(same, instrument.batch_size)):
                 data = torch.stack([scan.data for scan in batch])
                 guess = guesser.guess(instrument, data)
                 scores = (surprise(guesser, instrument, data, guess) / reference.threshold).clamp(max=1e30)

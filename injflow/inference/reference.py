@@ -41,7 +41,7 @@ def surprise(guesser: Guesser, instrument: Instrument, data: Tensor, guess: Gues
 def try_out(guesser: Guesser, instrument: Instrument, refined: bool) -> Reference:
     """Simulate scans of the held-out images. The refiner is tried only if `refined`."""
     prior, surprises, products = guesser.prior, [], []
-    for number, truth in enumerate(held_out_images(prior).flatten(1).split(prior.batch_size)):
+    for number, truth in enumerate(held_out_images(prior).flatten(1).split(instrument.batch_size)):
         data = instrument.simulate(truth, number)
         guess = guesser.guess(instrument, data)
         surprises.append(surprise(guesser, instrument, data, guess))

@@ -8,7 +8,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from injflow.batching import batch_size
 from injflow.inference.instrument import Instrument
 from injflow.model.gaussian import CausalGaussian
 
@@ -29,7 +28,7 @@ def solve(
     `residual` is one S for all rows, or one for each. A GPU takes the rows together, and a CPU as many as its cache
     holds.
     """
-    size, parts = batch_size(instrument.shape, rhs.device), []
+    size, parts = instrument.batch_size, []
     diagonal = (residual.precision_diagonal() + instrument.normal_diagonal).expand_as(rhs)
     for first in range(0, len(rhs), size):
         rows = slice(first, first + size)

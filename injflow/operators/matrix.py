@@ -21,6 +21,7 @@ class MatrixPhysics(LinearPhysics):
     """deepinv's `CompressedSensing` draws its own matrix, and keeps a dense pseudo-inverse beside it."""
 
     exact_adjoint = True
+    least_batch = 16
     matrix: Tensor
 
     def __init__(self, matrix: Tensor, image_shape: tuple[int, ...]) -> None:

@@ -71,6 +71,8 @@ class CtPhysics(LinearPhysics):
     """In the default geometry, deepinv's `Tomography(angles, side, normalize=False)`, but many times faster."""
 
     exact_adjoint = True
+    least_batch = 16
+    """Reading the weights costs more than using them, so this many images take hardly longer than one."""
     interpolation: Tensor | None
 
     def __init__(self, geometry: Geometry, channels: int) -> None:
