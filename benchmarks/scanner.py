@@ -156,7 +156,7 @@ def main() -> None:
     parser.add_argument("--only", choices=examples)
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--disc-prior", type=Path, help="use this prior of discs, and do not train")
-    source.add_argument("--disc-minutes", type=float, default=10, help="to train one (default: %(default)s)")
+    source.add_argument("--disc-minutes", type=float, default=5, help="to train one (default: %(default)s)")
     parser.add_argument("--disc-size", type=int, default=128, help="side of its images (default: %(default)s)")
     arguments = parser.parse_args()
     if arguments.brain_prior is None and arguments.only != "disc":
