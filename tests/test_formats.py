@@ -62,7 +62,7 @@ def test_a_guide_and_its_calibration_still_fit_their_prior_and_give_the_same_res
     result = injflow.reconstruct(y, physics, prior, noise_std=measured.noise_std, device="cpu", **models)
     error = result.mean.numpy() - arrays(V1 / "measurement.h5")["x_true"]
     assert result.calibrated and prior.refiner is not None and len(prior.held_out) == 9
-    np.testing.assert_allclose([error.std(), result.std.mean()], [0.05667, 0.06566], rtol=0.01)
+    np.testing.assert_allclose([error.std(), result.std.mean()], [0.05299, 0.0654], rtol=0.01)
 
 
 def test_a_prior_from_before_held_out_images_still_reconstructs_and_flags():

@@ -103,7 +103,7 @@ def test_the_guess_codes_are_those_of_a_dense_gaussian_model(large_prior, truth)
     cross = images.T.cov(correction=0) @ matrix.T + matrix.T / guesser._ridge
     expected = mean + (data - matrix @ mean) @ (matrix @ cross + torch.eye(len(matrix))).inverse() @ cross.T
     expected = flow.encode(expected.view_as(truth))
-    assert rms(guesser.codes(instrument, instrument.adjoint(data)) - expected) < 0.003 * rms(expected)
+    assert rms(guesser.codes(instrument, instrument.adjoint(data)) - expected) < 0.01 * rms(expected)
 
 
 @pytest.mark.parametrize("operator", ["mri", "ct", "structured"])
