@@ -67,7 +67,8 @@ class Case:
     def supervised(self, budgets: int = 1) -> Method:
         training, validation = self._data
         offset, scale = training.offset.expand(validation.shape[1:]), training.scale
-        network = peers.Supervised(Instrument(self.physics, torch.tensor(self.noise_std), offset, scale))
+        instrument = Instrument(self.physics, torch.tensor(self.noise_std), offset, scale)
+        network = peers.Supervised(instrument, budgets * self.minutes)
         objective = partial(network.objective, training, validation)
         peers.trained(network, self.out / f"supervised_{budgets}.pt", objective, budgets * self.minutes)
 

@@ -26,6 +26,7 @@ from injflow.inference.solver import solve_ridge
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.precision import mixed_precision
 from injflow.model.unrolled import Stage, UnrolledNetwork, position_map
+from injflow.presets import deepened
 from injflow.training.loop import Objective, PhaseState, fit
 from injflow.training.split import Stack
 
@@ -120,11 +121,11 @@ def diffpir(
 
 
 class Supervised(nn.Module):
-    """The guide's four unrolled stages with no prior under them, and a head for the standard deviation."""
+    """The guide's unrolled stages with no prior under them, and a head for the standard deviation."""
 
-    def __init__(self, instrument: Instrument) -> None:
+    def __init__(self, instrument: Instrument, minutes: float) -> None:
         super().__init__()
-        shape, spec = instrument.shape, UnrolledSpec()
+        shape, spec = instrument.shape, deepened(UnrolledSpec(), instrument.shape, minutes)
         self.instrument, self.mean = instrument, UnrolledNetwork(shape, spec)
         self.position, self.spread = position_map(shape, 16), Stage(2 * shape[0], shape[0], 16)
         self.to(memory_format=torch.channels_last)
@@ -153,12 +154,13 @@ class Supervised(nn.Module):
             spread = ((mean.detach() - truth) / std).square() / 2 + std.log()
             return (mean - truth).square().mean(1).log().mean() + 0.3 * spread.mean()
 
+        long_run = len(self.mean.stages) > UnrolledSpec().stages
         return Objective(
             self,
             lambda rows: losses(training[rows], torch.initial_seed()),
             lambda: float(losses(validation[:64], 0)),
             len(training),
-            training_batch_size(self.instrument.shape, validation.device),
-            3e-3,
+            training_batch_size(self.instrument.shape, validation.device, long_run),
+            4e-3 if long_run else 3e-3,
             [*self.mean.kernels(), *self.spread.kernels()],
         )

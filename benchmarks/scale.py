@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from common import injflow, print_table
 
-from injflow.batching import training_batch_size
 from injflow.devices import choose_device
 from injflow.jobs.solve import Models, solve
 from injflow.phantoms import phantoms
@@ -25,11 +24,11 @@ from injflow.storage.measurement import load_measurements
 TOLERANCES = {"psnr": 0.1, "coverage": 0.01}
 
 
-def images_per_second(model: Path, attribute: str, phase: str, device: torch.device) -> str:
+def images_per_second(model: Path, attribute: str, phase: str) -> str:
     """Of the unrolled network, with its simulated scans and its validation."""
     with hdf5.open_file(model) as file:
-        figures, shape = json.loads(hdf5.text(file, attribute))["phases"][phase], hdf5.image_shape(file)
-    return f"{figures['steps'] * training_batch_size(shape, device) / figures['seconds']:.3g}"
+        figures = json.loads(hdf5.text(file, attribute))["phases"][phase]
+    return f"{figures['steps'] * figures['batch_size'] / figures['seconds']:.3g}"
 
 
 def seconds_per_image(scan: Path, models: Models, device: torch.device) -> float:
@@ -69,17 +68,14 @@ def main() -> None:
         np.save(unseen, phantoms(arguments.count, size, seed=1))
         budget = "--minutes", arguments.minutes, "--device", device
         peak = injflow("train", images, *budget, "--out", prior).peak_gb
-        speed = images_per_second(prior, "training", "refiner", device)
+        speed = images_per_second(prior, "training", "refiner")
         done: dict[str, dict[str, object]] = {"train": {"images per s": speed, "peak GB": f"{peak:.1f}"}}
         for operator, flags in (("mri", ()), ("ct", ("--angles", size // 8))):
             injflow("simulate", unseen, "--operator", operator, *flags, "--out", out / f"{operator}.h5")
         done |= {name.upper(): reconstruction(out / f"{name}.h5", Models(prior), device) for name in ("mri", "ct")}
         if not arguments.no_guide:
             peak = injflow("adapt", images, "--prior", prior, "--like", out / "mri.h5", *budget, "--out", guide).peak_gb
-            done["adapt"] = {
-                "images per s": images_per_second(guide, "report", "mean", device),
-                "peak GB": f"{peak:.1f}",
-            }
+            done["adapt"] = {"images per s": images_per_second(guide, "report", "mean"), "peak GB": f"{peak:.1f}"}
             done["MRI with the guide"] = reconstruction(out / "mri.h5", Models(prior, guide), device)
         blank = dict.fromkeys(("images per s", "s per posterior"), "–")
         rows += [{"size": size, "job": name, **blank, **row} for name, row in done.items()]

@@ -17,9 +17,12 @@ def batch_size(image_shape: Shape, device: torch.device) -> int:
     return max(1, _PIXELS_AT_ONCE.get(device.type, _PIXELS_AT_ONCE_ON_ACCELERATORS) // math.prod(image_shape))
 
 
-def training_batch_size(image_shape: Shape, device: torch.device) -> int:
-    """For a convolutional network. On a CPU, many small steps do more in a given time than few large ones."""
-    return min(32, max(2, batch_size(image_shape, device) // 4))
+def training_batch_size(image_shape: Shape, device: torch.device, long_run: bool = False) -> int:
+    """For a convolutional network. On a CPU, many small steps learn the most at first.
+
+    A long run gains more from larger ones, which also keep a second core busy.
+    """
+    return min(32, max(2, batch_size(image_shape, device) // (1 if long_run else 4)))
 
 
 def in_batches(function: Callable[[Tensor], Tensor], rows: Tensor, size: int) -> Tensor:

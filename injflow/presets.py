@@ -11,6 +11,7 @@ Shape = tuple[int, ...]
 
 _MAX_LATENT_DIM = 96
 _MAX_LATENT_DIM_WITH_REFINER = 48
+_GUIDE_STAGES, _MINUTES_TO_DEEPEN = 7, 10
 
 
 def choose_architecture(settings: TrainSettings, image_shape: Shape, count: int) -> Architecture:
@@ -29,8 +30,19 @@ def choose_architecture(settings: TrainSettings, image_shape: Shape, count: int)
 
 def unrolled_for(shape: Shape, minutes: float) -> spec.UnrolledSpec:
     """Wider where the budget allows enough steps to train a wider network."""
-    minutes_at_64 = minutes * 64**2 / math.prod(shape[1:])
-    return spec.UnrolledSpec(width=32 if minutes_at_64 < 60 else 48 if minutes_at_64 < 400 else 64)
+    budget = _minutes_at_64(shape, minutes)
+    return spec.UnrolledSpec(width=32 if budget < 60 else 48 if budget < 400 else 64)
+
+
+def deepened(refiner: spec.UnrolledSpec, shape: Shape, minutes: float) -> spec.UnrolledSpec:
+    """A guide's network: the refiner's, with more stages where there is time to train them."""
+    stages = _GUIDE_STAGES if _minutes_at_64(shape, minutes) >= _MINUTES_TO_DEEPEN else 0
+    return refiner.model_copy(update={"stages": max(refiner.stages, stages)})
+
+
+def _minutes_at_64(shape: Shape, minutes: float) -> float:
+    """The budget that would allow as many steps on images of 64×64."""
+    return minutes * 64**2 / math.prod(shape[1:])
 
 
 def _default(shape: Shape, n: int) -> Architecture:

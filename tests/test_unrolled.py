@@ -12,6 +12,7 @@ from injflow.inference.guess import Guesser
 from injflow.inference.instrument import Instrument
 from injflow.inference.refinement import _DataStep, refine_both_ways
 from injflow.model.gaussian import CausalGaussian, neighbourhood
+from injflow.model.unrolled import UnrolledNetwork
 from injflow.phantoms import phantoms
 from injflow.training.data import channel_units, is_symmetric, validation_mask
 from injflow.training.optimiser import orthogonalised
@@ -168,3 +169,33 @@ def test_a_code_that_blows_up_gives_way_to_a_stored_one(prior, unseen, monkeypat
     rescued = guesser.guess(instrument, instrument.simulate(truth, 0))
     assert (rescued.codes[:, None] == prior.codes).all(2).any(1).all()
     assert rms(sound.image - truth) < rms(rescued.image - truth) < 3 * rms(sound.image - truth)
+
+
+def test_a_deeper_network_starts_as_the_refiner_and_further_steps_to_the_data(large_prior, truth):
+    refiner, spec = large_prior.refiner, large_prior.architecture.refiner
+    deeper = UnrolledNetwork(large_prior.image_shape, spec.model_copy(update={"stages": spec.stages + 2}))
+    deeper.start_from(refiner)
+
+    def towards_data(image, ridge):
+        return (truth - image) / (1 + ridge)
+
+    given = torch.randn_like(truth), torch.randn_like(truth), torch.rand_like(truth) + 0.1, towards_data
+    with torch.no_grad():
+        expected = refiner(*given)
+        for _ in range(2):
+            expected = expected + towards_data(expected, refiner.log_ridges[-1].exp())
+        torch.testing.assert_close(deeper(*given), expected)
+
+
+def test_a_long_budget_gives_a_deeper_guide_that_opens_again(large_prior, truth, tmp_path):
+    y, physics, sigma = measure(truth[:1], "mri")
+    images = phantoms(40, 46, seed=2)
+    short, long = (injflow.adapt(images, physics, large_prior, noise_std=sigma, steps=1, minutes=m) for m in (1, 15))
+    assert len(large_prior.refiner.stages) == len(short.mean.stages) < len(long.mean.stages)
+    assert short.report["phases"]["mean"]["batch_size"] < long.report["phases"]["mean"]["batch_size"]
+    injflow.save_guide(long, tmp_path / "guide.h5")
+    before, after = (
+        injflow.reconstruct(y, physics, large_prior, guide=guide, noise_std=sigma, draws=2).mean
+        for guide in (long, injflow.load_guide(tmp_path / "guide.h5"))
+    )
+    torch.testing.assert_close(before, after)

@@ -71,6 +71,14 @@ class UnrolledNetwork(nn.Module):
     def kernels(self) -> list[nn.Parameter]:
         return [kernel for stage in self.modules() if isinstance(stage, Stage) for kernel in stage.kernels()]
 
+    @torch.no_grad()
+    def start_from(self, other: "UnrolledNetwork") -> None:
+        """Take over a network that is as wide and no deeper. Further stages begin as its last step to the data."""
+        depth = len(other.stages)
+        self.stages[:depth].load_state_dict(other.stages.state_dict())
+        self.position.copy_(other.position)
+        self.log_ridges.fill_(other.log_ridges[-1])[:depth] = other.log_ridges
+
     def forward(
         self, image: Tensor, centre: Tensor, scale: Tensor, towards_data: Callable[[Tensor, Tensor], Tensor]
     ) -> Tensor:

@@ -17,7 +17,7 @@ from injflow.inference.reconstruction import Reconstructor
 from injflow.inference.trials import accuracy, trials
 from injflow.model.fingerprint import fingerprint
 from injflow.model.prior import Prior
-from injflow.presets import unrolled_for
+from injflow.presets import deepened, unrolled_for
 from injflow.protocol import NOISE_MARGIN, Protocol
 from injflow.settings import AdaptSettings, ReconstructSettings
 from injflow.training import spread, unrolled
@@ -55,10 +55,11 @@ def train_guide(
     )
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(settings.seed)
-        architecture = prior.architecture.refiner or unrolled_for(prior.image_shape, settings.minutes)
+        refiner, budget = prior.architecture.refiner, (prior.image_shape, settings.minutes)
+        architecture = unrolled_for(*budget) if refiner is None else deepened(refiner, *budget)
         guide = Guide(architecture, prior.image_shape, fingerprint(prior), protocol).to(prior.codes)
         if prior.refiner is not None:
-            guide.mean.load_state_dict(prior.refiner.state_dict())
+            guide.mean.start_from(prior.refiner)
         training = schedule.run(guide, _plan(guide, Guesser(prior), _draw_from(instruments), data, settings.steps))
     guide.report = {
         "training_images": data.training_count,
@@ -82,9 +83,11 @@ def _plan(guide: Guide, guesser: Guesser, draw: unrolled.Draw, data: Split, step
     def either_way(rng: np.random.Generator) -> Instrument:
         return draw(rng).mirrored if data.training.mirrored and rng.random() < 0.5 else draw(rng)
 
-    given = guide, guesser, draw, data
+    given, refiner = (guide, guesser, draw, data), guesser.prior.architecture.refiner
+    long_run = refiner is not None and guide.architecture.stages > refiner.stages
+    mean = partial(unrolled.objective, guide.mean, guesser, either_way, data, long_run)
     return [
-        Phase("mean", 1 - _SPREAD_SHARE, steps, partial(unrolled.objective, guide.mean, guesser, either_way, data)),
+        Phase("mean", 1 - _SPREAD_SHARE, steps, mean),
         Phase("spread", _SPREAD_SHARE, steps, partial(spread.objective, *given), finish=partial(spread.finish, *given)),
     ]
 

@@ -92,6 +92,7 @@ class Schedule:
             log.warning("The %s phase had time for only %d steps. Give training more minutes.", phase.name, state.step)
         run.finished[phase.name] = {
             "steps": state.step,
+            "batch_size": objective.batch_size,
             "seconds": round(time.monotonic() - now, 3),
             "first_loss": state.history[0][1],
             "best_loss": state.best_loss,

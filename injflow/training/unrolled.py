@@ -42,7 +42,7 @@ def validation_scans(guesser: Guesser, draw: Draw, data: Split) -> list[Simulate
     return [simulated(guesser, draw, images, seed) for seed, images in enumerate(batches)]
 
 
-def objective(network: UnrolledNetwork, guesser: Guesser, draw: Draw, data: Split) -> Objective:
+def objective(network: UnrolledNetwork, guesser: Guesser, draw: Draw, data: Split, long_run: bool = False) -> Objective:
     validation = validation_scans(guesser, draw, data)
 
     def losses(scan: Simulated) -> Tensor:
@@ -55,5 +55,5 @@ def objective(network: UnrolledNetwork, guesser: Guesser, draw: Draw, data: Spli
     def validate() -> float:
         return float(torch.cat([losses(scan) for scan in validation]).mean())
 
-    size = training_batch_size(guesser.prior.image_shape, guesser.prior.device)
-    return Objective(network, loss, validate, len(data.training), size, 3e-3, network.kernels())
+    size = training_batch_size(guesser.prior.image_shape, guesser.prior.device, long_run)
+    return Objective(network, loss, validate, len(data.training), size, 4e-3 if long_run else 3e-3, network.kernels())
