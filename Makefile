@@ -11,8 +11,9 @@ demo: install
 serve: install
 	$(BIN)/injflow serve $(DIR)
 
+# Files run in the order of their names, since xdist would leave those with a few long tests until last.
 test: $(VENV)/.dev-installed browser
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The dashboard's browser tests skip without Chromium. Only root, as in a CI container, has it installed unasked.
 browser:
@@ -34,6 +35,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
+# Compiling every module takes two minutes. The tests compile those that they import.
 $(VENV)/.dev-installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@ $(VENV)/.installed

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from dataclasses import dataclass
@@ -22,6 +23,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # The tensors are tiny, and a second thread only waits for the core that the Prefect server is using.
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the objects that importing torch and Prefect made."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -4,11 +4,12 @@ Run as a script, it passes its arguments to the command line. Registering a devi
 """
 
 import sys
+from functools import cache
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("pretend")
@@ -35,13 +36,26 @@ class Elsewhere(torch.Tensor):
         return dispatch(function, arguments, keywords or {})
 
 
+def mapped(change, value):
+    """Operators take tensors and lists of them. Torch's general `tree_map` would take most of the test's time."""
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    return type(value)([mapped(change, each) for each in value]) if isinstance(value, (list, tuple)) else value
+
+
 def dispatch(function, arguments, keywords):
-    tensors = [leaf for leaf in tree_leaves((arguments, keywords)) if isinstance(leaf, torch.Tensor)]
+    tensors = []
+
+    def unwrap(tensor):
+        tensors.append(tensor)
+        return tensor.inner if isinstance(tensor, Elsewhere) else tensor
+
+    plain_arguments = mapped(unwrap, arguments)
+    plain_keywords = {name: mapped(unwrap, value) for name, value in keywords.items()}
     there = any(isinstance(tensor, Elsewhere) for tensor in tensors)
     # As with CUDA, single numbers and copies may cross.
-    if there and function is not aten.copy_.default and any(t.ndim and not isinstance(t, Elsewhere) for t in tensors):
+    if there and function is not aten.copy_.default and any(not isinstance(t, Elsewhere) and t.ndim for t in tensors):
         raise RuntimeError(f"{function} was given tensors on two devices")
-    plain_arguments, plain_keywords = tree_map_only(Elsewhere, lambda tensor: tensor.inner, (arguments, keywords))
     if keywords.get("device") is not None:
         there = keywords["device"].type == DEVICE.type
         plain_keywords["device"] = torch.device("cpu")
@@ -50,7 +64,13 @@ def dispatch(function, arguments, keywords):
         return arguments[0]
     if not there or output is None:
         return output
-    return return_and_correct_aliasing(function, arguments, keywords, tree_map_only(torch.Tensor, Elsewhere, output))
+    output = mapped(Elsewhere, output)
+    return return_and_correct_aliasing(function, arguments, keywords, output) if aliases(function) else output
+
+
+@cache
+def aliases(function):
+    return any(argument.alias_info for argument in function._schema.arguments)
 
 
 class Factories(TorchDispatchMode):

@@ -44,7 +44,7 @@ def test_a_guide_for_gaussian_images_approaches_the_closed_form():
         gaps = (result.mean.flatten(1) - mean) / std, result.std.flatten(1) / std - 1
         return *(float(gap.square().mean().sqrt()) for gap in gaps), float((spread - expected).norm() / expected.norm())
 
-    before, after = errors(0), errors(400)
+    before, after = errors(0), errors(200)
     assert max(after) < 0.2, (before, after)
     assert all(late < 0.7 * early for early, late in zip(before, after, strict=True)), (before, after)
 

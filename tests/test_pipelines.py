@@ -76,10 +76,16 @@ def test_a_study_leaves_its_graph_logs_and_scores(run):
     assert Path("study/result.png").exists()
 
 
-def test_a_rerun_follows_content_and_not_names(run, images):
+def test_a_rerun_follows_content_and_not_names(run, images, monkeypatch):
+    # Drawing would take half of the time.
+    monkeypatch.setattr("injflow.jobs.export.export", lambda *given: None)
+    monkeypatch.setattr("injflow.jobs.preview.of_result", lambda *given: b"")
+
     def trained(flags=""):
         return "Skipping training" not in run(STUDY + flags).out
 
+    np.save("unseen.npy", np.load("unseen.npy")[:1])
+    run("simulate unseen.npy --operator matrix --out scan.h5")
     assert trained()
     first = arrays("study/result.h5")["summary/mean"]
 
@@ -178,7 +184,9 @@ def test_a_new_prior_comes_with_its_guides_and_their_calibrations(run, images, m
     assert left_by(service.calibrations / name, "calibration") == ["image", "table"]
 
 
-def test_the_demo_draws_its_picture(run):
+def test_the_demo_draws_its_picture(run, monkeypatch):
+    monkeypatch.setattr(flows, "_DEMO_TRAINING_IMAGES", 200)
+    monkeypatch.setattr(flows, "_DEMO_SCANS", 1)
     assert "coverage" in run("demo --out demo --minutes 0.02").out
     assert Path("demo/result.png").stat().st_size > 10_000
 
