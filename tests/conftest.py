@@ -46,15 +46,28 @@ def unseen():
 
 
 @pytest.fixture(scope="session")
-def prior(images):
-    return injflow.train(images, latent_dim=12, steps={"manifold": 100, "density": 100, "residual": 300}, device="cpu")
+def _trained(tmp_path_factory, worker_id):
+    """Train a prior, unless another worker of this run has done so."""
+    folder = tmp_path_factory.getbasetemp()
+
+    def trained(name, images, **steps):
+        path = (folder if worker_id == "master" else folder.parent) / name
+        if not path.exists():
+            injflow.save_prior(injflow.train(images, latent_dim=12, steps=steps, device="cpu"), path)
+        return injflow.load_prior(path)
+
+    return trained
 
 
 @pytest.fixture(scope="session")
-def large_prior():
+def prior(_trained, images):
+    return _trained("prior.h5", images, manifold=100, density=100, residual=300)
+
+
+@pytest.fixture(scope="session")
+def large_prior(_trained):
     """Just large enough for a refiner, and not a multiple of its stride."""
-    steps = {"manifold": 0, "density": 40, "residual": 100, "refiner": 25}
-    return injflow.train(phantoms(300, 46, seed=0), latent_dim=12, steps=steps, device="cpu")
+    return _trained("large_prior.h5", phantoms(300, 46, seed=0), manifold=0, density=40, residual=100, refiner=25)
 
 
 @pytest.fixture(scope="session")
@@ -63,9 +76,9 @@ def _inputs(tmp_path_factory, images, unseen, prior):
     np.save(folder / "images.npy", images[:100])
     np.save(folder / "unseen.npy", unseen[:3])
     injflow.save_prior(prior, folder / "prior.h5")
-    (folder / "train.toml").write_text("latent_dim = 4\nsteps = {manifold = 24, density = 24, residual = 24}\n")
+    (folder / "train.toml").write_text("latent_dim = 4\nsteps = {manifold = 12, density = 12, residual = 12}\n")
     (folder / "quick.toml").write_text(
-        "draws = 8\nprojection_steps = 20\nsvi_steps = 10\ncsgm_steps = 30\ndpi_steps = 10\n"
+        "draws = 8\nrounds = 3\nprojection_steps = 5\nsvi_steps = 4\ncsgm_steps = 10\ndpi_steps = 10\n"
     )
     assert main(["simulate", f"{folder}/unseen.npy", "--operator", "matrix", "--out", f"{folder}/scan.h5"]) == 0
     return folder

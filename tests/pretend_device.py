@@ -91,8 +91,14 @@ class Literals(TorchFunctionMode):
 
 
 if __name__ == "__main__":
+    from injflow import evaluation
     from injflow.cli import main
+    from injflow.settings import ReconstructSettings
+    from injflow.training import adaptation
 
+    # Two steps visit the same code as two hundred.
+    evaluation._REFINING_STEPS = 2
+    adaptation.ReconstructSettings = lambda: ReconstructSettings(draws=4, rounds=1, projection_steps=2, svi_steps=2)
     with Factories(), Literals():
         try:
             torch.ones(2, device=DEVICE) + torch.ones(2)

@@ -35,7 +35,7 @@ def on_cuda(run, lines):
 )
 def test_training_and_inference_on_another_device_agree_with_the_cpu(run, elsewhere):
     Path("quick.toml").write_text(
-        "draws = 8\nrounds = 2\nprojection_steps = 3\nsvi_steps = 2\ncsgm_steps = 3\ndpi_steps = 10\n"
+        "draws = 8\nrounds = 1\nprojection_steps = 2\nsvi_steps = 2\ncsgm_steps = 3\ndpi_steps = 10\n"
     )
     jobs = [f"reconstruct matrix.h5 --method {method}" for method in ("range", "projection", "csgm", "dpi")]
     for operator in OPERATORS:

@@ -142,7 +142,8 @@ def test_the_gap_estimates_are_the_orthogonal_and_the_oblique_distance():
     assert (gap.below, gap.above) == pytest.approx((0.5**0.5, 1), abs=1e-3)
 
 
-def test_evaluate_tells_a_good_prior_from_a_poor_one(run, images):
+def test_evaluate_tells_a_good_prior_from_a_poor_one(run, images, monkeypatch):
+    monkeypatch.setattr(evaluation, "_REFINING_STEPS", 10)
     np.save("held_out.npy", images[300:500])
     np.save("images.npy", 255 - images[:100])
     run(TRAIN + "poor.h5")

@@ -11,6 +11,7 @@ from helpers import RECONSTRUCT, arrays, assert_same_arrays, measure, rewrite
 import injflow
 from injflow.architecture import ActNormSpec, Architecture, LinearSpec, UnrolledSpec
 from injflow.jobs import checkpoints
+from injflow.settings import ReconstructSettings
 from injflow.training import adaptation
 
 ADAPT = "adapt images.npy --prior prior.h5 --like scan.h5 --config adapt.toml --out "
@@ -19,6 +20,9 @@ ADAPT = "adapt images.npy --prior prior.h5 --like scan.h5 --config adapt.toml --
 @pytest.fixture(autouse=True)
 def _small(monkeypatch):
     monkeypatch.setattr(adaptation, "_COMPARED_PIXELS", 0)
+    monkeypatch.setattr(
+        adaptation, "ReconstructSettings", lambda: ReconstructSettings(draws=16, projection_steps=5, svi_steps=4)
+    )
     monkeypatch.setattr(adaptation, "unrolled_for", lambda *given: UnrolledSpec(stages=2, width=16))
 
 

@@ -84,13 +84,12 @@ def test_a_rerun_follows_content_and_not_names(run, images, monkeypatch):
     def trained(flags=""):
         return "Skipping training" not in run(STUDY + flags).out
 
-    np.save("unseen.npy", np.load("unseen.npy")[:1])
-    run("simulate unseen.npy --operator matrix --out scan.h5")
+    run("simulate unseen.npy --operator matrix --count 1 --out scan.h5")
     assert trained()
     first = arrays("study/result.h5")["summary/mean"]
 
     np.save("images.npy", np.asfortranarray(images[:100]))
-    run("simulate unseen.npy --operator mask --out scan.h5")
+    run("simulate unseen.npy --operator mask --count 1 --out scan.h5")
     assert not trained()
     second = arrays("study/result.h5")["summary/mean"]
     assert np.abs(second - first).max() > 0.05

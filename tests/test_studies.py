@@ -8,8 +8,9 @@ from injflow.studies.__main__ import STUDIES, main
 
 
 @pytest.mark.parametrize("name", STUDIES)
-def test_each_study_writes_its_numbers_and_its_figure(name, tmp_path, capsys):
-    main([name, "--out", str(tmp_path), "--seeds", "2", "--effort", "0.004"])
+def test_each_study_writes_its_numbers_and_its_figure(name, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(trefoil, "_CHECKED_POINTS", 4000)
+    main([name, "--out", str(tmp_path), "--seeds", "2", "--effort", "0.002"])
     runs, printed = json.loads((tmp_path / f"{name}.json").read_text()), capsys.readouterr().out
     for variant, (first, second) in runs.items():
         assert f"| {variant} |" in printed

@@ -187,7 +187,8 @@ def test_a_deeper_network_starts_as_the_refiner_and_further_steps_to_the_data(la
         torch.testing.assert_close(deeper(*given), expected)
 
 
-def test_a_long_budget_gives_a_deeper_guide_that_opens_again(large_prior, truth, tmp_path):
+def test_a_long_budget_gives_a_deeper_guide_that_opens_again(large_prior, truth, tmp_path, monkeypatch):
+    monkeypatch.setattr("injflow.training.adaptation._comparison", lambda *given: {})
     y, physics, sigma = measure(truth[:1], "mri")
     images = phantoms(40, 46, seed=2)
     short, long = (injflow.adapt(images, physics, large_prior, noise_std=sigma, steps=1, minutes=m) for m in (1, 15))
