@@ -109,6 +109,7 @@ def interrupt_at(checkpoint, run, monkeypatch, line):
 
 @pytest.mark.parametrize(("checkpoint", "phase"), [(3, "manifold"), (15, "density"), (27, "residual")])
 def test_a_resumed_run_equals_an_unbroken_one(run, workspace, monkeypatch, checkpoint, phase):
+    (workspace / "train.toml").write_text("latent_dim = 4\nsteps = {manifold = 24, density = 24, residual = 24}")
     run(TRAIN + "whole.h5")
     interrupt_at(checkpoint, run, monkeypatch, TRAIN + "broken.h5")
     assert not (workspace / "broken.h5").exists()
