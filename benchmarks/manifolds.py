@@ -25,7 +25,8 @@ def main() -> None:
     arguments = parser.parse_args()
     scan, path, result = (arguments.out / name for name in ("scan.h5", "prior.h5", "result.h5"))
     arguments.out.mkdir(parents=True, exist_ok=True)
-    found, unseen, rows = read_images(arguments.images), read_images(arguments.validation).images, []
+    found, unseen = read_images(arguments.images), read_images(arguments.validation).images
+    rows: list[dict[str, object]] = []
     shape, unseen = found.images.shape[1:], unseen[:: max(1, len(unseen) // SCANS)][:SCANS]
     np.save(arguments.out / "unseen.npy", unseen)
     injflow("simulate", arguments.out / "unseen.npy", "--operator", "mri", "--out", scan)
