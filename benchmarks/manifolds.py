@@ -37,7 +37,7 @@ def main() -> None:
             prior = train(found.images, subjects=found.subjects, **settings)
             save_prior(prior, path)
             cost, scores = injflow("reconstruct", scan, "--prior", path, "--out", result), score_file(result)
-            projected = prior.to_images(prior.decode(prior.encode(prior.flow.standardise(torch.from_numpy(unseen)))))
+            projected = prior.flow.project(torch.from_numpy(unseen))
             rows.append(
                 {
                     "manifold": name,

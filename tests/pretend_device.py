@@ -37,7 +37,7 @@ class Elsewhere(torch.Tensor):
 
 
 def mapped(change, value):
-    """Operators take tensors and lists of them. Torch's general `tree_map` would take most of the test's time."""
+    """Operators take tensors and lists of them. This runs for every operator, and `tree_map` is slower."""
     if isinstance(value, torch.Tensor):
         return change(value)
     return type(value)([mapped(change, each) for each in value]) if isinstance(value, (list, tuple)) else value

@@ -162,7 +162,7 @@ def test_the_series_converges_to_the_exact_value():
 
     x = flow(code[None])
     few, many = (
-        torch.cat([flow.log_prob(x, "series", terms=60, probes=probes) for _ in range(2)]) - flow.log_prob(x, "exact")
+        torch.cat([flow.log_prob(x, "series", terms=60, probes=probes) for _ in range(4)]) - flow.log_prob(x, "exact")
         for probes in (1, 1000)
     )
     assert many.abs().max() < 0.05 and many.norm() < few.norm()
