@@ -19,10 +19,10 @@ from figures import Estimate, draw_side_by_side, scores
 from torch import Tensor
 
 import injflow as product
-from injflow.inference.instrument import Instrument
-from injflow.readers import read_images
-from injflow.scores import psnr
-from injflow.storage.measurement import load_companions, load_measurements, measurement_layout
+from injflow.evaluation.scores import psnr
+from injflow.io.readers import read_images
+from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
+from injflow.physics.whitened import Instrument
 from injflow.training.data import channel_units
 from injflow.training.split import Stack, split
 

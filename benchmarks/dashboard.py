@@ -17,8 +17,8 @@ import numpy as np
 from common import print_table
 from playwright.sync_api import Browser, sync_playwright
 
-from injflow.storage import hdf5
-from injflow.storage.result import write_result
+from injflow.io.storage import hdf5
+from injflow.io.storage.result import write_result
 
 REPEATS = 5
 # The queue reads no draw, so more would only fill the disk.

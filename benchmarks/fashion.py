@@ -5,8 +5,8 @@ from pathlib import Path
 
 from common import injflow, print_table
 
-from injflow.scores import score
-from injflow.storage.result import read_result
+from injflow.evaluation.scores import score
+from injflow.io.storage.result import read_result
 
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 CASES = {

@@ -10,8 +10,8 @@ from figures import Z_90
 from torch import Tensor
 
 import injflow
-from injflow.readers import read_images
-from injflow.storage.measurement import load_measurements
+from injflow.io.readers import read_images
+from injflow.io.storage.measurement import load_measurements
 
 RADII, CONTRASTS = (1.0, 2.0, 4.0), (0.1, 0.3)
 

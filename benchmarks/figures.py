@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from injflow.scores import psnr
+from injflow.evaluation.scores import psnr
 
 Z_90 = 1.6448536
 BLOCK = 8

@@ -8,9 +8,10 @@ import torch
 from common import injflow, print_table
 
 from injflow import save_prior, train
-from injflow.presets import PRESETS, unrolled_for
-from injflow.readers import read_images
-from injflow.scores import psnr, score_file
+from injflow.evaluation.scores import psnr
+from injflow.io.readers import read_images
+from injflow.jobs.score import score_file
+from injflow.model.presets import PRESETS, unrolled_for
 
 MANIFOLDS = {"principal axes": ("default", "reverse"), "multi-scale": ("trumpet", "joint")}
 LATENT_DIM, SCANS = 48, 32

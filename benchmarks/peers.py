@@ -17,16 +17,16 @@ from deepinv.physics import LinearPhysics
 from deepinv.sampling import DiffPIR
 from torch import Tensor, nn
 
-from injflow.architecture import UnrolledSpec
-from injflow.batching import training_batch_size
-from injflow.inference.guess import Guess
-from injflow.inference.instrument import Instrument
-from injflow.inference.refinement import refine
-from injflow.inference.solver import solve_ridge
+from injflow.core.architecture import UnrolledSpec
+from injflow.core.batching import training_batch_size
+from injflow.inference.linear.initial import Guess
+from injflow.inference.linear.refinement import refine
+from injflow.inference.linear.solver import solve_ridge
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.precision import mixed_precision
+from injflow.model.presets import deepened
 from injflow.model.unrolled import Stage, UnrolledNetwork, position_map
-from injflow.presets import deepened
+from injflow.physics.whitened import Instrument
 from injflow.training.loop import Objective, PhaseState, fit
 from injflow.training.split import Stack
 

@@ -3,7 +3,7 @@
 from common import print_table
 from fashion import case_file, fashion_arguments, reconstruction_row, train_on_fashion
 
-from injflow.presets import PRESETS
+from injflow.model.presets import PRESETS
 
 CASE = "fashion_cs25"
 METHODS = ("full", "range", "projection", "csgm")

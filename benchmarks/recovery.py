@@ -9,7 +9,7 @@ import torch
 from common import print_table
 from torch import nn
 
-from injflow.recovery import recover_weights
+from injflow.research.recovery import recover_weights
 
 # Each network's sizes from input to output, and whether it has biases.
 NETWORKS = [

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from common import injflow, print_table
 
-from injflow.devices import choose_device
+from injflow.core.devices import choose_device
+from injflow.core.settings import ReconstructSettings
+from injflow.io.storage import hdf5
+from injflow.io.storage.measurement import load_measurements
+from injflow.jobs.score import score_file
 from injflow.jobs.solve import Models, solve
 from injflow.phantoms import phantoms
-from injflow.scores import score_file
-from injflow.settings import ReconstructSettings
-from injflow.storage import hdf5
-from injflow.storage.measurement import load_measurements
 
 TOLERANCES = {"psnr": 0.1, "coverage": 0.01}
 

@@ -10,12 +10,13 @@ from common import Cost, injflow, print_table
 from matplotlib.figure import Figure
 from peers import total_variation
 
+from injflow.core.stored import StoredResult
+from injflow.evaluation.scores import psnr
+from injflow.io.readers.matlab import read_variables
+from injflow.io.storage import hdf5
+from injflow.io.storage.measurement import load_measurements
+from injflow.io.storage.result import read_result
 from injflow.phantoms import discs
-from injflow.readers.matlab import read_variables
-from injflow.scores import psnr
-from injflow.storage import hdf5
-from injflow.storage.measurement import load_measurements
-from injflow.storage.result import StoredResult, read_result
 
 CPU = torch.device("cpu")
 STD = "standard deviation"

@@ -11,26 +11,26 @@ from deepinv.physics import LinearPhysics
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from injflow.arrays import as_images, real
-from injflow.calibration import run as calibration_run
-from injflow.calibration.calibration import Calibration, calibrated
-from injflow.compatibility import find_mismatch
-from injflow.devices import choose_device
-from injflow.errors import InputError, dimensions
+from injflow.core.arrays import as_images, real
+from injflow.core.devices import choose_device
+from injflow.core.errors import InputError, dimensions
+from injflow.core.posterior import Result, concatenate
+from injflow.core.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, TrainSettings, checked
+from injflow.evaluation import calibrate as calibration_run
+from injflow.inference.calibration import Calibration, calibrated
+from injflow.inference.compatibility import find_mismatch
+from injflow.inference.fixed_size.whitening import Problem
 from injflow.inference.guide import Guide
-from injflow.inference.instrument import Instrument
-from injflow.inference.intake import Problem
-from injflow.inference.physics import blank_measurements, noise_std_of
-from injflow.inference.reconstruction import Reconstructor, reconstruct_without_prior
-from injflow.measurements import broadcast_noise
+from injflow.inference.reconstruct import Reconstructor, reconstruct_without_prior
+from injflow.io.storage.calibration import read_calibration, write_calibration
+from injflow.io.storage.guide import read_guide, write_guide
+from injflow.io.storage.hdf5 import provenance
+from injflow.io.storage.prior import read_prior, write_prior
 from injflow.model.prior import Prior
-from injflow.operators.mri import for_channels
-from injflow.result import Result, concatenate
-from injflow.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, TrainSettings, checked
-from injflow.storage.calibration import read_calibration, write_calibration
-from injflow.storage.guide import read_guide, write_guide
-from injflow.storage.hdf5 import provenance
-from injflow.storage.prior import read_prior, write_prior
+from injflow.physics.adapters import blank_measurements, noise_std_of
+from injflow.physics.operators.mri import for_channels
+from injflow.physics.scans import broadcast_noise
+from injflow.physics.whitened import Instrument
 from injflow.training.adaptation import train_guide
 from injflow.training.data import resize
 from injflow.training.run import train_prior

@@ -5,9 +5,9 @@ from typing import Any
 
 from prefect import flow
 
-from injflow.cluster import choose_cluster
-from injflow.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, SimulateSettings, TrainSettings
-from injflow.storage.atomic import check_output
+from injflow.core.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, SimulateSettings, TrainSettings
+from injflow.io.storage.atomic import check_output
+from injflow.jobs.cluster import choose_cluster
 from injflow.tasks.steps import (
     adapt_task,
     calibrate_task,

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from prefect.settings import get_current_settings
 
-from injflow.errors import InputError
+from injflow.core.errors import InputError
 
 T = TypeVar("T")
 

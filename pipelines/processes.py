@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from injflow.errors import InputError
+from injflow.core.errors import InputError
 
 _MARK = "INJFLOW_PROCESS"
 _SECONDS_TO_START = 300

@@ -5,11 +5,11 @@ from typing import Any
 
 from prefect import flow
 
-from injflow.errors import InputError
+from injflow.core.errors import InputError
+from injflow.core.settings import ReconstructSettings, TrainSettings
 from injflow.service.arrival import SECONDS_TO_SETTLE
 from injflow.service.folder import ServiceFolder
 from injflow.service.inbox import SECONDS_OF_PATIENCE, process_inbox
-from injflow.settings import ReconstructSettings, TrainSettings
 from injflow.tasks.artifacts import leave_picture, leave_report, leave_table
 from injflow.tasks.tracking import tracked
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import httpx
 
-from injflow.errors import InputError
+from injflow.core.errors import InputError
+from injflow.io.storage.atomic import write_text, writing
+from injflow.io.storage.locks import exclusive
 from injflow.pipelines.processes import Processes
 from injflow.service.folder import ServiceFolder
-from injflow.storage.atomic import write_text, writing
-from injflow.storage.locks import exclusive
 from injflow.tasks import OFFLINE
 
 log = logging.getLogger(__name__)

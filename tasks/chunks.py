@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from prefect.client.orchestration import get_client
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
-from injflow.cluster import Cluster, connected
+from injflow.jobs.cluster import Cluster, connected
 from injflow.jobs.reconstruct import Plan, reconstruct_chunk
 from injflow.tasks.policy import step
 from injflow.tasks.tracking import flush_records, tracked

@@ -6,8 +6,8 @@ Each imports its job itself, so that registering the flows does not wait for tor
 from pathlib import Path
 from typing import Any
 
-from injflow.cluster import Cluster
-from injflow.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, SimulateSettings, TrainSettings
+from injflow.core.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, SimulateSettings, TrainSettings
+from injflow.jobs.cluster import Cluster
 from injflow.tasks.artifacts import leave_picture, leave_report, leave_table
 from injflow.tasks.policy import step
 from injflow.tasks.tracking import tracked
@@ -106,7 +106,7 @@ def reconstruct_task(
 @step("score")
 def score_task(result: Path) -> dict[str, float]:
     from injflow.jobs import preview
-    from injflow.scores import score_file
+    from injflow.jobs.score import score_file
 
     scores = score_file(result)
     leave_table("scores", "Scores of the reconstruction", [scores])

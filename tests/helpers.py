@@ -2,8 +2,8 @@ import h5py
 import numpy as np
 import torch
 
-from injflow.measurements import simulate
-from injflow.settings import SimulateSettings
+from injflow.core.settings import SimulateSettings
+from injflow.physics.scans import simulate
 
 RECONSTRUCT = "reconstruct scan.h5 --prior prior.h5 --config quick.toml --out "
 TRAIN = "train images.npy --config train.toml --out "

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from injflow.cli import main
-from injflow.storage.measurement import load_measurements
+from injflow.io.storage.measurement import load_measurements
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ def test_help_needs_no_heavy_import():
 
 def test_the_main_job_imports_neither_prefect_nor_the_research_code():
     loaded = modules_after("import injflow.api, injflow.jobs.train, injflow.jobs.reconstruct, injflow.jobs.export")
-    assert "pyro" in loaded and not loaded & {"prefect", "injflow.recovery", "injflow.studies"}
+    assert "pyro" in loaded and not loaded & {"prefect", "injflow.research.recovery", "injflow.research.studies"}
 
 
 def test_every_public_name_resolves():

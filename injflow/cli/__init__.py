@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from injflow.cli.console import show_progress
 from injflow.cli.parser import build_parser
-from injflow.errors import InputError
+from injflow.core.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:

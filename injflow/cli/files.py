@@ -7,7 +7,7 @@ from pathlib import Path
 
 from injflow.cli import flags
 from injflow.cli.console import print_facts
-from injflow.limits import MAX_IMAGES
+from injflow.core.limits import MAX_IMAGES
 
 
 def register(command: flags.Command) -> None:

@@ -5,11 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
-from injflow.architecture import Record
-from injflow.settings import (
-    ReconstructSettings,
-    TrainSettings,
-)
+from injflow.core.architecture import Record
+from injflow.core.settings import ReconstructSettings, TrainSettings
 
 Command = Callable[[Callable[[argparse.Namespace], None]], argparse.ArgumentParser]
 """Adds a command that is named after a function, less any final underscore. Its docstring is the help."""

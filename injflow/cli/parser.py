@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from injflow import __version__
 from injflow.cli import files, priors, review, runs, scans, serve
-from injflow.errors import InputError
+from injflow.core.errors import InputError
 
 
 class _Parser(argparse.ArgumentParser):

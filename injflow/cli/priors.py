@@ -6,7 +6,7 @@ from pathlib import Path
 from injflow.cli import flags
 from injflow.cli.console import print_facts
 from injflow.cli.running import about_the_stack, check_files, launch, settings_of, tracked
-from injflow.settings import AdaptSettings, CalibrateSettings, EvaluateSettings, TrainSettings
+from injflow.core.settings import AdaptSettings, CalibrateSettings, EvaluateSettings, TrainSettings
 
 
 def register(command: flags.Command) -> None:

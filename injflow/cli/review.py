@@ -19,7 +19,7 @@ def register(command: flags.Command) -> None:
 
 def dashboard(arguments: Namespace) -> None:
     """Review results and launch reconstructions in a browser."""
+    from injflow.dashboard.connection import configured_server
     from injflow.dashboard.server import serve
-    from injflow.pipelines.connection import configured_server
 
     serve(arguments.folder, arguments.host, arguments.port, configured_server())

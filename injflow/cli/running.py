@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from injflow.architecture import Record
 from injflow.cli.console import show_progress
-from injflow.errors import FileError, StackError, about, reading
-from injflow.settings import load_settings
-from injflow.storage.atomic import check_output
+from injflow.core.architecture import Record
+from injflow.core.errors import FileError, StackError, about, reading
+from injflow.core.settings import load_settings
+from injflow.io.storage.atomic import check_output
 
 R = TypeVar("R", bound=Record)
 

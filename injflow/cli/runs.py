@@ -6,9 +6,9 @@ from pathlib import Path
 from injflow.cli import flags
 from injflow.cli.console import print_facts
 from injflow.cli.running import about_the_stack, check_files, launch, settings_of, tracked
-from injflow.cluster import choose_cluster
-from injflow.settings import DEMO_MINUTES, ReconstructSettings, TrainSettings
-from injflow.storage.atomic import check_output
+from injflow.core.settings import DEMO_MINUTES, ReconstructSettings, TrainSettings
+from injflow.io.storage.atomic import check_output
+from injflow.jobs.cluster import choose_cluster
 
 
 def register(command: flags.Command) -> None:
@@ -57,7 +57,7 @@ def reconstruct(arguments: Namespace) -> None:
         print_facts(launch("reconstruct", *job, arguments.device, guide, calibration, *spread))
     else:
         from injflow.jobs.reconstruct import reconstruct
-        from injflow.scores import score_file
+        from injflow.jobs.score import score_file
 
         reconstruct(*job, arguments.device, None, guide, calibration, cluster, arguments.chunk)
         print_facts(score_file(arguments.out))

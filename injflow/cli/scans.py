@@ -7,7 +7,7 @@ from pathlib import Path
 
 from injflow.cli import flags
 from injflow.cli.running import check_files, settings_of
-from injflow.settings import ImportSettings, SimulateSettings
+from injflow.core.settings import ImportSettings, SimulateSettings
 
 
 def register(command: flags.Command) -> None:

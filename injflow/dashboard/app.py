@@ -8,13 +8,13 @@ from dash import Dash, Input, Output, dcc, html, set_props
 from dash.development.base_component import Component
 from flask import Flask, Response, request
 
+from injflow.core.errors import InputError
 from injflow.dashboard import decisions, guard, uploads
 from injflow.dashboard.catalogue import Catalogue
 from injflow.dashboard.runs import Prefect
 from injflow.dashboard.views import ask, check, decide, launch, queue, result, viewer
 from injflow.dashboard.views.parts import problem
 from injflow.dashboard.workspace import Workspace
-from injflow.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 import threading
 from dataclasses import dataclass
 
+from injflow.core.errors import FileError, InputError, about, reading
 from injflow.dashboard.results import ResultFile
 from injflow.dashboard.triage import Summary, summarise
 from injflow.dashboard.workspace import Stamp, Workspace
-from injflow.errors import FileError, InputError, about, reading
-from injflow.storage import hdf5
+from injflow.io.storage import hdf5
 
 _REASON = ".reason.txt"
 _REASON_LENGTH = 1000

@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from injflow.dashboard.results import ResultFile
-from injflow.scores import intensity_range
+from injflow.evaluation.scores import intensity_range
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _OBJECT_THRESHOLD = 0.05

@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 
+from injflow.core.errors import FileError, InputError
 from injflow.dashboard.catalogue import Entry
 from injflow.dashboard.results import open_result
 from injflow.dashboard.workspace import Workspace
-from injflow.errors import FileError, InputError
 
 FILE_NAME = "decisions.sqlite"
 SCHEMA_VERSION = 1

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from flask import Flask, Response, request
 
-from injflow.errors import InputError
+from injflow.core.errors import InputError
 
 PASSWORD_VARIABLE = "INJFLOW_DASHBOARD_PASSWORD"
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.path import Path
 
+from injflow.core.errors import InputError
 from injflow.dashboard.results import ResultFile
-from injflow.errors import InputError
 
 Points = Sequence[Sequence[float]]
 

@@ -9,10 +9,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from injflow import limits
+from injflow.core import limits
+from injflow.core.errors import InputError, dimensions
 from injflow.dashboard.workspace import Workspace
-from injflow.errors import InputError, dimensions
-from injflow.storage import hdf5
+from injflow.io.storage import hdf5
 
 MAX_PIXELS = 2048 * 2048
 _MAX_SERIES = 1_000_000

@@ -10,12 +10,12 @@ from typing import Any
 
 import httpx
 
+from injflow.core.errors import InputError, dimensions
+from injflow.core.settings import ReconstructSettings
 from injflow.dashboard.catalogue import Catalogue
 from injflow.dashboard.uploads import plain_stem
 from injflow.dashboard.workspace import Workspace
-from injflow.errors import InputError, dimensions
-from injflow.settings import ReconstructSettings
-from injflow.storage import hdf5
+from injflow.io.storage import hdf5
 
 DEPLOYMENT = "reconstruct/reconstruct"
 _TAG = "dashboard"

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from waitress import create_server
 
+from injflow.core.errors import InputError
 from injflow.dashboard.app import create_app
 from injflow.dashboard.catalogue import Catalogue
 from injflow.dashboard.guard import PASSWORD_VARIABLE, check_exposure
 from injflow.dashboard.runs import Prefect
 from injflow.dashboard.uploads import MAX_BYTES
 from injflow.dashboard.workspace import Workspace
-from injflow.errors import InputError
 
 log = logging.getLogger(__name__)
 

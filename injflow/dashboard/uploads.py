@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
-from injflow.dashboard.workspace import Workspace, open_alone
-from injflow.errors import FileError
-from injflow.storage import hdf5
+from injflow.core.errors import FileError
+from injflow.dashboard.workspace import Workspace
+from injflow.io.storage import hdf5
+from injflow.io.storage.confined import open_alone
 
 MAX_MEGABYTES = 500
 MAX_BYTES = MAX_MEGABYTES * 10**6

@@ -4,11 +4,11 @@ from typing import Any
 
 from torch import nn
 
-from injflow.architecture import UnrolledSpec
-from injflow.layers.base import Shape
+from injflow.core.architecture import UnrolledSpec
+from injflow.core.arrays import Shape
 from injflow.model.spread import SpreadNetwork
 from injflow.model.unrolled import UnrolledNetwork
-from injflow.protocol import Protocol
+from injflow.physics.protocol import Protocol
 
 
 class Guide(nn.Module):

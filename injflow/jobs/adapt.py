@@ -7,18 +7,18 @@ from typing import Any
 
 import torch
 
-from injflow.arrays import digest
-from injflow.devices import choose_device
-from injflow.errors import about
+from injflow.core.arrays import digest
+from injflow.core.devices import choose_device
+from injflow.core.errors import about
+from injflow.core.settings import AdaptSettings
+from injflow.io.readers import read_images
+from injflow.io.storage import hdf5
+from injflow.io.storage.atomic import check_output
+from injflow.io.storage.guide import write_guide
 from injflow.jobs.checkpoints import checkpoint_of, resume_and_save
 from injflow.jobs.checks import check_size
 from injflow.jobs.problems import instruments_like
 from injflow.jobs.solve import load_reconstructor
-from injflow.readers import read_images
-from injflow.settings import AdaptSettings
-from injflow.storage import hdf5
-from injflow.storage.atomic import check_output
-from injflow.storage.guide import write_guide
 from injflow.training.adaptation import train_guide
 
 log = logging.getLogger(__name__)

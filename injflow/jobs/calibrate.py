@@ -6,20 +6,20 @@ from typing import Any
 
 import torch
 
-from injflow.calibration import run
-from injflow.compatibility import find_mismatch
-from injflow.devices import choose_device
-from injflow.errors import FileError, about
+from injflow.core.devices import choose_device
+from injflow.core.errors import FileError, about
+from injflow.core.settings import CalibrateSettings
+from injflow.evaluation.calibrate import calibrate as find_calibration
+from injflow.inference.compatibility import find_mismatch
+from injflow.io.exporters.plots import draw_coverage
+from injflow.io.readers import read_images
+from injflow.io.storage import hdf5
+from injflow.io.storage.atomic import check_output
+from injflow.io.storage.calibration import write_calibration
 from injflow.jobs.checks import check_size, was_trained_on
 from injflow.jobs.export import save_figure
 from injflow.jobs.problems import instruments_like
 from injflow.jobs.solve import load_reconstructor
-from injflow.plots import draw_coverage
-from injflow.readers import read_images
-from injflow.settings import CalibrateSettings
-from injflow.storage import hdf5
-from injflow.storage.atomic import check_output
-from injflow.storage.calibration import write_calibration
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def calibrate(
             log.warning("%s holds the training images of %s. Calibrate on images that it has not seen.", images, model)
     with about(images):
         stack = torch.from_numpy(data.images)
-        calibration = run.calibrate(stack, data.subjects, reconstructor, instruments, parts, settings)
+        calibration = find_calibration(stack, data.subjects, reconstructor, instruments, parts, settings)
     write_calibration(out, calibration, origin)
     log.info("Wrote %s.", out)
     save_figure(draw_coverage(calibration.report), picture)

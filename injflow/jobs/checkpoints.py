@@ -4,9 +4,9 @@ import logging
 import time
 from pathlib import Path
 
-from injflow.errors import InputError
-from injflow.storage import hdf5
-from injflow.storage.checkpoint import read_checkpoint, write_checkpoint
+from injflow.core.errors import InputError
+from injflow.io.storage import hdf5
+from injflow.io.storage.checkpoint import read_checkpoint, write_checkpoint
 from injflow.training.schedule import Checkpoint, Save
 
 log = logging.getLogger(__name__)

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from injflow.errors import FileError, dimensions
-from injflow.storage import hdf5
+from injflow.core.errors import FileError, dimensions
+from injflow.io.storage import hdf5
 
 
 def check_size(data: Path, shape: tuple[int, ...], prior: Path, trained_shape: tuple[int, ...]) -> None:

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from injflow import evaluation
-from injflow.batching import in_batches
-from injflow.devices import choose_device
-from injflow.errors import FileError
+from injflow.core.batching import in_batches
+from injflow.core.devices import choose_device
+from injflow.core.errors import FileError
+from injflow.core.settings import EvaluateSettings
+from injflow.evaluation import flow_fit
+from injflow.evaluation.scores import intensity_range, psnr
+from injflow.io.exporters.plots import draw_prior
+from injflow.io.readers import read_images
+from injflow.io.storage import hdf5
+from injflow.io.storage.atomic import check_output, replacing
+from injflow.io.storage.prior import read_prior
 from injflow.jobs.checks import check_size, was_trained_on
 from injflow.jobs.export import save_figure
-from injflow.plots import draw_prior
-from injflow.readers import read_images
-from injflow.scores import intensity_range, psnr
-from injflow.settings import EvaluateSettings
-from injflow.storage import hdf5
-from injflow.storage.atomic import check_output, replacing
-from injflow.storage.prior import read_prior
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def evaluate(prior: Path, images: Path, out: Path, settings: EvaluateSettings, d
     if len(stack) < 2:
         raise FileError(f"{images}: it has one image, but two halves need two or more.")
     # Shuffled, so that a file sorted by subject or class still gives two halves that are alike.
-    chosen = np.random.default_rng(settings.seed).permutation(len(stack))[: evaluation.MAX_IMAGES]
+    chosen = np.random.default_rng(settings.seed).permutation(len(stack))[: flow_fit.MAX_IMAGES]
     x = torch.from_numpy(stack[chosen]).to(flow.scale)
     check_size(images, x.shape[1:], prior, model.image_shape)
     origin = hdf5.provenance(settings.model_dump(mode="json"), {"prior": prior, "images": images})
@@ -46,9 +46,9 @@ def evaluate(prior: Path, images: Path, out: Path, settings: EvaluateSettings, d
 
     truth, projections = x.cpu().numpy(), in_batches(flow.project, x, model.batch_size).cpu().numpy()
     low, high = intensity_range(truth)
-    gap, likelihood = evaluation.embedding_gap(flow, x), evaluation.likelihood_gaps(flow, x)
-    samples = model.clip(evaluation.sample(flow, max(len(x) // 2, min(len(x), _DRAWN)), settings.seed))
-    to_samples, between_halves = evaluation.wasserstein_beside_floor(samples, x)
+    gap, likelihood = flow_fit.embedding_gap(flow, x), flow_fit.likelihood_gaps(flow, x)
+    samples = model.clip(flow_fit.sample(flow, max(len(x) // 2, min(len(x), _DRAWN)), settings.seed))
+    to_samples, between_halves = flow_fit.wasserstein_beside_floor(samples, x)
     report = {
         "images": len(x),
         "projection_psnr": round(psnr(projections, truth, high - low), 2),
@@ -68,8 +68,8 @@ def held_out_score(prior: Path, images: Path, size: int | None, device: str) -> 
     """How badly the prior explains the images, in nats for each pixel. Lower is better."""
     model, stack = read_prior(prior).to(choose_device(device)), read_images(images, size).images
     check_size(images, stack.shape[1:], prior, model.image_shape)
-    chosen = np.sort(np.random.default_rng(0).permutation(len(stack))[: evaluation.MAX_IMAGES])
-    return evaluation.negative_log_likelihood(model, torch.from_numpy(stack[chosen]))
+    chosen = np.sort(np.random.default_rng(0).permutation(len(stack))[: flow_fit.MAX_IMAGES])
+    return flow_fit.negative_log_likelihood(model, torch.from_numpy(stack[chosen]))
 
 
 def _rounded(**figures: float) -> dict[str, float]:

@@ -8,10 +8,10 @@ from typing import IO
 
 from matplotlib.figure import Figure
 
-from injflow.errors import FileError, about
-from injflow.exporters import nifti, npz, pictures, tiff
-from injflow.exporters.selection import Selection, checked_shape, select
-from injflow.storage.atomic import check_output, replacing
+from injflow.core.errors import FileError, about
+from injflow.io.exporters import nifti, npz, pictures, tiff
+from injflow.io.exporters.selection import Selection, checked_shape, select
+from injflow.io.storage.atomic import check_output, replacing
 
 log = logging.getLogger(__name__)
 

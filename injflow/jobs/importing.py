@@ -3,11 +3,11 @@
 import logging
 from pathlib import Path
 
-from injflow.importers import Report, open_scan
-from injflow.settings import ImportSettings
-from injflow.storage import hdf5
-from injflow.storage.atomic import check_output
-from injflow.storage.measurement import writing_measurements
+from injflow.core.settings import ImportSettings
+from injflow.io.importers import Report, open_scan
+from injflow.io.storage import hdf5
+from injflow.io.storage.atomic import check_output
+from injflow.io.storage.measurement import writing_measurements
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import h5py
 
-from injflow.errors import about, reading
-from injflow.readers import describe_images
-from injflow.scores import score_file
-from injflow.storage import hdf5
-from injflow.storage.describe import describe, is_own
+from injflow.core.errors import about, reading
+from injflow.io.readers import describe_images
+from injflow.io.storage import hdf5
+from injflow.io.storage.describe import describe, is_own
+from injflow.jobs.score import score_file
 
 _VALUES_AT_ONCE = 2**22
 
@@ -35,7 +35,7 @@ def _is_own_file(path: Path) -> bool:
 
 
 def _measurement(path: Path) -> None:
-    from injflow.storage.measurement import load_companions, load_measurements, measurement_layout
+    from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
 
     count, image_shape = measurement_layout(path)
     with hdf5.open_file(path) as file:
@@ -46,19 +46,19 @@ def _measurement(path: Path) -> None:
 
 
 def _prior(path: Path) -> None:
-    from injflow.storage.prior import read_prior
+    from injflow.io.storage.prior import read_prior
 
     read_prior(path)
 
 
 def _guide(path: Path) -> None:
-    from injflow.storage.guide import read_guide
+    from injflow.io.storage.guide import read_guide
 
     read_guide(path)
 
 
 def _calibration(path: Path) -> None:
-    from injflow.storage.calibration import read_calibration
+    from injflow.io.storage.calibration import read_calibration
 
     read_calibration(path)
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from injflow.devices import choose_device
-from injflow.exporters.pictures import draw_page
+from injflow.core.devices import choose_device
+from injflow.core.settings import ReconstructSettings
+from injflow.io.exporters.pictures import draw_page
+from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
+from injflow.io.storage.prior import read_prior
+from injflow.io.storage.result import read_result, write_result
 from injflow.jobs.solve import Models, solve
-from injflow.settings import ReconstructSettings
-from injflow.storage.measurement import load_companions, load_measurements, measurement_layout
-from injflow.storage.prior import read_prior
-from injflow.storage.result import read_result, write_result
 
 _FIRST = slice(0, 3)
 _SAMPLES = 8

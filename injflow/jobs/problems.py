@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from injflow.arrays import digest
-from injflow.errors import about, dimensions
-from injflow.inference.instrument import Instrument
-from injflow.inference.intake import Problem
-from injflow.inference.reconstruction import Reconstructor
+from injflow.core.arrays import digest
+from injflow.core.errors import about, dimensions
+from injflow.inference.fixed_size.whitening import Problem
+from injflow.inference.reconstruct import Reconstructor
+from injflow.io.storage.measurement import load_measurements, measurement_layout
 from injflow.jobs.checks import check_size
-from injflow.measurements import Measurements, broadcast_noise
-from injflow.operators import Operator
-from injflow.storage.measurement import load_measurements, measurement_layout
+from injflow.physics.operators import Operator
+from injflow.physics.scans import Measurements, broadcast_noise
+from injflow.physics.whitened import Instrument
 
 _ROWS_AT_ONCE = 32
 

@@ -17,18 +17,18 @@ from pathlib import Path
 
 import numpy as np
 
-from injflow.arrays import digest
-from injflow.cluster import Cluster, map_unordered
-from injflow.devices import choose_device
-from injflow.errors import InputError, about, reading
+from injflow.core.arrays import digest
+from injflow.core.devices import choose_device
+from injflow.core.errors import InputError, about, reading
+from injflow.core.settings import ReconstructSettings
+from injflow.io.storage import hdf5
+from injflow.io.storage.atomic import check_output
+from injflow.io.storage.chunks import Chunks, remove_chunks
+from injflow.io.storage.locks import exclusive
+from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
+from injflow.io.storage.result import write_result
+from injflow.jobs.cluster import Cluster, map_unordered
 from injflow.jobs.solve import Models, solve
-from injflow.settings import ReconstructSettings
-from injflow.storage import hdf5
-from injflow.storage.atomic import check_output
-from injflow.storage.chunks import Chunks, remove_chunks
-from injflow.storage.locks import exclusive
-from injflow.storage.measurement import load_companions, load_measurements, measurement_layout
-from injflow.storage.result import write_result
 
 log = logging.getLogger(__name__)
 

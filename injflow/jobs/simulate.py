@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from injflow import measurements
-from injflow.errors import about
+from injflow.core.errors import about
+from injflow.core.settings import SimulateSettings
+from injflow.io.readers import read_images
+from injflow.io.storage import hdf5
+from injflow.io.storage.atomic import check_output, replacing
+from injflow.io.storage.measurement import writing_measurements
 from injflow.phantoms import phantoms
-from injflow.readers import read_images
-from injflow.settings import SimulateSettings
-from injflow.storage import hdf5
-from injflow.storage.atomic import check_output, replacing
-from injflow.storage.measurement import writing_measurements
+from injflow.physics import scans as measurements
 
 log = logging.getLogger(__name__)
 _CHUNK_VALUES = 2**20

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import torch
 
-from injflow.calibration.calibration import Calibration, calibrated
-from injflow.compatibility import Mismatch, find_mismatch
-from injflow.errors import FileError, InputError, about, dimensions
-from injflow.inference.intake import Problem
-from injflow.inference.reconstruction import Reconstructor, reconstruct_without_prior
+from injflow.core.errors import FileError, InputError, about, dimensions
+from injflow.core.posterior import Result
+from injflow.core.settings import ReconstructSettings
+from injflow.inference.calibration import Calibration, calibrated
+from injflow.inference.compatibility import Mismatch, find_mismatch
+from injflow.inference.fixed_size.whitening import Problem
+from injflow.inference.reconstruct import Reconstructor, reconstruct_without_prior
+from injflow.io.storage.calibration import read_calibration
+from injflow.io.storage.guide import read_guide
+from injflow.io.storage.hdf5 import content_hash
+from injflow.io.storage.prior import read_prior
 from injflow.jobs.checks import check_size
 from injflow.jobs.problems import described, problem_of
-from injflow.measurements import Measurements
-from injflow.result import Result
-from injflow.settings import ReconstructSettings
-from injflow.storage.calibration import read_calibration
-from injflow.storage.guide import read_guide
-from injflow.storage.hdf5 import content_hash
-from injflow.storage.prior import read_prior
+from injflow.physics.scans import Measurements
 
 
 @dataclass(frozen=True)

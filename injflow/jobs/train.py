@@ -7,15 +7,15 @@ from typing import Any
 import torch
 
 from injflow import __version__
-from injflow.arrays import digest
-from injflow.devices import choose_device
-from injflow.errors import InputError, StackError, about
+from injflow.core.arrays import digest
+from injflow.core.devices import choose_device
+from injflow.core.errors import InputError, StackError, about
+from injflow.core.settings import TrainSettings
+from injflow.io.readers import read_images
+from injflow.io.storage import hdf5
+from injflow.io.storage.atomic import check_output
+from injflow.io.storage.prior import read_prior, write_prior
 from injflow.jobs.checkpoints import checkpoint_of, resume_and_save
-from injflow.readers import read_images
-from injflow.settings import TrainSettings
-from injflow.storage import hdf5
-from injflow.storage.atomic import check_output
-from injflow.storage.prior import read_prior, write_prior
 from injflow.training.run import train_prior
 
 log = logging.getLogger(__name__)

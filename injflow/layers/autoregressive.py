@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from zuko.flows import MaskedAutoregressiveTransform
 
-from injflow.layers.base import Layer, Shape
+from injflow.core.arrays import Shape
+from injflow.layers.base import Layer
 from injflow.layers.coupling import zeroed
 from injflow.layers.elementwise import FAMILIES
 

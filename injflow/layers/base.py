@@ -6,9 +6,8 @@ from typing import cast
 
 from torch import Tensor, nn
 
-from injflow.errors import InputError, dimensions
-
-Shape = tuple[int, ...]
+from injflow.core.arrays import Shape
+from injflow.core.errors import InputError, dimensions
 
 
 def require_image(shape: Shape) -> Shape:

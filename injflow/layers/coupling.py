@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.distributions import Transform
 from zuko.nn import MLP
 
-from injflow.errors import InputError
-from injflow.layers.base import Layer, Shape, require_image
+from injflow.core.arrays import Shape
+from injflow.core.errors import InputError
+from injflow.layers.base import Layer, require_image
 from injflow.layers.elementwise import FAMILIES
 from injflow.layers.masks import half
 

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from injflow.layers.base import Layer, Shape, require_growth
+from injflow.core.arrays import Shape
+from injflow.layers.base import Layer, require_growth
 from injflow.layers.linear import Mix
 from injflow.layers.pca import principal_axes
 

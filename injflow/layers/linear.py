@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.linalg import solve_triangular
 
-from injflow.errors import InputError
-from injflow.layers.base import Layer, Shape, require_image
+from injflow.core.arrays import Shape
+from injflow.core.errors import InputError
+from injflow.layers.base import Layer, require_image
 from injflow.layers.pca import principal_axes
 from injflow.layers.shaping import rows
 

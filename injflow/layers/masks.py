@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from injflow.layers.base import Shape
+from injflow.core.arrays import Shape
 
 
 def half(shape: Shape, index: int) -> Tensor:

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from injflow.layers.base import Chain, Layer, Shape, require_image
+from injflow.core.arrays import Shape
+from injflow.layers.base import Chain, Layer, require_image
 from injflow.layers.expansion import LearnedLinear
 from injflow.layers.linear import ConvExponential, Mix
 from injflow.layers.shaping import PerPixel

@@ -5,8 +5,9 @@ import math
 from torch import Tensor
 from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle
 
-from injflow.errors import InputError, dimensions
-from injflow.layers.base import Layer, Shape, require_growth, require_image
+from injflow.core.arrays import Shape
+from injflow.core.errors import InputError, dimensions
+from injflow.layers.base import Layer, require_growth, require_image
 
 
 class _Isometry(Layer):

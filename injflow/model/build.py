@@ -2,10 +2,11 @@
 
 import math
 
-from injflow import architecture as spec
-from injflow.errors import InputError, StackError, dimensions
+from injflow.core import architecture as spec
+from injflow.core.arrays import Shape
+from injflow.core.errors import InputError, StackError, dimensions
 from injflow.layers.autoregressive import Autoregressive
-from injflow.layers.base import Chain, Layer, Shape, require_growth, require_image
+from injflow.layers.base import Chain, Layer, require_growth, require_image
 from injflow.layers.coupling import ConvCoupling, Coupling
 from injflow.layers.expansion import LearnedLinear, Linear
 from injflow.layers.linear import ActNorm, Mix, Rotation

@@ -5,7 +5,7 @@ import math
 from torch import Tensor, nn
 from zuko.nn import MLP
 
-from injflow.layers.base import Shape
+from injflow.core.arrays import Shape
 from injflow.layers.coupling import zeroed
 from injflow.layers.pca import principal_axes
 

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from injflow.arrays import digest
+from injflow.core.arrays import digest
 
 
 def fingerprint(model: nn.Module) -> str:

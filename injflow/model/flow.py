@@ -6,9 +6,10 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from injflow import batching
-from injflow.errors import InputError, dimensions
-from injflow.layers.base import Chain, Shape
+from injflow.core import batching
+from injflow.core.arrays import Shape
+from injflow.core.errors import InputError, dimensions
+from injflow.layers.base import Chain
 from injflow.model.encoder import Encoder
 from injflow.model.volume import exact_log_volume, series_log_volume
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from injflow.layers.base import Shape
+from injflow.core.arrays import Shape
 
 _WITHIN_CHANNEL = [(0, dy, dx) for dy in (-2, -1, 0) for dx in range(-2, 3) if (dy, dx) < (0, 0)]
 _CHANNEL_BEFORE = [(-1, 0, 0), (-1, 0, -1), (-1, -1, -1), (-1, -1, 0), (-1, -1, 1)]

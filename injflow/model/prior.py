@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from injflow.architecture import LARGE_PIXELS, Architecture
-from injflow.batching import batch_size, in_batches
-from injflow.layers.base import Shape
+from injflow.core.architecture import LARGE_PIXELS, Architecture
+from injflow.core.arrays import Shape
+from injflow.core.batching import batch_size, in_batches
 from injflow.model.build import build_flow
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.residual import ResidualModel

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, pixel_shuffle, silu, softplus
 
-from injflow.layers.base import Shape
+from injflow.core.arrays import Shape
 from injflow.layers.coupling import zeroed
 from injflow.model.gaussian import CausalGaussian, neighbourhood
 from injflow.model.precision import mixed_precision

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from injflow.layers.base import Shape
+from injflow.core.arrays import Shape
 from injflow.model.gaussian import CausalGaussian, neighbourhood
 from injflow.model.unrolled import Stage, position_map
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad, pixel_shuffle, pixel_unshuffle, relu
 
-from injflow.architecture import UnrolledSpec
-from injflow.layers.base import Shape
+from injflow.core.architecture import UnrolledSpec
+from injflow.core.arrays import Shape
 from injflow.layers.coupling import zeroed
 from injflow.model.precision import mixed_precision
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from injflow.errors import FileError, InputError
-from injflow.storage.atomic import hidden_beside, write_text
-from injflow.storage.chunks import count_finished, remove_chunks
-from injflow.storage.faults import may_pass
+from injflow.core.errors import FileError, InputError
+from injflow.io.storage.atomic import hidden_beside, write_text
+from injflow.io.storage.chunks import count_finished, remove_chunks
+from injflow.io.storage.faults import may_pass
 
 LIMIT = 5
 

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from injflow.errors import FileError, InputError, about, reading
-from injflow.folders import files_under
-from injflow.storage import hdf5
-from injflow.storage.atomic import write_text, writing
-from injflow.storage.faults import may_pass
+from injflow.core.errors import FileError, InputError, about, reading
+from injflow.io.folders import files_under
+from injflow.io.storage import hdf5
+from injflow.io.storage.atomic import write_text, writing
+from injflow.io.storage.faults import may_pass
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from injflow.errors import InputError, about, reading
-from injflow.readers import ImageSet
-from injflow.storage.atomic import replacing
-from injflow.storage.unbuffered import replacing_hdf5
+from injflow.core.errors import InputError, about, reading
+from injflow.io.readers import ImageSet
+from injflow.io.storage.atomic import replacing
+from injflow.io.storage.unbuffered import replacing_hdf5
 
 _SHARE = 0.2
 _MIN_SUBJECTS = 5

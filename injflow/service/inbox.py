@@ -15,14 +15,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from injflow.dashboard.workspace import open_alone
-from injflow.errors import FileError, InputError
+from injflow.core.errors import FileError, InputError
+from injflow.io.storage.atomic import replacing, write_text, writing
+from injflow.io.storage.confined import open_alone
+from injflow.io.storage.faults import may_pass
+from injflow.io.storage.hdf5 import content_hash
+from injflow.io.storage.locks import exclusive
 from injflow.service import arrival, crashes
 from injflow.service.folder import ServiceFolder, made_from
-from injflow.storage.atomic import replacing, write_text, writing
-from injflow.storage.faults import may_pass
-from injflow.storage.hdf5 import content_hash
-from injflow.storage.locks import exclusive
 
 log = logging.getLogger(__name__)
 

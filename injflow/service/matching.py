@@ -3,13 +3,13 @@
 import logging
 from pathlib import Path
 
-from injflow.errors import InputError
+from injflow.core.errors import InputError
+from injflow.core.settings import ReconstructSettings
+from injflow.io.storage.faults import may_pass
+from injflow.io.storage.measurement import load_measurements, measurement_layout
 from injflow.jobs.reconstruct import default_chunk_size, split
 from injflow.jobs.solve import Models, mismatch
 from injflow.service.folder import ServiceFolder
-from injflow.settings import ReconstructSettings
-from injflow.storage.faults import may_pass
-from injflow.storage.measurement import load_measurements, measurement_layout
 
 log = logging.getLogger(__name__)
 

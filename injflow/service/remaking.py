@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from injflow.architecture import Record
-from injflow.errors import InputError
+from injflow.core.architecture import Record
+from injflow.core.errors import InputError
+from injflow.core.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, checked
+from injflow.io.storage import hdf5
+from injflow.io.storage.faults import may_pass
 from injflow.jobs.solve import Models
 from injflow.service.folder import ServiceFolder, input_hash, made_from, newest_first
 from injflow.service.matching import why_not
-from injflow.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, checked
-from injflow.storage import hdf5
-from injflow.storage.faults import may_pass
 
 log = logging.getLogger(__name__)
 

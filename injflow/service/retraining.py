@@ -12,19 +12,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from injflow.errors import about, reading
-from injflow.folders import files_under
+from injflow.core.errors import about, reading
+from injflow.core.settings import TrainSettings
+from injflow.io.folders import files_under
+from injflow.io.readers import ImageSet, read_images
+from injflow.io.storage import hdf5
+from injflow.io.storage.atomic import replacing, write_text
+from injflow.io.storage.locks import exclusive
 from injflow.jobs.checks import check_size
 from injflow.jobs.evaluate import held_out_score
-from injflow.readers import ImageSet, read_images
 from injflow.service import arrival
 from injflow.service.folder import ServiceFolder, input_hash, provenance_of
 from injflow.service.holdout import Ledger, write_part
 from injflow.service.remaking import Makers, remake
-from injflow.settings import TrainSettings
-from injflow.storage import hdf5
-from injflow.storage.atomic import replacing, write_text
-from injflow.storage.locks import exclusive
 
 log = logging.getLogger(__name__)
 

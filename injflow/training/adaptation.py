@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from injflow.inference.guess import Guesser
+from injflow.core.settings import AdaptSettings, ReconstructSettings
+from injflow.evaluation.trials import accuracy, trials
 from injflow.inference.guide import Guide
-from injflow.inference.instrument import Instrument
-from injflow.inference.reconstruction import Reconstructor
-from injflow.inference.trials import accuracy, trials
+from injflow.inference.linear.initial import Guesser
+from injflow.inference.reconstruct import Reconstructor
 from injflow.model.fingerprint import fingerprint
+from injflow.model.presets import deepened, unrolled_for
 from injflow.model.prior import Prior
-from injflow.presets import deepened, unrolled_for
-from injflow.protocol import NOISE_MARGIN, Protocol
-from injflow.settings import AdaptSettings, ReconstructSettings
+from injflow.physics.protocol import NOISE_MARGIN, Protocol
+from injflow.physics.whitened import Instrument
 from injflow.training import spread, unrolled
 from injflow.training.schedule import Checkpoint, Phase, Save, Schedule
 from injflow.training.split import Split, split

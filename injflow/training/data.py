@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from injflow.architecture import LARGE_PIXELS
-from injflow.errors import InputError
+from injflow.core.architecture import LARGE_PIXELS
+from injflow.core.arrays import subject_numbers
+from injflow.core.errors import InputError
 
 MIN_IMAGES = 4
 MAX_VALIDATION_IMAGES = 1000
@@ -59,16 +60,6 @@ def is_symmetric(images: Tensor, training: Tensor, validation: Tensor) -> bool:
 def check_count(count: int) -> None:
     if count < MIN_IMAGES:
         raise InputError(f"it has {count} image{'s' * (count != 1)}, but training needs {MIN_IMAGES} or more.")
-
-
-def subject_numbers(count: int, subjects: np.ndarray | None) -> np.ndarray:
-    """Each image's subject, counted from 0. Unless two or more are named, each image is its own."""
-    if subjects is None:
-        return np.arange(count)
-    if subjects.size != count:
-        raise InputError(f"subject has {subjects.size} entries, but there are {count} images.")
-    names, numbers = np.unique(subjects.reshape(-1), return_inverse=True)
-    return numbers if len(names) > 1 else np.arange(count)
 
 
 def validation_mask(count: int, subjects: np.ndarray | None, fraction: float, seed: int) -> np.ndarray:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from injflow.inference.instrument import Instrument
+from injflow.core.settings import SimulateSettings
 from injflow.model.prior import Prior
-from injflow.operators import OPERATORS
-from injflow.settings import SimulateSettings
+from injflow.physics.operators import OPERATORS
+from injflow.physics.whitened import Instrument
 
 _SHARES = {"mri": 0.55, "ct": 0.27, "structured": 0.15, "mask": 0.03}
 _MEMBERS = {"mri": 96, "ct": 12, "structured": 12, "mask": 8}

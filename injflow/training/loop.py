@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from injflow.arrays import derived_seed
+from injflow.core.arrays import derived_seed
 from injflow.training.optimiser import Muon
 
 _WARM_UP = 0.03

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from injflow.batching import in_batches
+from injflow.core.batching import in_batches
 from injflow.layers.base import Chain
 from injflow.model.prior import Prior
 from injflow.model.residual import MIN_SCALE

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from injflow.inference.guess import Guesser
+from injflow.core.settings import Steps, TrainSettings
+from injflow.inference.linear.initial import Guesser
 from injflow.layers.base import Chain
 from injflow.model.prior import Prior
-from injflow.settings import Steps, TrainSettings
 from injflow.training import density, joint, manifold, residual, unrolled
 from injflow.training.family import Family
 from injflow.training.loop import Objective

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from injflow.batching import training_batch_size
+from injflow.core.batching import training_batch_size
 from injflow.model.prior import Prior
 from injflow.model.residual import MIN_SCALE
 from injflow.training.loop import Objective

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from injflow.errors import dimensions
-from injflow.inference.stand_ins import roughness, stand_ins
+from injflow.core.arrays import hard_bounds
+from injflow.core.errors import dimensions
+from injflow.core.settings import TrainSettings
+from injflow.inference.fixed_size.synthetic import roughness, stand_ins
+from injflow.model.presets import choose_architecture
 from injflow.model.prior import Prior
-from injflow.presets import choose_architecture
-from injflow.readers.resampling import hard_bounds
-from injflow.settings import TrainSettings
 from injflow.training.data import channel_units, check_count, resize
 from injflow.training.phases import plan
 from injflow.training.schedule import Checkpoint, Save, Schedule

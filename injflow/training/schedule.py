@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from injflow.arrays import derived_seed
+from injflow.core.arrays import derived_seed
 from injflow.training.loop import Objective, PhaseState, fit
 
 log = logging.getLogger(__name__)

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from injflow.batching import training_batch_size
-from injflow.inference.amortised import moments
-from injflow.inference.draws import fluctuations
-from injflow.inference.guess import Guesser
+from injflow.core.batching import training_batch_size
 from injflow.inference.guide import Guide
-from injflow.inference.refinement import refine_both_ways
+from injflow.inference.linear.draws import fluctuations
+from injflow.inference.linear.initial import Guesser
+from injflow.inference.linear.refinement import refine_both_ways
+from injflow.inference.methods.guided import moments
 from injflow.training.loop import Objective
 from injflow.training.split import Split
 from injflow.training.unrolled import Draw, Simulated, simulated, validation_scans

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from injflow.batching import training_batch_size
-from injflow.inference.guess import Guess, Guesser
-from injflow.inference.instrument import Instrument
-from injflow.inference.refinement import refine
+from injflow.core.batching import training_batch_size
+from injflow.inference.linear.initial import Guess, Guesser
+from injflow.inference.linear.refinement import refine
 from injflow.model.unrolled import UnrolledNetwork
+from injflow.physics.whitened import Instrument
 from injflow.training.loop import Objective
 from injflow.training.split import Split
 

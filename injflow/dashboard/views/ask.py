@@ -9,13 +9,13 @@ from dash.development.base_component import Component
 from dash.exceptions import PreventUpdate
 from plotly.colors import hex_to_rgb
 
+from injflow.core.errors import InputError
 from injflow.dashboard import questions
 from injflow.dashboard.catalogue import Catalogue
 from injflow.dashboard.results import ResultFile, open_result
 from injflow.dashboard.views import parts
 from injflow.dashboard.views.parts import number, percent
 from injflow.dashboard.views.viewer import PLACE, within
-from injflow.errors import InputError
 
 _TOOLS = {"pixel": "Pixel", "line": "Line", "box": "Box", "outline": "Free outline", "move": "Move"}
 _HELP = {

@@ -9,6 +9,7 @@ import numpy as np
 from dash import Dash, Input, Output, State, html, no_update
 from dash.development.base_component import Component
 
+from injflow.core.errors import InputError
 from injflow.dashboard.catalogue import Catalogue
 from injflow.dashboard.coverage import LEVELS, Coverage, coverage
 from injflow.dashboard.results import ResultFile, open_result
@@ -17,7 +18,6 @@ from injflow.dashboard.triage import POOR_MISFIT
 from injflow.dashboard.views import parts
 from injflow.dashboard.views.parts import number, percent
 from injflow.dashboard.views.viewer import within
-from injflow.errors import InputError
 
 _BLUE, _ORANGE = parts.COLOURS
 _GUIDE_LINE = {"color": "#8a94a0", "dash": "dash", "width": 1}

@@ -5,10 +5,10 @@ from typing import Any
 from dash import Dash, Input, Output, State, ctx, dcc, html, no_update
 from dash.development.base_component import Component
 
+from injflow.core.errors import InputError
 from injflow.dashboard import decisions
 from injflow.dashboard.catalogue import Catalogue
 from injflow.dashboard.views import parts, queue
-from injflow.errors import InputError
 
 _BUTTONS = {"accept": "Accept", "reject": "Reject", "rescan": "Ask for a rescan"}
 _POLL_MILLISECONDS = 10_000

@@ -6,11 +6,11 @@ from dash import Dash, Input, Output, State, dcc, html, no_update
 from dash.development.base_component import Component
 from dash.exceptions import PreventUpdate
 
+from injflow.core.errors import InputError, dimensions
 from injflow.dashboard.catalogue import Catalogue, Entry
 from injflow.dashboard.runs import Prefect, Run, run_parameters
 from injflow.dashboard.uploads import MAX_BYTES, MAX_MEGABYTES
 from injflow.dashboard.views import parts
-from injflow.errors import InputError, dimensions
 
 _LABELS = {
     "measurement": "Measurement",

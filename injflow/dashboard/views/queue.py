@@ -9,11 +9,11 @@ from dash import ALL, Dash, Input, Output, State, ctx, dcc, html
 from dash.development.base_component import Component
 from dash.exceptions import PreventUpdate
 
+from injflow.core.errors import InputError, dimensions
 from injflow.dashboard import decisions
 from injflow.dashboard.catalogue import Catalogue, Entry
 from injflow.dashboard.triage import HIGH_UNCERTAINTY, POOR_MISFIT, Summary
 from injflow.dashboard.views import parts
-from injflow.errors import InputError, dimensions
 
 PAGE_ROWS = 25
 _POLL_MILLISECONDS = 3000

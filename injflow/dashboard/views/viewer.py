@@ -6,11 +6,11 @@ from typing import Any
 from dash import Dash, Input, Output, State, dcc, html
 from dash.development.base_component import Component
 
+from injflow.core.errors import InputError
 from injflow.dashboard.catalogue import Catalogue, Entry
 from injflow.dashboard.results import open_result, version
 from injflow.dashboard.triage import Summary
 from injflow.dashboard.views import panels, parts
-from injflow.errors import InputError
 
 PLACE = {
     "opened": Input("opened", "data"),

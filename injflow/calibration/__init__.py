@@ -1,1 +1,0 @@
-"""Turning a model's intervals into a promise, by conformal risk control."""

@@ -1,0 +1,42 @@
+"""Reading and checking settings."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, ValidationError
+
+from injflow.core.architecture import Record
+from injflow.core.errors import InputError, about, reading
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
+R = TypeVar("R", bound=Record)
+
+
+def checked(kind: type[R], values: dict[str, Any]) -> R:
+    """Settings from plain values, with the first fault as an `InputError`."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
+        if fault["type"] == "extra_forbidden":
+            raise InputError(f"there is no setting called {place}.") from None
+        cause = fault["msg"].removeprefix("Value error, ")
+        raise InputError(f"setting {place}: {cause}." if place else f"{cause}.") from None
+
+
+def load_settings(kind: type[R], path: Path | None, overrides: dict[str, Any]) -> R:
+    """The defaults, then a TOML file, then every override that is not None."""
+    values: dict[str, Any] = {}
+    if path is not None:
+        with about(path), reading("TOML"):
+            values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            checked(kind, values)
+    given = {name: value for name, value in overrides.items() if value is not None}
+    if "minutes" in given:
+        values.pop("steps", None)
+    if "arch" in given:
+        values.pop("architecture", None)
+    return checked(kind, values | given)

@@ -1,0 +1,77 @@
+"""Settings for learning a model, and for inference with it."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from injflow.core.architecture import Architecture, Record
+from injflow.core.settings.base import Seed
+
+DEMO_MINUTES = 0.75
+
+
+class Steps(Record):
+    """Step counts in place of a time budget. `manifold` is for each block. `refiner` defaults to `residual`."""
+
+    manifold: NonNegativeInt
+    density: NonNegativeInt
+    residual: NonNegativeInt
+    refiner: NonNegativeInt | None = None
+
+
+class TrainSettings(Record):
+    minutes: PositiveFloat = 10.0
+    steps: Steps | None = None
+    seed: Seed = 0
+    size: PositiveInt | None = None
+    variable: str | None = None
+    arch: Literal["default", "mflow", "meflow", "trumpet", "relu"] = "default"
+    order: Literal["reverse", "joint"] = "reverse"
+    latent_dim: PositiveInt | None = None
+    architecture: Architecture | None = None
+    validation_fraction: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+    keep_training_codes: bool = True
+    mirror: bool | None = None
+
+    @model_validator(mode="after")
+    def _one_description(self) -> Self:
+        if self.architecture is not None and (self.latent_dim is not None or self.arch != "default"):
+            raise ValueError("give either an architecture, or arch and latent_dim")
+        return self
+
+
+class ReconstructSettings(Record):
+    method: Literal["full", "range", "projection", "csgm", "dpi"] = "full"
+    level: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    seed: Seed = 0
+    draws: Annotated[int, Field(ge=2, le=4096)] = 64
+    projection_steps: NonNegativeInt = 100
+    rounds: PositiveInt = 6
+    svi_steps: PositiveInt = 40
+    solver_steps: PositiveInt = 1000
+    csgm_steps: PositiveInt = 100
+    dpi_steps: Annotated[int, Field(ge=10)] = 600
+
+
+class EvaluateSettings(Record):
+    seed: Seed = 0
+    size: PositiveInt | None = None
+    variable: str | None = None
+
+
+class CalibrateSettings(ReconstructSettings):
+    """The settings of the reconstructions to be calibrated, and which images to try them on."""
+
+    size: PositiveInt | None = None
+    variable: str | None = None
+    count: PositiveInt = 500
+
+
+class AdaptSettings(Record):
+    minutes: PositiveFloat = 10.0
+    steps: NonNegativeInt | None = None
+    """For each of the two phases, in place of a time budget."""
+    seed: Seed = 0
+    size: PositiveInt | None = None
+    variable: str | None = None
+    validation_fraction: Annotated[float, Field(gt=0, le=0.5)] = 0.1

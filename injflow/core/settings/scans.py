@@ -1,0 +1,75 @@
+"""Settings for making measurement files."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+
+from injflow.core.architecture import Record
+from injflow.core.settings.base import Fraction, Seed
+
+_SYNONYMS = {
+    "slice": ("image", "batch", "frame"),
+    "coil": ("channel",),
+    "row": ("y", "ky", "height"),
+    "column": ("col", "x", "kx", "width"),
+    "angle": ("theta", "view"),
+}
+_AXIS_NAMES = {word: name for name, words in _SYNONYMS.items() for word in words}
+
+
+class SimulateSettings(Record):
+    operator: Literal["matrix", "mask", "mri", "ct", "single_pixel", "structured"]
+    noise_std: NonNegativeFloat | None = None
+    seed: Seed = 0
+    size: PositiveInt | None = None
+    variable: str | None = None
+    count: PositiveInt | None = None
+    fraction: Fraction | None = None
+    hole: PositiveInt | None = None
+    accelerate: Annotated[float, Field(ge=1)] | None = None
+    coils: Annotated[int, Field(ge=1, le=256)] | None = None
+    mask_per_image: bool | None = None
+    angles: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    arc: Annotated[float, Field(gt=0, le=360)] | None = None
+    fan: bool | None = None
+    detector_count: PositiveInt | None = None
+    detector_spacing: PositiveFloat | None = None
+    centre_offset: float | None = None
+    source_distance: PositiveFloat | None = None
+    detector_distance: NonNegativeFloat | None = None
+
+
+class ImportSettings(Record):
+    kind: Literal["mri", "ct", "matrix"] | None = None
+    size: PositiveInt | None = None
+    accelerate: Annotated[float, Field(ge=1)] | None = None
+    noise_std: NonNegativeFloat | None = None
+    gain: PositiveFloat | None = None
+    variable: str | None = None
+    axes: list[str] | None = None
+    slices: list[str] | None = None
+    seed: Seed = 0
+    trim: bool | None = None
+    centre: float | None = None
+    image_shape: Annotated[list[PositiveInt], Field(min_length=2, max_length=3)] | None = None
+    order: Literal["row", "column"] | None = None
+
+    @field_validator("axes")
+    @classmethod
+    def _name_axes(cls, items: list[str] | None) -> list[str] | None:
+        words = [word.lower().removesuffix("s") for word in _words(items)]
+        return [_AXIS_NAMES.get(word, word) for word in words] or None
+
+    @field_validator("slices")
+    @classmethod
+    def _check_slices(cls, items: list[str] | None) -> list[str] | None:
+        for word in _words(items):
+            if not re.fullmatch(r"\d{1,18}|\d{0,18}:\d{0,18}(:[1-9]\d{0,17})?", word):
+                raise ValueError(f"'{word:.40}' is neither a number from 0 nor a range such as 4:12")
+        return _words(items) or None
+
+
+def _words(items: list[str] | None) -> list[str]:
+    """Lists may be typed with commas or with spaces."""
+    return " ".join(items or ()).replace(",", " ").split()

@@ -1,0 +1,1 @@
+"""Judging priors and results: scores, a flow's fit to images, and calibration by conformal risk control."""

@@ -1,0 +1,43 @@
+"""Reconstructions of simulated scans, whose truth is known."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from injflow.core.arrays import derived_seed
+from injflow.core.posterior import Result
+from injflow.core.settings import ReconstructSettings
+from injflow.core.stored import StoredResult
+from injflow.evaluation.scores import score
+from injflow.inference.reconstruct import Reconstructor
+from injflow.physics.whitened import Instrument
+from injflow.physics.whitened_scan import Scan
+
+
+@torch.no_grad()
+def trials(
+    reconstructor: Reconstructor, instruments: Sequence[Instrument], images: Tensor, settings: ReconstructSettings
+) -> Iterator[tuple[Tensor, Result]]:
+    """Chunks of the images (B, C, H, W), each with its result. The instruments take turns in a random order."""
+    flow, size = reconstructor.prior.flow, reconstructor.chunk_size(settings)
+    order = torch.randperm(len(instruments), generator=torch.Generator().manual_seed(settings.seed)).tolist()
+    for first in range(0, len(images), size):
+        truth, scans = images[first : first + size].to(flow.scale), []
+        for index, image in enumerate(flow.standardise(truth).flatten(1), first):
+            instrument, stream = instruments[order[index % len(order)]], derived_seed(f"{settings.seed} {index}")
+            scans.append(Scan(instrument, instrument.simulate(image[None], stream)[0], stream))
+        yield truth, reconstructor.solve(scans, settings)
+
+
+def accuracy(outcomes: Iterable[tuple[Tensor, Result]]) -> dict[str, float]:
+    """PSNR, coverage and interval score, as a result file would get them."""
+    truths, results = zip(*outcomes, strict=True)
+
+    def joined(name: str) -> Tensor:
+        return torch.cat([getattr(result, name) for result in results]).cpu()
+
+    maps = {name: joined(name).numpy() for name in ("mean", "lower", "upper", "projection", "naive")}
+    truth, misfit, converged = torch.cat(truths).cpu().numpy(), joined("misfit").numpy(), joined("converged").numpy()
+    scores = score(StoredResult(maps, truth, [], misfit, converged, results[0].level, False, True, len(truth)))
+    return {name: scores[name] for name in ("psnr", "coverage", "interval_score")}

@@ -1,0 +1,96 @@
+"""What each method makes of a chunk of scans, as a `Result` in the images' own units.
+
+The naive reconstruction needs the raw measurements, so until the caller adds it the mean stands in.
+"""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import torch
+from torch import Tensor
+
+from injflow.core.posterior import Result
+from injflow.core.settings import ReconstructSettings
+from injflow.inference.linear.draws import Draws
+from injflow.inference.methods import dpi
+from injflow.model.prior import Prior
+from injflow.physics.whitened_scan import Scan
+
+
+def point_estimate(prior: Prior, scans: list[Scan], codes: Tensor, converged: Tensor, level: float) -> Result:
+    points = prior.decode(codes)
+    image = prior.clip(prior.to_images(points))
+    return Result(
+        level=level,
+        mean=image,
+        std=torch.zeros_like(image),
+        lower=image,
+        upper=image,
+        projection=image,
+        naive=image,
+        misfit=torch.stack([scan.misfit(point[None]) for scan, point in zip(scans, points, strict=True)]),
+        converged=converged,
+    )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one scan. `codes` (K, n) belong to its draws, and `projection` (n,) to its range projection."""
+
+    draws: Draws
+    codes: Tensor
+    projection: Tensor
+    elbo: Tensor
+    fitted: bool
+
+
+def posterior(prior: Prior, scans: list[Scan], outcomes: list[Outcome], level: float) -> Result:
+    flow, drawn = prior.flow, [each.draws for each in outcomes]
+    codes, projection = (torch.stack([getattr(each, name) for each in outcomes]) for name in ("codes", "projection"))
+    mean = prior.clip(prior.to_images(torch.stack([each.mean for each in drawn])))
+    std = torch.stack([each.variance for each in drawn]).sqrt().view_as(mean) * flow.scale
+    reach = half_width(std, level)
+    solved = torch.tensor([each.fitted and each.draws.solved for each in outcomes], device=codes.device)
+    return Result(
+        level=level,
+        mean=mean,
+        std=std,
+        lower=prior.clip(mean - reach),
+        upper=prior.clip(mean + reach),
+        projection=prior.clip(prior.to_images(prior.decode(projection))),
+        naive=mean,
+        misfit=torch.stack([scan.misfit(each.images) for scan, each in zip(scans, drawn, strict=True)]),
+        converged=solved & (mean + reach).isfinite().flatten(1).all(1),
+        elbo=torch.stack([each.elbo for each in outcomes]),
+        draws=prior.to_images(torch.stack([each.images for each in drawn])),
+        latent=flow.density.pseudo_inverse(codes.flatten(0, 1)).view_as(codes),
+        log_prior=torch.stack([flow.decode_with_log_prob(own)[1] for own in codes]),
+    )
+
+
+def fitted_flow(scan: Scan, settings: ReconstructSettings) -> Result:
+    """There is no range to project on, so the mean stands in for the projection."""
+    shape = scan.instrument.shape
+    fit = dpi.fit_flow(scan, shape, settings.dpi_steps, settings.draws)
+    images = scan.instrument.scale * fit.images.view(1, -1, *shape)
+    std, mean = torch.std_mean(images, 1)
+    reach = half_width(std, settings.level)
+    return Result(
+        level=settings.level,
+        mean=mean,
+        std=std,
+        lower=mean - reach,
+        upper=mean + reach,
+        projection=mean,
+        naive=mean,
+        misfit=scan.misfit(fit.images)[None],
+        converged=fit.converged[None],
+        elbo=fit.elbo[None],
+        draws=images,
+        latent=fit.latent[None],
+        log_prior=fit.log_prior[None],
+    )
+
+
+def half_width(std: Tensor, level: float) -> Tensor:
+    return NormalDist().inv_cdf((1 + level) / 2) * std

@@ -1,0 +1,1 @@
+"""Estimates and draws that need only linear solves."""

@@ -1,0 +1,103 @@
+"""A first estimate of each image, from linear solves alone.
+
+The unrolled networks start from it, and it gives the out-of-distribution score.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import torch
+from torch import Tensor
+
+from injflow.core.batching import in_batches
+from injflow.inference.linear.solver import solve, solve_ridge
+from injflow.model.gaussian import CausalGaussian
+from injflow.model.prior import Prior
+from injflow.model.residual import MIN_SCALE
+from injflow.physics.whitened import Instrument
+
+_CODES = 1024
+_TOLERANCE, _ROUGH_TOLERANCE = 2e-3, 1e-1
+_EXTRA_PASSES = 3
+"""A small image's G is curved, so its linear stand-in only gives a start."""
+_SOLVER_STEPS = 300
+_GAIN_STEPS = 200
+_GAIN_TOLERANCE = 1e-4
+"""The gain is the small difference between the axes and a solve, which magnifies that solve's error."""
+_RIDGE_STEPS = 4
+_GAIN_ENTRIES_KEPT = 2**27
+
+
+@dataclass(frozen=True)
+class Guess:
+    """Rows (B, d) of standardised images, but for the codes."""
+
+    pull: Tensor
+    """Aᵀy, which is all that the posterior needs of the data."""
+    codes: Tensor
+    centre: Tensor
+    residual: CausalGaussian
+    """With `centre`, the distribution of x given the codes."""
+    image: Tensor
+    """The mean of x given the codes and y."""
+
+    def __getitem__(self, rows: slice) -> "Guess":
+        return Guess(**{name: part[rows] for name, part in vars(self).items()})
+
+
+class Guesser:
+    """Finds the codes under a Gaussian stand-in for the prior: G made linear, with a white residual."""
+
+    def __init__(self, prior: Prior) -> None:
+        self.prior = prior
+        codes = prior.codes[:_CODES]
+        images = prior.decode(codes)
+        self._mean, self._stored = images.mean(0, keepdim=True), images[:0] if prior.is_large else images
+        frame = torch.linalg.qr(torch.cat([torch.ones_like(codes[:, :1]), codes], 1)).Q[:, 1:]
+        self._axes = frame.T @ (images - self._mean) / len(codes) ** 0.5
+        missed = (images.var(0, correction=0).mean() - self._axes.square().sum(0).mean()).clamp(min=0)
+        self._ridge = 1 / (prior.projection_error + missed + MIN_SCALE**2)
+        self._gain = lru_cache(min(256, max(8, _GAIN_ENTRIES_KEPT // self._axes.numel())))(self._new_gain)
+
+    def codes(self, instrument: Instrument, pull: Tensor) -> Tensor:
+        weights = (pull - instrument.normal(self._mean)) @ self._gain(instrument).T
+        image = self._mean + weights @ self._axes
+        image = image + solve_ridge(instrument, pull - instrument.normal(image), self._ridge, _RIDGE_STEPS)
+        return self._encode(image)
+
+    def guess(self, instrument: Instrument, data: Tensor) -> Guess:
+        return self.from_pull(instrument, instrument.adjoint(data))
+
+    def from_pull(self, instrument: Instrument, pull: Tensor) -> Guess:
+        codes = self.codes(instrument, pull)
+        for _ in range(0 if self.prior.is_large else _EXTRA_PASSES):
+            codes = self._encode(self._given(codes, instrument, pull, _ROUGH_TOLERANCE).image)
+        return self._given(codes, instrument, pull, _TOLERANCE)
+
+    def _encode(self, rows: Tensor) -> Tensor:
+        prior = self.prior
+        if prior.is_large:
+            return prior.encode(rows.view(-1, *prior.image_shape))
+        rows = prior.flow.standardise(prior.clip(prior.to_images(rows))).flatten(1)
+        codes = prior.encode(rows.view(-1, *prior.image_shape))
+        # Couplings can blow up on an image far from their range. The nearest stored code is then the better start.
+        distance, nearest = (self._stored.square().sum(1) - 2 * rows @ self._stored.T).min(1)
+        tame = (prior.decode(codes) - rows).square().sum(1) <= distance + rows.square().sum(1)
+        return torch.where(tame[:, None], codes, prior.codes[nearest])
+
+    def _given(self, codes: Tensor, instrument: Instrument, pull: Tensor, tolerance_per_pixel: float) -> Guess:
+        centre, residual = self.prior.conditional(codes)
+        tolerance = tolerance_per_pixel * instrument.pixels
+        step = solve(instrument, residual, pull - instrument.normal(centre), tolerance, _SOLVER_STEPS, apart=True)
+        return Guess(pull, codes, centre, residual, centre + step.value)
+
+    def _new_gain(self, instrument: Instrument) -> Tensor:
+        """The matrix (n, d) that takes Aᵀ(y − A·mean) to the posterior mean of the axes' weights."""
+        size = instrument.batch_size
+        seen = in_batches(instrument.normal, self._axes, size)
+        exact = partial(solve_ridge, instrument, ridge=self._ridge, max_steps=_GAIN_STEPS, tolerance=_GAIN_TOLERANCE)
+        kept = in_batches(exact, seen, size)
+        # With the residual integrated out, the data's precision on images is ridge·(AᵀA + ridge)⁻¹AᵀA.
+        precision = (self._ridge * kept @ self._axes.T).double()
+        precision = (precision + precision.T) / 2 + torch.eye(len(kept)).to(precision)
+        return torch.linalg.inv(precision).to(kept) @ (self._axes - kept)

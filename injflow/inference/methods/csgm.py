@@ -1,0 +1,34 @@
+"""Compressed sensing with a generative model (Bora et al., 2017): a search over z from random starts."""
+
+import torch
+from torch import Tensor
+
+from injflow.inference.variational.likelihood import squared_errors
+from injflow.inference.variational.search import descend, prior_weight, settled
+from injflow.model.prior import Prior
+from injflow.physics.whitened_scan import Scan
+
+_RESTARTS = 2
+_LEARNING_RATE = 0.2
+_START_SPREAD = 0.3
+
+
+def search(prior: Prior, scans: list[Scan], steps: int) -> tuple[Tensor, Tensor]:
+    """Minimise ‖A F(z) − y‖²/σ² + λ‖z‖², and keep the restart that fits y best. Returns codes, and which settled."""
+    n = prior.flow.latent_dim
+
+    def codes_of(z: Tensor) -> Tensor:
+        return prior.flow.density(z.reshape(-1, n)).view_as(z)
+
+    def loss(z: Tensor) -> Tensor:
+        errors = squared_errors(prior, scans, codes_of(z))
+        return (errors / prior_weight(prior, scans, errors) + z.square().sum(2)) / 2
+
+    def log_prior(codes: Tensor) -> Tensor:
+        return -prior.flow.density.pseudo_inverse(codes.reshape(-1, n)).view_as(codes).square().sum(2) / 2
+
+    starts = _START_SPREAD * torch.stack([scan.random("csgm", _RESTARTS, n) for scan in scans])
+    found = codes_of(descend(loss, starts, steps, _LEARNING_RATE))
+    best = squared_errors(prior, scans, found).nan_to_num(torch.inf).argmin(1)
+    codes = found.take_along_dim(best[:, None, None], 1)[:, 0]
+    return codes, settled(prior, scans, codes, log_prior)

@@ -1,0 +1,72 @@
+"""Deep probabilistic imaging (Sun and Bouman, 2020): a flow fitted to one measurement, with no learned prior."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from injflow.core.arrays import Shape
+from injflow.layers.base import Chain
+from injflow.layers.coupling import Coupling
+from injflow.layers.linear import ActNorm
+from injflow.physics.whitened_scan import Scan
+
+_TV_WEIGHT = 3.0
+_COUPLINGS = 4
+_HIDDEN = 32
+_BATCH = 8
+_INITIAL_LOG_SPREAD = -3.0
+_PIXEL_RATE = 0.05
+_NETWORK_RATE = 5e-4
+_SHARE_ANNEALED = 0.5
+_SETTLED_NATS_PER_PIXEL = 0.05
+_WORST_MISFIT = 2.0
+
+
+@dataclass(frozen=True)
+class FittedFlow:
+    """Draws (K, d) with their latents and the log of the fixed prior, and the ELBO at each step."""
+
+    images: Tensor
+    latent: Tensor
+    log_prior: Tensor
+    elbo: Tensor
+    converged: Tensor
+
+
+def log_prior(images: Tensor, shape: Shape) -> Tensor:
+    """Total variation, up to a constant."""
+    images = images.view(-1, *shape)
+    return -_TV_WEIGHT * (images.diff(dim=2).abs().sum((1, 2, 3)) + images.diff(dim=3).abs().sum((1, 2, 3)))
+
+
+def fit_flow(scan: Scan, shape: Shape, steps: int, draws: int) -> FittedFlow:
+    """Maximise the ELBO of a bijective flow on the pixels. The scan's images must be of order one."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(scan.seed("dpi"))
+        couplings = Chain(shape, [Coupling(shape, index, [_HIDDEN]) for index in range(_COUPLINGS)])
+    pixels = ActNorm((scan.instrument.pixels,))
+    torch.nn.init.constant_(pixels.log_scale, _INITIAL_LOG_SPREAD)
+    flow = Chain((scan.instrument.pixels,), [couplings, pixels]).to(scan.data)
+    rates = [(pixels, _PIXEL_RATE), (couplings, _NETWORK_RATE)]
+    optimiser = torch.optim.Adam([{"params": part.parameters(), "lr": rate} for part, rate in rates], betas=(0.9, 0.99))
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
+    trace = []
+    with torch.enable_grad():
+        for step in range(steps):
+            noise = scan.random(f"dpi {step}", _BATCH // 2, scan.instrument.pixels)
+            images, log_volume = flow.push(torch.cat([noise, -noise]))
+            log_data = -scan.errors(images) / 2
+            rest = log_prior(images, shape) + log_volume
+            # At full weight from the start, the data's steep directions keep the prior from filling in the others.
+            softening = (1 + scan.instrument.sensitivity / 10) ** max(0.0, 1 - step / (_SHARE_ANNEALED * steps))
+            optimiser.zero_grad()
+            (-(log_data / softening + rest).mean()).backward()
+            optimiser.step()
+            schedule.step()
+            trace.append((log_data + rest).mean().detach())
+    latent, elbo = scan.random("dpi draws", draws, scan.instrument.pixels), torch.stack(trace)
+    images = flow(latent).detach()
+    earlier, later = elbo[-2 * (steps // 10) :].chunk(2)
+    settled = (later.mean() - earlier.mean()).abs() < _SETTLED_NATS_PER_PIXEL * scan.instrument.pixels
+    return FittedFlow(images, latent, log_prior(images, shape), elbo, settled & (scan.misfit(images) < _WORST_MISFIT))

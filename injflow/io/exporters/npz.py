@@ -1,0 +1,24 @@
+"""NumPy's archive of named arrays."""
+
+import json
+import zipfile
+from typing import IO
+
+import numpy as np
+
+from injflow.io.exporters.selection import MAPS, Selection
+
+
+def write(chosen: Selection, file: IO[bytes]) -> None:
+    """Not `numpy.savez`, which needs each map whole."""
+    small = chosen.per_image | chosen.facts | {"provenance": json.dumps(chosen.facts["provenance"])}
+    with zipfile.ZipFile(file, "w") as archive:
+        for name in MAPS:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                header = {"descr": "<f4", "fortran_order": False, "shape": chosen.shape}
+                np.lib.format.write_array_header_1_0(member, header)
+                for block in chosen.blocks(name):
+                    member.write(block.tobytes())
+        for name, values in small.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(values), allow_pickle=False)

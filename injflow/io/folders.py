@@ -1,0 +1,32 @@
+"""The files under a folder, in one order on every system."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from injflow.core.errors import about, reading
+
+
+def files_under(root: Path, skip: Callable[[Path, str], object] = lambda path, reason: None) -> Iterator[Path]:
+    """Depth first, with `slice2` before `slice10`. `skip` is told what is passed over, and why."""
+    pending, seen = [root], set()
+    while pending:
+        path = pending.pop()
+        if path != root and path.name.startswith("."):
+            skip(path, "it is hidden.")
+        elif path.is_file():
+            yield path
+        elif not path.is_dir():
+            skip(path, "it is a broken link or a device.")
+        elif (place := os.path.realpath(path)) in seen:
+            skip(path, "it leads to a folder that was already read.")
+        else:
+            seen.add(place)
+            with about(path), reading("a folder"):
+                pending += sorted(path.iterdir(), key=_natural, reverse=True)
+
+
+def _natural(path: Path) -> tuple[list[int | str], str]:
+    parts = re.split("([0-9]+)", path.name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name

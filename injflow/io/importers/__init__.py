@@ -1,0 +1,66 @@
+"""From a scanner's file to measurements. A format is told by its content, and is read a few slices at a time."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from injflow.core.errors import InputError, about
+from injflow.core.settings import ImportSettings
+from injflow.io.importers.acquisitions import ismrmrd_kspace, likely_records
+from injflow.io.importers.ct import import_ct
+from injflow.io.importers.deepinv_sets import import_data_set, is_data_set, usual_operator_file
+from injflow.io.importers.files import Arrays, members_of, open_arrays
+from injflow.io.importers.kspace import array_kspace, likely_kspace
+from injflow.io.importers.matrix import MATRIX_NAMES, import_matrix
+from injflow.io.importers.mri import import_mri
+from injflow.io.importers.scan import Report, Scan
+from injflow.io.importers.sinograms import EXCHANGE, likely_sinograms, read_sinograms
+
+__all__ = ["Report", "open_scan"]
+
+
+@contextmanager
+def open_scan(
+    path: Path, operator_file: Path | None, settings: ImportSettings, report: Report
+) -> Iterator[tuple[Scan, dict[str, Path]]]:
+    """The scan, whose pieces can be read until the block ends, and the files that it comes from, by their roles."""
+    with open_arrays(path) as arrays, ExitStack() as opened:
+        inputs = dict(zip(("scan", "header"), members_of(path), strict=False))
+        if "y" in arrays and "operator" in getattr(arrays["y"], "file", ()):
+            raise InputError("this is a measurement file already. Give it to reconstruct as it is.")
+        if is_data_set(arrays):
+            inputs["operator"] = operator_file or usual_operator_file(path)
+            if not inputs["operator"].exists():
+                raise InputError(f"its operator is not in {inputs['operator']}. Give the .pt with --operator-file.")
+            yield import_data_set(arrays, inputs["operator"], settings, report), inputs
+            return
+        kind = _kind(arrays, operator_file, settings)
+        if kind == "matrix":
+            holder = arrays if operator_file is None else opened.enter_context(open_arrays(operator_file))
+            with about(path):
+                scan = import_matrix(arrays, holder, settings, report)
+            yield scan, inputs | ({"operator": operator_file} if operator_file else {})
+        elif operator_file is not None:
+            raise InputError(f"--operator-file does not apply to --kind {kind}.")
+        elif kind == "ct":
+            yield import_ct(read_sinograms(arrays, settings, report), settings, report), inputs
+        else:
+            source = (ismrmrd_kspace if likely_records(arrays) else array_kspace)(arrays, settings, report)
+            yield import_mri(source, settings, report), inputs
+
+
+def _kind(arrays: Arrays, operator_file: Path | None, settings: ImportSettings) -> str:
+    certain = "mri" if likely_records(arrays) else "ct" if EXCHANGE in arrays else None
+    if certain and settings.kind not in (None, certain):
+        raise InputError(
+            f"this is {'an ISMRMRD' if certain == 'mri' else 'a Data Exchange'} file, so --kind is {certain}."
+        )
+    if kind := settings.kind or certain:
+        return kind
+    if operator_file is not None or arrays.called(*MATRIX_NAMES):
+        return "matrix"
+    if likely_sinograms(arrays):
+        return "ct"
+    if any(arrays[name].dtype.kind == "c" for name in likely_kspace(arrays)):
+        return "mri"
+    raise InputError("its content does not tell what kind of scan it is. Give --kind mri, ct or matrix.")

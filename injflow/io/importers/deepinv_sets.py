@@ -1,0 +1,226 @@
+"""The data sets that deepinv's `generate_dataset` writes: HDF5, with the operator's tensors in a `.pt` beside it."""
+
+import math
+import pickle
+import re
+from collections.abc import Callable, Container, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from injflow.core.arrays import real
+from injflow.core.errors import InputError, about, dimensions
+from injflow.core.limits import check_array_shape, check_image_shape, check_matrix_shape
+from injflow.core.settings import ImportSettings
+from injflow.io.importers.files import HDF5, Arrays
+from injflow.io.importers.scan import Piece, Report, Scan, chosen_slices, counted, in_chunks, refuse_flags
+from injflow.io.readers.damage import decoding
+from injflow.io.readers.source import printable
+from injflow.physics.operators import Ct, Mask, Matrix, Mri, Operator, SinglePixel
+from injflow.physics.operators.tomography import diagonal
+from injflow.physics.scans import Measurements, check_measurement_shape
+
+_SPLITS = ("y_test", "y_val", "y_train")
+_PER_IMAGE = ("mask", "coil_maps", "sigma")
+_POOR_FIT = 2.0
+
+State = Mapping[str, np.ndarray]
+Converter = Callable[[State, tuple[int, ...], np.ndarray], tuple[Operator, np.ndarray]]
+"""From the operator's tensors, the images' shape and deepinv's y, to an operator and its y."""
+
+
+def is_data_set(arrays: Arrays) -> bool:
+    return arrays.form == HDF5 and any(split in arrays for split in _SPLITS)
+
+
+def usual_operator_file(path: Path) -> Path:
+    """dinv_dataset3.h5 goes with physics3.pt."""
+    number = re.search(r"\d+$", path.stem)
+    return path.with_name(f"physics{int(number[0]) if number else 0}.pt")
+
+
+def import_data_set(arrays: Arrays, operator_file: Path, settings: ImportSettings, report: Report) -> Scan:
+    refuse_flags(settings, "a deepinv data set", "accelerate", "trim", "centre", "order", "axes")
+    name = arrays.choose(settings.variable, [split for split in _SPLITS if split in arrays][:1], "the measurements")
+    stored, split = arrays[name], name.partition("_")[2]
+    physics = printable(str(stored.file.attrs.get("operator", "CompressedSensing")))
+    if physics not in _CONVERTERS:
+        raise InputError(f"its operator is {physics:.60}, which is none of {', '.join(_CONVERTERS)}.")
+    if len(stored.shape) < 2:
+        raise InputError(
+            f"{name} is {dimensions(stored.shape)}, but it needs an axis of images and one of measurements."
+        )
+    check_array_shape(stored.shape[1:], f"one image's {name}")
+    slices, state = chosen_slices(len(stored), settings), _read_state(operator_file)
+    report.found(
+        f"deepinv's {physics} in {operator_file.name}, and {counted(len(stored), 'image')} in {name} "
+        "(--variable changes this)."
+    )
+    images = arrays.get(f"x_{split}")
+    if images is not None and (len(images.shape) != 4 or len(images) != len(stored)):
+        raise InputError(f"x_{split} is {dimensions(images.shape)}, but it must be {len(stored)}×C×H×W.")
+    shape = _image_shape(arrays, physics, stored.shape, slices, split, settings, report)
+    own = {part: arrays[f"{part}_{split}"] for part in _PER_IMAGE if f"{part}_{split}" in arrays}
+    for part in own.values():
+        check_array_shape(part.shape[1:], part.name)
+    level = _noise_std(state, "sigma" in own, settings, report)
+    gain = settings.gain or 1 / float(state.get("operator_norm", 1))
+
+    def pieces() -> Iterator[Piece]:
+        for number, rows in enumerate(in_chunks(slices, math.prod(shape) + math.prod(stored.shape[1:]))):
+            y, parts = _take(stored, rows), {part: _take(values, rows) for part, values in own.items()}
+            try:
+                operator, y = _CONVERTERS[physics]({**state, **parts}, shape, real(y, name))
+            except KeyError as error:
+                raise InputError(f"{operator_file.name} has no tensor {error}, so it is not this {physics}.") from None
+            operator = _shared(operator, own)
+            check_measurement_shape(y.shape, operator)
+            noise_std = real(parts["sigma"], "sigma").reshape(-1, *[1] * (y.ndim - 1)) if level is None else level
+            measured = Measurements(y * operator.measured, np.asarray(noise_std), operator, gain)
+            truth = None if images is None else real(_take(images, rows), f"x_{split}")[:, : shape[0]]
+            if truth is not None and number == 0:
+                _check_fit(measured, truth, operator_file, settings.noise_std is None)
+            yield Piece(measured, truth)
+
+    return Scan(len(slices), pieces())
+
+
+def _take(dataset: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """h5py reads rows only in rising order."""
+    return dataset[np.sort(rows)][rows.argsort().argsort()]
+
+
+def _read_state(path: Path) -> dict[str, np.ndarray]:
+    with about(path), decoding("PyTorch tensors"):
+        try:
+            loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        except pickle.UnpicklingError:
+            loaded = None
+        if not isinstance(loaded, Mapping):
+            raise InputError("it is not a plain set of tensors, and is never unpickled. Save physics.state_dict().")
+        return {name: value.numpy(force=True) for name, value in loaded.items() if isinstance(value, torch.Tensor)}
+
+
+def _image_shape(
+    arrays: Arrays,
+    physics: str,
+    y_shape: tuple[int, ...],
+    slices: np.ndarray,
+    split: str,
+    settings: ImportSettings,
+    report: Report,
+) -> tuple[int, ...]:
+    images, channels = arrays.get(f"x_{split}"), y_shape[1] if len(y_shape) > 2 else 1
+    if settings.image_shape is not None:
+        shape = (1, *settings.image_shape)[-3:]
+    elif images is not None:
+        shape = tuple(images.shape[1:])
+    elif physics not in ("CompressedSensing", "Tomography"):
+        shape = (channels, *y_shape[-2:])
+    elif settings.size is not None:
+        shape = (channels, settings.size, settings.size)
+    else:
+        raise InputError(f"it has no x_{split} to tell the images' shape. Give --image-shape H W, or C H W.")
+    check_image_shape(shape)
+    if settings.size not in (None, max(shape[1:])):
+        raise InputError(f"its images are {dimensions(shape)}, and --size cannot change what its operator measured.")
+    if images is not None and (images.shape[2:] != shape[1:] or images.shape[1] < shape[0]):
+        raise InputError(f"x_{split} is {dimensions(images.shape)}, which does not fit --image-shape.")
+    if physics.endswith("MRI") and settings.image_shape is None and images is not None and shape[0] == 2:
+        chunks = in_chunks(slices, math.prod(shape))
+        if not any(_take(images, rows)[:, 1].any() for rows in chunks):
+            report.found(
+                "that the images have no imaginary part, so they get one channel (--image-shape changes this)."
+            )
+            return (1, *shape[1:])
+    return shape
+
+
+def _noise_std(state: State, per_image: bool, settings: ImportSettings, report: Report) -> float | None:
+    if settings.noise_std is not None:
+        return settings.noise_std
+    stated = {name.removeprefix("noise_model.") for name in state if name.startswith("noise_model.")}
+    if stated - {"sigma", "initial_random_state"} or np.size(state.get("noise_model.sigma", 0)) != 1:
+        raise InputError("its noise is not Gaussian with one level. To treat it as such, give --noise-std.")
+    if per_image:
+        report.found("a noise level for each image.")
+        return None
+    level = float(np.ravel(state.get("noise_model.sigma", 0))[0])
+    report.found(f"the noise level {level:.3g}.")
+    return level
+
+
+def _check_fit(measured: Measurements, truth: np.ndarray, operator_file: Path, level_is_stored: bool) -> None:
+    """A `.pt` does not hold every setting of its operator, and is replaced by the next data set in its folder."""
+    operator = measured.operator
+    clean = (measured.gain or 1) * operator.physics(torch.device("cpu")).A(torch.from_numpy(truth)).numpy()
+    taken = np.broadcast_to(operator.measured, clean.shape)
+    misfit, size, noise = (
+        np.linalg.norm(np.broadcast_to(values, clean.shape)[taken].astype(float))
+        for values in (measured.y - clean, measured.y, measured.noise_std)
+    )
+    if misfit > _POOR_FIT * noise + (0.01 if level_is_stored else 0.5) * size:
+        raise InputError(
+            f"the operator in {operator_file.name} does not turn its images into its measurements, within the noise.\n"
+            "Give the right --operator-file, or --noise-std if the noise is not Gaussian."
+        )
+
+
+def _shared(operator: Operator, own: Container[str]) -> Operator:
+    """deepinv gives a batch axis, of length 1, to what all images share."""
+    parts = operator.parts()
+    shared = {name: parts[name][0] for name in operator.per_image if name not in own}
+    return operator.from_parts(operator.image_shape, parts | shared) if shared else operator
+
+
+def _one_mask(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """(B, H, W), from deepinv's mask for each channel."""
+    mask = mask.reshape((1, 1, 1, 1, *mask.shape)[-4:])
+    if (mask != mask[:, :1]).any():
+        raise InputError("its mask differs between channels, which cannot be imported.")
+    return np.broadcast_to(mask[:, 0], (len(mask), *shape[1:]))
+
+
+def _sensing(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[Operator, np.ndarray]:
+    matrix, copies = state["_A"], shape[0] if y.ndim == 3 else 1
+    check_matrix_shape([side * copies for side in matrix.shape])
+    return Matrix(shape, matrix if copies == 1 else np.kron(np.eye(copies, dtype=np.float32), matrix)), y.reshape(
+        len(y), -1
+    )
+
+
+def _inpainting(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[Operator, np.ndarray]:
+    return Mask(shape, _one_mask(state["mask"], shape)), y
+
+
+def _mri(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[Operator, np.ndarray]:
+    return Mri(shape, _one_mask(state["mask"], shape), state["coil_maps"] if y.ndim == 5 else None), y
+
+
+def _single_pixel(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[Operator, np.ndarray]:
+    if "vh" in state:
+        return _sensing({"_A": state["u"] * state["mask"] @ state["vh"]}, shape, y)
+    indices = np.flatnonzero(_one_mask(state["mask"], shape)[0])
+    return SinglePixel(shape, indices), y.reshape(*y.shape[:2], -1)[..., indices]
+
+
+def _tomography(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[Operator, np.ndarray]:
+    """With `circle`, deepinv turns the image itself, and not one padded to its diagonal."""
+    side = shape[1]
+    if y.shape[2:3] == (side,):
+        return Ct(shape, state["angles"], side, axis_position=(side - 1) / 2), y
+    if y.shape[2:3] != (diagonal(side),):
+        raise InputError("it looks like a fan beam, whose geometry deepinv does not save, so it cannot be imported.")
+    return Ct(shape, state["angles"]), y
+
+
+_CONVERTERS: dict[str, Converter] = {
+    "CompressedSensing": _sensing,
+    "SinglePixelCamera": _single_pixel,
+    "Inpainting": _inpainting,
+    "Denoising": _inpainting,
+    "MRI": _mri,
+    "MultiCoilMRI": _mri,
+    "Tomography": _tomography,
+}

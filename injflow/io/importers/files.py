@@ -1,0 +1,129 @@
+"""A scan's file as named arrays, which stay on disk until they are sliced where the format allows it."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from injflow.core.errors import InputError, about, dimensions, reading
+from injflow.core.limits import check_array_shape
+from injflow.io.readers.damage import decoding
+from injflow.io.readers.matlab import is_matlab, open_variables
+from injflow.io.readers.source import printable
+from injflow.io.readers.streams import open_numpy
+
+NPY, NPZ, MATLAB, HDF5, BART = "a NumPy array", "a NumPy archive", "a MATLAB file", "an HDF5 file", "a BART file"
+_LONGEST_BART_HEADER = 2**16
+
+
+class Arrays(dict[str, Any]):
+    """Each has a `shape` and a `dtype`, and takes a tuple of slices. MATLAB's text is `str`."""
+
+    def __init__(self, path: Path, form: str, members: Mapping[str, Any]) -> None:
+        super().__init__(members)
+        self.path, self.form = path, form
+
+    def numeric(self) -> list[str]:
+        return [name for name, array in self.items() if not isinstance(array, str) and array.dtype.kind in "biufc"]
+
+    def called(self, *usual: str) -> list[str]:
+        """The numeric arrays with the first of these names that is used, in any case, struct or group."""
+        last_words = {name: name.replace("/", ".").rpartition(".")[2].lower() for name in self.numeric()}
+        matches = ([name for name, last in last_words.items() if last == word] for word in usual)
+        return next(filter(None, matches), [])
+
+    def choose(self, variable: str | None, likely: Sequence[str], what: str) -> str:
+        """The array that --variable names, or else the only likely one."""
+        found = printable(", ".join((likely or self.numeric())[:8])) or "none"
+        if variable is not None:
+            if variable.lstrip("/") not in self.numeric():
+                raise InputError(f"no array of numbers is called '{printable(variable)}' (found: {found}).")
+            return variable.lstrip("/")
+        if len(likely) != 1:
+            cause = f"several arrays could be {what}" if likely else f"no array looks like {what}"
+            raise InputError(f"{cause} (found: {found}).\nChoose one with --variable.")
+        return likely[0]
+
+    def whole(self, name: str) -> np.ndarray:
+        if name not in self.numeric():
+            raise InputError(f"{name} is missing, or does not hold numbers.")
+        check_array_shape(self[name].shape, name)
+        return np.asarray(self[name][()])
+
+    def number(self, name: str) -> float:
+        value = self.whole(name)
+        if value.size != 1 or value.dtype.kind == "c" or not np.isfinite(value).all():
+            raise InputError(f"{name} must be one finite number.")
+        return float(value.item())
+
+
+class _Member:
+    """An array of an `.npz`, which is unpacked once, when it is first sliced."""
+
+    def __init__(self, name: str, stored: Any) -> None:
+        self.shape, self.dtype, self._name, self._stored = stored.shape, stored.dtype, name, stored
+
+    def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
+        check_array_shape(self.shape, self._name)
+        self._stored.check_length()
+        return np.asarray(self._stored[()])[index]
+
+
+def members_of(path: Path) -> list[Path]:
+    """The files that make up a scan: itself, or BART's data and header."""
+    return [path.with_suffix(".cfl"), path.with_suffix(".hdr")] if path.suffix in (".cfl", ".hdr") else [path]
+
+
+@contextmanager
+def open_arrays(path: Path) -> Iterator[Arrays]:
+    with about(path):
+        with reading("a file"), path.open("rb") as file:
+            start = file.read(128)
+        if len(pair := members_of(path)) == 2:
+            yield Arrays(path, BART, {"kspace": _bart(*pair)})
+        elif start.startswith(b"\x93NUMPY"):
+            with decoding("NumPy data"):
+                array = np.load(path, mmap_mode="r")
+            yield Arrays(path, NPY, {"array": array})
+        elif start.startswith(b"PK"):
+            with decoding("NumPy data"), open_numpy(path) as members:
+                yield Arrays(path, NPZ, {name: _Member(name, member) for name, member in members.items()})
+        elif is_matlab(start):
+            with open_variables(path) as variables:
+                yield Arrays(path, MATLAB, variables)
+        elif h5py.is_hdf5(path):
+            with decoding("HDF5"), h5py.File(path, "r") as hdf5:
+                yield Arrays(path, HDF5, _datasets(hdf5))
+        else:
+            raise InputError(
+                "this is not an HDF5, MATLAB, NumPy or BART file, or its start is damaged.\n"
+                "A vendor's raw data must first be converted, for example to ISMRMRD."
+            )
+
+
+def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
+    names: list[str] = []
+    file.visit_links(names.append)
+    nodes = {name: file.get(name) for name in names}
+    return {name: node for name, node in nodes.items() if isinstance(node, h5py.Dataset) and node.shape is not None}
+
+
+def _bart(data: Path, header: Path) -> np.ndarray:
+    """Little-endian complex64 in column-major order. Trailing axes of length 1, past the coils', are dropped."""
+    with about(header), reading("a BART header"), header.open(encoding="utf-8-sig") as file:
+        lines = [line.strip() for line in file.read(_LONGEST_BART_HEADER).splitlines() if line.strip()]
+        sides = "".join(lines[lines.index("# Dimensions") + 1 :][:1]).split()
+        shape = [*map(int, sides), 1, 1, 1, 1]
+    while len(shape) > 4 and shape[-1] == 1:
+        shape.pop()
+    with about(data), reading("BART data"):
+        if (size := data.stat().st_size) != 8 * math.prod(shape):
+            raise InputError(
+                f"it is truncated or damaged: its header declares {dimensions(tuple(shape))} complex values, "
+                f"but it has {size:,} bytes."
+            )
+        return np.memmap(data, "<c8", "r", shape=tuple(shape), order="F")

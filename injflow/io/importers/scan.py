@@ -1,0 +1,104 @@
+"""What each importer hands over, and what it tells the user."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from injflow.core.errors import InputError, dimensions
+from injflow.core.limits import check_image_count
+from injflow.core.settings import ImportSettings
+from injflow.io.readers.source import printable
+from injflow.physics.scans import Measurements
+
+log = logging.getLogger(__name__)
+
+_CHUNK_VALUES = 2**20
+_LARGEST_CHUNK = 2**25
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The measurements of some consecutive images."""
+
+    measured: Measurements
+    truth: np.ndarray | None = None
+    names: Sequence[str] | None = None
+    affines: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Scan:
+    count: int
+    pieces: Iterator[Piece]
+
+
+@dataclass
+class Report:
+    """Each line is shown at once, since an error that follows often makes sense only beside it."""
+
+    lines: list[str] = field(default_factory=list)
+
+    def found(self, text: str) -> None:
+        self._add(logging.INFO, f"Found {text}")
+
+    def did(self, text: str) -> None:
+        self._add(logging.INFO, text)
+
+    def assumed(self, text: str) -> None:
+        self._add(logging.INFO, f"Assumed {text}")
+
+    def doubt(self, text: str) -> None:
+        self._add(logging.WARNING, text)
+
+    def _add(self, level: int, text: str) -> None:
+        self.lines.append(printable(text))
+        log.log(level, "%s", self.lines[-1])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def chosen_slices(count: int, settings: ImportSettings) -> np.ndarray:
+    check_image_count(count)
+    if count == 0:
+        raise InputError("it holds no measurements.")
+    chosen: list[int] = []
+    for item in settings.slices or [":"]:
+        first, *rest = (int(number) if number else None for number in item.split(":"))
+        taken = range(count)[slice(first, *rest) if rest else slice(first, (first or 0) + 1)]
+        if not taken:
+            raise InputError(f"--slices {item} selects nothing: it has {counted(count, 'slice')}, numbered from 0.")
+        chosen += taken
+    return np.array(list(dict.fromkeys(chosen)))
+
+
+def in_chunks(slices: np.ndarray, values_each: int, preferred: int = 1) -> Iterator[np.ndarray]:
+    step = max(1, _CHUNK_VALUES // values_each, min(preferred, _LARGEST_CHUNK // values_each))
+    return (slices[first : first + step] for first in range(0, len(slices), step))
+
+
+def refuse_flags(settings: ImportSettings, form: str, *names: str) -> None:
+    for name in names:
+        if getattr(settings, name) not in (None, False):
+            raise InputError(f"--{name.replace('_', '-')} does not apply to {form}.")
+
+
+def check_axes(axes: Sequence[str], shape: tuple[int, ...], counts: Mapping[str, tuple[int, int]]) -> None:
+    """`counts` gives the least and the most axes that may bear each name."""
+    if len(axes) != len(shape):
+        raise InputError(f"--axes has {counted(len(axes), 'name')}, but the array is {dimensions(shape)}.")
+    for name in axes:
+        if name not in counts:
+            raise InputError(f"--axes has '{name:.40}', which is none of {', '.join(counts)}.")
+    for name, (least, most) in counts.items():
+        if not least <= axes.count(name) <= most:
+            raise InputError(f"--axes must name {name} {'once' if least else 'at most once'}.")
+
+
+def scanner_gain(settings: ImportSettings, report: Report) -> float | None:
+    if settings.gain is None:
+        report.assumed("scanner units: the gain is unknown, and reconstruct will estimate it (--gain states it).")
+    return settings.gain

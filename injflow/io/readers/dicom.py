@@ -1,0 +1,216 @@
+"""DICOM series and multi-frame files. Patients and series are numbered here, and no text from a tag goes further."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom import pixels, uid
+
+from injflow.core.errors import InputError, about
+from injflow.core.limits import check_stack_shape
+from injflow.io.readers import anatomy, dicom_jpeg
+from injflow.io.readers.damage import decoding
+from injflow.io.readers.source import INVERTED, NoImages, Source
+
+FORM = "DICOM"
+
+_PIXEL_DATA = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_DEFERRED_BYTES = 2**12
+# DICOM's x and y point to the left and the back, and NIfTI's to the right and the front.
+_TO_NIFTI = np.diag([-1.0, -1, 1, 1])
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    path: Path
+    index: int
+    patient: str
+    study: str
+    series: str
+    order: tuple[float, ...]
+    """Within its series: the plane, the position across it, and the instance number."""
+    shape: tuple[int, ...]
+    change: np.ndarray
+    affine: np.ndarray | None
+    rescale: tuple[float, float]
+    inverted: bool
+    kind: str
+
+
+def is_dicom(start: bytes) -> bool:
+    """Old files have no preamble, and start with one of the first elements of group 2 or 8."""
+    return start[128:132] == b"DICM" or (start[:2] in (b"\2\0", b"\x08\0") and start[3:4] == b"\0" and start[2] <= 0x16)
+
+
+def frames(path: Path) -> list[Frame]:
+    data = _open(path)
+    if not any(name in data for name in _PIXEL_DATA):
+        kind = uid.UID(data.file_meta.get("MediaStorageSOPClassUID") or data.get("SOPClassUID") or "").name
+        if "Image Storage" in kind or (data.preamble and not (kind and len(data))):
+            raise ValueError("it ends before its pixels")
+        raise NoImages("it is a DICOM index, report or the like, with no pixels.")
+    if "MOSAIC" in (data.get("ImageType") or ()):
+        raise InputError("it is a mosaic, with many slices in one picture. Convert the series to NIfTI first.")
+    syntax = data.file_meta.TransferSyntaxUID
+    if not _can_decode(syntax):
+        raise InputError(
+            f"its pixels are encoded as {syntax.name:.80}, which cannot be read.\nExport the series uncompressed."
+        )
+    count = int(data.get("NumberOfFrames") or 1)
+    channels = 3 if data.PhotometricInterpretation == "PALETTE COLOR" else int(data.SamplesPerPixel)
+    shape = (count, channels, int(data.Rows), int(data.Columns))
+    check_stack_shape(shape)
+    if min(shape) < 1 or count > path.stat().st_size:
+        raise ValueError("its numbers of frames, rows and columns cannot be right")
+    return [_frame(path, data, index, channels) for index in range(count)]
+
+
+def series(every: list[Frame]) -> list[Source]:
+    """One source for each series, in order of position. The subjects are patients or, if there is one, studies."""
+    members = defaultdict(list)
+    for frame in every:
+        members[frame.patient, frame.study, frame.series].append(frame)
+    several_patients = len({frame.patient for frame in every}) > 1
+    numbers: dict[str, int] = {}
+    sources = []
+    for number, ((patient, study, _), found) in enumerate(members.items(), 1):
+        found.sort(key=lambda frame: frame.order)
+        subject = f"subject-{numbers.setdefault(patient if several_patients else study, len(numbers) + 1)}"
+        affines = [frame.affine for frame in found if frame.affine is not None]
+        sources.append(
+            Source(
+                found[0].path,
+                FORM,
+                [(1, *frame.shape) for frame in found],
+                partial(_blocks, found),
+                rgb=True,
+                # Scanners put the patient's name into the names of files and folders too.
+                label=f"{subject}/series-{number}",
+                subjects=np.full(len(found), subject),
+                affines=np.array(affines) if len(affines) == len(found) else None,
+                notes={INVERTED} if any(frame.inverted for frame in found) else set(),
+            )
+        )
+    if len(kinds := {frame.kind for frame in every}) > 1:
+        sources[0].notes.add(
+            f"it is among DICOM images of several kinds ({', '.join(sorted(kinds))}), which were all read. "
+            "Move away any that a prior should not learn."
+        )
+    return sources
+
+
+def _open(path: Path) -> pydicom.FileDataset:
+    data = pydicom.dcmread(path, defer_size=_DEFERRED_BYTES, force=True)
+    if "TransferSyntaxUID" not in data.file_meta:
+        implicit, _ = data.original_encoding
+        data.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+    return data
+
+
+def _can_decode(syntax: uid.UID) -> bool:
+    dicom_jpeg.register()
+    try:
+        return pixels.get_decoder(syntax).is_available
+    except NotImplementedError:
+        return False
+
+
+def _frame(path: Path, data: pydicom.Dataset, index: int, channels: int) -> Frame:
+    volume = (int(data.Rows), int(data.Columns), 1)
+    change, affine, place = anatomy.UNCHANGED, _affine(data, index), (3.0, 0.0)
+    if affine is not None:
+        change, affine = anatomy.standard_view(affine, volume, 2)
+        normal = affine[:3, 2] / np.linalg.norm(affine[:3, 2])
+        place = (float(np.abs(normal).argmax()), round(float(normal @ affine[:3, 3]), 3))
+    slope, intercept = (
+        _tag(data, index, "PixelValueTransformationSequence", name) for name in ("RescaleSlope", "RescaleIntercept")
+    )
+    study = str(data.get("StudyInstanceUID") or "")
+    born = str(data.get("PatientBirthDate") or "")
+    return Frame(
+        path=path,
+        index=index,
+        patient=str(data.get("PatientID") or f"{data.get('PatientName') or study} {born}"),
+        study=study,
+        series=str(data.get("SeriesInstanceUID") or path.parent),
+        order=(*place, float(data.get("InstanceNumber") or 0)),
+        shape=(channels, *anatomy.turned_shape(volume, change)[:2]),
+        change=change,
+        affine=affine,
+        rescale=(float(data.get("DoseGridScaling") or slope or 1), float(intercept or 0)),
+        inverted=data.PhotometricInterpretation == "MONOCHROME1",
+        kind=_kind(data),
+    )
+
+
+def _kind(data: pydicom.Dataset) -> str:
+    """The standard's own name for this class of image."""
+    sop_class = uid.UID(data.get("SOPClassUID") or "")
+    name = sop_class.name.partition(" Storage")[0] if sop_class.keyword else "other"
+    return "localiser" if "LOCALIZER" in (data.get("ImageType") or ()) else name.removesuffix(" Image")
+
+
+def _tag(data: pydicom.Dataset, index: int, group: str, name: str) -> Any:
+    """An enhanced file keeps a tag in a functional group: the frame's own, or one that all frames share."""
+    for groups, item in (("PerFrameFunctionalGroupsSequence", index), ("SharedFunctionalGroupsSequence", 0)):
+        if data.get(groups) and (found := data.get(groups)[item].get(group)) and name in found[0]:
+            return found[0].get(name)
+    return data.get(name)
+
+
+def _affine(data: pydicom.Dataset, index: int) -> np.ndarray | None:
+    position = _tag(data, index, "PlanePositionSequence", "ImagePositionPatient")
+    cosines = _tag(data, index, "PlaneOrientationSequence", "ImageOrientationPatient")
+    if not position or not cosines:
+        return None
+    spacing, between, thickness = (
+        _tag(data, index, "PixelMeasuresSequence", name)
+        for name in ("PixelSpacing", "SpacingBetweenSlices", "SliceThickness")
+    )
+    along_row, down_column = np.array(cosines, float).reshape(2, 3)
+    normal = np.cross(along_row, down_column)
+    row_step, column_step = np.array(spacing or (1, 1), float)
+    depth = abs(float(between or thickness or 1))
+    origin = np.array(position, float)
+    if (offsets := np.array(data.get("GridFrameOffsetVector") or 0, float, ndmin=1)).size > 1:
+        origin += normal * (offsets[index] - offsets[0])
+    elif not data.get("PerFrameFunctionalGroupsSequence"):
+        origin += normal * index * float(between or 0)
+    affine = np.eye(4)
+    affine[:3] = np.column_stack([down_column * row_step, along_row * column_step, normal * depth, origin])
+    return _TO_NIFTI @ affine if anatomy.is_usable(affine) else None
+
+
+def _blocks(found: list[Frame]) -> Iterator[np.ndarray]:
+    for path, group in itertools.groupby(found, lambda frame: frame.path):
+        run = list(group)
+        with about(path), decoding(FORM):
+            data = _open(path)
+            # Given the path, pydicom reads one frame at a time, but only from a standard file that is not deflated.
+            streamed = len(run) > 1 and data.preamble and not data.file_meta.TransferSyntaxUID.is_deflated
+            stored = pixels.iter_pixels(path if streamed else data, indices=[frame.index for frame in run])
+            for frame, values in zip(run, stored, strict=True):
+                image = _physical(values, data, frame).reshape(*values.shape[:2], 1, -1)
+                yield anatomy.turn(image, frame.change).transpose(2, 3, 0, 1)
+
+
+def _eight_bit(colours: np.ndarray, data: pydicom.Dataset) -> np.ndarray:
+    """A palette's entries have 8 or 16 bits, and other colour images have 8."""
+    return (colours >> (int(data.RedPaletteColorLookupTableDescriptor[2]) - 8)).astype(np.uint8)
+
+
+def _physical(values: np.ndarray, data: pydicom.Dataset, frame: Frame) -> np.ndarray:
+    if data.PhotometricInterpretation == "PALETTE COLOR":
+        return _eight_bit(pixels.apply_color_lut(values, data)[..., :3], data)
+    if data.BitsAllocated == 1:
+        return values.astype(bool)
+    if data.get("ModalityLUTSequence"):
+        return pixels.apply_modality_lut(values, data).astype(np.float32)
+    slope, intercept = frame.rescale
+    return values if frame.rescale == (1, 0) else values * np.float64(slope) + intercept

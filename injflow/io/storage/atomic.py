@@ -1,0 +1,65 @@
+"""Writing a file so that its name holds the old content or the new, and never a part."""
+
+import glob
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from injflow.core.errors import FileError
+
+# File systems allow 255 bytes in a name, and a hidden companion adds to its file's.
+_NAME_BYTES = 200
+
+
+def check_output(out: Path, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse, before any work is done, an output that cannot be written or that would replace an input."""
+    with writing(out):
+        if out.exists() and not out.is_file():
+            raise FileError(f"{out}: this is a folder or a device, and cannot be replaced. Give --out a file name.")
+        if out.exists() and any(path is not None and path.exists() and out.samefile(path) for path in inputs):
+            raise FileError(f"{out}: the output would replace one of the inputs. Give --out another name.")
+        folder = next(parent for parent in out.absolute().parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise FileError(f"{out}: cannot be written, because {folder} is not a writable folder.")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report what the system refuses, such as a write to a full disk, as a fault of `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise FileError(f"{path}: cannot be written: {os.strerror(error.errno) if error.errno else error}.") from None
+
+
+def hidden_beside(path: Path, ending: str) -> Path:
+    name = os.fsencode(path.name)[:_NAME_BYTES].decode(errors="ignore")
+    return path.with_name(f".{name}.{ending}")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name beside `path`, which takes its place if the block ends without an error."""
+    temporary = hidden_beside(path, f"{uuid.uuid4().hex[:8]}.tmp")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            with temporary.open("r+b") as written:
+                os.fsync(written.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete what killed processes had half written for `path`. No other process may be writing it now."""
+    for leftover in path.parent.glob(f"{glob.escape(hidden_beside(path, '').name)}{'[0-9a-f]' * 8}.tmp"):
+        leftover.unlink(missing_ok=True)

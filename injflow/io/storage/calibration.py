@@ -1,0 +1,40 @@
+"""Calibration files."""
+
+import json
+from pathlib import Path
+
+from injflow.core.errors import InputError
+from injflow.inference.calibration import Calibration
+from injflow.io.storage import hdf5
+from injflow.io.storage.protocol import json_object, read_protocol, write_protocol
+
+
+def write_calibration(path: Path, calibration: Calibration, origin: hdf5.Provenance) -> None:
+    with hdf5.create(path, "calibration", origin) as file:
+        file.attrs.update(
+            factor=calibration.factor,
+            level=calibration.level,
+            method=calibration.method,
+            prior=calibration.prior,
+            guide=calibration.guide or "",
+            report=json.dumps(calibration.report),
+        )
+        write_protocol(file, calibration.protocol)
+
+
+def read_calibration(path: Path) -> Calibration:
+    with hdf5.open_file(path, "calibration") as file:
+        factor, level = hdf5.number(file, "factor"), hdf5.number(file, "level")
+        if factor <= 0:
+            raise InputError(f"its factor is {factor:g}, but it must be positive.")
+        if not 0 < level < 1:
+            raise InputError(f"its level is {level:g}, but it must lie between 0 and 1.")
+        return Calibration(
+            factor=factor,
+            level=level,
+            method=hdf5.text(file, "method"),
+            prior=hdf5.text(file, "prior"),
+            guide=hdf5.text(file, "guide") or None,
+            protocol=read_protocol(file),
+            report=json_object(file, "report"),
+        )

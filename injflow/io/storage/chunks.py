@@ -1,0 +1,68 @@
+"""The finished chunks of a result that is being computed: a file each, in a hidden folder beside the result."""
+
+import shutil
+import zipfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from injflow.core.errors import about, reading
+from injflow.io.storage.atomic import hidden_beside, remove_leftovers, replacing, writing
+
+
+@dataclass(frozen=True)
+class Chunks:
+    out: Path
+    fingerprint: str
+    """Of everything that the arrays depend on. It is part of each file's name, so other runs' files never match."""
+
+    @property
+    def folder(self) -> Path:
+        return _folder(self.out)
+
+    def write(self, rows: range, arrays: Mapping[str, Any]) -> None:
+        # The inner `writing` has a full disk reported under the result's name.
+        with replacing(self._path(rows)) as temporary, writing(self.out), temporary.open("wb") as file:
+            np.savez(file, **arrays)
+
+    def read(self, rows: range) -> dict[str, np.ndarray]:
+        with about(self._path(rows)), reading("a chunk"), np.load(self._path(rows)) as file:
+            return dict(file)
+
+    def has(self, rows: range) -> bool:
+        """Whether the chunk is there, and passes its checksums."""
+        try:
+            with zipfile.ZipFile(self._path(rows)) as file:
+                return file.testzip() is None
+        except (OSError, EOFError, zipfile.BadZipFile):
+            return False
+
+    def keep_only(self, wanted: Iterable[range]) -> None:
+        """Free the space of other runs' chunks, and of files that a killed run had begun."""
+        with writing(self.out):
+            remove_leftovers(self.out)
+            for path in set(self.folder.glob("*")) - set(map(self._path, wanted)):
+                path.unlink(missing_ok=True)
+
+    def remove_if_empty(self) -> None:
+        with suppress(OSError):
+            self.folder.rmdir()
+
+    def _path(self, rows: range) -> Path:
+        return self.folder / f"{self.fingerprint[:32]}-{rows.start}-{rows.stop}.npz"
+
+
+def count_finished(out: Path) -> int:
+    return sum(1 for _ in _folder(out).glob("*.npz"))
+
+
+def remove_chunks(out: Path) -> None:
+    shutil.rmtree(_folder(out), ignore_errors=True)
+
+
+def _folder(out: Path) -> Path:
+    return hidden_beside(out, "chunks")

@@ -1,0 +1,136 @@
+"""What all of the product's HDF5 files share: a kind, a format version and provenance."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from injflow import __version__
+from injflow.core.arrays import real
+from injflow.core.errors import InputError, about, reading
+from injflow.io.folders import files_under
+from injflow.io.storage.unbuffered import replacing_hdf5
+
+FORMAT_VERSIONS = {"prior": 2, "guide": 1, "calibration": 1, "checkpoint": 1, "measurement": 1, "result": 1}
+
+Provenance = dict[str, Any]
+
+
+def provenance(settings: Mapping[str, Any], inputs: Mapping[str, Path], flow_run_id: str | None = None) -> Provenance:
+    return {
+        "version": __version__,
+        "settings": dict(settings),
+        "seed": settings.get("seed"),
+        "inputs": {role: {"name": path.name, "sha256": content_hash(path)} for role, path in inputs.items()},
+        "flow_run_id": flow_run_id,
+    }
+
+
+def content_hash(path: Path) -> str:
+    """SHA-256 of a file's bytes. A folder's covers the bytes and the relative path of each file that is not hidden."""
+    if path.is_dir():
+        total = hashlib.sha256()
+        for member in files_under(path):
+            total.update(os.fsencode(f"{member.relative_to(path).as_posix()}\0{content_hash(member)}"))
+        return total.hexdigest()
+    with about(path), reading("a file"), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def create(path: Path, kind: str, origin: Provenance) -> Iterator[h5py.File]:
+    with replacing_hdf5(path) as file:
+        file.attrs.update(kind=kind, format_version=FORMAT_VERSIONS[kind], provenance=json.dumps(origin))
+        yield file
+
+
+@contextmanager
+def open_file(path: Path, kind: str | None = None) -> Iterator[h5py.File]:
+    """Open a file of one kind, or of any. Whatever fails while it is being read is reported with its name."""
+    with about(path), reading("HDF5"), h5py.File(path, "r") as file:
+        found = kind_of(file)
+        if kind is not None and found != kind:
+            raise InputError(f"this is a {found} file, but a {kind} file is needed.")
+        version = format_version(file)
+        if version > FORMAT_VERSIONS[found]:
+            raise InputError(
+                f"its format version is {version}, but this injflow reads up to {FORMAT_VERSIONS[found]}.\n"
+                "Upgrade injflow."
+            )
+        yield file
+
+
+def format_version(file: h5py.File) -> int:
+    return int(number(file, "format_version")) if "format_version" in file.attrs else 1
+
+
+def kind_of(file: h5py.File) -> str:
+    if "kind" not in file.attrs:
+        # Users write measurement files themselves, and need not label them.
+        if "y" in file or "operator" in file:
+            return "measurement"
+        raise InputError("this is not an injflow file: it has no kind attribute, no /y and no /operator.")
+    kind = text(file, "kind")
+    if kind not in FORMAT_VERSIONS:
+        raise InputError(f"its kind is '{kind}', which is none of {', '.join(FORMAT_VERSIONS)}.")
+    return kind
+
+
+def group(parent: h5py.Group, name: str) -> h5py.Group:
+    return _member(parent, name, h5py.Group, "group")
+
+
+def dataset(parent: h5py.Group, name: str) -> h5py.Dataset:
+    return _member(parent, name, h5py.Dataset, "dataset")
+
+
+def numeric(parent: h5py.Group, name: str) -> np.ndarray:
+    stored = dataset(parent, name)
+    if stored.dtype.kind not in "biuf":
+        raise InputError(f"{stored.name} holds values of type {stored.dtype}, but real numbers are needed.")
+    return np.asarray(stored[()], dtype=stored.dtype.newbyteorder("="))
+
+
+def _member(parent: h5py.Group, name: str, expected: type, word: str) -> Any:
+    member = parent.get(name)
+    if not isinstance(member, expected):
+        raise InputError(f"the {word} {parent.name.rstrip('/')}/{name} is missing.")
+    return member
+
+
+def attribute(node: h5py.HLObject, name: str) -> np.ndarray:
+    if name not in node.attrs:
+        raise InputError(f"{node.name} has no attribute {name}.")
+    return np.asarray(node.attrs[name])
+
+
+def text(node: h5py.HLObject, name: str) -> str:
+    stored = attribute(node, name)
+    if stored.size != 1:
+        raise InputError(f"the attribute {name} of {node.name} must be one piece of text, not {stored.size} values.")
+    value = stored.item()
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def number(node: h5py.HLObject, name: str) -> float:
+    value = attribute(node, name)
+    if value.size != 1 or value.dtype.kind not in "biuf" or not np.isfinite(value).all():
+        raise InputError(f"the attribute {name} of {node.name} must be one finite number, not {value.tolist()!r:.60}.")
+    return float(value.item())
+
+
+def image_shape(node: h5py.HLObject) -> tuple[int, ...]:
+    shape = real(attribute(node, "image_shape"), "image_shape").reshape(-1)
+    if len(shape) != 3 or (shape < 1).any() or (shape % 1).any():
+        raise InputError(f"image_shape must be three positive whole numbers (C, H, W), not {shape.tolist()!r:.60}.")
+    return tuple(map(int, shape))
+
+
+def read_provenance(file: h5py.File) -> Provenance:
+    return json.loads(text(file, "provenance")) if "provenance" in file.attrs else {}

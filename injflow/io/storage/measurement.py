@@ -1,0 +1,213 @@
+"""Measurement files. The true images are read apart from the measurements, so that inference never has them."""
+
+import difflib
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from injflow.core import limits
+from injflow.core.arrays import real
+from injflow.core.errors import InputError, dimensions
+from injflow.io.storage import hdf5
+from injflow.physics.operators import OPERATORS, Operator
+from injflow.physics.scans import Measurements, check_measurement_shape
+
+log = logging.getLogger(__name__)
+
+UNKNOWN_GAIN = "unknown"
+_PART_NAMES = {name for kind in OPERATORS.values() for name in (*kind.optional_datasets, *kind.attributes)}
+
+
+class MeasurementWriter:
+    """Fills a file of `count` images, some at a time. What all images share is taken from the first."""
+
+    def __init__(self, file: h5py.File, count: int) -> None:
+        self._file, self._count, self.done = file, count, 0
+
+    def add(
+        self,
+        measured: Measurements,
+        truth: np.ndarray | None = None,
+        image_id: Sequence[str] | None = None,
+        affine: np.ndarray | None = None,
+    ) -> None:
+        y, noise_std, operator = measured.y, measured.noise_std, measured.operator
+        own_noise = noise_std.ndim == y.ndim and len(noise_std) == len(y)
+        stacked = {f"operator/{name}": operator.parts()[name] for name in operator.per_image} | {
+            "y": y,
+            "noise_std": noise_std if own_noise else None,
+            "x_true": truth,
+            "image_id": None if image_id is None else np.array(image_id, dtype=h5py.string_dtype()),
+            "affine": affine,
+        }
+        for name, array in stacked.items():
+            if array is not None:
+                stored = self._file.require_dataset(name, (self._count, *array.shape[1:]), array.dtype)
+                stored[self.done : self.done + len(y)] = array
+        if self.done == 0:
+            self._describe(operator, measured.gain)
+            if noise_std.ndim == 0:
+                self._file["y"].attrs["noise_std"] = noise_std
+            elif not own_noise:
+                self._file["noise_std"] = noise_std
+        self.done += len(y)
+
+    def record(self, origin: hdf5.Provenance) -> None:
+        """Replace the provenance, with what was learnt while the file was filled."""
+        self._file.attrs["provenance"] = json.dumps(origin)
+
+    def _describe(self, operator: Operator, gain: float | None) -> None:
+        group = self._file.require_group("operator")
+        group.attrs.update(kind=operator.kind, image_shape=operator.image_shape, gain=gain or UNKNOWN_GAIN)
+        for name, part in operator.parts().items():
+            if name not in operator.per_image:
+                (group.attrs if name in operator.attributes else group)[name] = part
+
+
+@contextmanager
+def writing_measurements(path: Path, count: int, origin: hdf5.Provenance) -> Iterator[MeasurementWriter]:
+    with hdf5.create(path, "measurement", origin) as file:
+        writer = MeasurementWriter(file, count)
+        yield writer
+        assert writer.done == count, "rows that were never written would read as zeros"
+
+
+def save_measurements(
+    path: Path,
+    measurements: Measurements,
+    truth: np.ndarray | None,
+    origin: hdf5.Provenance,
+    image_id: Sequence[str] | None = None,
+    affine: np.ndarray | None = None,
+) -> None:
+    with writing_measurements(path, len(measurements.y), origin) as writer:
+        writer.add(measurements, truth, image_id, affine)
+
+
+def measurement_layout(path: Path) -> tuple[int, tuple[int, ...]]:
+    """The number of images and their shape, with none of the data read."""
+    with hdf5.open_file(path, "measurement") as file:
+        return _layout(file)
+
+
+def load_measurements(path: Path, rows: slice | None = None) -> Measurements:
+    """Some consecutive images' measurements, or all. Only those rows are read."""
+    with hdf5.open_file(path, "measurement") as file:
+        count, image_shape = _layout(file)
+        group, y, rows = file["operator"], file["y"], slice(*(rows or slice(None)).indices(count))
+        operator = _operator(group, image_shape, count, rows)
+        check_measurement_shape(y.shape, operator)
+        if rows.start == 0 and operator.kind == "ct" and len(operator.array) > 3 and 1 < np.ptp(operator.array) < 6.3:
+            log.warning("%s: the angles span only %.2f degrees. Are they in radians?", path, np.ptp(operator.array))
+        where = "/y" if rows.start == 0 else f"/y[{rows.start}:{rows.stop}]"
+        return Measurements(real(_read(y, rows), where), _noise_std(file, rows), operator, _gain(group))
+
+
+def load_companions(
+    path: Path, count: int, image_shape: tuple[int, ...], rows: slice | None = None
+) -> dict[str, np.ndarray]:
+    """What a result carries over unchanged: the true images, names and affines that the file of `count` images has."""
+    shapes = {"x_true": (count, *image_shape), "image_id": (count,), "affine": (count, 4, 4)}
+    with hdf5.open_file(path, "measurement") as file:
+        found = {}
+        for name in filter(file.__contains__, shapes):
+            stored = hdf5.dataset(file, name)
+            declared: tuple[int, ...] = tuple(stored.shape or ())
+            if name == "x_true" and len(declared) == 3:
+                declared = (declared[0], 1, *declared[1:])
+            if declared != shapes[name]:
+                raise InputError(f"/{name} is {dimensions(declared)}, but it must be {dimensions(shapes[name])}.")
+            if name != "image_id" and stored.dtype.kind not in "biuf":
+                raise InputError(f"/{name} holds values of type {stored.dtype}, but real numbers are needed.")
+            found[name] = _read(stored, rows or slice(None))
+        if "x_true" in found:
+            truth = found["x_true"].reshape(-1, *image_shape)
+            found["x_true"] = truth.astype(np.float32) / (255 if truth.dtype == np.uint8 else 1)
+        if "affine" in found:
+            real(found["affine"], "/affine")
+        return found
+
+
+def _layout(file: h5py.File) -> tuple[int, tuple[int, ...]]:
+    image_shape, shape = hdf5.image_shape(hdf5.group(file, "operator")), hdf5.dataset(file, "y").shape
+    limits.check_image_shape(image_shape, "image_shape")
+    if not shape or shape[0] == 0:
+        raise InputError("/y holds no measurements.")
+    limits.check_image_count(shape[0], "/y")
+    limits.check_array_shape(shape[1:], "one image's measurement in /y")
+    return shape[0], image_shape
+
+
+def _read(stored: h5py.Dataset, rows: slice | None = None) -> np.ndarray:
+    if stored.shape is None:
+        raise InputError(f"{stored.name} is empty.")
+    shape = stored.shape if rows is None else (len(range(len(stored))[rows]), *stored.shape[1:])
+    limits.check_array_shape(shape, stored.name)
+    return np.asarray(stored[() if rows is None else rows])
+
+
+def _noise_std(file: h5py.File, rows: slice) -> np.ndarray:
+    y = file["y"]
+    if "noise_std" not in file:
+        return np.array(hdf5.number(y, "noise_std"))
+    stored = hdf5.dataset(file, "noise_std")
+    shape = stored.shape or ()
+    if len(shape) > y.ndim or any(n not in (1, m) for n, m in zip(shape[::-1], y.shape[::-1], strict=False)):
+        raise InputError(
+            f"/noise_std is {dimensions(shape)}, which does not broadcast to y's {dimensions(y.shape)}.\n"
+            f"One level for each image is {dimensions((len(y), *[1] * (y.ndim - 1)))}."
+        )
+    return real(_read(stored, rows if len(shape) == y.ndim and shape[:1] > (1,) else None), "/noise_std")
+
+
+def _gain(group: h5py.Group) -> float | None:
+    if "gain" not in group.attrs:
+        return 1.0
+    value = hdf5.attribute(group, "gain")
+    if value.size != 1 or value.dtype.kind not in "OSU":
+        return hdf5.number(group, "gain")
+    if (word := hdf5.text(group, "gain")) != UNKNOWN_GAIN:
+        raise InputError(f"the operator's gain is '{word:.40}', but it must be a number or '{UNKNOWN_GAIN}'.")
+    return None
+
+
+def _operator(group: h5py.Group, image_shape: tuple[int, ...], count: int, rows: slice) -> Operator:
+    name = hdf5.text(group, "kind")
+    if name not in OPERATORS:
+        raise InputError(f"the operator's kind is '{name:.40}', which is none of {', '.join(OPERATORS)}.")
+    kind = OPERATORS[name]
+    _check_names(group, kind)
+    parts: dict[str, Any] = {name: hdf5.number(group, name) for name in kind.attributes if name in group.attrs}
+    for name in (kind.dataset, *filter(group.__contains__, kind.optional_datasets)):
+        stored = hdf5.dataset(group, name)
+        if stored.dtype.kind not in "biufc":
+            raise InputError(f"{stored.name} holds values of type {stored.dtype}, but numbers are needed.")
+        if name == "matrix":
+            limits.check_matrix_shape(stored.shape or (), stored.name)
+        if stored.ndim != kind.stacked_ndim.get(name):
+            parts[name] = _read(stored)
+        elif len(stored) == 1:
+            parts[name] = _read(stored)[0]
+        elif len(stored) == count:
+            parts[name] = _read(stored, rows)
+        else:
+            raise InputError(f"{stored.name} describes {len(stored)} images, but /y has {count}.")
+    return kind.from_parts(image_shape, parts)
+
+
+def _check_names(group: h5py.Group, kind: type[Operator]) -> None:
+    """A part that is misplaced or misspelt changes what y means, so to pass over it would give a wrong image."""
+    attributes = (*kind.attributes, "gain")
+    for found, form, expected in ((group, "dataset", kind.optional_datasets), (group.attrs, "attribute", attributes)):
+        for name in sorted(set(found) - set(expected)):
+            for meant in difflib.get_close_matches(name.lower(), [*_PART_NAMES, "gain"], 1, 0.87):
+                if meant not in (*attributes, *kind.optional_datasets):
+                    raise InputError(f"/operator has {name}, which does not apply to the kind {kind.kind}.")
+                right = "attribute" if meant in attributes else "dataset"
+                raise InputError(f"/operator has the {form} {name}, but it must be the {right} {meant}.")

@@ -1,0 +1,69 @@
+"""Prior files: the architecture as JSON, and the weights as plain datasets."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import h5py
+import torch
+from torch import Tensor
+
+from injflow.core.architecture import Architecture
+from injflow.core.errors import InputError, dimensions
+from injflow.core.settings import checked
+from injflow.io.storage import hdf5
+from injflow.model.prior import Prior
+
+_MAY_BE_INFINITE = ("bounds", "residual.floor")
+
+
+def write_tensors(group: h5py.Group, tensors: Mapping[str, Tensor]) -> None:
+    for name, tensor in tensors.items():
+        # The checksum turns a damaged weight into an error.
+        group.create_dataset(name, data=tensor.detach().cpu().numpy(), fletcher32=tensor.numel() > 1 or None)
+
+
+def read_tensors(group: h5py.Group) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(hdf5.numeric(group, name)) for name in group}
+
+
+def write_prior(path: Path, prior: Prior, origin: hdf5.Provenance) -> None:
+    with hdf5.create(path, "prior", origin) as file:
+        file.attrs.update(
+            architecture=prior.architecture.model_dump_json(),
+            image_shape=prior.image_shape,
+            training=json.dumps(prior.report),
+        )
+        write_tensors(file.create_group("weights"), prior.state_dict())
+
+
+def read_prior(path: Path) -> Prior:
+    with hdf5.open_file(path, "prior") as file:
+        architecture = checked(Architecture, json.loads(hdf5.text(file, "architecture")))
+        weights = read_tensors(hdf5.group(file, "weights"))
+        shape = hdf5.image_shape(file)
+        if hdf5.format_version(file) == 1:
+            weights["held_out"] = torch.zeros(0, *shape)
+        with torch.random.fork_rng([]):
+            prior = Prior(architecture, shape, _rows(weights.get("codes")), _rows(weights.get("held_out")))
+        check_weights(weights, prior.state_dict())
+        prior.to(weights["codes"].dtype).load_state_dict(weights)
+        prior.report = json.loads(hdf5.text(file, "training"))
+    return prior.requires_grad_(False).eval()
+
+
+def _rows(weight: Tensor | None) -> int:
+    return len(weight) if weight is not None and weight.ndim else 0
+
+
+def check_weights(weights: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
+    for name in sorted(weights.keys() ^ expected.keys()):
+        raise InputError(f"/weights/{name} is {'not in the architecture' if name in weights else 'missing'}.")
+    for name, weight in weights.items():
+        if weight.shape != expected[name].shape:
+            shapes = dimensions(weight.shape), dimensions(expected[name].shape)
+            raise InputError("/weights/{} is {}, but the architecture needs {}.".format(name, *shapes))
+        if weight.is_floating_point() != expected[name].is_floating_point():
+            raise InputError(f"/weights/{name} has the wrong type, {weight.dtype}.")
+        if (weight.isnan() if name in _MAY_BE_INFINITE else ~weight.isfinite()).any():
+            raise InputError(f"/weights/{name} holds NaN or infinite values.")

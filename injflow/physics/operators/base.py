@@ -1,0 +1,80 @@
+"""What a measurement file says about its operator.
+
+deepinv's physics objects do not pickle and do not restore from their state, so files and tasks carry this
+specification, and build the physics from it where it is needed.
+"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from deepinv.physics import LinearPhysics
+
+from injflow.core.settings import SimulateSettings
+
+
+class Operator:
+    """One kind of operator on images of `image_shape`, defined by `array` and whatever else its kind names."""
+
+    kind: ClassVar[str]
+    dataset: ClassVar[str]
+    """The name of `array` in the file's /operator group."""
+    optional_datasets: ClassVar[tuple[str, ...]] = ()
+    attributes: ClassVar[tuple[str, ...]] = ()
+    """Optional numbers. Like the optional datasets, each is a keyword of the constructor and a field of the object."""
+    stacked_ndim: ClassVar[Mapping[str, int]] = {}
+    """The parts that may differ between images, and how many axes each has when it does."""
+    flags: ClassVar[tuple[str, ...]]
+    """The simulation settings that belong to this kind."""
+    default_noise_std: ClassVar[float]
+
+    def __init__(self, image_shape: tuple[int, ...], array: np.ndarray) -> None:
+        self.image_shape, self.array = tuple(image_shape), array
+
+    @classmethod
+    def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
+        """A new operator, for a simulation."""
+        raise NotImplementedError
+
+    @classmethod
+    def from_parts(cls, image_shape: tuple[int, ...], parts: Mapping[str, Any]) -> Self:
+        others = dict(parts)
+        return cls(image_shape, others.pop(cls.dataset), **others)
+
+    def parts(self) -> dict[str, np.ndarray]:
+        """Every array and number that defines the operator, by its name in the file, with defaults filled in."""
+        optional = {name: getattr(self, name) for name in (*self.optional_datasets, *self.attributes)}
+        return {self.dataset: self.array} | {
+            name: np.asarray(value) for name, value in optional.items() if value is not None
+        }
+
+    @property
+    def per_image(self) -> tuple[str, ...]:
+        """The names of the parts whose first axis is the image."""
+        return tuple(name for name, part in self.parts().items() if part.ndim == self.stacked_ndim.get(name))
+
+    @property
+    def image_count(self) -> int | None:
+        """The number of images, if each has its own operator."""
+        return len(self.parts()[self.per_image[0]]) if self.per_image else None
+
+    def take(self, rows: slice | np.ndarray) -> Self:
+        """The operator of some of the images."""
+        parts = self.parts()
+        chosen = {name: parts[name][rows] for name in self.per_image}
+        return self.from_parts(self.image_shape, parts | chosen) if chosen else self
+
+    @property
+    def measurement_shape(self) -> tuple[int, ...]:
+        """The shape of one image's measurements."""
+        raise NotImplementedError
+
+    @property
+    def measured(self) -> np.ndarray:
+        """Which entries of y are measurements, as an array that broadcasts to y."""
+        return np.ones((), dtype=bool)
+
+    def physics(self, device: torch.device) -> LinearPhysics:
+        """An operator with `exact_adjoint`, whose `A_dagger` is the naive reconstruction."""
+        raise NotImplementedError

@@ -1,0 +1,135 @@
+"""The physics of CT with a parallel or fan beam on a flat detector, and its filtered back-projection.
+
+With the axis at pixel position a, the pixel in row i and column j lies at x = j − a, y = a − i. At angle θ it is
+u = x cos θ + y sin θ across the beam and v = y cos θ − x sin θ along it. It falls on the detector at t = u in a
+parallel beam, and at t = u (R + Q)/(R + v) in a fan whose source is R before the axis and whose detector is Q
+behind it. Detector k of D lies at t = (k − (D − 1)/2)·spacing − offset.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from deepinv.physics import LinearPhysics
+from deepinv.physics.functional import RampFilter
+from torch import Tensor, nn
+
+from injflow.physics.operators.projector import projector
+
+_FINE_PITCH = 0.75
+"""Detectors that are closer than this, in pixels at the axis, are interpolated from rays one pixel apart."""
+
+
+def diagonal(side: int) -> int:
+    return math.ceil(math.sqrt(2) * side)
+
+
+def default_axis(side: int) -> float:
+    """deepinv pads an image to its diagonal and turns that, so its axis can be half a pixel off the centre."""
+    return (diagonal(side) - 1) / 2 - (diagonal(side) // 2 - side // 2)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Lengths are in pixels. A parallel beam's source is infinitely far."""
+
+    side: int
+    degrees: np.ndarray
+    detector_count: int
+    detector_spacing: float
+    centre_offset: float
+    axis_position: float
+    source_distance: float = math.inf
+    detector_distance: float = 0.0
+
+    @property
+    def magnification(self) -> float:
+        return 1 + self.detector_distance / self.source_distance
+
+    @property
+    def pitch(self) -> float:
+        """The distance between neighbouring detectors' rays, at the axis."""
+        return self.detector_spacing / self.magnification
+
+    @property
+    def crossings(self) -> np.ndarray:
+        """The u at which each detector's ray crosses v = 0."""
+        steps = np.arange(self.detector_count) - (self.detector_count - 1) / 2
+        return (steps * self.detector_spacing - self.centre_offset) / self.magnification
+
+    def rays(self, crossings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each ray's nearest point to the axis and its direction, as (column, row), one view after another."""
+        tilt = np.arctan(crossings / self.source_distance)
+        turn = np.deg2rad(self.degrees.astype(np.float64))[:, None] - tilt
+        middles = (crossings * np.cos(tilt))[:, None] * np.stack([np.cos(turn), -np.sin(turn)], 2)
+        return middles.reshape(-1, 2) + self.axis_position, np.stack([np.sin(turn), np.cos(turn)], 2).reshape(-1, 2)
+
+
+class CtPhysics(LinearPhysics):
+    """In the default geometry, deepinv's `Tomography(angles, side, normalize=False)`, but many times faster."""
+
+    exact_adjoint = True
+    least_batch = 16
+    """Reading the weights costs more than using them, so this many images take hardly longer than one."""
+    interpolation: Tensor | None
+
+    def __init__(self, geometry: Geometry, channels: int) -> None:
+        side, crossings, interpolation = geometry.side, geometry.crossings, None
+        super().__init__(img_size=(channels, side, side))
+        self.geometry = geometry
+        if geometry.pitch < _FINE_PITCH:
+            # On the lattice of the pixels' centres, so that an upright view loses nothing.
+            first = math.floor(crossings[0] + geometry.axis_position) - 1 - geometry.axis_position
+            coarse = np.arange(first, crossings[-1] + 2)
+            crossings, interpolation = coarse, torch.from_numpy(_cubic(crossings[:, None] - coarse)).float()
+        self.register_buffer("interpolation", interpolation)
+        margin = math.ceil(math.sqrt(2) * abs(geometry.axis_position - default_axis(side)))
+        self.projector = projector(*geometry.rays(crossings), diagonal(side) + 2 * margin, side)
+
+    def A(self, x: Tensor, **kwargs: Any) -> Tensor:
+        views = self.projector(x.reshape(-1, self.geometry.side**2))
+        views = views.reshape(*x.shape[:2], len(self.geometry.degrees), -1).mT
+        return views.contiguous() if self.interpolation is None else self.interpolation @ views
+
+    def A_adjoint(self, y: Tensor, **kwargs: Any) -> Tensor:
+        views = y.mT if self.interpolation is None else y.mT @ self.interpolation
+        images = self.projector.transposed(views.flatten(0, 1).flatten(1))
+        return images.reshape(*y.shape[:2], self.geometry.side, -1).contiguous()
+
+    def A_dagger(self, y: Tensor, **kwargs: Any) -> Tensor:
+        return self.fbp(y)
+
+    def fbp(self, y: Tensor, **kwargs: Any) -> Tensor:
+        """Filtered back-projection. Each view has the same weight, as suits a half turn, or a fan's whole turn."""
+        geometry = self.geometry
+        slant = torch.from_numpy(np.hypot(1, geometry.crossings / geometry.source_distance)).to(y)
+        filtered = RampFilter(dtype=y.dtype)(y / slant[:, None]) * (math.pi / 2 / len(geometry.degrees))
+        if geometry.source_distance == math.inf and geometry.pitch <= 1:
+            return self.A_adjoint(filtered)
+        return _back_project(filtered, geometry) / geometry.pitch
+
+
+def _back_project(filtered: Tensor, geometry: Geometry) -> Tensor:
+    """Pixel by pixel, since the adjoint lacks a fan's weights and leaves gaps between rays that are far apart."""
+    if (width := round(1 / geometry.pitch) | 1) > 1:
+        # A pixel spans several detectors. Reading only one would keep all of its noise.
+        filtered = nn.functional.avg_pool2d(filtered, (width, 1), 1, (width // 2, 0))
+    x = (torch.arange(geometry.side) - geometry.axis_position).to(filtered)
+    y, crossings = -x[:, None], geometry.crossings
+    middle, reach = float(crossings.mean()), geometry.pitch * geometry.detector_count / 2
+    image = filtered.new_zeros(filtered.shape[0] * filtered.shape[1], geometry.side, geometry.side)
+    for view, angle in zip(filtered.flatten(0, 1).unbind(2), np.deg2rad(geometry.degrees).tolist(), strict=True):
+        cos, sin = math.cos(angle), math.sin(angle)
+        depth = 1 + (y * cos - x * sin) / geometry.source_distance
+        place = ((x * cos + y * sin) / depth - middle) / reach
+        grid = torch.stack([place, torch.zeros_like(place)], 2)[None]
+        image = image + nn.functional.grid_sample(view[None, :, None], grid, align_corners=False)[0] / depth.square()
+    return image.unflatten(0, filtered.shape[:2])
+
+
+def _cubic(distance: np.ndarray) -> np.ndarray:
+    """Keys's cubic convolution kernel."""
+    t = np.abs(distance)
+    return np.where(t <= 1, (1.5 * t - 2.5) * t**2 + 1, np.where(t < 2, ((2.5 - 0.5 * t) * t - 4) * t + 2, 0))

@@ -1,0 +1,134 @@
+"""Compressed sensing for large images: chosen coefficients of a separable orthonormal transform.
+
+For each channel, y = (T (s ⊙ x) Uᵀ)[indices], with signs s of ±1, and indices into the row-major coefficients.
+"""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+import torch
+from deepinv.physics import LinearPhysics
+from deepinv.physics.singlepixel import zig_zag_mask
+from scipy.linalg import hadamard
+from torch import Tensor
+
+from injflow.core.errors import InputError, dimensions
+from injflow.core.settings import SimulateSettings
+from injflow.physics.operators.base import Operator
+
+DEFAULT_FRACTION = 0.25
+
+
+class TransformPhysics(LinearPhysics):
+    """Two small matrix products are quicker in torch than a fast transform's many passes over the image."""
+
+    exact_adjoint = True
+    left: Tensor
+    right: Tensor
+    signs: Tensor
+    indices: Tensor
+
+    def __init__(self, left: Tensor, right: Tensor, signs: Tensor, indices: Tensor, shape: tuple[int, ...]) -> None:
+        super().__init__(img_size=shape)
+        for name, tensor in {"left": left, "right": right, "signs": signs, "indices": indices}.items():
+            self.register_buffer(name, tensor)
+
+    def A(self, x: Tensor, **kwargs: Any) -> Tensor:
+        coefficients = (self.left @ ((x * self.signs) @ self.right.T)).flatten(2)
+        return coefficients.gather(2, self.indices.expand(*x.shape[:2], -1))
+
+    def A_adjoint(self, y: Tensor, **kwargs: Any) -> Tensor:
+        sides = len(self.left), len(self.right)
+        coefficients = y.new_zeros(*y.shape[:2], math.prod(sides)).scatter_add(2, self.indices.expand_as(y), y)
+        return self.left.T @ (coefficients.unflatten(2, sides) @ self.right) * self.signs
+
+    def A_dagger(self, y: Tensor, **kwargs: Any) -> Tensor:
+        """The inverse transform, with zero for each missing coefficient and the mean for one measured many times."""
+        repeats = y.new_zeros(len(self.left) * len(self.right)).index_add(0, self.indices, torch.ones_like(y[0, 0]))
+        return self.A_adjoint(y / repeats[self.indices])
+
+
+class _Transform(Operator):
+    dataset = "indices"
+    optional_datasets = ("signs",)
+    flags = ("fraction",)
+    default_noise_std = 0.02
+
+    def __init__(self, image_shape: tuple[int, ...], array: np.ndarray, signs: np.ndarray) -> None:
+        sides = tuple(image_shape[1:])
+        total = math.prod(map(self.coefficient_count, sides))
+        if array.ndim != 1 or array.size == 0:
+            raise InputError(f"/operator/indices is {dimensions(array.shape)}, but it must be a list.")
+        if array.dtype.kind not in "iuf" or not ((array >= 0) & (array < total) & (array == array.round())).all():
+            raise InputError(f"/operator/indices must hold whole numbers from 0 to {total - 1}.")
+        if signs.shape != sides:
+            raise InputError(f"/operator/signs is {dimensions(signs.shape)}, but it must be {dimensions(sides)}.")
+        if not np.isin(signs, (-1, 1)).all():
+            raise InputError("/operator/signs holds values other than -1 and 1.")
+        super().__init__(image_shape, array.astype(np.int64))
+        self.signs = signs.real.astype(np.int8)
+
+    @staticmethod
+    def coefficient_count(side: int) -> int:
+        return side
+
+    def basis(self, side: int) -> np.ndarray:
+        """The transform along one axis: (coefficients, side)."""
+        raise NotImplementedError
+
+    @property
+    def measurement_shape(self) -> tuple[int, ...]:
+        return (self.image_shape[0], len(self.array))
+
+    def physics(self, device: torch.device) -> LinearPhysics:
+        left, right = (torch.tensor(self.basis(side), dtype=torch.float32) for side in self.image_shape[1:])
+        signs, indices = torch.from_numpy(self.signs).float(), torch.from_numpy(self.array)
+        return TransformPhysics(left, right, signs, indices, self.image_shape).to(device)
+
+
+class SinglePixel(_Transform):
+    """deepinv's `SinglePixelCamera`: Hadamard patterns. A side that is no power of two is padded with zeros."""
+
+    kind = "single_pixel"
+
+    def __init__(self, image_shape: tuple[int, ...], array: np.ndarray, signs: np.ndarray | None = None) -> None:
+        super().__init__(image_shape, array, np.ones(image_shape[1:]) if signs is None else signs)
+
+    @classmethod
+    def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
+        """The coarsest patterns, in deepinv's zig-zag order."""
+        padded = (1, *map(cls.coefficient_count, image_shape[1:]))
+        return cls(image_shape, np.flatnonzero(zig_zag_mask(padded, _count(image_shape, settings)).numpy()))
+
+    @staticmethod
+    def coefficient_count(side: int) -> int:
+        return max(2, 1 << (side - 1).bit_length())
+
+    def basis(self, side: int) -> np.ndarray:
+        count = self.coefficient_count(side)
+        return hadamard(count)[:, :side] / math.sqrt(count)
+
+
+class Structured(_Transform):
+    """Random signs, the sine transform DST-I, and a random choice of its coefficients."""
+
+    kind = "structured"
+
+    def __init__(self, image_shape: tuple[int, ...], array: np.ndarray, signs: np.ndarray | None = None) -> None:
+        if signs is None:
+            raise InputError("the dataset /operator/signs is missing.")
+        super().__init__(image_shape, array, signs)
+
+    @classmethod
+    def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
+        indices = rng.choice(math.prod(image_shape[1:]), _count(image_shape, settings), replace=False)
+        return cls(image_shape, np.sort(indices), rng.choice((-1, 1), image_shape[1:]))
+
+    def basis(self, side: int) -> np.ndarray:
+        steps = np.arange(1, side + 1)
+        return math.sqrt(2 / (side + 1)) * np.sin(np.pi * np.outer(steps, steps) / (side + 1))
+
+
+def _count(image_shape: tuple[int, ...], settings: SimulateSettings) -> int:
+    return max(1, round(math.prod(image_shape[1:]) * (settings.fraction or DEFAULT_FRACTION)))

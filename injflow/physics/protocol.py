@@ -1,0 +1,62 @@
+"""What a guide or a calibration was made for, and whether a scan is of that kind."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from injflow.physics.whitened import Instrument
+
+NOISE_MARGIN = 1.5
+"""The noise may lie this factor above or below that of the scans that a protocol was taken from."""
+SIGNATURE_SIZE = 16
+_SAME = 1e-3
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """An operator is known by what it does to a fixed random image, so its class and its units do not matter."""
+
+    signatures: Tensor
+    """A row for each operator, on the CPU."""
+    noise: tuple[float, float]
+    """The lowest and highest `relative_noise` that is accepted."""
+    parts: Mapping[str, str] = field(default_factory=dict)
+    """Descriptions of the operator's parts, where a file gave it. They serve only to name a difference."""
+
+    @classmethod
+    def of(cls, instruments: Iterable[Instrument], parts: Mapping[str, str]) -> "Protocol":
+        signatures, levels = zip(*((signature(each), relative_noise(each)) for each in instruments), strict=True)
+        return cls(
+            torch.stack(signatures).unique(dim=0), (min(levels) / NOISE_MARGIN, max(levels) * NOISE_MARGIN), parts
+        )
+
+    def difference(self, instrument: Instrument, parts: Mapping[str, str]) -> str | None:
+        """The end of a sentence that begins "it was made for", or None if the instrument fits."""
+        if (self.signatures - signature(instrument)).norm(dim=1).min() > _SAME:
+            return f"another operator{_named(self.parts, parts)}"
+        level, (low, high) = relative_noise(instrument), self.noise
+        if level > high * (1 + _SAME):
+            return f"another noise level: this scan's is {level / high:.3g} times the highest that it covers"
+        if level < low * (1 - _SAME):
+            return f"another noise level: this scan's is {level / low:.3g} times the lowest that it covers"
+        return None
+
+
+def signature(instrument: Instrument) -> Tensor:
+    response = instrument.respond(instrument.random("signature", 1, instrument.pixels))[0]
+    sketch = instrument.random("sketch", SIGNATURE_SIZE, len(response)) @ (response / instrument.white_response)
+    return (sketch / sketch.norm()).float().cpu()
+
+
+def relative_noise(instrument: Instrument) -> float:
+    return float(instrument.sensitivity.rsqrt())
+
+
+def _named(made_for: Mapping[str, str], given: Mapping[str, str]) -> str:
+    if not (made_for and given):
+        return ""
+    names = [name for name in {**made_for, **given} if made_for.get(name) != given.get(name)]
+    details = [f"{name}: {made_for.get(name, 'none')} there, {given.get(name, 'none')} here" for name in names[:1]]
+    return "".join(f" ({detail})" for detail in details)

@@ -1,0 +1,33 @@
+"""One image's measurements, with its own random stream."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from injflow.core.arrays import derived_seed
+from injflow.physics.whitened import Instrument, normal_numbers
+
+
+@dataclass(frozen=True)
+class Scan:
+    """`data` = A x + N(0, I), for the instrument's A and a standardised, flattened image x."""
+
+    instrument: Instrument
+    data: Tensor
+    stream: int
+    """A seed that follows from the user's and from the measurements, so that order and chunking do not matter."""
+
+    def seed(self, purpose: str) -> int:
+        return derived_seed(str(self.stream), purpose)
+
+    def random(self, purpose: str, *shape: int) -> Tensor:
+        """Standard normal numbers that depend on the stream and the purpose, and on no device."""
+        return normal_numbers(self.seed(purpose), shape, self.data)
+
+    def errors(self, images: Tensor) -> Tensor:
+        """‖y − A x‖²/σ², from images (K, d) to (K,)."""
+        return (self.instrument.measure(images) - self.data).square().sum(1)
+
+    def misfit(self, images: Tensor) -> Tensor:
+        """The root mean square of (y − A x)/σ, over the measurements and the K images."""
+        return (self.errors(images).mean() / self.instrument.count).sqrt()

@@ -1,6 +1,0 @@
-"""Reading the weights of a ReLU network from its outputs alone."""
-
-from injflow.recovery.result import RecoveredNetwork, RecoveryReport
-from injflow.recovery.search import recover_weights
-
-__all__ = ["RecoveredNetwork", "RecoveryReport", "recover_weights"]

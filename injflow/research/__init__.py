@@ -1,0 +1,1 @@
+"""The paper's studies and weight recovery. The product never imports them."""

@@ -1,0 +1,161 @@
+"""Who may use the dashboard, and what a request can reach. Requests go straight to the application."""
+
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+from dashboard_helpers import V1, make_result
+
+from injflow.cli import main
+from injflow.core.errors import InputError
+from injflow.dashboard import decisions, uploads
+from injflow.dashboard.app import create_app
+from injflow.dashboard.catalogue import Catalogue
+from injflow.dashboard.guard import PASSWORD_VARIABLE, check_exposure, is_loopback
+from injflow.dashboard.runs import run_parameters
+from injflow.dashboard.workspace import Workspace
+
+PLACES = ["/", "/result?name=a.h5", "/decisions.csv", "/_dash-layout", "/_dash-dependencies", "/assets/style.css"]
+SCAN = (V1 / "measurement.h5").read_bytes()
+
+
+@pytest.fixture
+def root(tmp_path):
+    """The served folder, with a result in it and another beside it."""
+    make_result(tmp_path / "outside/private.h5")
+    return make_result(tmp_path / "served/a.h5").parent
+
+
+def client(root, password=None):
+    return create_app(Catalogue(Workspace(root)), None, password).server.test_client()
+
+
+def open_page(client, name, **options):
+    """What the browser asks for when it opens a result."""
+    inputs = [("pathname", "/result"), ("search", f"?name={name}")]
+    body = {
+        "output": "..page.children...banner.children..",
+        "outputs": [{"id": each, "property": "children"} for each in ("page", "banner")],
+        "inputs": [{"id": "address", "property": part, "value": value} for part, value in inputs],
+    }
+    return client.post("/_dash-update-component", json=body, **options)
+
+
+def files(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "scanner.example", "127.0.0.1.example"])
+def test_any_address_but_loopback_needs_a_password(host):
+    for missing in (None, ""):
+        with pytest.raises(InputError, match=PASSWORD_VARIABLE):
+            check_exposure(host, missing)
+    check_exposure(host, "a password")
+
+
+def test_loopback_has_several_names():
+    assert all(map(is_loopback, ["127.0.0.1", "127.0.0.2", "::1", "[::1]", "LocalHost"]))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("served --host 192.0.2.1", PASSWORD_VARIABLE), ("served --port 70000", "65535"), ("missing", "no such folder")],
+)
+def test_the_command_refuses_before_it_listens(root, monkeypatch, capsys, flags, message):
+    monkeypatch.chdir(root.parent)
+    monkeypatch.delenv(PASSWORD_VARIABLE, raising=False)
+    monkeypatch.setattr("injflow.dashboard.server.create_server", lambda *_, **__: pytest.fail("It would listen."))
+    assert main(["dashboard", *flags.split()]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_password_guards_every_route(root):
+    guarded = client(root, "sésame")
+    for login, status in ((None, 401), (("any", ""), 401), (("any", "sesame"), 401), (("any", "sésame"), 200)):
+        options = {"auth": login, "base_url": "http://scanner.example:8050"}
+        answers = [guarded.get(place, **options) for place in PLACES]
+        answers += [open_page(guarded, "a.h5", **options), guarded.put("/upload?name=s.h5", data=SCAN, **options)]
+        assert {answer.status_code for answer in answers} == {status}
+    assert files(root) == {"a.h5", "measurements/s.h5"}
+
+
+def test_without_a_password_only_loopback_names_are_served(root):
+    local = client(root)
+    for host, status in (("localhost:8050", 200), ("[::1]:8050", 200), ("rebound.example:8050", 403)):
+        assert {local.get(place, headers={"Host": host}).status_code for place in PLACES} == {status}
+
+
+@pytest.mark.parametrize("password", [None, "word"])
+def test_other_web_pages_can_change_nothing(root, password):
+    served, login = client(root, password), ("any", "word")
+    for origin in ("http://elsewhere.example", "http://localhost:9999", "null"):
+        options = {"headers": {"Origin": origin}, "auth": login}
+        assert open_page(served, "a.h5", **options).status_code == 403
+        assert served.put("/upload?name=s.h5", data=SCAN, **options).status_code == 403
+    assert files(root) == {"a.h5"}
+    assert open_page(served, "a.h5", headers={"Origin": "http://localhost"}, auth=login).status_code == 200
+
+
+def test_no_name_leads_out_of_the_folder(root):
+    private = root.parent / "outside/private.h5"
+    (root / "link.h5").symlink_to(private)
+    (root / "linked").symlink_to(private.parent)
+    make_result(root / ".hidden/b.h5")
+    served, catalogue = client(root), Catalogue(Workspace(root))
+    assert '"panels"' in open_page(served, "a.h5").text
+    for name in ("../outside/private.h5", str(private), "link.h5", "linked/private.h5", ".hidden/b.h5", "a.h5\0"):
+        page = open_page(served, name).text
+        assert "lies outside" in page and '"panels"' not in page
+        with pytest.raises(InputError, match="lies outside"):
+            run_parameters(catalogue, name, name, None, None)
+        with pytest.raises(InputError, match="lies outside"):
+            decisions.record(catalogue.workspace, name, "", "accept", "", "")
+    assert [entry.name for entry in catalogue.entries(None)] == ["a.h5"]
+
+
+@pytest.mark.parametrize("way", ["link", "raw", "virtual"])
+def test_no_file_leads_out_of_the_folder(root, way):
+    private, shape = str(root.parent / "outside/private.h5"), (3, 1, 12, 20)
+    shutil.copy(V1 / "measurement.h5", root / "scan.h5")
+    for name, place in (("a.h5", "summary/mean"), ("scan.h5", "y")):
+        with h5py.File(root / name, "r+") as file:
+            del file[place]
+            if way == "link":
+                file[place] = h5py.ExternalLink(private, "summary/mean")
+            elif way == "raw":
+                file.create_dataset(place, shape, "f4", external=[(private, 0, 4 * np.prod(shape))])
+            else:
+                layout = h5py.VirtualLayout(shape, "f4")
+                layout[...] = h5py.VirtualSource(private, "summary/mean", shape)
+                file.create_virtual_dataset(place, layout)
+    served = client(root)
+    assert "takes data from other files" in open_page(served, "a.h5").text
+    assert "takes data from other files" in served.put("/upload?name=s.h5", data=(root / "scan.h5").read_bytes()).text
+
+
+def test_nothing_is_written_through_a_link(root):
+    (root / "measurements").symlink_to(root.parent / "outside")
+    (root / decisions.FILE_NAME).symlink_to(root.parent / "outside/other.sqlite")
+    served = client(root)
+    assert served.put("/upload?name=s.h5", data=SCAN).status_code == served.get("/decisions.csv").status_code == 400
+    assert files(root.parent / "outside") == {"private.h5"}
+
+
+def test_an_upload_stays_in_its_folder_and_replaces_nothing(root):
+    served = client(root)
+    given = ["s.h5", "s.hdf5", "../../outside/s.h5", "C:\\scans\\.two\nlines.h5", "", "é" * 300]
+    names = [served.put("/upload", query_string={"name": name}, data=SCAN).json["name"] for name in given]
+    assert names == [f"measurements/{stem}.h5" for stem in ("s", "s-2", "s-3", "two_lines", "scan", "é" * 60)]
+    assert files(root.parent) == {"outside/private.h5", "served/a.h5", *(f"served/{name}" for name in names)}
+    assert all((root / name).read_bytes() == SCAN for name in names)
+
+
+def test_a_refused_upload_leaves_no_file(root, monkeypatch):
+    served = client(root)
+    for content, message in ((b"", "truncated"), (SCAN[:999], "truncated"), ((root / "a.h5").read_bytes(), "result")):
+        answer = served.put("/upload?name=mine.h5", data=content)
+        assert answer.status_code == 400 and answer.json["error"].startswith("mine.h5: ") and message in answer.text
+    monkeypatch.setattr(uploads, "MAX_BYTES", len(SCAN) - 1)
+    assert served.put("/upload?name=mine.h5", data=SCAN).status_code == 413
+    assert files(root) == {"a.h5"}

@@ -1,0 +1,73 @@
+"""Files of every format version must keep opening, with the same meaning. Never regenerate those in formats/."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import arrays
+
+import injflow
+from injflow.evaluation.scores import score
+from injflow.io.storage.checkpoint import read_checkpoint
+from injflow.io.storage.describe import describe
+from injflow.io.storage.measurement import load_measurements
+from injflow.io.storage.result import read_result
+
+V1 = Path(__file__).parents[2] / "formats" / "v1"
+
+
+@pytest.mark.parametrize("kind", ["prior", "checkpoint", "measurement", "result", "guide", "calibration"])
+def test_each_kind_is_recognised(kind):
+    facts = json.loads(json.dumps(describe(V1 / f"{kind}.h5")))
+    assert (facts["kind"], facts["format_version"]) == (kind, 1)
+
+
+def test_a_prior_is_still_the_same_distribution():
+    prior, stored = injflow.load_prior(V1 / "prior.h5"), arrays(V1 / "result.h5")
+    latent = torch.from_numpy(stored["posterior/latent"]).flatten(0, 2)
+    np.testing.assert_allclose(
+        prior.flow.log_prob(prior.flow(latent)), stored["posterior/log_prior"].ravel(), atol=1e-3
+    )
+    images = prior.flow.standardise(torch.from_numpy(stored["x_true"]))
+    mean, gaussian = prior.conditional(prior.flow.encode(images))
+    np.testing.assert_allclose(gaussian.log_prob(images.flatten(1) - mean), [-0.659, -0.272], atol=0.01)
+
+
+def test_measurements_still_describe_their_images():
+    measured, truth = load_measurements(V1 / "measurement.h5"), arrays(V1 / "measurement.h5")["x_true"]
+    clean = measured.operator.physics(torch.device("cpu")).A(torch.from_numpy(truth)).numpy()
+    assert (measured.y - clean).std() == pytest.approx(float(measured.noise_std), rel=0.3)
+
+
+def test_a_result_still_has_its_scores():
+    assert score(read_result(V1 / "result.h5"))["psnr"] == 23.95
+
+
+def test_a_checkpoint_still_fits_its_prior():
+    path = V1 / "checkpoint.h5"
+    run = read_checkpoint(path, describe(path)["provenance"]["fingerprint"])
+    assert tuple(injflow.load_prior(V1 / "prior.h5").load_state_dict(run.weights, strict=False)) == (["held_out"], [])
+    assert (run.phase, run.state.step) == (0, 2)
+
+
+def test_a_guide_and_its_calibration_still_fit_their_prior_and_give_the_same_result():
+    measured, prior = load_measurements(V1 / "measurement.h5"), injflow.load_prior(V1.with_name("v2") / "prior.h5")
+    models = {
+        "guide": injflow.load_guide(V1 / "guide.h5"),
+        "calibration": injflow.load_calibration(V1 / "calibration.h5"),
+    }
+    y, physics = torch.from_numpy(measured.y), measured.operator.physics(torch.device("cpu"))
+    result = injflow.reconstruct(y, physics, prior, noise_std=measured.noise_std, device="cpu", **models)
+    error = result.mean.numpy() - arrays(V1 / "measurement.h5")["x_true"]
+    assert result.calibrated and prior.refiner is not None and len(prior.held_out) == 9
+    np.testing.assert_allclose([error.std(), result.std.mean()], [0.05299, 0.0654], rtol=0.01)
+
+
+def test_a_prior_from_before_held_out_images_still_reconstructs_and_flags():
+    measured, prior = load_measurements(V1 / "measurement.h5"), injflow.load_prior(V1 / "prior.h5")
+    y, physics = torch.from_numpy(measured.y), measured.operator.physics(torch.device("cpu"))
+    y = torch.stack([y[0], -5 * y[1]])
+    result = injflow.reconstruct(y, physics, prior, noise_std=measured.noise_std, draws=4, device="cpu")
+    assert result.out_of_distribution.tolist() == [False, True]

@@ -1,0 +1,124 @@
+"""`injflow serve`, with its real Prefect server, worker and dashboard."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+
+from injflow.core.errors import InputError
+from injflow.io.storage.locks import exclusive
+from injflow.pipelines.processes import Processes
+from injflow.service.folder import provenance_of
+
+FOLDER = Path("the service")
+
+
+@contextmanager
+def serving():
+    command = [sys.executable, "-m", "injflow", "serve", FOLDER, "--port", "0", "--prefect-port", "0"]
+    # A shell's background job ignores Ctrl-C, and so would the service.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    signal.signal(signal.SIGINT, handler)
+    with process:
+        try:
+            printed = ""
+            while "ready" not in printed:
+                line = process.stdout.readline()
+                assert line, printed
+                printed += line
+            yield process, dict(re.findall(r"(\w+) +(http://\S+)", printed))
+        finally:
+            process.terminate()
+            process.communicate()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not (found := condition()):
+        assert time.monotonic() < deadline, (FOLDER / ".prefect" / "worker.log").read_text()
+        time.sleep(0.5)
+    return found
+
+
+def test_a_good_and_a_bad_file_end_as_one_result_and_one_reason(workspace):
+    for part in ("priors", "inbox"):
+        (FOLDER / part).mkdir(parents=True)
+    shutil.copy("prior.h5", FOLDER / "priors")
+    shutil.copy("scan.h5", FOLDER / "inbox" / "good.h5")
+    (FOLDER / "inbox" / "*bad*.h5").write_text("not HDF5")
+    with (
+        serving() as (process, addresses),
+        httpx.Client(base_url=addresses["Prefect"], trust_env=False, timeout=60) as web,
+    ):
+
+        def post(place, **body):
+            return web.post(f"/api/{place}", json=body).raise_for_status().json()
+
+        deployments = {deployment["name"]: deployment["id"] for deployment in post("deployments/filter")}
+        assert set(deployments) >= {"train", "adapt", "calibrate", "reconstruct", "inbox", "retraining"}
+        assert web.get(addresses["Dashboard"]).is_success
+        assert (
+            "access-control-allow-origin"
+            not in web.get("/api/health", headers={"Origin": "http://localhost:1"}).headers
+        )
+        # The schedule starts runs too, and whichever is first does the work.
+        post(f"deployments/{deployments['inbox']}/create_flow_run", parameters={"settle_seconds": 0})
+        table = wait_for(lambda: post("artifacts/filter", artifacts={"key": {"any_": ["inbox"]}}))[0]
+        states = {row["file"]: row["state"] for row in json.loads(table["data"])}
+        assert states == {r"\*bad\*.h5": "rejected", "good.h5": "reconstructed"}
+        run_id = provenance_of(FOLDER / "results" / "good.h5", "result")["flow_run_id"]
+        left = post("artifacts/filter", artifacts={"flow_run_id": {"any_": [run_id]}})
+        assert {artifact["type"] for artifact in left} == {"table", "image"}
+
+        family = psutil.Process(process.pid).children(recursive=True)
+        lasting = psutil.Process(process.pid).children()
+        listening = [each.laddr.ip for child in lasting for each in child.net_connections() if each.status == "LISTEN"]
+        assert len(listening) >= 2 and set(listening) == {"127.0.0.1"}
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 0
+        assert not [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+
+    def names(part):
+        return sorted(path.name for path in (FOLDER / part).rglob("*") if path.is_file())
+
+    assert (names("inbox"), names("measurements"), names("results")) == ([], ["good.h5"], ["good.h5"])
+    assert names("rejected") == ["*bad*.h5", "*bad*.h5.reason.txt"]
+    assert "cannot be read as HDF5" in (FOLDER / "rejected" / "*bad*.h5.reason.txt").read_text()
+
+
+def test_the_runs_of_a_worker_that_died_are_stopped_too(tmp_path):
+    (tmp_path / "worker.py").write_text(
+        "import subprocess, sys\nprint(subprocess.Popen(['sleep', '60'], start_new_session=True).pid)\nsys.exit(3)\n"
+    )
+    processes = Processes(tmp_path, tmp_path, os.environ)
+    processes.start("worker", "worker")
+    with pytest.raises(InputError, match=r"the worker stopped with status 3\. See .*worker\.log"):
+        processes.wait_for("worker", lambda: False)
+    orphan = psutil.Process(int((tmp_path / "worker.log").read_text()))
+    processes.stop()
+    with suppress(psutil.NoSuchProcess):
+        assert orphan.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_port_that_is_taken_is_named(run):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        message = run(f"serve service --port 0 --prefect-port {port}", status=2).err
+    assert f"{port}: Address already in use" in message and "--prefect-port" in message
+
+
+def test_a_folder_has_one_service(run):
+    with exclusive(Path("service/.prefect/serve")):
+        assert "being served already" in run("serve service --port 0 --prefect-port 0", status=2).err

@@ -1,0 +1,213 @@
+"""The inbox's bookkeeping, with a stand-in for the reconstruction."""
+
+import errno
+import os
+import shutil
+import threading
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from helpers import rewrite
+
+from injflow.core.errors import FileError, about, reading
+from injflow.io.storage import hdf5
+from injflow.jobs.reconstruct import check_measurements
+from injflow.service import inbox
+from injflow.service.folder import ServiceFolder
+
+
+class Service(ServiceFolder):
+    def __init__(self):
+        super().__init__(Path("service"))
+        shutil.copy("prior.h5", self.priors)
+        self.done, self.before = [], lambda measurements: None
+
+    def reconstruct(self, measurements, prior, out):
+        self.before(measurements)
+        check_measurements(measurements)
+        with hdf5.create(out, "result", hdf5.provenance({}, {"measurements": measurements, "prior": prior})):
+            self.done.append(measurements.name)
+
+    def drop(self, name, source="scan.h5"):
+        (self.inbox / name).parent.mkdir(exist_ok=True)
+        shutil.copy(source, self.inbox / name)
+
+    def run(self, settle=0, patience=0):
+        return {each.file: each.state for each in inbox.process_inbox(self, self.reconstruct, settle, patience)}
+
+    def files(self):
+        found = [path.relative_to(self.root).as_posix() for path in self.root.rglob("*") if not path.is_dir()]
+        return sorted(name for name in found if not name.startswith("priors/"))
+
+
+@pytest.fixture
+def service(workspace):
+    return Service()
+
+
+def in_a_process_that_is_killed(work):
+    """`os._exit` runs no `finally` and no handler, as a kill runs none."""
+    if (child := os.fork()) == 0:
+        try:
+            work()
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+
+
+def test_a_bad_file_is_set_aside_and_stops_no_other(service):
+    (service.inbox / "a.h5").write_text("not HDF5 at all")
+    service.drop("b.h5", "prior.h5")
+    service.drop("c.h5")
+    rewrite(service.inbox / "c.h5", "y", lambda y: y * np.nan)
+    (service.inbox / "d.h5").symlink_to(Path("scan.h5").absolute())
+    service.drop("e.h5")
+    with h5py.File(service.inbox / "e.h5", "r+") as file:
+        file["affine"] = h5py.ExternalLink("scan.h5", "y")
+    service.drop("good.h5")
+    assert service.run() == dict.fromkeys(["a.h5", "b.h5", "c.h5", "d.h5", "e.h5"], "rejected") | {
+        "good.h5": "reconstructed"
+    }
+    causes = {"a": "another format", "b": "measurement file is needed", "c": "NaN", "d": "link", "e": "other files"}
+    for name, cause in causes.items():
+        reason = (service.rejected / f"{name}.h5.reason.txt").read_text()
+        assert reason.startswith(f"{name}.h5: ") and cause in reason and (service.rejected / f"{name}.h5").exists()
+    assert [name for name in service.files() if "rejected" not in name] == ["measurements/good.h5", "results/good.h5"]
+    assert service.run() == {}
+
+
+def test_a_name_that_comes_again_replaces_nothing(service):
+    shutil.copy("scan.h5", "other.h5")
+    rewrite("other.h5", "y", lambda y: 2 * y)
+    for source, state in (("scan.h5", "reconstructed"), ("other.h5", "reconstructed"), ("other.h5", "already done")):
+        service.drop("scan.h5", source)
+        (service.inbox / "bad.h5").write_text(f"not {source} either")
+        assert service.run() == {"scan.h5": state, "bad.h5": "rejected"}
+    assert service.done == ["scan.h5", "scan.h5"]
+    assert (service.measurements / "scan-2.h5").read_bytes() == Path("other.h5").read_bytes()
+    assert sorted(path.name for path in service.results.iterdir()) == ["scan-2.h5", "scan.h5"]
+    assert sorted(path.name for path in service.rejected.glob("*.h5")) == ["bad-2.h5", "bad-3.h5", "bad.h5"]
+
+
+def test_names_as_they_come(service):
+    for name in ("ward 3/Scan.HDF5", "new\nline.h5", "é" * 120 + ".h5", ".hidden.h5", "scan.h5.part"):
+        service.drop(name)
+    service.run()
+    assert {path.name for path in service.results.iterdir()} == {"ward 3-Scan.h5", "new_line.h5", "é" * 80 + ".h5"}
+    assert [name for name in service.files() if "inbox" in name] == ["inbox/.hidden.h5", "inbox/scan.h5.part"]
+
+
+def test_a_file_that_grows_waits(service, monkeypatch):
+    service.drop("scan.h5")
+    with monkeypatch.context() as patch:
+        patch.setattr("time.sleep", lambda _: rewrite(service.inbox / "scan.h5", "note", lambda _: np.ones(1000)))
+        assert service.run() == {"scan.h5": "waiting"}
+    assert service.run() == {"scan.h5": "reconstructed"}
+
+
+@pytest.mark.skipif(not Path("/proc/self/fdinfo").exists(), reason="only Linux tells how a file was opened")
+def test_a_file_that_is_open_for_writing_waits(service):
+    service.drop("scan.h5")
+    with (service.inbox / "scan.h5").open("ab"):
+        assert service.run() == {"scan.h5": "waiting"}
+
+
+@pytest.mark.parametrize("start", [lambda whole: b"", lambda whole: whole[:5000], lambda whole: bytes(len(whole))])
+def test_a_stalled_copy_waits_until_patience_ends(service, start):
+    for name in ("resumed.h5", "abandoned.h5"):
+        (service.inbox / name).write_bytes(start(Path("scan.h5").read_bytes()))
+    assert set(service.run(patience=600).values()) == {"waiting"}
+    service.drop("resumed.h5")
+    assert service.run(patience=0) == {"resumed.h5": "reconstructed", "abandoned.h5": "rejected"}
+
+
+def test_files_wait_for_a_prior(service):
+    (service.priors / "prior.h5").unlink()
+    service.drop("scan.h5")
+    assert service.run() == {"scan.h5": "waiting"} and service.files() == ["inbox/scan.h5"]
+
+
+def broken_prior(measurements):
+    raise FileError("priors/prior.h5: it is damaged.")
+
+
+def failing_disk(measurements):
+    with about(measurements), reading("HDF5"):
+        raise OSError(errno.EIO, "Input/output error")
+
+
+@pytest.mark.parametrize("fault", [broken_prior, failing_disk])
+def test_a_fault_of_the_service_is_never_held_against_the_file(service, fault):
+    service.drop("scan.h5")
+    service.before = fault
+    assert [service.run() for _ in range(5)] == [{"scan.h5": "failed"}] * 5
+    service.before = lambda _: None
+    assert service.run() == {"scan.h5": "reconstructed"}
+    assert service.files() == ["measurements/scan.h5", "results/scan.h5"]
+
+
+def test_a_run_that_overlaps_another_takes_nothing(service):
+    service.drop("first.h5")
+    service.drop("second.h5")
+    overlapping = []
+
+    def overlap(measurements):
+        thread = threading.Thread(target=lambda: overlapping.append(service.run()))
+        thread.start()
+        thread.join()
+
+    service.before = overlap
+    service.run()
+    assert overlapping == [{}, {}] and service.done == ["first.h5", "second.h5"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(("step", "done_again"), [("_names", ["good.h5"]), ("_move", ["good.h5"]), ("last move", [])])
+def test_a_kill_loses_nothing_and_duplicates_nothing(service, step, done_again):
+    (service.inbox / "bad.h5").write_text("not HDF5 at all")
+    service.drop("good.h5")
+
+    def killed():
+        if step == "last move":
+            move = inbox._move
+            inbox._move = lambda source, target: os._exit(9) if source.name == "good.h5" else move(source, target)
+        else:
+            setattr(inbox, step, lambda *_: os._exit(9))
+        service.run()
+
+    in_a_process_that_is_killed(killed)
+    service.run()
+    assert service.done == done_again
+    assert service.files() == [
+        "measurements/good.h5",
+        "rejected/bad.h5",
+        "rejected/bad.h5.reason.txt",
+        "results/good.h5",
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_file_that_keeps_killing_the_worker_is_set_aside(service):
+    service.before = lambda measurements: measurements.name == "huge.h5" and os._exit(9)
+    service.drop("huge.h5")
+    for number in range(5):
+        service.drop(f"later-{number}.h5")
+        in_a_process_that_is_killed(service.run)
+    assert len(list(service.results.iterdir())) == 5, "the other files were not held up"
+    assert service.run() == {"huge.h5": "rejected"}
+    assert "crashed 5 times" in (service.rejected / "huge.h5.reason.txt").read_text()
+
+
+def test_crashes_are_forgiven_while_chunks_get_finished(service):
+    service.drop("long.h5")
+
+    def crash_after_one_more_chunk(measurements):
+        chunks = service.results / ".long.h5.chunks"
+        chunks.mkdir(exist_ok=True)
+        (chunks / f"{len(list(chunks.iterdir()))}.npz").touch()
+        raise RuntimeError("the device fell off the bus")
+
+    service.before = crash_after_one_more_chunk
+    assert [service.run() for _ in range(7)] == [{"long.h5": "failed"}] * 7

@@ -1,0 +1,127 @@
+import time
+
+import numpy as np
+import pytest
+import torch
+from helpers import QUICK, TRAIN, assert_same_arrays, measure
+from hypothesis import given
+from hypothesis import strategies as st
+
+import injflow
+import injflow.jobs.checkpoints
+from injflow.core.arrays import hard_bounds
+from injflow.training.data import validation_mask
+from injflow.training.loop import Objective, PhaseState, fit
+
+BRIEF = {"latent_dim": 4, "steps": {"manifold": 10, "density": 10, "residual": 30}, "device": "cpu"}
+
+
+def test_each_phase_improves_on_held_out_images(prior):
+    for phase in prior.report["phases"].values():
+        assert phase["best_loss"] < phase["first_loss"]
+
+
+def test_the_manifold_starts_as_pca_and_ends_better(images, unseen, prior):
+    start = injflow.train(images, latent_dim=12, steps={"manifold": 0, "density": 0, "residual": 0})
+    rows = images[~validation_mask(len(images), None, 0.1, 0)].reshape(-1, 256) / 255
+    axes = np.linalg.svd(rows - rows.mean(0), full_matrices=False)[2][:12]
+    expected = (unseen.flatten(1).numpy() - rows.mean(0)) @ axes.T @ axes + rows.mean(0)
+    np.testing.assert_allclose(start.flow.project(unseen).flatten(1), expected, atol=2e-3)
+    assert (prior.flow.project(unseen) - unseen).norm() < (start.flow.project(unseen) - unseen).norm()
+
+
+@pytest.mark.parametrize("shape", [(1, 9, 13), (3, 8, 6), (1, 48, 50)])
+def test_any_shape_and_units_train_and_reconstruct(shape):
+    images = -1000 + 50 * torch.randn(40, 1, 1, 1) + 5 * torch.randn(40, *shape)
+    prior = injflow.train(images, **BRIEF)
+    y, physics, sigma = measure(images[:2], "mask", noise_std=1.0)
+    result = injflow.reconstruct(y, physics, prior, noise_std=sigma, **QUICK)
+    assert result.mean.shape == (2, *shape)
+    assert (result.mean - images[:2]).std() < 6
+
+
+def test_a_constant_channel_and_a_black_border_give_no_nan(images):
+    bordered = torch.nn.functional.pad(torch.from_numpy(images[:64, None]) / 255, (2, 2, 2, 2))
+    stack = torch.cat([bordered, torch.full_like(bordered, 0.3), torch.zeros_like(bordered)], 1)
+    prior = injflow.train(stack, **BRIEF)
+    y, physics, sigma = measure(stack[:2], "matrix")
+    result = injflow.reconstruct(y, physics, prior, noise_std=sigma, **QUICK)
+    assert all(values.isfinite().all() for values in result.tensors().values())
+    assert (result.mean[:, 1:] - stack[:2, 1:]).abs().mean() < 0.005
+
+
+@given(st.lists(st.integers(0, 9), min_size=4, max_size=60), st.integers(0, 5))
+def test_no_subject_is_on_both_sides(subjects, seed):
+    subjects = np.array(subjects)
+    held_out = validation_mask(len(subjects), subjects, 0.1, seed)
+    assert held_out.any() and not held_out.all()
+    assert len(set(subjects)) == 1 or not set(subjects[held_out]) & set(subjects[~held_out])
+
+
+def test_bounds_follow_the_values_not_their_type(images):
+    eight_bit = images / 255
+    assert hard_bounds(eight_bit) == (0, 1)
+    assert hard_bounds(eight_bit * 0.77) == (0, np.inf)
+    assert hard_bounds(eight_bit - 0.1) == (-np.inf, np.inf)
+
+
+def test_training_codes_can_be_swapped_for_samples(images):
+    for keep in (True, False):
+        prior = injflow.train(images[:64], keep_training_codes=keep, **BRIEF)
+        codes = prior.flow.encode(prior.flow.standardise(torch.from_numpy(images[:64, None]) / 255))
+        assert ((prior.codes[:, None] - codes).norm(dim=2).amin(1) < 1e-4).tolist() == [keep] * len(prior.codes)
+
+
+def test_a_phase_ends_on_its_best_weights_and_stops_once_it_overfits():
+    module = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(module.weight)
+    objective = Objective(module, lambda _: -module.weight.sum(), lambda: abs(module.weight.item() - 1), 1, 1, 0.01)
+    state = PhaseState()
+    list(fit(objective, state, "seed", steps=2000, deadline=0))
+    assert module.weight.item() == pytest.approx(1, abs=0.15)
+    assert state.step < 1000
+
+
+def test_the_budget_is_shared_between_the_phases(images, monkeypatch):
+    """On a clock that ticks once each time that it is read, so the machine's speed plays no part."""
+    ticks = iter(range(10**6))
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "monotonic", lambda: next(ticks))
+        report = injflow.train(images, latent_dim=4, minutes=4).report
+    assert 230 <= report["seconds"] <= 250
+    assert all(phase["steps"] >= 5 for phase in report["phases"].values())
+
+
+def interrupt_at(checkpoint, run, monkeypatch, line):
+    written, write = [], injflow.jobs.checkpoints.write_checkpoint
+
+    def write_then_stop(*arguments):
+        write(*arguments)
+        written.append(1)
+        if len(written) == checkpoint:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(injflow.jobs.checkpoints, "write_checkpoint", write_then_stop)
+        patch.setattr(injflow.jobs.checkpoints, "_SHARE_OF_TIME", np.inf)
+        run(line, status=130)
+
+
+@pytest.mark.parametrize(("checkpoint", "phase"), [(3, "manifold"), (15, "density"), (27, "residual")])
+def test_a_resumed_run_equals_an_unbroken_one(run, workspace, monkeypatch, checkpoint, phase):
+    (workspace / "train.toml").write_text("latent_dim = 4\nsteps = {manifold = 24, density = 24, residual = 24}")
+    run(TRAIN + "whole.h5")
+    interrupt_at(checkpoint, run, monkeypatch, TRAIN + "broken.h5")
+    assert not (workspace / "broken.h5").exists()
+    assert "checkpoint" in run("inspect broken.h5.checkpoint").out
+    assert f"Resuming the {phase} phase" in run(TRAIN + "broken.h5").out
+    assert_same_arrays("whole.h5", "broken.h5")
+    assert not (workspace / "broken.h5.checkpoint").exists()
+
+
+def test_a_checkpoint_from_other_images_is_not_resumed(run, images, monkeypatch):
+    interrupt_at(3, run, monkeypatch, TRAIN + "broken.h5")
+    np.save("images.npy", images[100:200])
+    assert "other images" in run(TRAIN + "broken.h5").err
+    run(TRAIN + "whole.h5")
+    assert_same_arrays("whole.h5", "broken.h5")
