@@ -22,7 +22,7 @@ import injflow as product
 from injflow.evaluation.scores import psnr
 from injflow.io.readers import read_images
 from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 from injflow.training.data import channel_units
 from injflow.training.split import Stack, split
 
@@ -67,13 +67,13 @@ class Case:
     def supervised(self, budgets: int = 1) -> Method:
         training, validation = self._data
         offset, scale = training.offset.expand(validation.shape[1:]), training.scale
-        instrument = Instrument(self.physics, torch.tensor(self.noise_std), offset, scale)
-        network = peers.Supervised(instrument, budgets * self.minutes)
+        whitened = WhitenedOperator(self.physics, torch.tensor(self.noise_std), offset, scale)
+        network = peers.Supervised(whitened, budgets * self.minutes)
         objective = partial(network.objective, training, validation)
         peers.trained(network, self.out / f"supervised_{budgets}.pt", objective, budgets * self.minutes)
 
         def estimate() -> Estimate:
-            parts = [network.estimate(rows, training.mirrored) for rows in network.instrument.data(self.y).split(8)]
+            parts = [network.estimate(rows, training.mirrored) for rows in network.whitened.data(self.y).split(8)]
             mean, std = torch.cat(parts, 1).unflatten(2, offset.shape) * scale
             return Estimate(mean + offset, std)
 

@@ -19,14 +19,14 @@ from torch import Tensor, nn
 
 from injflow.core.architecture import UnrolledSpec
 from injflow.core.batching import training_batch_size
-from injflow.inference.linear.initial import Guess
+from injflow.inference.linear.initial import InitialEstimate
 from injflow.inference.linear.refinement import refine
 from injflow.inference.linear.solver import solve_ridge
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.precision import mixed_precision
 from injflow.model.presets import deepened
 from injflow.model.unrolled import Stage, UnrolledNetwork, position_map
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 from injflow.training.loop import Objective, PhaseState, fit
 from injflow.training.split import Stack
 
@@ -37,11 +37,11 @@ _START_RIDGE = 3.0
 
 def total_variation(physics: LinearPhysics, y: Tensor, weights: Tensor, steps: int = 600) -> Tensor:
     """Minimise ½‖A x − y‖²/‖A‖² + weight·TV(x) over x ≥ 0, by FISTA with deepinv's proximal step."""
-    pull, denoiser = physics.A_adjoint(y), TVDenoiser(n_it_max=4, tau=0.25, rho=1)
-    size = physics.compute_sqnorm(torch.ones_like(pull[:1]), verbose=False)
-    x = ahead = torch.zeros_like(pull)
+    backprojection, denoiser = physics.A_adjoint(y), TVDenoiser(n_it_max=4, tau=0.25, rho=1)
+    size = physics.compute_sqnorm(torch.ones_like(backprojection[:1]), verbose=False)
+    x = ahead = torch.zeros_like(backprojection)
     for step in range(steps):
-        descended = ahead - (physics.A_adjoint(physics.A(ahead)) - pull) / size
+        descended = ahead - (physics.A_adjoint(physics.A(ahead)) - backprojection) / size
         before, x = x, denoiser(descended, weights).clamp(min=0)
         ahead = x + step / (step + 3) * (x - before)
     return x
@@ -104,10 +104,10 @@ class _FastL2(L2):
 
     def __init__(self, physics: LinearPhysics, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self._plain = Instrument(physics, torch.ones(()), torch.zeros(shape), torch.ones(()))
+        self._plain = WhitenedOperator(physics, torch.ones(()), torch.zeros(shape), torch.ones(()))
 
     def prox(self, x: Tensor, y: Tensor, physics: LinearPhysics, *args: Any, gamma: Any = 1.0, **kwargs: Any) -> Tensor:
-        rhs = self._plain.adjoint(self._plain.data(y) - self._plain.measure(x.flatten(1)))
+        rhs = self._plain.adjoint(self._plain.data(y) - self._plain.forward(x.flatten(1)))
         return x + solve_ridge(self._plain, rhs, 1 / torch.as_tensor(gamma, dtype=x.dtype), 20).view_as(x)
 
 
@@ -123,34 +123,34 @@ def diffpir(
 class Supervised(nn.Module):
     """The guide's unrolled stages with no prior under them, and a head for the standard deviation."""
 
-    def __init__(self, instrument: Instrument, minutes: float) -> None:
+    def __init__(self, whitened: WhitenedOperator, minutes: float) -> None:
         super().__init__()
-        shape, spec = instrument.shape, deepened(UnrolledSpec(), instrument.shape, minutes)
-        self.instrument, self.mean = instrument, UnrolledNetwork(shape, spec)
+        shape, spec = whitened.shape, deepened(UnrolledSpec(), whitened.shape, minutes)
+        self.whitened, self.mean = whitened, UnrolledNetwork(shape, spec)
         self.position, self.spread = position_map(shape, 16), Stage(2 * shape[0], shape[0], 16)
         self.to(memory_format=torch.channels_last)
 
     def estimate(self, data: Tensor, mirrored: bool) -> Tensor:
         """The mean and the standard deviation, stacked. Like the guide's, they can be averaged with the mirror's."""
-        direct = torch.stack(self(self.instrument, data))
+        direct = torch.stack(self(self.whitened, data))
         if not mirrored:
             return direct
-        return (direct + torch.stack([self.instrument.flip(rows) for rows in self(self.instrument.mirrored, data)])) / 2
+        return (direct + torch.stack([self.whitened.flip(rows) for rows in self(self.whitened.mirrored, data)])) / 2
 
-    def forward(self, instrument: Instrument, data: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, whitened: WhitenedOperator, data: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the standard deviation, standardised and flattened."""
         with torch.no_grad():
-            pull = instrument.adjoint(data)
-            start = solve_ridge(instrument, pull, torch.tensor(_START_RIDGE), 12)
+            backprojection = whitened.adjoint(data)
+            start = solve_ridge(whitened, backprojection, torch.tensor(_START_RIDGE), 12)
         flat = CausalGaussian(torch.full_like(start, 0.1), start, ())
-        mean = refine(self.mean, instrument, Guess(pull, start, start, flat, start))
-        maps = [rows.detach().view(-1, *instrument.shape) for rows in (mean, 4 * (mean - start))]
+        mean = refine(self.mean, whitened, InitialEstimate(backprojection, start, start, flat, start))
+        maps = [rows.detach().view(-1, *whitened.shape) for rows in (mean, 4 * (mean - start))]
         return mean, 2e-3 + (self.spread(maps, self.position, None)[0].flatten(1).clamp(max=5) - 3).exp()
 
     def objective(self, training: Stack, validation: Tensor) -> Objective:
         def losses(images: Tensor, seed: int) -> Tensor:
             truth = images.flatten(1)
-            mean, std = self(self.instrument, self.instrument.simulate(truth, seed))
+            mean, std = self(self.whitened, self.whitened.simulate(truth, seed))
             spread = ((mean.detach() - truth) / std).square() / 2 + std.log()
             return (mean - truth).square().mean(1).log().mean() + 0.3 * spread.mean()
 
@@ -160,7 +160,7 @@ class Supervised(nn.Module):
             lambda rows: losses(training[rows], torch.initial_seed()),
             lambda: float(losses(validation[:64], 0)),
             len(training),
-            training_batch_size(self.instrument.shape, validation.device, long_run),
+            training_batch_size(self.whitened.shape, validation.device, long_run),
             4e-3 if long_run else 3e-3,
             [*self.mean.kernels(), *self.spread.kernels()],
         )

@@ -30,7 +30,7 @@ from injflow.model.prior import Prior
 from injflow.physics.adapters import blank_measurements, noise_std_of
 from injflow.physics.operators.mri import for_channels
 from injflow.physics.scans import broadcast_noise
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 from injflow.training.adaptation import train_guide
 from injflow.training.data import resize
 from injflow.training.run import train_prior
@@ -87,9 +87,9 @@ def adapt(
     `settings` are those of `injflow adapt`. The other arguments are as for `train` and `reconstruct`.
     """
     chosen, reconstructor = checked(AdaptSettings, settings), _reconstructor(prior, None, device)
-    stack, instruments = _fitting(images, chosen.size, prior), _instruments(reconstructor, physics, noise_std)
+    stack, operators = _fitting(images, chosen.size, prior), _instruments(reconstructor, physics, noise_std)
     names = None if subjects is None else _array(subjects)
-    return train_guide(stack, names, reconstructor.prior, instruments, {}, chosen).to(prior.device)
+    return train_guide(stack, names, reconstructor.prior, operators, {}, chosen).to(prior.device)
 
 
 def calibrate(
@@ -108,11 +108,11 @@ def calibrate(
     `settings` are those of `injflow calibrate`. The other arguments are as for `train` and `reconstruct`.
     """
     chosen, reconstructor = checked(CalibrateSettings, settings), _reconstructor(prior, guide, device)
-    stack, instruments = _fitting(images, chosen.size, prior), _instruments(reconstructor, physics, noise_std)
-    if mismatch := find_mismatch(reconstructor, None, instruments, {}, chosen):
+    stack, operators = _fitting(images, chosen.size, prior), _instruments(reconstructor, physics, noise_std)
+    if mismatch := find_mismatch(reconstructor, None, operators, {}, chosen):
         raise InputError(str(mismatch))
     names = None if subjects is None else _array(subjects)
-    return calibration_run.calibrate(stack, names, reconstructor, instruments, {}, chosen)
+    return calibration_run.calibrate(stack, names, reconstructor, operators, {}, chosen)
 
 
 def reconstruct(
@@ -150,7 +150,7 @@ def reconstruct(
     if prior is None:
         raise InputError(f"the method '{chosen.method}' needs a prior.")
     reconstructor = _reconstructor(prior, guide, device)
-    if mismatch := find_mismatch(reconstructor, calibration, reconstructor.intake.instruments(problem), {}, chosen):
+    if mismatch := find_mismatch(reconstructor, calibration, reconstructor.intake.operators(problem), {}, chosen):
         raise InputError(str(mismatch))
     chunks = list(reconstructor.reconstruct(problem, chosen))
     if calibration is not None:
@@ -201,10 +201,10 @@ def _fitting(images: Tensor | ArrayLike, size: int | None, prior: Prior) -> Tens
 
 def _instruments(
     reconstructor: Reconstructor, physics: LinearPhysics, noise_std: Tensor | ArrayLike | None
-) -> list[Instrument]:
+) -> list[WhitenedOperator]:
     shape = reconstructor.prior.image_shape
     y = blank_measurements(for_channels(physics, shape[0]), shape, reconstructor.prior.flow.scale)
-    return list(dict.fromkeys(reconstructor.intake.instruments(Problem(y, _noise(y, physics, noise_std), physics))))
+    return list(dict.fromkeys(reconstructor.intake.operators(Problem(y, _noise(y, physics, noise_std), physics))))
 
 
 def _noise(y: Tensor, physics: LinearPhysics, noise_std: Tensor | ArrayLike | None) -> Tensor:

@@ -20,7 +20,7 @@ from injflow.inference.reconstruct import Reconstructor
 from injflow.model.fingerprint import fingerprint
 from injflow.model.prior import Prior
 from injflow.physics.protocol import Protocol
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def calibrate(
     images: Tensor,
     subjects: np.ndarray | None,
     reconstructor: Reconstructor,
-    instruments: Sequence[Instrument],
+    operators: Sequence[WhitenedOperator],
     parts: Mapping[str, str],
     settings: CalibrateSettings,
 ) -> Calibration:
@@ -50,7 +50,7 @@ def calibrate(
             "Calibrate on images that it has not seen.",
             familiar,
         )
-    misses, flagged = _count_misses(reconstructor, instruments, images, units, settings)
+    misses, flagged = _count_misses(reconstructor, operators, images, units, settings)
     z = _z(settings.level)
     factor = max(certified_width(each, settings.level) for each in misses.values()) / z
     report: dict[str, Any] = {
@@ -71,7 +71,7 @@ def calibrate(
         method=settings.method,
         prior=fingerprint(prior),
         guide=None if guide is None else fingerprint(guide),
-        protocol=Protocol.of(instruments, parts),
+        protocol=Protocol.of(operators, parts),
         report=report,
     )
 
@@ -92,7 +92,7 @@ def choose(count: int, subjects: np.ndarray | None, settings: CalibrateSettings)
 
 def _count_misses(
     reconstructor: Reconstructor,
-    instruments: Sequence[Instrument],
+    operators: Sequence[WhitenedOperator],
     images: Tensor,
     units: np.ndarray,
     settings: CalibrateSettings,
@@ -104,7 +104,7 @@ def _count_misses(
     threshold = float(darkest + _OBJECT * (brightest - darkest))
     misses = {region: Misses.of_none(int(units.max()) + 1) for region in ("object", "image")}
     done, flagged, reported = 0, 0, time.monotonic()
-    for truth, result in trials(reconstructor, instruments, images, settings):
+    for truth, result in trials(reconstructor, operators, images, settings):
         # Intervals are clipped, so no width reaches a pixel beyond the bounds.
         beyond = (truth - reconstructor.prior.clip(truth)).abs() > 1e-6 * float(brightest - darkest)
         errors = ((truth - result.mean).abs() / result.std.clamp(min=1e-30)).masked_fill(beyond, torch.inf)

@@ -11,22 +11,22 @@ from injflow.core.settings import ReconstructSettings
 from injflow.core.stored import StoredResult
 from injflow.evaluation.scores import score
 from injflow.inference.reconstruct import Reconstructor
-from injflow.physics.whitened import Instrument
-from injflow.physics.whitened_scan import Scan
+from injflow.physics.whitened import WhitenedOperator
+from injflow.physics.whitened_scan import WhitenedScan
 
 
 @torch.no_grad()
 def trials(
-    reconstructor: Reconstructor, instruments: Sequence[Instrument], images: Tensor, settings: ReconstructSettings
+    reconstructor: Reconstructor, operators: Sequence[WhitenedOperator], images: Tensor, settings: ReconstructSettings
 ) -> Iterator[tuple[Tensor, Result]]:
-    """Chunks of the images (B, C, H, W), each with its result. The instruments take turns in a random order."""
+    """Chunks of the images (B, C, H, W), each with its result. The operators take turns in a random order."""
     flow, size = reconstructor.prior.flow, reconstructor.chunk_size(settings)
-    order = torch.randperm(len(instruments), generator=torch.Generator().manual_seed(settings.seed)).tolist()
+    order = torch.randperm(len(operators), generator=torch.Generator().manual_seed(settings.seed)).tolist()
     for first in range(0, len(images), size):
         truth, scans = images[first : first + size].to(flow.scale), []
         for index, image in enumerate(flow.standardise(truth).flatten(1), first):
-            instrument, stream = instruments[order[index % len(order)]], derived_seed(f"{settings.seed} {index}")
-            scans.append(Scan(instrument, instrument.simulate(image[None], stream)[0], stream))
+            operator, stream = operators[order[index % len(order)]], derived_seed(f"{settings.seed} {index}")
+            scans.append(WhitenedScan(operator, operator.simulate(image[None], stream)[0], stream))
         yield truth, reconstructor.solve(scans, settings)
 
 

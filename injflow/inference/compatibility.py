@@ -9,7 +9,7 @@ from injflow.inference.calibration import Calibration
 from injflow.inference.reconstruct import Reconstructor
 from injflow.model.fingerprint import fingerprint
 from injflow.physics.protocol import Protocol
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 
 _REMEDIES = {"guide": "Make one with injflow adapt", "calibration": "Make one with injflow calibrate"}
 
@@ -26,7 +26,7 @@ class Mismatch:
 def find_mismatch(
     reconstructor: Reconstructor,
     calibration: Calibration | None,
-    instruments: Iterable[Instrument],
+    operators: Iterable[WhitenedOperator],
     parts: Mapping[str, str],
     settings: ReconstructSettings,
 ) -> Mismatch | None:
@@ -47,9 +47,9 @@ def find_mismatch(
         ):
             return Mismatch("calibration", reason)
         protocols["calibration"] = calibration.protocol
-    for instrument in instruments:
+    for operator in operators:
         for role, protocol in protocols.items():
-            if reason := protocol.difference(instrument, parts):
+            if reason := protocol.difference(operator, parts):
                 return Mismatch(role, reason)
     return None
 

@@ -17,7 +17,7 @@ from injflow.io.storage.atomic import check_output
 from injflow.io.storage.guide import write_guide
 from injflow.jobs.checkpoints import checkpoint_of, resume_and_save
 from injflow.jobs.checks import check_size
-from injflow.jobs.problems import instruments_like
+from injflow.jobs.problems import operators_like
 from injflow.jobs.solve import load_reconstructor
 from injflow.training.adaptation import train_guide
 
@@ -39,7 +39,7 @@ def adapt(
         check_output(path, inputs.values())
     chosen = choose_device(device)
     reconstructor = load_reconstructor(prior, None, chosen)
-    instruments, parts = instruments_like(like, reconstructor, prior)
+    operators, parts = operators_like(like, reconstructor, prior)
     data = read_images(images, settings.size, settings.variable)
     check_size(images, data.images.shape[1:], prior, reconstructor.prior.image_shape)
     origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
@@ -49,7 +49,7 @@ def adapt(
         "device": chosen.type,
     }
     with about(images):
-        given = torch.from_numpy(data.images), data.subjects, reconstructor.prior, instruments, parts, settings
+        given = torch.from_numpy(data.images), data.subjects, reconstructor.prior, operators, parts, settings
         guide = train_guide(*given, *resume_and_save(checkpoint, origin))
     write_guide(out, guide, origin)
     checkpoint.unlink(missing_ok=True)

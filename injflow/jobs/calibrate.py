@@ -18,7 +18,7 @@ from injflow.io.storage.atomic import check_output
 from injflow.io.storage.calibration import write_calibration
 from injflow.jobs.checks import check_size, was_trained_on
 from injflow.jobs.export import save_figure
-from injflow.jobs.problems import instruments_like
+from injflow.jobs.problems import operators_like
 from injflow.jobs.solve import load_reconstructor
 
 log = logging.getLogger(__name__)
@@ -42,8 +42,8 @@ def calibrate(
     check_output(picture, inputs.values())
     chosen = choose_device(device)
     reconstructor = load_reconstructor(prior, guide, chosen)
-    instruments, parts = instruments_like(like, reconstructor, prior)
-    if found := find_mismatch(reconstructor, None, instruments, parts, settings):
+    operators, parts = operators_like(like, reconstructor, prior)
+    if found := find_mismatch(reconstructor, None, operators, parts, settings):
         raise FileError(f"{guide}: {found}")
     data = read_images(images, settings.size, settings.variable)
     check_size(images, data.images.shape[1:], prior, reconstructor.prior.image_shape)
@@ -54,7 +54,7 @@ def calibrate(
             log.warning("%s holds the training images of %s. Calibrate on images that it has not seen.", images, model)
     with about(images):
         stack = torch.from_numpy(data.images)
-        calibration = find_calibration(stack, data.subjects, reconstructor, instruments, parts, settings)
+        calibration = find_calibration(stack, data.subjects, reconstructor, operators, parts, settings)
     write_calibration(out, calibration, origin)
     log.info("Wrote %s.", out)
     save_figure(draw_coverage(calibration.report), picture)

@@ -14,7 +14,7 @@ from injflow.io.storage.measurement import load_measurements, measurement_layout
 from injflow.jobs.checks import check_size
 from injflow.physics.operators import Operator
 from injflow.physics.scans import Measurements, broadcast_noise
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 
 _ROWS_AT_ONCE = 32
 
@@ -40,15 +40,17 @@ def described(operator: Operator) -> dict[str, str]:
     return words
 
 
-def instruments_like(path: Path, reconstructor: Reconstructor, prior: Path) -> tuple[list[Instrument], dict[str, str]]:
+def operators_like(
+    path: Path, reconstructor: Reconstructor, prior: Path
+) -> tuple[list[WhitenedOperator], dict[str, str]]:
     """Every distinct pair of operator and noise in the file, and a description of the operator."""
     count, shape = measurement_layout(path)
     check_size(path, shape, prior, reconstructor.prior.image_shape)
 
-    def found() -> Iterator[Instrument]:
+    def found() -> Iterator[WhitenedOperator]:
         for first in range(0, count, _ROWS_AT_ONCE):
             measured = load_measurements(path, slice(first, min(first + _ROWS_AT_ONCE, count)))
-            yield from reconstructor.intake.instruments(problem_of(measured, reconstructor.prior.device))
+            yield from reconstructor.intake.operators(problem_of(measured, reconstructor.prior.device))
 
     with about(path):
         return list(dict.fromkeys(found())), described(load_measurements(path, slice(0, 1)).operator)

@@ -33,7 +33,7 @@ class Models:
 def solve(
     path: Path, measured: Measurements, models: Models, settings: ReconstructSettings, device: torch.device
 ) -> Iterator[Result]:
-    """Results for consecutive images of `measured`, which holds some or all of the file at `path`."""
+    """Results for consecutive images of `forwardd`, which holds some or all of the file at `path`."""
     shape, problem = measured.operator.image_shape, problem_of(measured, device)
     if settings.method == "dpi":
         if models.guide or models.calibration:
@@ -85,5 +85,5 @@ def _find(
 ) -> Mismatch | None:
     if reconstructor.guide is None and calibration is None:
         return None
-    instruments = reconstructor.intake.instruments(problem)
-    return find_mismatch(reconstructor, calibration, instruments, described(measured.operator), settings)
+    operators = reconstructor.intake.operators(problem)
+    return find_mismatch(reconstructor, calibration, operators, described(measured.operator), settings)

@@ -80,7 +80,7 @@ class UnrolledNetwork(nn.Module):
         self.log_ridges.fill_(other.log_ridges[-1])[:depth] = other.log_ridges
 
     def forward(
-        self, image: Tensor, centre: Tensor, scale: Tensor, towards_data: Callable[[Tensor, Tensor], Tensor]
+        self, image: Tensor, centre: Tensor, scale: Tensor, data_consistency: Callable[[Tensor, Tensor], Tensor]
     ) -> Tensor:
         """Correct `image`, the posterior mean under a Gaussian with that `centre` and those innovation scales.
 
@@ -92,6 +92,6 @@ class UnrolledNetwork(nn.Module):
             output, fine, coarse = stage([image, 8 * step, *context], fine, coarse)
             shift, gain = output.chunk(2, 1)
             image = image + 0.2 * shift + gain * step
-            step = towards_data(image, ridge)
+            step = data_consistency(image, ridge)
             image = image + step
         return image

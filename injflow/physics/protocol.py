@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 
 NOISE_MARGIN = 1.5
 """The noise may lie this factor above or below that of the scans that a protocol was taken from."""
@@ -26,17 +26,17 @@ class Protocol:
     """Descriptions of the operator's parts, where a file gave it. They serve only to name a difference."""
 
     @classmethod
-    def of(cls, instruments: Iterable[Instrument], parts: Mapping[str, str]) -> "Protocol":
-        signatures, levels = zip(*((signature(each), relative_noise(each)) for each in instruments), strict=True)
+    def of(cls, operators: Iterable[WhitenedOperator], parts: Mapping[str, str]) -> "Protocol":
+        signatures, levels = zip(*((signature(each), relative_noise(each)) for each in operators), strict=True)
         return cls(
             torch.stack(signatures).unique(dim=0), (min(levels) / NOISE_MARGIN, max(levels) * NOISE_MARGIN), parts
         )
 
-    def difference(self, instrument: Instrument, parts: Mapping[str, str]) -> str | None:
-        """The end of a sentence that begins "it was made for", or None if the instrument fits."""
-        if (self.signatures - signature(instrument)).norm(dim=1).min() > _SAME:
+    def difference(self, operator: WhitenedOperator, parts: Mapping[str, str]) -> str | None:
+        """The end of a sentence that begins "it was made for", or None if the operator fits."""
+        if (self.signatures - signature(operator)).norm(dim=1).min() > _SAME:
             return f"another operator{_named(self.parts, parts)}"
-        level, (low, high) = relative_noise(instrument), self.noise
+        level, (low, high) = relative_noise(operator), self.noise
         if level > high * (1 + _SAME):
             return f"another noise level: this scan's is {level / high:.3g} times the highest that it covers"
         if level < low * (1 - _SAME):
@@ -44,14 +44,14 @@ class Protocol:
         return None
 
 
-def signature(instrument: Instrument) -> Tensor:
-    response = instrument.respond(instrument.random("signature", 1, instrument.pixels))[0]
-    sketch = instrument.random("sketch", SIGNATURE_SIZE, len(response)) @ (response / instrument.white_response)
+def signature(operator: WhitenedOperator) -> Tensor:
+    response = operator.respond(operator.random("signature", 1, operator.pixels))[0]
+    sketch = operator.random("sketch", SIGNATURE_SIZE, len(response)) @ (response / operator.white_response)
     return (sketch / sketch.norm()).float().cpu()
 
 
-def relative_noise(instrument: Instrument) -> float:
-    return float(instrument.sensitivity.rsqrt())
+def relative_noise(operator: WhitenedOperator) -> float:
+    return float(operator.signal_to_noise.rsqrt())
 
 
 def _named(made_for: Mapping[str, str], given: Mapping[str, str]) -> str:

@@ -27,11 +27,11 @@ def normal_numbers(seed: int, shape: tuple[int, ...], like: Tensor) -> Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed), device="cpu").to(like)
 
 
-class Instrument:
-    """The model data = `measure(x)` + N(0, I), for standardised and flattened images x.
+class WhitenedOperator:
+    """The model data = `forward(x)` + N(0, I), for standardised and flattened images x.
 
     Units, the noise level and the entries that were not measured are all folded in here, so nothing else depends on
-    them. In the formulas of the other modules, A stands for `measure`.
+    them. In the formulas of the other modules, A stands for `forward`.
     """
 
     def __init__(self, physics: LinearPhysics, noise_std: Tensor, offset: Tensor, scale: Tensor) -> None:
@@ -52,27 +52,27 @@ class Instrument:
         noise_std = noise_std.expand(self._blank.shape)
         noise_std = flat(torch.complex(noise_std, noise_std) if self._blank.is_complex() else noise_std)[0]
         self.weight = torch.where(measured, 1 / noise_std.maximum(MIN_NOISE * self.white_response), 0)
-        self.sensitivity = (response * self.weight.square()).sum() / self.count
+        self.signal_to_noise = (response * self.weight.square()).sum() / self.count
         """The mean variance of a measurement, were x white noise of unit variance."""
 
-    def with_noise(self, factor: float) -> "Instrument":
+    def with_noise(self, factor: float) -> "WhitenedOperator":
         """The same operator, with `factor` times the noise."""
         other, spectrum = copy.copy(self), self.spectrum
-        other.weight, other.sensitivity = self.weight / factor, self.sensitivity / factor**2
+        other.weight, other.signal_to_noise = self.weight / factor, self.signal_to_noise / factor**2
         other.spectrum = None if spectrum is None else spectrum / factor**2
         other.normal_diagonal = self.normal_diagonal / factor**2
         return other._forgetting("_weighted_normal", "mirrored", "thinned")
 
     @cached_property
-    def mirrored(self) -> "Instrument":
-        """The instrument that takes the same data from each image's left-right mirror image."""
+    def mirrored(self) -> "WhitenedOperator":
+        """The operator that takes the same data from each image's left-right mirror image."""
         other = copy.copy(self)
         other._flipped = not self._flipped
         return other._forgetting("spectrum", "normal_diagonal", "thinned")
 
     @cached_property
-    def thinned(self) -> "Instrument":
-        """The same instrument, with no weight on a fixed random share of its measurements."""
+    def thinned(self) -> "WhitenedOperator":
+        """The same operator, with no weight on a fixed random share of its measurements."""
         other = copy.copy(self)
         other.weight = self.weight * (self.random("thinned", len(self.weight)) > NormalDist().inv_cdf(_SHARE_LEFT_OUT))
         return other._forgetting("spectrum", "normal_diagonal", "_weighted_normal", "mirrored")
@@ -93,13 +93,13 @@ class Instrument:
         """The measurements before they are weighted."""
         return flat(self.physics.A(self._for_physics(images)))
 
-    def measure(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         """A x, from (K, d) to (K, M)."""
         return self.respond(images) * self.weight
 
     def simulate(self, images: Tensor, seed: int) -> Tensor:
         """A x with noise."""
-        clean = self.measure(images)
+        clean = self.forward(images)
         return clean + normal_numbers(seed, clean.shape, clean) * (self.weight > 0)
 
     def adjoint(self, measurements: Tensor) -> Tensor:
@@ -109,7 +109,7 @@ class Instrument:
             return self._for_physics(self.physics.A_adjoint(weighted)).flatten(1)
         with torch.enable_grad():
             images = measurements.new_zeros(len(measurements), self.pixels).requires_grad_()
-            return torch.autograd.grad(self.measure(images), images, measurements)[0]
+            return torch.autograd.grad(self.forward(images), images, measurements)[0]
 
     def normal(self, images: Tensor) -> Tensor:
         """AᵀA x."""
@@ -160,7 +160,7 @@ class Instrument:
         """In the operator's own shape, units and orientation. This map is its own adjoint."""
         return (self.flip(images) if self._flipped else images).reshape(-1, *self.shape) * self.scale
 
-    def _forgetting(self, *cached: str) -> "Instrument":
+    def _forgetting(self, *cached: str) -> "WhitenedOperator":
         for name in cached:
             vars(self).pop(name, None)
         return self
@@ -169,8 +169,8 @@ class Instrument:
         if self._weighted_normal is not None:
             return self._for_physics(self._weighted_normal(self._for_physics(images))).flatten(1)
         if getattr(self.physics, "exact_adjoint", False):
-            return self.adjoint(self.measure(images))
+            return self.adjoint(self.forward(images))
         with torch.enable_grad():
             images = images.detach().requires_grad_()
-            measurements = self.measure(images)
+            measurements = self.forward(images)
             return torch.autograd.grad(measurements, images, measurements.detach())[0]

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from injflow.core.arrays import derived_seed
-from injflow.physics.whitened import Instrument, normal_numbers
+from injflow.physics.whitened import WhitenedOperator, normal_numbers
 
 
 @dataclass(frozen=True)
-class Scan:
-    """`data` = A x + N(0, I), for the instrument's A and a standardised, flattened image x."""
+class WhitenedScan:
+    """`data` = A x + N(0, I), for the operator's A and a standardised, flattened image x."""
 
-    instrument: Instrument
+    operator: WhitenedOperator
     data: Tensor
     stream: int
     """A seed that follows from the user's and from the measurements, so that order and chunking do not matter."""
@@ -26,8 +26,8 @@ class Scan:
 
     def errors(self, images: Tensor) -> Tensor:
         """‖y − A x‖²/σ², from images (K, d) to (K,)."""
-        return (self.instrument.measure(images) - self.data).square().sum(1)
+        return (self.operator.forward(images) - self.data).square().sum(1)
 
     def misfit(self, images: Tensor) -> Tensor:
         """The root mean square of (y − A x)/σ, over the measurements and the K images."""
-        return (self.errors(images).mean() / self.instrument.count).sqrt()
+        return (self.errors(images).mean() / self.operator.count).sqrt()

@@ -13,13 +13,13 @@ from torch import Tensor
 from injflow.core.settings import AdaptSettings, ReconstructSettings
 from injflow.evaluation.trials import accuracy, trials
 from injflow.inference.guide import Guide
-from injflow.inference.linear.initial import Guesser
+from injflow.inference.linear.initial import InitialEstimator
 from injflow.inference.reconstruct import Reconstructor
 from injflow.model.fingerprint import fingerprint
 from injflow.model.presets import deepened, unrolled_for
 from injflow.model.prior import Prior
 from injflow.physics.protocol import NOISE_MARGIN, Protocol
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 from injflow.training import spread, unrolled
 from injflow.training.schedule import Checkpoint, Phase, Save, Schedule
 from injflow.training.split import Split, split
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _SPREAD_SHARE = 0.14
 _NOISE_FACTORS = (1 / NOISE_MARGIN, 1.0, 1.0, 1.0, NOISE_MARGIN)
 _COMPARED_PIXELS = 2**17
-_INSTRUMENTS_KEPT = 256
+_OPERATORS_KEPT = 256
 
 
 @torch.no_grad()
@@ -37,7 +37,7 @@ def train_guide(
     images: Tensor,
     subjects: np.ndarray | None,
     prior: Prior,
-    instruments: Sequence[Instrument],
+    operators: Sequence[WhitenedOperator],
     parts: Mapping[str, str],
     settings: AdaptSettings,
     resume: Checkpoint | None = None,
@@ -47,7 +47,7 @@ def train_guide(
     schedule, device = Schedule(settings.minutes, settings.seed, resume, save), prior.device
     units = prior.flow.offset, prior.flow.scale
     data = Split(*split(images, subjects, units, settings.validation_fraction, settings.seed, prior.mirrored), math.inf)
-    protocol = Protocol.of(instruments, parts)
+    protocol = Protocol.of(operators, parts)
     log.info(
         "Adapting to %d operator%s on %d images, and validating on %d, on %s.",
         *(len(protocol.signatures), "s" * (len(protocol.signatures) > 1), data.training_count, len(data.validation)),
@@ -60,42 +60,48 @@ def train_guide(
         guide = Guide(architecture, prior.image_shape, fingerprint(prior), protocol).to(prior.codes)
         if prior.refiner is not None:
             guide.mean.start_from(prior.refiner)
-        training = schedule.run(guide, _plan(guide, Guesser(prior), _draw_from(instruments), data, settings.steps))
+        training = schedule.run(
+            guide, _plan(guide, InitialEstimator(prior), _draw_from(operators), data, settings.steps)
+        )
     guide.report = {
         "training_images": data.training_count,
         "validation_images": len(data.validation),
-        **_comparison(prior, guide, instruments, data.validation),
+        **_comparison(prior, guide, operators, data.validation),
         "settings": settings.model_dump(mode="json"),
         **training,
     }
     return guide
 
 
-def _draw_from(instruments: Sequence[Instrument]) -> unrolled.Draw:
-    @lru_cache(_INSTRUMENTS_KEPT)
-    def variant(index: int, factor: float) -> Instrument:
-        return instruments[index].with_noise(factor)
+def _draw_from(operators: Sequence[WhitenedOperator]) -> unrolled.Draw:
+    @lru_cache(_OPERATORS_KEPT)
+    def variant(index: int, factor: float) -> WhitenedOperator:
+        return operators[index].with_noise(factor)
 
-    return lambda rng: variant(int(rng.integers(len(instruments))), float(rng.choice(_NOISE_FACTORS)))
+    return lambda rng: variant(int(rng.integers(len(operators))), float(rng.choice(_NOISE_FACTORS)))
 
 
-def _plan(guide: Guide, guesser: Guesser, draw: unrolled.Draw, data: Split, steps: int | None) -> list[Phase]:
-    def either_way(rng: np.random.Generator) -> Instrument:
+def _plan(
+    guide: Guide, estimator: InitialEstimator, draw: unrolled.Draw, data: Split, steps: int | None
+) -> list[Phase]:
+    def either_way(rng: np.random.Generator) -> WhitenedOperator:
         return draw(rng).mirrored if data.training.mirrored and rng.random() < 0.5 else draw(rng)
 
-    given, refiner = (guide, guesser, draw, data), guesser.prior.architecture.refiner
+    given, refiner = (guide, estimator, draw, data), estimator.prior.architecture.refiner
     long_run = refiner is not None and guide.architecture.stages > refiner.stages
-    mean = partial(unrolled.objective, guide.mean, guesser, either_way, data, long_run)
+    mean = partial(unrolled.objective, guide.mean, estimator, either_way, data, long_run)
     return [
         Phase("mean", 1 - _SPREAD_SHARE, steps, mean),
         Phase("spread", _SPREAD_SHARE, steps, partial(spread.objective, *given), finish=partial(spread.finish, *given)),
     ]
 
 
-def _comparison(prior: Prior, guide: Guide, instruments: Sequence[Instrument], validation: Tensor) -> dict[str, Any]:
+def _comparison(
+    prior: Prior, guide: Guide, operators: Sequence[WhitenedOperator], validation: Tensor
+) -> dict[str, Any]:
     images = prior.flow.to_units(validation[: min(32, max(4, _COMPARED_PIXELS // validation[0].numel()))])
     guided, alone = (
-        accuracy(trials(Reconstructor(prior, model), instruments, images, ReconstructSettings()))
+        accuracy(trials(Reconstructor(prior, model), operators, images, ReconstructSettings()))
         for model in (guide, None)
     )
     better = guided["psnr"] > alone["psnr"] and guided["interval_score"] < alone["interval_score"]

@@ -9,7 +9,7 @@ import torch
 from injflow.core.settings import SimulateSettings
 from injflow.model.prior import Prior
 from injflow.physics.operators import OPERATORS
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 
 _SHARES = {"mri": 0.55, "ct": 0.27, "structured": 0.15, "mask": 0.03}
 _MEMBERS = {"mri": 96, "ct": 12, "structured": 12, "mask": 8}
@@ -18,15 +18,15 @@ _NOISE = 0.02, 0.25
 
 
 class Family:
-    """Instruments of every kind that fits the prior's images, each built when it is first drawn."""
+    """Operators of every kind that fits the prior's images, each built when it is first drawn."""
 
     def __init__(self, prior: Prior) -> None:
         channels, height, width = prior.image_shape
         fits = {"mri": channels <= 2, "ct": height == width}
         self._prior, self._kinds = prior, [kind for kind in _SHARES if fits.get(kind, True)]
-        self._built: dict[tuple[str, int], Instrument] = {}
+        self._built: dict[tuple[str, int], WhitenedOperator] = {}
 
-    def draw(self, rng: np.random.Generator) -> Instrument:
+    def draw(self, rng: np.random.Generator) -> WhitenedOperator:
         shares = np.array([_SHARES[kind] for kind in self._kinds])
         kind = self._kinds[rng.choice(len(shares), p=shares / shares.sum())]
         key = kind, int(rng.integers(_MEMBERS[kind]))
@@ -34,7 +34,7 @@ class Family:
             self._built[key] = self._build(*key)
         return self._built[key]
 
-    def _build(self, kind: str, number: int) -> Instrument:
+    def _build(self, kind: str, number: int) -> WhitenedOperator:
         prior, rng = self._prior, np.random.default_rng([list(_SHARES).index(kind), number])
         settings = SimulateSettings(**_flags(kind, (number + 0.5) / _MEMBERS[kind], prior.image_shape[-1], rng))
         operator = OPERATORS[settings.operator].design(prior.image_shape, settings, rng)
@@ -42,8 +42,8 @@ class Family:
             operator = operator.from_parts(prior.image_shape, {"mask": operator.array.T})
         units = prior.flow.offset.expand(prior.image_shape), prior.flow.scale
         physics = operator.physics(prior.device)
-        response = Instrument(physics, torch.zeros_like(prior.projection_error), *units).white_response
-        return Instrument(physics, _between(*_NOISE, rng.random()) * response, *units)
+        response = WhitenedOperator(physics, torch.zeros_like(prior.projection_error), *units).white_response
+        return WhitenedOperator(physics, _between(*_NOISE, rng.random()) * response, *units)
 
 
 def _flags(kind: str, place: float, side: int, rng: np.random.Generator) -> dict[str, Any]:

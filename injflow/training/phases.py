@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from injflow.core.settings import Steps, TrainSettings
-from injflow.inference.linear.initial import Guesser
+from injflow.inference.linear.initial import InitialEstimator
 from injflow.layers.base import Chain
 from injflow.model.prior import Prior
 from injflow.training import density, joint, manifold, residual, unrolled
@@ -64,4 +64,4 @@ def plan(prior: Prior, data: Split, settings: TrainSettings) -> list[Phase]:
 
 def _refiner(prior: Prior, data: Split) -> Objective:
     assert prior.refiner is not None
-    return unrolled.objective(prior.refiner, Guesser(prior), Family(prior).draw, data)
+    return unrolled.objective(prior.refiner, InitialEstimator(prior), Family(prior).draw, data)

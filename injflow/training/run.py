@@ -11,7 +11,7 @@ from torch import Tensor
 from injflow.core.arrays import hard_bounds
 from injflow.core.errors import dimensions
 from injflow.core.settings import TrainSettings
-from injflow.inference.fixed_size.synthetic import roughness, stand_ins
+from injflow.inference.fixed_size.synthetic import roughness, synthetic_images
 from injflow.model.presets import choose_architecture
 from injflow.model.prior import Prior
 from injflow.training.data import channel_units, check_count, resize
@@ -48,7 +48,7 @@ def train_prior(
             # A flow's rare far-flung samples would distort the codes' spread, which inference relies on.
             centre, reach = prior.codes.mean(0), _FARTHEST_SAMPLE * prior.code_spread
             prior.codes.copy_(prior.flow.density(torch.randn_like(prior.codes)).clamp(centre - reach, centre + reach))
-            prior.held_out.copy_(stand_ins(prior, roughness(prior, prior.held_out)))
+            prior.held_out.copy_(synthetic_images(prior, roughness(prior, prior.held_out)))
     prior.report = report | {"settings": settings.model_dump(mode="json")}
     return prior
 

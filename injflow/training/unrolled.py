@@ -8,52 +8,54 @@ import torch
 from torch import Tensor
 
 from injflow.core.batching import training_batch_size
-from injflow.inference.linear.initial import Guess, Guesser
+from injflow.inference.linear.initial import InitialEstimate, InitialEstimator
 from injflow.inference.linear.refinement import refine
 from injflow.model.unrolled import UnrolledNetwork
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 from injflow.training.loop import Objective
 from injflow.training.split import Split
 
 _VALIDATION_PIXELS = 2**19
 _LEAST_ERROR = 1e-5
 
-Draw = Callable[[np.random.Generator], Instrument]
+Draw = Callable[[np.random.Generator], WhitenedOperator]
 
 
 @dataclass(frozen=True)
 class Simulated:
-    instrument: Instrument
+    operator: WhitenedOperator
     truth: Tensor
-    guess: Guess
+    initial: InitialEstimate
 
 
-def simulated(guesser: Guesser, draw: Draw, images: Tensor, seed: int) -> Simulated:
-    """A scan of the images (B, C, H, W) by one instrument, and the first guess from it."""
-    instrument, truth = draw(np.random.default_rng(seed)), images.flatten(1)
+def simulated(estimator: InitialEstimator, draw: Draw, images: Tensor, seed: int) -> Simulated:
+    """A scan of the images (B, C, H, W) by one operator, and the initial estimate from it."""
+    operator, truth = draw(np.random.default_rng(seed)), images.flatten(1)
     with torch.no_grad():
-        guess = guesser.guess(instrument, instrument.simulate(truth, seed))
-    return Simulated(instrument, truth, guess)
+        initial = estimator.estimate(operator, operator.simulate(truth, seed))
+    return Simulated(operator, truth, initial)
 
 
-def validation_scans(guesser: Guesser, draw: Draw, data: Split) -> list[Simulated]:
+def validation_scans(estimator: InitialEstimator, draw: Draw, data: Split) -> list[Simulated]:
     count = min(256, max(8, _VALIDATION_PIXELS // data.validation[0].numel()))
-    batches = data.validation[:count].split(max(1, min(count // 16, guesser.prior.batch_size)))
-    return [simulated(guesser, draw, images, seed) for seed, images in enumerate(batches)]
+    batches = data.validation[:count].split(max(1, min(count // 16, estimator.prior.batch_size)))
+    return [simulated(estimator, draw, images, seed) for seed, images in enumerate(batches)]
 
 
-def objective(network: UnrolledNetwork, guesser: Guesser, draw: Draw, data: Split, long_run: bool = False) -> Objective:
-    validation = validation_scans(guesser, draw, data)
+def objective(
+    network: UnrolledNetwork, estimator: InitialEstimator, draw: Draw, data: Split, long_run: bool = False
+) -> Objective:
+    validation = validation_scans(estimator, draw, data)
 
     def losses(scan: Simulated) -> Tensor:
-        errors = refine(network, scan.instrument, scan.guess) - scan.truth
+        errors = refine(network, scan.operator, scan.initial) - scan.truth
         return (errors.square().mean(1) + _LEAST_ERROR).log()
 
     def loss(indices: Tensor) -> Tensor:
-        return losses(simulated(guesser, draw, data.training[indices], torch.initial_seed())).mean()
+        return losses(simulated(estimator, draw, data.training[indices], torch.initial_seed())).mean()
 
     def validate() -> float:
         return float(torch.cat([losses(scan) for scan in validation]).mean())
 
-    size = training_batch_size(guesser.prior.image_shape, guesser.prior.device, long_run)
+    size = training_batch_size(estimator.prior.image_shape, estimator.prior.device, long_run)
     return Objective(network, loss, validate, len(data.training), size, 4e-3 if long_run else 3e-3, network.kernels())

@@ -6,8 +6,8 @@ from helpers import measure, perturbed
 
 import injflow
 from injflow.core.architecture import ActNormSpec, Architecture, LinearSpec
-from injflow.inference.variational.gaussian import CodeGuide
-from injflow.inference.variational.svi import fit_guide
+from injflow.inference.variational.gaussian import CodeGaussian
+from injflow.inference.variational.svi import fit_by_svi
 
 SHAPE, PIXELS, LATENT = (1, 6, 6), 36, 4
 
@@ -75,15 +75,15 @@ def test_svi_finds_the_posterior_from_a_wrong_start(linear):
     precision = (spread.T @ spread).inverse()
     covariance = (precision + matrix.T @ matrix).inverse()
     mean = covariance @ (precision @ centre + matrix.T @ data)
-    start = CodeGuide(mean[None] + 1, spread.T[None])
+    start = CodeGaussian(mean[None] + 1, spread.T[None])
 
     def log_likelihood(codes):
         return -(codes @ matrix.T - data).square().sum(-1) / 2
 
-    guide, elbo = fit_guide(linear.flow, log_likelihood, start, torch.randn(300, 1, 4, LATENT).double())
+    q, elbo = fit_by_svi(linear.flow, log_likelihood, start, torch.randn(300, 1, 4, LATENT).double())
 
-    torch.testing.assert_close(guide.mean[0], mean, atol=0.02, rtol=0)
-    torch.testing.assert_close(guide.factor[0] @ guide.factor[0].T, covariance, atol=0.02, rtol=0)
+    torch.testing.assert_close(q.mean[0], mean, atol=0.02, rtol=0)
+    torch.testing.assert_close(q.factor[0] @ q.factor[0].T, covariance, atol=0.02, rtol=0)
     marginal = torch.distributions.MultivariateNormal(
         matrix @ centre, matrix @ precision.inverse() @ matrix.T + torch.eye(3)
     )
@@ -94,10 +94,10 @@ def test_svi_finds_the_posterior_from_a_wrong_start(linear):
 
 def test_the_elbo_is_the_same_with_all_of_lemma_8s_terms(prior):
     flow = prior.flow
-    start = CodeGuide(prior.codes[:3], 0.1 * torch.eye(flow.latent_dim).repeat(3, 1, 1))
+    start = CodeGaussian(prior.codes[:3], 0.1 * torch.eye(flow.latent_dim).repeat(3, 1, 1))
     noise = torch.randn(1, 3, 4, flow.latent_dim)
 
-    _, elbo = fit_guide(flow, lambda codes: -codes.square().sum(-1), start, noise)
+    _, elbo = fit_by_svi(flow, lambda codes: -codes.square().sum(-1), start, noise)
 
     codes = start.codes(noise[0]).flatten(0, 1)
     points, log_volume = flow.manifold.push(codes)

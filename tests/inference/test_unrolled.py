@@ -1,4 +1,4 @@
-"""The parts that large images add: instruments, the first guess, the data step, Muon and the refiner."""
+"""The parts that large images add: operators, the initial estimate, the data step, Muon and the refiner."""
 
 import copy
 
@@ -8,12 +8,12 @@ import torch
 from helpers import QUICK, measure, rms
 
 import injflow
-from injflow.inference.linear.initial import Guesser
-from injflow.inference.linear.refinement import _DataStep, refine_both_ways
+from injflow.inference.linear.initial import InitialEstimator
+from injflow.inference.linear.refinement import _DataConsistency, refine_both_ways
 from injflow.model.gaussian import CausalGaussian, neighbourhood
 from injflow.model.unrolled import UnrolledNetwork
 from injflow.phantoms import phantoms
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 from injflow.training.data import channel_units, is_symmetric, validation_mask
 from injflow.training.optimiser import orthogonalised
 from injflow.training.split import split
@@ -21,29 +21,29 @@ from injflow.training.split import split
 OPERATORS = [("mri", {}), ("mri", {"coils": 2}), ("ct", {"angles": 3}), ("mask", {}), ("matrix", {})]
 
 
-def instrument_and_matrix(operator, flags):
+def whitened_and_matrix(operator, flags):
     _, physics, _ = measure(torch.zeros(1, 1, 8, 8), operator, **flags)
-    instrument = Instrument(physics, torch.tensor(0.3), torch.full((1, 8, 8), 0.2), torch.tensor(0.5))
-    return instrument, physics.A(torch.eye(64).view(-1, 1, 8, 8)).flatten(1).T * 0.5 / 0.3
+    whitened = WhitenedOperator(physics, torch.tensor(0.3), torch.full((1, 8, 8), 0.2), torch.tensor(0.5))
+    return whitened, physics.A(torch.eye(64).view(-1, 1, 8, 8)).flatten(1).T * 0.5 / 0.3
 
 
 @pytest.mark.parametrize(("operator", "flags"), OPERATORS)
 def test_the_normal_operator_and_its_noise_match_the_matrix(operator, flags):
-    instrument, matrix = instrument_and_matrix(operator, flags)
-    assert (instrument.spectrum is not None) == ((operator, flags) == ("mri", {}))
-    for each, normal in ((instrument, matrix.T @ matrix), (instrument.with_noise(2), matrix.T @ matrix / 4)):
+    whitened, matrix = whitened_and_matrix(operator, flags)
+    assert (whitened.spectrum is not None) == ((operator, flags) == ("mri", {}))
+    for each, normal in ((whitened, matrix.T @ matrix), (whitened.with_noise(2), matrix.T @ matrix / 4)):
         torch.testing.assert_close(each.normal(torch.eye(64)), normal, atol=1e-4 * normal.max(), rtol=0)
         assert (each.normal_noise(0, 20_000).T.cov() - normal).norm() < 0.1 * normal.norm()
 
 
 @pytest.mark.parametrize(("operator", "flags"), OPERATORS)
 def test_the_data_step_and_its_gradient_match_a_dense_solve(operator, flags):
-    instrument, matrix = instrument_and_matrix(operator, flags)
+    whitened, matrix = whitened_and_matrix(operator, flags)
     x, ridge = torch.randn(2, 64, requires_grad=True), torch.tensor(3.0, requires_grad=True)
-    pull, weights, normal = torch.randn(2, len(matrix)) @ matrix, torch.randn(2, 64), matrix.T @ matrix
+    backprojection, weights, normal = torch.randn(2, len(matrix)) @ matrix, torch.randn(2, 64), matrix.T @ matrix
     steps = (
-        _DataStep.apply(x, ridge, pull, instrument, 100),
-        (pull - x @ normal) @ (normal + ridge * torch.eye(64)).inverse(),
+        _DataConsistency.apply(x, ridge, backprojection, whitened, 100),
+        (backprojection - x @ normal) @ (normal + ridge * torch.eye(64)).inverse(),
     )
     found, expected = ((step, *torch.autograd.grad((weights * step).sum(), (x, ridge))) for step in steps)
     for one, other in zip(found, expected, strict=True):
@@ -95,16 +95,16 @@ def truth():
     return torch.from_numpy(phantoms(4, 46, seed=1))[:, None] / 255
 
 
-def test_the_guess_codes_are_those_of_a_dense_gaussian_model(large_prior, truth):
+def test_the_initial_codes_are_those_of_a_dense_gaussian_model(large_prior, truth):
     _, physics, _ = measure(truth, "matrix", fraction=0.02)
-    flow, guesser = large_prior.flow, Guesser(large_prior)
-    instrument = Instrument(physics, torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale)
-    data, images = instrument.simulate(flow.standardise(truth).flatten(1), 0), large_prior.decode(large_prior.codes)
-    matrix, mean = instrument.measure(torch.eye(instrument.pixels)).T, images.mean(0)
-    cross = images.T.cov(correction=0) @ matrix.T + matrix.T / guesser._ridge
+    flow, estimator = large_prior.flow, InitialEstimator(large_prior)
+    whitened = WhitenedOperator(physics, torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale)
+    data, images = whitened.simulate(flow.standardise(truth).flatten(1), 0), large_prior.decode(large_prior.codes)
+    matrix, mean = whitened.forward(torch.eye(whitened.pixels)).T, images.mean(0)
+    cross = images.T.cov(correction=0) @ matrix.T + matrix.T / estimator._ridge
     expected = mean + (data - matrix @ mean) @ (matrix @ cross + torch.eye(len(matrix))).inverse() @ cross.T
     expected = flow.encode(expected.view_as(truth))
-    assert rms(guesser.codes(instrument, instrument.adjoint(data)) - expected) < 0.01 * rms(expected)
+    assert rms(estimator.codes(whitened, whitened.adjoint(data)) - expected) < 0.01 * rms(expected)
 
 
 @pytest.mark.parametrize("operator", ["mri", "ct", "structured"])
@@ -135,12 +135,12 @@ def test_a_refiner_that_does_harm_is_not_used(large_prior, truth):
 
 
 @pytest.mark.parametrize(("operator", "flags"), OPERATORS)
-def test_a_mirrored_instrument_is_the_matrix_with_its_columns_flipped(operator, flags):
-    instrument, matrix = instrument_and_matrix(operator, flags)
+def test_a_mirrored_operator_is_the_matrix_with_its_columns_flipped(operator, flags):
+    whitened, matrix = whitened_and_matrix(operator, flags)
     flipped = matrix.view(-1, 8, 8).flip(-1).flatten(1)
-    instrument.mirrored.normal(torch.eye(64))
-    other, size = instrument.with_noise(2).mirrored, rms(matrix.T @ matrix)
-    assert rms(2 * other.measure(torch.eye(64)) - flipped.T) < 1e-4 * rms(matrix)
+    whitened.mirrored.normal(torch.eye(64))
+    other, size = whitened.with_noise(2).mirrored, rms(matrix.T @ matrix)
+    assert rms(2 * other.forward(torch.eye(64)) - flipped.T) < 1e-4 * rms(matrix)
     assert rms(2 * other.adjoint(torch.eye(len(matrix))) - flipped) < 1e-4 * rms(matrix)
     assert rms(4 * other.normal(torch.eye(64)) - flipped.T @ flipped) < 1e-4 * size
 
@@ -149,24 +149,24 @@ def test_refining_both_ways_commutes_with_the_mirror(large_prior, truth):
     prior = copy.deepcopy(large_prior)
     prior.report["mirrored"] = True
     _, physics, _ = measure(truth, "mask", fraction=0.3)
-    flow, guesser = prior.flow, Guesser(prior)
-    instrument = Instrument(physics, torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale)
-    data = instrument.simulate(flow.standardise(truth).flatten(1), 0)
+    flow, estimator = prior.flow, InitialEstimator(prior)
+    whitened = WhitenedOperator(physics, torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale)
+    data = whitened.simulate(flow.standardise(truth).flatten(1), 0)
     direct, other = (
-        refine_both_ways(prior.refiner, guesser, each, guesser.guess(each, data))
-        for each in (instrument, instrument.mirrored)
+        refine_both_ways(prior.refiner, estimator, each, estimator.estimate(each, data))
+        for each in (whitened, whitened.mirrored)
     )
-    assert rms(direct - instrument.flip(other)) < 1e-3 < rms(direct - other)
+    assert rms(direct - whitened.flip(other)) < 1e-3 < rms(direct - other)
 
 
 def test_a_code_that_blows_up_gives_way_to_a_stored_one(prior, unseen, monkeypatch):
     _, physics, _ = measure(unseen, "matrix")
-    flow, guesser, encode = prior.flow, Guesser(prior), prior.encode
-    instrument = Instrument(physics, torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale)
+    flow, estimator, encode = prior.flow, InitialEstimator(prior), prior.encode
+    whitened = WhitenedOperator(physics, torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale)
     truth = flow.standardise(unseen).flatten(1)
-    sound = guesser.guess(instrument, instrument.simulate(truth, 0))
+    sound = estimator.estimate(whitened, whitened.simulate(truth, 0))
     monkeypatch.setattr(prior, "encode", lambda images: 1e4 * encode(images))
-    rescued = guesser.guess(instrument, instrument.simulate(truth, 0))
+    rescued = estimator.estimate(whitened, whitened.simulate(truth, 0))
     assert (rescued.codes[:, None] == prior.codes).all(2).any(1).all()
     assert rms(sound.image - truth) < rms(rescued.image - truth) < 3 * rms(sound.image - truth)
 
@@ -176,14 +176,14 @@ def test_a_deeper_network_starts_as_the_refiner_and_further_steps_to_the_data(la
     deeper = UnrolledNetwork(large_prior.image_shape, spec.model_copy(update={"stages": spec.stages + 2}))
     deeper.start_from(refiner)
 
-    def towards_data(image, ridge):
+    def data_consistency(image, ridge):
         return (truth - image) / (1 + ridge)
 
-    given = torch.randn_like(truth), torch.randn_like(truth), torch.rand_like(truth) + 0.1, towards_data
+    given = torch.randn_like(truth), torch.randn_like(truth), torch.rand_like(truth) + 0.1, data_consistency
     with torch.no_grad():
         expected = refiner(*given)
         for _ in range(2):
-            expected = expected + towards_data(expected, refiner.log_ridges[-1].exp())
+            expected = expected + data_consistency(expected, refiner.log_ridges[-1].exp())
         torch.testing.assert_close(deeper(*given), expected)
 
 

@@ -1,4 +1,4 @@
-"""What the prior's held-out images say about one instrument: a threshold for the flag, and trust in the refiner."""
+"""What the prior's held-out images say about one operator: a threshold for the flag, and trust in the refiner."""
 
 from dataclasses import dataclass
 
@@ -6,54 +6,56 @@ import torch
 from torch import Tensor
 
 from injflow.inference.fixed_size.synthetic import held_out_images
-from injflow.inference.linear.initial import Guess, Guesser
+from injflow.inference.linear.initial import InitialEstimate, InitialEstimator
 from injflow.inference.linear.refinement import refine_both_ways
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 
 _DEVIATIONS = 3.0
 _LEAST_SPREAD = 0.1
-"""Of the log of the surprise. Held-out images from a few subjects vary less than new subjects will."""
+"""Of the log of the anomaly score. Held-out images from a few subjects vary less than new subjects will."""
 _SHARE_OF_NARROWING = 0.6
 """Draws that share one S are a little narrow to begin with, so they are narrowed less than the error is."""
 REFINER_DATA_STEPS = 30
 
 
 @dataclass(frozen=True)
-class Reference:
+class HeldOutStatistics:
     threshold: float
-    """The surprise above which a scan is flagged."""
-    trust: float = 0.0
+    """The anomaly score above which a scan is flagged."""
+    refiner_weight: float = 0.0
     """The refiner's weight in the mean: the best on the held-out images, so 0 for an operator that it cannot handle."""
     narrowing: float = 1.0
     """A factor on the draws' spread, for the error that the refiner removes."""
 
 
-def surprise(guesser: Guesser, instrument: Instrument, data: Tensor, guess: Guess) -> Tensor:
+def anomaly_score(
+    estimator: InitialEstimator, operator: WhitenedOperator, data: Tensor, initial: InitialEstimate
+) -> Tensor:
     """The squares of the data misfit, the whitened residual and the latent, for each measurement: (B,).
 
-    This is −2 log p(y, x, z) at the guess, but for volume terms. It is near 1 where the model holds.
+    This is −2 log p(y, x, z) at the initial estimate, but for volume terms. It is near 1 where the model holds.
     """
-    latent = guesser.prior.flow.density.pseudo_inverse(guess.codes)
-    parts = instrument.measure(guess.image) - data, guess.residual.whiten(guess.image - guess.centre), latent
-    return torch.cat(parts, 1).square().sum(1).nan_to_num(torch.inf, torch.inf) / instrument.count
+    latent = estimator.prior.flow.density.pseudo_inverse(initial.codes)
+    parts = operator.forward(initial.image) - data, initial.residual.whiten(initial.image - initial.centre), latent
+    return torch.cat(parts, 1).square().sum(1).nan_to_num(torch.inf, torch.inf) / operator.count
 
 
-def try_out(guesser: Guesser, instrument: Instrument, refined: bool) -> Reference:
+def held_out_statistics(estimator: InitialEstimator, operator: WhitenedOperator, refined: bool) -> HeldOutStatistics:
     """Simulate scans of the held-out images. The refiner is tried only if `refined`."""
-    prior, surprises, products = guesser.prior, [], []
-    for number, truth in enumerate(held_out_images(prior).flatten(1).split(instrument.batch_size)):
-        data = instrument.simulate(truth, number)
-        guess = guesser.guess(instrument, data)
-        surprises.append(surprise(guesser, instrument, data, guess))
+    prior, scores, products = estimator.prior, [], []
+    for number, truth in enumerate(held_out_images(prior).flatten(1).split(operator.batch_size)):
+        data = operator.simulate(truth, number)
+        initial = estimator.estimate(operator, data)
+        scores.append(anomaly_score(estimator, operator, data, initial))
         if refined and prior.refiner is not None:
-            error = truth - guess.image
-            change = refine_both_ways(prior.refiner, guesser, instrument, guess, REFINER_DATA_STEPS) - guess.image
+            error = truth - initial.image
+            change = refine_both_ways(prior.refiner, estimator, operator, initial, REFINER_DATA_STEPS) - initial.image
             products.append(torch.stack([change * error, change.square()], 1).sum(2) / error.square().sum(1)[:, None])
-    logs = torch.cat(surprises).clamp(1e-12, 1e12).log()
+    logs = torch.cat(scores).clamp(1e-12, 1e12).log()
     threshold = float(logs.max().maximum(logs.mean() + _DEVIATIONS * logs.std().clamp(min=_LEAST_SPREAD)).exp())
     if not products:
-        return Reference(threshold)
+        return HeldOutStatistics(threshold)
     along, squared = torch.cat(products).mean(0)
-    trust = (along / squared).nan_to_num(0).clamp(0, 1)
-    error_left = (1 - 2 * trust * along + trust**2 * squared).nan_to_num(1).clamp(0, 1).sqrt()
-    return Reference(threshold, float(trust), float(error_left**_SHARE_OF_NARROWING))
+    refiner_weight = (along / squared).nan_to_num(0).clamp(0, 1)
+    error_left = (1 - 2 * refiner_weight * along + refiner_weight**2 * squared).nan_to_num(1).clamp(0, 1).sqrt()
+    return HeldOutStatistics(threshold, float(refiner_weight), float(error_left**_SHARE_OF_NARROWING))

@@ -14,10 +14,10 @@ from injflow.core.settings import ReconstructSettings
 from injflow.inference.linear.draws import Draws
 from injflow.inference.methods import dpi
 from injflow.model.prior import Prior
-from injflow.physics.whitened_scan import Scan
+from injflow.physics.whitened_scan import WhitenedScan
 
 
-def point_estimate(prior: Prior, scans: list[Scan], codes: Tensor, converged: Tensor, level: float) -> Result:
+def point_estimate(prior: Prior, scans: list[WhitenedScan], codes: Tensor, converged: Tensor, level: float) -> Result:
     points = prior.decode(codes)
     image = prior.clip(prior.to_images(points))
     return Result(
@@ -44,7 +44,7 @@ class Outcome:
     fitted: bool
 
 
-def posterior(prior: Prior, scans: list[Scan], outcomes: list[Outcome], level: float) -> Result:
+def posterior(prior: Prior, scans: list[WhitenedScan], outcomes: list[Outcome], level: float) -> Result:
     flow, drawn = prior.flow, [each.draws for each in outcomes]
     codes, projection = (torch.stack([getattr(each, name) for each in outcomes]) for name in ("codes", "projection"))
     mean = prior.clip(prior.to_images(torch.stack([each.mean for each in drawn])))
@@ -68,11 +68,11 @@ def posterior(prior: Prior, scans: list[Scan], outcomes: list[Outcome], level: f
     )
 
 
-def fitted_flow(scan: Scan, settings: ReconstructSettings) -> Result:
+def fitted_flow(scan: WhitenedScan, settings: ReconstructSettings) -> Result:
     """There is no range to project on, so the mean stands in for the projection."""
-    shape = scan.instrument.shape
+    shape = scan.operator.shape
     fit = dpi.fit_flow(scan, shape, settings.dpi_steps, settings.draws)
-    images = scan.instrument.scale * fit.images.view(1, -1, *shape)
+    images = scan.operator.scale * fit.images.view(1, -1, *shape)
     std, mean = torch.std_mean(images, 1)
     reach = half_width(std, settings.level)
     return Result(

@@ -17,7 +17,7 @@ def roughness(prior: Prior, images: Tensor) -> Tensor:
     return residual.whiten(images.flatten(1) - centre).square().mean(1).sqrt()
 
 
-def stand_ins(prior: Prior, roughnesses: Tensor) -> Tensor:
+def synthetic_images(prior: Prior, roughnesses: Tensor) -> Tensor:
     """A standardised image around each of the first codes, with its residual scaled to the given roughness.
 
     Real images vary far more in roughness than samples do, so plain samples would set too low a threshold.
@@ -40,4 +40,4 @@ def held_out_images(prior: Prior) -> Tensor:
     if len(prior.held_out) >= _ENOUGH:
         return prior.held_out
     roughnesses = torch.linspace(*_USUAL_ROUGHNESS, 2 * _ENOUGH).to(prior.held_out)
-    return torch.cat([prior.held_out, stand_ins(prior, roughnesses)])
+    return torch.cat([prior.held_out, synthetic_images(prior, roughnesses)])

@@ -14,10 +14,10 @@ from injflow.inference.fixed_size.gain import estimate_gain, usual_brightness
 from injflow.model.prior import Prior
 from injflow.physics.adapters import for_each_image, moved
 from injflow.physics.operators.mri import for_channels
-from injflow.physics.whitened import Instrument
-from injflow.physics.whitened_scan import Scan
+from injflow.physics.whitened import WhitenedOperator
+from injflow.physics.whitened_scan import WhitenedScan
 
-_INSTRUMENTS_KEPT = 8
+_OPERATORS_KEPT = 8
 
 
 @dataclass(frozen=True)
@@ -46,19 +46,19 @@ class Arrival:
     """One image's measurements, already divided by their gain."""
 
     y: Tensor
-    instrument: Instrument
+    operator: WhitenedOperator
     gain: Tensor | None = None
 
-    def scan(self, seed: int) -> Scan:
-        return Scan(self.instrument, self.instrument.data(self.y)[0], derived_seed(str(seed), self.y.cpu().numpy()))
+    def scan(self, seed: int) -> WhitenedScan:
+        return WhitenedScan(self.operator, self.operator.data(self.y)[0], derived_seed(str(seed), self.y.cpu().numpy()))
 
 
 class Intake:
-    """Scans with the same operator and noise get the same instrument, so that what it costs to set up is shared."""
+    """Scans with the same operator and noise get the same operator, so that what it costs to set up is shared."""
 
     def __init__(self, prior: Prior) -> None:
         self._prior = prior
-        self._known: OrderedDict[str, Instrument] = OrderedDict()
+        self._known: OrderedDict[str, WhitenedOperator] = OrderedDict()
 
     @torch.no_grad()
     def arrivals(self, problem: Problem) -> Iterator[Arrival]:
@@ -71,18 +71,18 @@ class Intake:
                 gain = estimate_gain(physics, y, usual)
                 y, noise_std = y / gain, noise_std / gain
             if last is None or fresh or not torch.equal(noise_std, last[1]):
-                last, instrument = (physics, noise_std), self._instrument(physics, noise_std)
-            yield Arrival(y, instrument, gain)
+                last, operator = (physics, noise_std), self._instrument(physics, noise_std)
+            yield Arrival(y, operator, gain)
 
-    def instruments(self, problem: Problem) -> Iterator[Instrument]:
-        """The instrument of each run of images that share one."""
-        return (instrument for instrument, _ in groupby(arrival.instrument for arrival in self.arrivals(problem)))
+    def operators(self, problem: Problem) -> Iterator[WhitenedOperator]:
+        """The operator of each run of images that share one."""
+        return (operator for operator, _ in groupby(arrival.operator for arrival in self.arrivals(problem)))
 
-    def _instrument(self, physics: LinearPhysics, noise_std: Tensor) -> Instrument:
+    def _instrument(self, physics: LinearPhysics, noise_std: Tensor) -> WhitenedOperator:
         flow = self._prior.flow
-        new = Instrument(physics, noise_std, flow.offset.expand(flow.image_shape), flow.scale)
+        new = WhitenedOperator(physics, noise_std, flow.offset.expand(flow.image_shape), flow.scale)
         key = digest(new.respond(new.random("identity", 1, new.pixels)).cpu().numpy(), new.weight.cpu().numpy())
-        self._known[key] = instrument = self._known.pop(key, new)
-        if len(self._known) > _INSTRUMENTS_KEPT:
+        self._known[key] = operator = self._known.pop(key, new)
+        if len(self._known) > _OPERATORS_KEPT:
             self._known.popitem(last=False)
-        return instrument
+        return operator

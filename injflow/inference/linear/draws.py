@@ -10,8 +10,8 @@ from injflow.core.batching import in_batches
 from injflow.inference.linear.solver import Solution, solve
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.prior import Prior
-from injflow.physics.whitened import Instrument, normal_numbers
-from injflow.physics.whitened_scan import Scan
+from injflow.physics.whitened import WhitenedOperator, normal_numbers
+from injflow.physics.whitened_scan import WhitenedScan
 
 _TOLERANCE_PER_PIXEL = 1e-3
 _DRAWS_AT_ONCE = 64
@@ -37,21 +37,21 @@ def on_manifold(prior: Prior, codes: Tensor) -> Draws:
     return Draws(images, images.mean(0), images.var(0), solved=True)
 
 
-def fluctuations(instrument: Instrument, residual: CausalGaussian, seed: int, count: int, steps: int) -> Solution:
+def fluctuations(operator: WhitenedOperator, residual: CausalGaussian, seed: int, count: int, steps: int) -> Solution:
     """Draws of N(0, P⁻¹) for P = S⁻¹ + AᵀA."""
-    return _solve(instrument, residual, _perturbations(instrument, residual, seed, count), steps)
+    return _solve(operator, residual, _perturbations(operator, residual, seed, count), steps)
 
 
-def around_manifold(prior: Prior, scan: Scan, codes: Tensor, solver_steps: int) -> Draws:
+def around_manifold(prior: Prior, scan: WhitenedScan, codes: Tensor, solver_steps: int) -> Draws:
     """x | u, y is Gaussian with precision P = S(u)⁻¹ + AᵀA and mean μ + P⁻¹Aᵀ(y − A μ).
 
     That mean and the fluctuation are solved for apart, so that the posterior's mean has no noise from the second.
     """
-    instrument, centres, errors, solved = scan.instrument, [], [], True
+    operator, centres, errors, solved = scan.operator, [], [], True
     for number, batch in enumerate(codes.split(_DRAWS_AT_ONCE)):
         means, residual = prior.conditional(batch)
-        step = _solve(instrument, residual, instrument.adjoint(scan.data - instrument.measure(means)), solver_steps)
-        error = fluctuations(instrument, residual, scan.seed(f"draws {number}"), len(batch), solver_steps)
+        step = _solve(operator, residual, operator.adjoint(scan.data - operator.forward(means)), solver_steps)
+        error = fluctuations(operator, residual, scan.seed(f"draws {number}"), len(batch), solver_steps)
         centres.append(means + step.value)
         errors.append(error.value)
         solved &= step.converged and error.converged
@@ -59,24 +59,24 @@ def around_manifold(prior: Prior, scan: Scan, codes: Tensor, solver_steps: int) 
     return Draws(centre + fluctuation, centre.mean(0), centre.var(0) + fluctuation.square().mean(0), solved)
 
 
-def around_frozen_residual(prior: Prior, scan: Scan, codes: Tensor, solver_steps: int) -> Draws:
+def around_frozen_residual(prior: Prior, scan: WhitenedScan, codes: Tensor, solver_steps: int) -> Draws:
     """The same with b and S averaged over a few codes, which takes one solve for each draw and one for the mean."""
-    instrument, points = scan.instrument, prior.decode(codes)
+    operator, points = scan.operator, prior.decode(codes)
     centres, residuals = prior.conditional(codes[:_RESIDUAL_CODES])
     shift, residual = (centres - points[:_RESIDUAL_CODES]).mean(0), residuals.average()
     means = torch.cat([points, points.mean(0, keepdim=True)]) + shift
-    rhs = instrument.adjoint(scan.data[None]) - in_batches(instrument.normal, means, instrument.batch_size)
-    rhs[:-1] += _perturbations(instrument, residual, scan.seed("draws"), len(codes))
-    step = _solve(instrument, residual, rhs, solver_steps)
+    rhs = operator.adjoint(scan.data[None]) - in_batches(operator.normal, means, operator.batch_size)
+    rhs[:-1] += _perturbations(operator, residual, scan.seed("draws"), len(codes))
+    step = _solve(operator, residual, rhs, solver_steps)
     images, mean = (means + step.value).split(len(codes))
     return Draws(images, mean[0], (images - mean).square().mean(0), step.converged)
 
 
-def _perturbations(instrument: Instrument, residual: CausalGaussian, seed: int, count: int) -> Tensor:
+def _perturbations(operator: WhitenedOperator, residual: CausalGaussian, seed: int, count: int) -> Tensor:
     """Aᵀe + Wᵀe′ for standard normal e and e′, which has covariance P."""
-    white = normal_numbers(derived_seed(str(seed)), (count, instrument.pixels), residual.scale)
-    return instrument.normal_noise(seed, count) + residual.whiten_transposed(white)
+    white = normal_numbers(derived_seed(str(seed)), (count, operator.pixels), residual.scale)
+    return operator.normal_noise(seed, count) + residual.whiten_transposed(white)
 
 
-def _solve(instrument: Instrument, residual: CausalGaussian, rhs: Tensor, steps: int) -> Solution:
-    return solve(instrument, residual, rhs, _TOLERANCE_PER_PIXEL * instrument.pixels, steps)
+def _solve(operator: WhitenedOperator, residual: CausalGaussian, rhs: Tensor, steps: int) -> Solution:
+    return solve(operator, residual, rhs, _TOLERANCE_PER_PIXEL * operator.pixels, steps)

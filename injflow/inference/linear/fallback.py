@@ -13,10 +13,10 @@ from torch.nn.functional import avg_pool2d, pad
 
 from injflow.core.arrays import derived_seed
 from injflow.inference.linear.draws import Draws
-from injflow.inference.linear.initial import Guesser
+from injflow.inference.linear.initial import InitialEstimator
 from injflow.inference.linear.solver import Solution, conjugate_gradients, joined
-from injflow.physics.whitened import Instrument, normal_numbers
-from injflow.physics.whitened_scan import Scan
+from injflow.physics.whitened import WhitenedOperator, normal_numbers
+from injflow.physics.whitened_scan import WhitenedScan
 
 _FAR = 2.0
 _BENEFIT_OF_THE_DOUBT = 1.1
@@ -28,7 +28,7 @@ _LEAST_GRADIENT = 0.01
 _TOLERANCE_PER_PIXEL = 1e-3
 
 
-def is_better(guesser: Guesser, scan: Scan, score: float, solver_steps: int) -> bool:
+def is_better(estimator: InitialEstimator, scan: WhitenedScan, score: float, solver_steps: int) -> bool:
     """Whether a scan with this out-of-distribution score should do without the prior.
 
     Too low a noise level raises the score too, and the prior is then still far the better. So each predicts some
@@ -36,54 +36,54 @@ def is_better(guesser: Guesser, scan: Scan, score: float, solver_steps: int) -> 
     """
     if score <= 1:
         return False
-    thinned = scan.instrument.thinned
-    left_out = thinned.weight != scan.instrument.weight
+    thinned = scan.operator.thinned
+    left_out = thinned.weight != scan.operator.weight
     data = scan.data * ~left_out
-    smooth = smooth_posterior(replace(scan, instrument=thinned, data=data), 1, solver_steps).mean
-    images = torch.cat([smooth[None], guesser.guess(thinned, data[None]).image])
+    smooth = smooth_posterior(replace(scan, operator=thinned, data=data), 1, solver_steps).mean
+    images = torch.cat([smooth[None], estimator.estimate(thinned, data[None]).image])
     # Under squared errors, the few lowest frequencies that were left out would decide.
-    own, learned = ((scan.instrument.measure(images) - scan.data).square().log1p() * left_out).sum(1)
+    own, learned = ((scan.operator.forward(images) - scan.data).square().log1p() * left_out).sum(1)
     return bool(own < learned * _BENEFIT_OF_THE_DOUBT ** (1 if score > _FAR else -1))
 
 
-def smooth_posterior(scan: Scan, count: int, solver_steps: int) -> Draws:
-    instrument = scan.instrument
-    pull = instrument.adjoint(scan.data[None])
-    mean, weight = torch.zeros_like(pull), pull.new_full((1, *instrument.shape), _FIRST_WEIGHT)
+def smooth_posterior(scan: WhitenedScan, count: int, solver_steps: int) -> Draws:
+    operator = scan.operator
+    backprojection = operator.adjoint(scan.data[None])
+    mean, weight = torch.zeros_like(backprojection), backprojection.new_full((1, *operator.shape), _FIRST_WEIGHT)
     for number in range(_ROUNDS + 1):
         draws = count if number == _ROUNDS else _DRAWS_IN_A_ROUND
-        perturbations = _perturbations(instrument, weight, scan.seed(f"smooth {number}"), draws)
-        rhs = torch.cat([pull - _precision(instrument, weight, mean), perturbations])
-        step = _solve(instrument, weight, rhs, solver_steps)
+        perturbations = _perturbations(operator, weight, scan.seed(f"smooth {number}"), draws)
+        rhs = torch.cat([backprojection - _precision(operator, weight, mean), perturbations])
+        step = _solve(operator, weight, rhs, solver_steps)
         mean, errors = mean + step.value[:1], step.value[1:]
-        unsure = _squared_gradient(errors, instrument).mean(0, keepdim=True)
+        unsure = _squared_gradient(errors, operator).mean(0, keepdim=True)
         unsure = avg_pool2d(pad(unsure, (1, 1, 1, 1), mode="replicate"), 3, 1)
-        weight = 1 / (_squared_gradient(mean, instrument) + unsure + _LEAST_GRADIENT**2)
+        weight = 1 / (_squared_gradient(mean, operator) + unsure + _LEAST_GRADIENT**2)
     return Draws(mean + errors, mean[0], errors.square().mean(0), step.converged)
 
 
-def _solve(instrument: Instrument, weight: Tensor, rhs: Tensor, steps: int) -> Solution:
+def _solve(operator: WhitenedOperator, weight: Tensor, rhs: Tensor, steps: int) -> Solution:
     diagonal = 2 * weight + pad(weight, (1, -1)) + pad(weight, (0, 0, 1, -1)) + _RIDGE
-    preconditioner = 1 / (diagonal.flatten() + instrument.normal_diagonal)
-    precision, tolerance = partial(_precision, instrument, weight), _TOLERANCE_PER_PIXEL * instrument.pixels
-    batches = rhs.split(instrument.batch_size)
+    preconditioner = 1 / (diagonal.flatten() + operator.normal_diagonal)
+    precision, tolerance = partial(_precision, operator, weight), _TOLERANCE_PER_PIXEL * operator.pixels
+    batches = rhs.split(operator.batch_size)
     return joined([conjugate_gradients(precision, rows, preconditioner, tolerance, steps) for rows in batches])
 
 
-def _precision(instrument: Instrument, weight: Tensor, rows: Tensor) -> Tensor:
-    return instrument.normal(rows) + _gradient_transposed(weight * _gradient(rows, instrument)) + _RIDGE * rows
+def _precision(operator: WhitenedOperator, weight: Tensor, rows: Tensor) -> Tensor:
+    return operator.normal(rows) + _gradient_transposed(weight * _gradient(rows, operator)) + _RIDGE * rows
 
 
-def _perturbations(instrument: Instrument, weight: Tensor, seed: int, count: int) -> Tensor:
+def _perturbations(operator: WhitenedOperator, weight: Tensor, seed: int, count: int) -> Tensor:
     """Draws whose covariance is the precision."""
-    white = normal_numbers(derived_seed(str(seed)), (3, count, *instrument.shape), weight)
+    white = normal_numbers(derived_seed(str(seed)), (3, count, *operator.shape), weight)
     prior = _gradient_transposed(weight.sqrt() * white[:2]) + _RIDGE**0.5 * white[2].flatten(1)
-    return prior + instrument.normal_noise(seed, count)
+    return prior + operator.normal_noise(seed, count)
 
 
-def _gradient(rows: Tensor, instrument: Instrument) -> Tensor:
+def _gradient(rows: Tensor, operator: WhitenedOperator) -> Tensor:
     """Forward differences down and across, (2, K, C, H, W). They are zero on the last row and column."""
-    images = rows.view(-1, *instrument.shape)
+    images = rows.view(-1, *operator.shape)
     return torch.stack([pad(images.diff(dim=-2), (0, 0, 0, 1)), pad(images.diff(dim=-1), (0, 1))])
 
 
@@ -92,5 +92,5 @@ def _gradient_transposed(gradient: Tensor) -> Tensor:
     return -(down.diff(dim=-2) + across.diff(dim=-1)).flatten(1)
 
 
-def _squared_gradient(rows: Tensor, instrument: Instrument) -> Tensor:
-    return _gradient(rows, instrument).square().sum(0)
+def _squared_gradient(rows: Tensor, operator: WhitenedOperator) -> Tensor:
+    return _gradient(rows, operator).square().sum(0)

@@ -14,25 +14,25 @@ from injflow.inference.linear.solver import solve, solve_ridge
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.prior import Prior
 from injflow.model.residual import MIN_SCALE
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 
 _CODES = 1024
 _TOLERANCE, _ROUGH_TOLERANCE = 2e-3, 1e-1
 _EXTRA_PASSES = 3
 """A small image's G is curved, so its linear stand-in only gives a start."""
 _SOLVER_STEPS = 300
-_GAIN_STEPS = 200
-_GAIN_TOLERANCE = 1e-4
+_MAP_STEPS = 200
+_MAP_TOLERANCE = 1e-4
 """The gain is the small difference between the axes and a solve, which magnifies that solve's error."""
 _RIDGE_STEPS = 4
-_GAIN_ENTRIES_KEPT = 2**27
+_MAP_ENTRIES_KEPT = 2**27
 
 
 @dataclass(frozen=True)
-class Guess:
+class InitialEstimate:
     """Rows (B, d) of standardised images, but for the codes."""
 
-    pull: Tensor
+    backprojection: Tensor
     """Aᵀy, which is all that the posterior needs of the data."""
     codes: Tensor
     centre: Tensor
@@ -41,11 +41,11 @@ class Guess:
     image: Tensor
     """The mean of x given the codes and y."""
 
-    def __getitem__(self, rows: slice) -> "Guess":
-        return Guess(**{name: part[rows] for name, part in vars(self).items()})
+    def __getitem__(self, rows: slice) -> "InitialEstimate":
+        return InitialEstimate(**{name: part[rows] for name, part in vars(self).items()})
 
 
-class Guesser:
+class InitialEstimator:
     """Finds the codes under a Gaussian stand-in for the prior: G made linear, with a white residual."""
 
     def __init__(self, prior: Prior) -> None:
@@ -57,22 +57,24 @@ class Guesser:
         self._axes = frame.T @ (images - self._mean) / len(codes) ** 0.5
         missed = (images.var(0, correction=0).mean() - self._axes.square().sum(0).mean()).clamp(min=0)
         self._ridge = 1 / (prior.projection_error + missed + MIN_SCALE**2)
-        self._gain = lru_cache(min(256, max(8, _GAIN_ENTRIES_KEPT // self._axes.numel())))(self._new_gain)
+        self._posterior_map = lru_cache(min(256, max(8, _MAP_ENTRIES_KEPT // self._axes.numel())))(
+            self._new_posterior_map
+        )
 
-    def codes(self, instrument: Instrument, pull: Tensor) -> Tensor:
-        weights = (pull - instrument.normal(self._mean)) @ self._gain(instrument).T
+    def codes(self, operator: WhitenedOperator, backprojection: Tensor) -> Tensor:
+        weights = (backprojection - operator.normal(self._mean)) @ self._posterior_map(operator).T
         image = self._mean + weights @ self._axes
-        image = image + solve_ridge(instrument, pull - instrument.normal(image), self._ridge, _RIDGE_STEPS)
+        image = image + solve_ridge(operator, backprojection - operator.normal(image), self._ridge, _RIDGE_STEPS)
         return self._encode(image)
 
-    def guess(self, instrument: Instrument, data: Tensor) -> Guess:
-        return self.from_pull(instrument, instrument.adjoint(data))
+    def estimate(self, operator: WhitenedOperator, data: Tensor) -> InitialEstimate:
+        return self.from_backprojection(operator, operator.adjoint(data))
 
-    def from_pull(self, instrument: Instrument, pull: Tensor) -> Guess:
-        codes = self.codes(instrument, pull)
+    def from_backprojection(self, operator: WhitenedOperator, backprojection: Tensor) -> InitialEstimate:
+        codes = self.codes(operator, backprojection)
         for _ in range(0 if self.prior.is_large else _EXTRA_PASSES):
-            codes = self._encode(self._given(codes, instrument, pull, _ROUGH_TOLERANCE).image)
-        return self._given(codes, instrument, pull, _TOLERANCE)
+            codes = self._encode(self._given(codes, operator, backprojection, _ROUGH_TOLERANCE).image)
+        return self._given(codes, operator, backprojection, _TOLERANCE)
 
     def _encode(self, rows: Tensor) -> Tensor:
         prior = self.prior
@@ -85,17 +87,19 @@ class Guesser:
         tame = (prior.decode(codes) - rows).square().sum(1) <= distance + rows.square().sum(1)
         return torch.where(tame[:, None], codes, prior.codes[nearest])
 
-    def _given(self, codes: Tensor, instrument: Instrument, pull: Tensor, tolerance_per_pixel: float) -> Guess:
+    def _given(
+        self, codes: Tensor, operator: WhitenedOperator, backprojection: Tensor, tolerance_per_pixel: float
+    ) -> InitialEstimate:
         centre, residual = self.prior.conditional(codes)
-        tolerance = tolerance_per_pixel * instrument.pixels
-        step = solve(instrument, residual, pull - instrument.normal(centre), tolerance, _SOLVER_STEPS, apart=True)
-        return Guess(pull, codes, centre, residual, centre + step.value)
+        tolerance = tolerance_per_pixel * operator.pixels
+        step = solve(operator, residual, backprojection - operator.normal(centre), tolerance, _SOLVER_STEPS, apart=True)
+        return InitialEstimate(backprojection, codes, centre, residual, centre + step.value)
 
-    def _new_gain(self, instrument: Instrument) -> Tensor:
+    def _new_posterior_map(self, operator: WhitenedOperator) -> Tensor:
         """The matrix (n, d) that takes Aᵀ(y − A·mean) to the posterior mean of the axes' weights."""
-        size = instrument.batch_size
-        seen = in_batches(instrument.normal, self._axes, size)
-        exact = partial(solve_ridge, instrument, ridge=self._ridge, max_steps=_GAIN_STEPS, tolerance=_GAIN_TOLERANCE)
+        size = operator.batch_size
+        seen = in_batches(operator.normal, self._axes, size)
+        exact = partial(solve_ridge, operator, ridge=self._ridge, max_steps=_MAP_STEPS, tolerance=_MAP_TOLERANCE)
         kept = in_batches(exact, seen, size)
         # With the residual integrated out, the data's precision on images is ridge·(AᵀA + ridge)⁻¹AᵀA.
         precision = (self._ridge * kept @ self._axes.T).double()

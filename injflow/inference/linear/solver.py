@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from injflow.model.gaussian import CausalGaussian
-from injflow.physics.whitened import Instrument
+from injflow.physics.whitened import WhitenedOperator
 
 _WINDOW = 6
 
@@ -21,19 +21,24 @@ class Solution:
 
 
 def solve(
-    instrument: Instrument, residual: CausalGaussian, rhs: Tensor, tolerance: float, max_steps: int, apart: bool = False
+    operator: WhitenedOperator,
+    residual: CausalGaussian,
+    rhs: Tensor,
+    tolerance: float,
+    max_steps: int,
+    apart: bool = False,
 ) -> Solution:
     """Solve P x = rhs for each row of rhs (K, d), where P = S⁻¹ + AᵀA, with Jacobi's preconditioner.
 
     `residual` is one S for all rows, or one for each. A GPU takes the rows together, and a CPU as many as its cache
     holds.
     """
-    size, parts = instrument.batch_size, []
-    diagonal = (residual.precision_diagonal() + instrument.normal_diagonal).expand_as(rhs)
+    size, parts = operator.batch_size, []
+    diagonal = (residual.precision_diagonal() + operator.normal_diagonal).expand_as(rhs)
     for first in range(0, len(rhs), size):
         rows = slice(first, first + size)
-        own = residual if residual.scale.numel() == instrument.pixels else residual[rows]
-        precision = partial(_sum_of, instrument.normal, own.precision_product(rhs[rows]))
+        own = residual if residual.scale.numel() == operator.pixels else residual[rows]
+        precision = partial(_sum_of, operator.normal, own.precision_product(rhs[rows]))
         parts.append(conjugate_gradients(precision, rhs[rows], 1 / diagonal[rows], tolerance, max_steps, apart))
     return joined(parts)
 
@@ -77,16 +82,18 @@ def conjugate_gradients(
     return Solution(x, False)
 
 
-def solve_ridge(instrument: Instrument, rhs: Tensor, ridge: Tensor, max_steps: int, tolerance: float = 1e-2) -> Tensor:
+def solve_ridge(
+    operator: WhitenedOperator, rhs: Tensor, ridge: Tensor, max_steps: int, tolerance: float = 1e-2
+) -> Tensor:
     """(AᵀA + ridge)⁻¹ rhs, for rows in the range of Aᵀ. Each row stops on its own."""
-    if instrument.spectrum is not None:
-        return instrument.filtered(rhs, (instrument.spectrum > 0) / (instrument.spectrum + ridge))
+    if operator.spectrum is not None:
+        return operator.filtered(rhs, (operator.spectrum > 0) / (operator.spectrum + ridge))
     x, remainder, direction = torch.zeros_like(rhs), rhs.clone(), rhs
     size = _dot(rhs, rhs)
-    enough = tolerance**2 * torch.minimum(size, ridge**2 * instrument.pixels)
+    enough = tolerance**2 * torch.minimum(size, ridge**2 * operator.pixels)
     active = torch.ones_like(size, dtype=torch.bool)
     for _ in range(max_steps):
-        image = instrument.normal(direction) + ridge * direction
+        image = operator.normal(direction) + ridge * direction
         length = active * size / _dot(direction, image).clamp(min=1e-30)
         x.addcmul_(length, direction)
         remainder.addcmul_(length, image, value=-1)

@@ -6,14 +6,14 @@ from torch import Tensor
 from injflow.inference.variational.likelihood import squared_errors
 from injflow.inference.variational.search import descend, prior_weight, settled
 from injflow.model.prior import Prior
-from injflow.physics.whitened_scan import Scan
+from injflow.physics.whitened_scan import WhitenedScan
 
 _RESTARTS = 2
 _LEARNING_RATE = 0.2
 _START_SPREAD = 0.3
 
 
-def search(prior: Prior, scans: list[Scan], steps: int) -> tuple[Tensor, Tensor]:
+def search(prior: Prior, scans: list[WhitenedScan], steps: int) -> tuple[Tensor, Tensor]:
     """Minimise ‖A F(z) − y‖²/σ² + λ‖z‖², and keep the restart that fits y best. Returns codes, and which settled."""
     n = prior.flow.latent_dim
 

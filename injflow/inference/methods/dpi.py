@@ -9,7 +9,7 @@ from injflow.core.arrays import Shape
 from injflow.layers.base import Chain
 from injflow.layers.coupling import Coupling
 from injflow.layers.linear import ActNorm
-from injflow.physics.whitened_scan import Scan
+from injflow.physics.whitened_scan import WhitenedScan
 
 _TV_WEIGHT = 3.0
 _COUPLINGS = 4
@@ -40,33 +40,33 @@ def log_prior(images: Tensor, shape: Shape) -> Tensor:
     return -_TV_WEIGHT * (images.diff(dim=2).abs().sum((1, 2, 3)) + images.diff(dim=3).abs().sum((1, 2, 3)))
 
 
-def fit_flow(scan: Scan, shape: Shape, steps: int, draws: int) -> FittedFlow:
+def fit_flow(scan: WhitenedScan, shape: Shape, steps: int, draws: int) -> FittedFlow:
     """Maximise the ELBO of a bijective flow on the pixels. The scan's images must be of order one."""
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(scan.seed("dpi"))
         couplings = Chain(shape, [Coupling(shape, index, [_HIDDEN]) for index in range(_COUPLINGS)])
-    pixels = ActNorm((scan.instrument.pixels,))
+    pixels = ActNorm((scan.operator.pixels,))
     torch.nn.init.constant_(pixels.log_scale, _INITIAL_LOG_SPREAD)
-    flow = Chain((scan.instrument.pixels,), [couplings, pixels]).to(scan.data)
+    flow = Chain((scan.operator.pixels,), [couplings, pixels]).to(scan.data)
     rates = [(pixels, _PIXEL_RATE), (couplings, _NETWORK_RATE)]
     optimiser = torch.optim.Adam([{"params": part.parameters(), "lr": rate} for part, rate in rates], betas=(0.9, 0.99))
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     trace = []
     with torch.enable_grad():
         for step in range(steps):
-            noise = scan.random(f"dpi {step}", _BATCH // 2, scan.instrument.pixels)
+            noise = scan.random(f"dpi {step}", _BATCH // 2, scan.operator.pixels)
             images, log_volume = flow.push(torch.cat([noise, -noise]))
             log_data = -scan.errors(images) / 2
             rest = log_prior(images, shape) + log_volume
             # At full weight from the start, the data's steep directions keep the prior from filling in the others.
-            softening = (1 + scan.instrument.sensitivity / 10) ** max(0.0, 1 - step / (_SHARE_ANNEALED * steps))
+            softening = (1 + scan.operator.signal_to_noise / 10) ** max(0.0, 1 - step / (_SHARE_ANNEALED * steps))
             optimiser.zero_grad()
             (-(log_data / softening + rest).mean()).backward()
             optimiser.step()
             schedule.step()
             trace.append((log_data + rest).mean().detach())
-    latent, elbo = scan.random("dpi draws", draws, scan.instrument.pixels), torch.stack(trace)
+    latent, elbo = scan.random("dpi draws", draws, scan.operator.pixels), torch.stack(trace)
     images = flow(latent).detach()
     earlier, later = elbo[-2 * (steps // 10) :].chunk(2)
-    settled = (later.mean() - earlier.mean()).abs() < _SETTLED_NATS_PER_PIXEL * scan.instrument.pixels
+    settled = (later.mean() - earlier.mean()).abs() < _SETTLED_NATS_PER_PIXEL * scan.operator.pixels
     return FittedFlow(images, latent, log_prior(images, shape), elbo, settled & (scan.misfit(images) < _WORST_MISFIT))

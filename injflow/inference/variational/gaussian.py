@@ -11,7 +11,7 @@ _LEAST_CURVATURE = 0.5
 
 
 @dataclass(frozen=True)
-class CodeGuide:
+class CodeGaussian:
     """u = mean + factor·e with e ~ N(0, I). `mean` is (B, n), and `factor` is lower triangular, (B, n, n)."""
 
     mean: Tensor
@@ -25,8 +25,8 @@ class CodeGuide:
         """The inverse of `codes`."""
         return torch.linalg.solve_triangular(self.factor, (codes - self.mean[:, None]).mT, upper=False).mT
 
-    def __getitem__(self, index: Tensor | slice) -> "CodeGuide":
-        return CodeGuide(self.mean[index], self.factor[index])
+    def __getitem__(self, index: Tensor | slice) -> "CodeGaussian":
+        return CodeGaussian(self.mean[index], self.factor[index])
 
 
 def prior_curvature(prior: Prior, codes: Tensor) -> Tensor:

@@ -5,21 +5,21 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from injflow.inference.variational.gaussian import CodeGuide, covariance_factor, prior_curvature
+from injflow.inference.variational.gaussian import CodeGaussian, covariance_factor, prior_curvature
 from injflow.inference.variational.likelihood import Likelihood
 from injflow.model.prior import Prior
 
 _STEP_LENGTHS = (0.0, 0.125, 0.25, 0.5, 1.0)
 
 
-def narrow_guide(prior: Prior, codes: Tensor, width: float) -> CodeGuide:
-    """A guide at the codes, with `width` times the prior's local spread."""
-    return CodeGuide(codes, width * covariance_factor(prior_curvature(prior, codes)).to(codes.dtype))
+def narrow_gaussian(prior: Prior, codes: Tensor, width: float) -> CodeGaussian:
+    """q at the codes, with `width` times the prior's local spread."""
+    return CodeGaussian(codes, width * covariance_factor(prior_curvature(prior, codes)).to(codes.dtype))
 
 
 def newton_step(
     prior: Prior, likelihood: Likelihood, log_prior: Callable[[Tensor], Tensor], codes: Tensor
-) -> tuple[CodeGuide, Tensor]:
+) -> tuple[CodeGaussian, Tensor]:
     """The Laplace approximation after one damped step from the codes, and how far the step went.
 
     The distance is a root mean square over the n directions, in standard deviations of that approximation.
@@ -33,7 +33,7 @@ def newton_step(
         start = codes[:, None].detach().requires_grad_()
         (gradient,) = torch.autograd.grad(log_joint(start).sum(), start)
     steps = codes.new_tensor(_STEP_LENGTHS)[:, None] * (gradient @ factor)
-    candidates = CodeGuide(codes, factor).codes(steps)
+    candidates = CodeGaussian(codes, factor).codes(steps)
     best = log_joint(candidates).nan_to_num(-torch.inf).argmax(1)[:, None, None]
     distance = steps.take_along_dim(best, 1)[:, 0].square().mean(1).sqrt()
-    return CodeGuide(candidates.take_along_dim(best, 1)[:, 0], factor), distance
+    return CodeGaussian(candidates.take_along_dim(best, 1)[:, 0], factor), distance

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from injflow.core.batching import in_batches
 from injflow.inference.variational.likelihood import on_range, squared_errors
-from injflow.inference.variational.newton import narrow_guide, newton_step
+from injflow.inference.variational.newton import narrow_gaussian, newton_step
 from injflow.model.prior import Prior
-from injflow.physics.whitened_scan import Scan
+from injflow.physics.whitened_scan import WhitenedScan
 
 _PRIOR_WEIGHT = 0.6
 _LEAST_SHARE_OF_USUAL_MISFIT = 0.1
@@ -18,7 +18,7 @@ _LEARNING_RATE = 0.1
 _SETTLED = 0.5
 
 
-class Starts:
+class StoredCodes:
     """The prior's stored codes, of which the few whose images best fit a scan are averaged to start from."""
 
     def __init__(self, prior: Prior) -> None:
@@ -27,15 +27,15 @@ class Starts:
         self._physics: object = None
         self._responses = self._images[:0]
 
-    def best(self, scan: Scan) -> Tensor:
-        instrument, size = scan.instrument, self._prior.batch_size
-        if instrument.physics is not self._physics:
-            self._physics, self._responses = instrument.physics, in_batches(instrument.respond, self._images, size)
-        errors = in_batches(lambda rows: (rows * instrument.weight - scan.data).square().sum(1), self._responses, size)
+    def best(self, scan: WhitenedScan) -> Tensor:
+        operator, size = scan.operator, self._prior.batch_size
+        if operator.physics is not self._physics:
+            self._physics, self._responses = operator.physics, in_batches(operator.respond, self._images, size)
+        errors = in_batches(lambda rows: (rows * operator.weight - scan.data).square().sum(1), self._responses, size)
         return self._prior.codes[errors.topk(min(_NEAREST, len(errors)), largest=False).indices].mean(0)
 
 
-def project(prior: Prior, scans: list[Scan], starts: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+def project(prior: Prior, scans: list[WhitenedScan], starts: Tensor, steps: int) -> tuple[Tensor, Tensor]:
     """Minimise ‖A G(u) − y‖²/2σ² − λ log p(u) by Adam. Returns the codes (B, n), and which stayed finite.
 
     p(u) is Lemma 8's value without G's layer-wise volumes: an optimiser can shrink those without making the
@@ -53,21 +53,21 @@ def project(prior: Prior, scans: list[Scan], starts: Tensor, steps: int) -> tupl
     return torch.where(finite[:, None], codes, starts), finite
 
 
-def settled(prior: Prior, scans: list[Scan], codes: Tensor, log_prior: Callable[[Tensor], Tensor]) -> Tensor:
+def settled(prior: Prior, scans: list[WhitenedScan], codes: Tensor, log_prior: Callable[[Tensor], Tensor]) -> Tensor:
     """Whether a Gauss-Newton step from each code would be short."""
     noise_std = prior_weight(prior, scans, squared_errors(prior, scans, codes[:, None]))[:, 0].sqrt()
-    likelihood = on_range(prior, scans, narrow_guide(prior, codes, 0.1), noise_std)
+    likelihood = on_range(prior, scans, narrow_gaussian(prior, codes, 0.1), noise_std)
     return newton_step(prior, likelihood, log_prior, codes)[1] < _SETTLED
 
 
-def prior_weight(prior: Prior, scans: list[Scan], errors: Tensor) -> Tensor:
+def prior_weight(prior: Prior, scans: list[WhitenedScan], errors: Tensor) -> Tensor:
     """λ for each of the squared errors (B, K).
 
     It follows the mean squared misfit, which is mostly what the manifold misses, so it needs no tuning for an
     operator or its noise.
     """
-    counts = errors.new_tensor([scan.instrument.count for scan in scans])
-    usual = 1 + prior.projection_error * torch.stack([scan.instrument.sensitivity for scan in scans])
+    counts = errors.new_tensor([scan.operator.count for scan in scans])
+    usual = 1 + prior.projection_error * torch.stack([scan.operator.signal_to_noise for scan in scans])
     return _PRIOR_WEIGHT * (errors.detach() / counts[:, None] + _LEAST_SHARE_OF_USUAL_MISFIT * usual[:, None])
 
 

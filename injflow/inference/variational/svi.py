@@ -1,6 +1,6 @@
 """Stochastic variational inference over the codes, with Pyro.
 
-The ELBO's prior term is Lemma 8's log p(G(u)). The guide is pushed through the same G, so G's log-volumes
+The ELBO's prior term is Lemma 8's log p(G(u)). q is pushed through the same G, so G's log-volumes
 appear in both and cancel: only T0's terms are computed.
 """
 
@@ -16,7 +16,7 @@ from pyro.infer import SVI
 from pyro.optim import ClippedAdam
 from torch import Tensor
 
-from injflow.inference.variational.gaussian import CodeGuide
+from injflow.inference.variational.gaussian import CodeGaussian
 from injflow.model.flow import InjectiveFlow
 
 _LEARNING_RATE = 0.15
@@ -43,24 +43,24 @@ class _Codes(TorchDistribution):
         return self._density(value)
 
 
-def fit_guide(
-    flow: InjectiveFlow, log_likelihood: Callable[[Tensor], Tensor], start: CodeGuide, noise: Tensor
-) -> tuple[CodeGuide, Tensor]:
+def fit_by_svi(
+    flow: InjectiveFlow, log_likelihood: Callable[[Tensor], Tensor], start: CodeGaussian, noise: Tensor
+) -> tuple[CodeGaussian, Tensor]:
     """Maximise each image's ELBO from `start`, with standard normal `noise` (steps, B, particles, n).
 
     The parameters are whitened by `start`, so one learning rate suits every operator and noise level.
-    Returns the guide and the ELBO at each step, (B, steps).
+    Returns q and the ELBO at each step, (B, steps).
     """
     steps, count, particles, n = noise.shape
     trace: list[Tensor] = []
 
-    def current() -> CodeGuide:
+    def current() -> CodeGaussian:
         shift = pyro.param("shift", lambda: torch.zeros_like(start.mean))
         log_diagonal = pyro.param("log_diagonal", lambda: torch.zeros_like(start.mean))
         below = pyro.param("below", lambda: torch.zeros_like(start.factor))
         # Adam moves every parameter about equally far, and these multipliers even out their effects.
         correction = torch.diag_embed((0.3 * log_diagonal).exp()) + below.tril(-1) * (0.3 / n**0.5)
-        return CodeGuide(start.codes(2 * shift[:, None])[:, 0], start.factor @ correction)
+        return CodeGaussian(start.codes(2 * shift[:, None])[:, 0], start.factor @ correction)
 
     def plates() -> tuple[pyro.plate, pyro.plate]:
         return pyro.plate("images", count, dim=-2, device=noise.device), pyro.plate(
@@ -73,7 +73,7 @@ def fit_guide(
             code = pyro.sample("code", _Codes(flow.code_log_prob, step_noise))
             pyro.factor("measurements", log_likelihood(code))
 
-    def guide(step_noise: Tensor) -> None:
+    def variational(step_noise: Tensor) -> None:
         q = current()
         # With the density's parameters detached, the gradient's noise vanishes as q nears the posterior.
         density = MultivariateNormal(
@@ -83,13 +83,13 @@ def fit_guide(
         with images, draws:
             pyro.sample("code", _Codes(density.log_prob, q.codes(step_noise)))
 
-    def loss(model: Callable[[Tensor], None], guide: Callable[[Tensor], None], step_noise: Tensor) -> Tensor:
+    def loss(model: Callable[[Tensor], None], variational: Callable[[Tensor], None], step_noise: Tensor) -> Tensor:
         """Pyro's own ELBOs sum over the plate, but each image needs a trace of its own."""
-        drawn = poutine.trace(guide).get_trace(step_noise)
+        drawn = poutine.trace(variational).get_trace(step_noise)
         scored = poutine.trace(poutine.replay(model, trace=drawn)).get_trace(step_noise)
         sites = scored.nodes["code"], scored.nodes["measurements"], drawn.nodes["code"]
-        log_prior, log_data, log_guide = (site["fn"].log_prob(site["value"]) for site in sites)
-        elbo = (log_prior + log_data - log_guide).mean(1)
+        log_prior, log_data, log_q = (site["fn"].log_prob(site["value"]) for site in sites)
+        elbo = (log_prior + log_data - log_q).mean(1)
         trace.append(elbo.detach())
         return -elbo.sum()
 
@@ -97,7 +97,7 @@ def fit_guide(
     optimiser = ClippedAdam({"lr": _LEARNING_RATE, "lrd": decay, "betas": (0.8, 0.99), "eps": 1e-2})
     with _PYRO, pyro.get_param_store().scope():
         with torch.enable_grad():
-            svi = SVI(model, guide, optimiser, loss)
+            svi = SVI(model, variational, optimiser, loss)
             for step_noise in noise:
                 svi.step(step_noise)
         with torch.no_grad():

@@ -13,7 +13,7 @@ from injflow.io.importers.files import Arrays, members_of, open_arrays
 from injflow.io.importers.kspace import array_kspace, likely_kspace
 from injflow.io.importers.matrix import MATRIX_NAMES, import_matrix
 from injflow.io.importers.mri import import_mri
-from injflow.io.importers.scan import Report, Scan
+from injflow.io.importers.scan import ImportedScans, Report
 from injflow.io.importers.sinograms import EXCHANGE, likely_sinograms, read_sinograms
 
 __all__ = ["Report", "open_scan"]
@@ -22,7 +22,7 @@ __all__ = ["Report", "open_scan"]
 @contextmanager
 def open_scan(
     path: Path, operator_file: Path | None, settings: ImportSettings, report: Report
-) -> Iterator[tuple[Scan, dict[str, Path]]]:
+) -> Iterator[tuple[ImportedScans, dict[str, Path]]]:
     """The scan, whose pieces can be read until the block ends, and the files that it comes from, by their roles."""
     with open_arrays(path) as arrays, ExitStack() as opened:
         inputs = dict(zip(("scan", "header"), members_of(path), strict=False))

@@ -10,7 +10,16 @@ from injflow.core.limits import check_image_shape
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.fitting import residual
 from injflow.io.importers.rotation import rotation_centre
-from injflow.io.importers.scan import Piece, Report, Scan, chosen_slices, counted, in_chunks, refuse_flags, scanner_gain
+from injflow.io.importers.scan import (
+    ImportedScans,
+    Piece,
+    Report,
+    chosen_slices,
+    counted,
+    in_chunks,
+    refuse_flags,
+    scanner_gain,
+)
 from injflow.io.importers.sinograms import Sinograms
 from injflow.physics.operators import Ct
 from injflow.physics.scans import Measurements
@@ -23,7 +32,7 @@ _SHADOW = 0.1
 _MEDIAN_OF_NORMAL = 0.6745
 
 
-def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> Scan:
+def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> ImportedScans:
     refuse_flags(settings, "CT", "trim", "order", "image_shape")
     slices, side, degrees = chosen_slices(source.count, settings), settings.size or source.field, source.degrees
     check_image_shape((side, side))
@@ -53,7 +62,7 @@ def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> Sc
             measured = Measurements(np.ascontiguousarray(y), np.array(noise_std), operator, gain)
             yield Piece(measured, names=[f"slice {index}" for index in chunk], affines=_affine(source, side))
 
-    return Scan(len(slices), pieces())
+    return ImportedScans(len(slices), pieces())
 
 
 def _centre(source: Sinograms, samples: list[np.ndarray], settings: ImportSettings, report: Report) -> float:

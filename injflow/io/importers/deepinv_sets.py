@@ -14,7 +14,7 @@ from injflow.core.errors import InputError, about, dimensions
 from injflow.core.limits import check_array_shape, check_image_shape, check_matrix_shape
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.files import HDF5, Arrays
-from injflow.io.importers.scan import Piece, Report, Scan, chosen_slices, counted, in_chunks, refuse_flags
+from injflow.io.importers.scan import ImportedScans, Piece, Report, chosen_slices, counted, in_chunks, refuse_flags
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.source import printable
 from injflow.physics.operators import Ct, Mask, Matrix, Mri, Operator, SinglePixel
@@ -40,7 +40,7 @@ def usual_operator_file(path: Path) -> Path:
     return path.with_name(f"physics{int(number[0]) if number else 0}.pt")
 
 
-def import_data_set(arrays: Arrays, operator_file: Path, settings: ImportSettings, report: Report) -> Scan:
+def import_data_set(arrays: Arrays, operator_file: Path, settings: ImportSettings, report: Report) -> ImportedScans:
     refuse_flags(settings, "a deepinv data set", "accelerate", "trim", "centre", "order", "axes")
     name = arrays.choose(settings.variable, [split for split in _SPLITS if split in arrays][:1], "the measurements")
     stored, split = arrays[name], name.partition("_")[2]
@@ -83,7 +83,7 @@ def import_data_set(arrays: Arrays, operator_file: Path, settings: ImportSetting
                 _check_fit(measured, truth, operator_file, settings.noise_std is None)
             yield Piece(measured, truth)
 
-    return Scan(len(slices), pieces())
+    return ImportedScans(len(slices), pieces())
 
 
 def _take(dataset: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -13,7 +13,16 @@ from injflow.core.limits import check_image_shape, check_matrix_shape
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.files import MATLAB, Arrays
 from injflow.io.importers.fitting import residual
-from injflow.io.importers.scan import Piece, Report, Scan, check_axes, chosen_slices, counted, in_chunks, refuse_flags
+from injflow.io.importers.scan import (
+    ImportedScans,
+    Piece,
+    Report,
+    check_axes,
+    chosen_slices,
+    counted,
+    in_chunks,
+    refuse_flags,
+)
 from injflow.physics.operators import Matrix
 from injflow.physics.scans import Measurements
 
@@ -34,7 +43,7 @@ class _Truth:
     misfit: float
 
 
-def import_matrix(arrays: Arrays, holder: Arrays, settings: ImportSettings, report: Report) -> Scan:
+def import_matrix(arrays: Arrays, holder: Arrays, settings: ImportSettings, report: Report) -> ImportedScans:
     """`holder` has the matrix, and may be the file that has the measurements."""
     refuse_flags(settings, "a matrix", "accelerate", "trim", "centre")
     with about(holder.path):
@@ -68,7 +77,7 @@ def import_matrix(arrays: Arrays, holder: Arrays, settings: ImportSettings, repo
             level = noise_std if noise_std.ndim == 0 else noise_std[rows]
             yield Piece(Measurements(y[rows], level, operator, gain), truth.vectors[rows][:, pixels] if truth else None)
 
-    return Scan(len(slices), pieces())
+    return ImportedScans(len(slices), pieces())
 
 
 def _matrix_name(arrays: Arrays, measurements: str | None) -> str:

@@ -12,7 +12,7 @@ from injflow.io.importers import coils
 from injflow.io.importers.kspace import KSpace, check_layout
 from injflow.io.importers.mri_header import non_cartesian
 from injflow.io.importers.mri_noise import Edge, error_levels, whitening
-from injflow.io.importers.scan import Piece, Report, Scan, chosen_slices, counted, refuse_flags, scanner_gain
+from injflow.io.importers.scan import ImportedScans, Piece, Report, chosen_slices, counted, refuse_flags, scanner_gain
 from injflow.physics.operators import Mri
 from injflow.physics.operators.mri import sampled_lines
 from injflow.physics.scans import Measurements
@@ -30,7 +30,7 @@ class _Survey:
     edge: Edge
 
 
-def import_mri(source: KSpace, settings: ImportSettings, report: Report) -> Scan:
+def import_mri(source: KSpace, settings: ImportSettings, report: Report) -> ImportedScans:
     refuse_flags(settings, "MRI", "centre", "order", "image_shape")
     slices = chosen_slices(source.count, settings)
     report.found(
@@ -80,7 +80,7 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report) -> Scan
             )
             report.did(f"Estimated a noise level of {lowest:.3g}{more} (--noise-std states it).")
 
-    return Scan(len(slices), pieces())
+    return ImportedScans(len(slices), pieces())
 
 
 def _read(source: KSpace, index: int) -> tuple[np.ndarray, np.ndarray]:

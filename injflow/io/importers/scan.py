@@ -29,7 +29,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Scan:
+class ImportedScans:
     count: int
     pieces: Iterator[Piece]
 
