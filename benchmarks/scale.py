@@ -35,7 +35,7 @@ def seconds_per_image(scan: Path, models: Models, device: torch.device) -> float
     """A first image pays for the operator's set-up, and is not counted."""
     for rows in (slice(0, 1), slice(1, None)):
         measured, began = load_measurements(scan, rows), time.perf_counter()
-        count = sum(len(result.mean.cpu()) for result in solve(scan, measured, models, ReconstructSettings(), device))
+        count = len(solve(scan, measured, models, ReconstructSettings(), device).mean.cpu())
     return (time.perf_counter() - began) / count
 
 

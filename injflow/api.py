@@ -3,34 +3,35 @@
 import copy
 import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
 from deepinv.physics import LinearPhysics
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
-from injflow.core.arrays import as_images, real
+from injflow.core.arrays import Shape, as_images, real
 from injflow.core.devices import choose_device
-from injflow.core.errors import InputError, dimensions
-from injflow.core.posterior import Result, concatenate
+from injflow.core.errors import InputError, SizeMismatch
+from injflow.core.posterior import Posterior as Result
+from injflow.core.registry import needs_prior
 from injflow.core.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, TrainSettings, checked
-from injflow.evaluation import calibrate as calibration_run
-from injflow.inference.calibration import Calibration, calibrated
-from injflow.inference.compatibility import find_mismatch
-from injflow.inference.fixed_size.whitening import Problem
-from injflow.inference.guide import Guide
-from injflow.inference.reconstruct import Reconstructor, reconstruct_without_prior
+from injflow.evaluation.calibrate import calibrate as find_calibration
+from injflow.inference import reconstruct as inference
+from injflow.inference.calibration import Calibration
+from injflow.inference.fixed_size.checks import distinct_operators
+from injflow.inference.guide import Guide, with_guide
 from injflow.io.storage.calibration import read_calibration, write_calibration
 from injflow.io.storage.guide import read_guide, write_guide
 from injflow.io.storage.hdf5 import provenance
 from injflow.io.storage.prior import read_prior, write_prior
 from injflow.model.prior import Prior
-from injflow.physics.adapters import blank_measurements, noise_std_of
+from injflow.physics.adapters import blank_measurements
+from injflow.physics.noise import GaussianNoise, noise_of
+from injflow.physics.operators.given import Given
 from injflow.physics.operators.mri import for_channels
-from injflow.physics.scans import broadcast_noise
-from injflow.physics.whitened import WhitenedOperator
+from injflow.physics.scans import ScanBatch
 from injflow.training.adaptation import train_guide
 from injflow.training.data import resize
 from injflow.training.run import train_prior
@@ -52,6 +53,8 @@ __all__ = [
     "save_prior",
     "train",
 ]
+
+M = TypeVar("M", bound=nn.Module)
 
 
 def train(
@@ -86,10 +89,10 @@ def adapt(
 
     `settings` are those of `injflow adapt`. The other arguments are as for `train` and `reconstruct`.
     """
-    chosen, reconstructor = checked(AdaptSettings, settings), _reconstructor(prior, None, device)
-    stack, operators = _fitting(images, chosen.size, prior), _instruments(reconstructor, physics, noise_std)
+    chosen, own = checked(AdaptSettings, settings), _copy(prior, choose_device(device))
+    stack, like = _fitting(images, chosen.size, prior.image_shape), _blank_scans(own, physics, noise_std)
     names = None if subjects is None else _array(subjects)
-    return train_guide(stack, names, reconstructor.prior, operators, {}, chosen).to(prior.device)
+    return train_guide(stack, names, own, distinct_operators(own, [like]), {}, chosen).to(prior.device)
 
 
 def calibrate(
@@ -107,12 +110,13 @@ def calibrate(
 
     `settings` are those of `injflow calibrate`. The other arguments are as for `train` and `reconstruct`.
     """
-    chosen, reconstructor = checked(CalibrateSettings, settings), _reconstructor(prior, guide, device)
-    stack, operators = _fitting(images, chosen.size, prior), _instruments(reconstructor, physics, noise_std)
-    if mismatch := find_mismatch(reconstructor, None, operators, {}, chosen):
-        raise InputError(str(mismatch))
+    chosen, where = checked(CalibrateSettings, settings), choose_device(device)
+    own = _copy(prior, where)
+    stack, like = _fitting(images, chosen.size, prior.image_shape), _blank_scans(own, physics, noise_std)
+    model = with_guide(own, None if guide is None else _copy(guide, where))
+    inference.check(model, like, chosen)
     names = None if subjects is None else _array(subjects)
-    return calibration_run.calibrate(stack, names, reconstructor, operators, {}, chosen)
+    return find_calibration(stack, names, model, distinct_operators(model, [like]), {}, chosen)
 
 
 def reconstruct(
@@ -141,21 +145,15 @@ def reconstruct(
         raise InputError("y holds NaN or infinite values. Remove or repair them.")
     if gain not in (None, "unknown"):
         raise InputError(f"gain is {gain!r}, but it can only be 'unknown'. Divide y and its noise by a known one.")
-    problem = Problem(y, _noise(y, physics, noise_std), physics, unknown_gain=gain is not None)
-    if chosen.method == "dpi":
-        if guide is not None or calibration is not None:
-            raise InputError("the method 'dpi' uses no prior, so it takes neither a guide nor a calibration.")
-        shape = physics.A_adjoint(y).shape[1:]
-        return concatenate(list(reconstruct_without_prior(problem, shape, choose_device(device), chosen)), y.device)
-    if prior is None:
-        raise InputError(f"the method '{chosen.method}' needs a prior.")
-    reconstructor = _reconstructor(prior, guide, device)
-    if mismatch := find_mismatch(reconstructor, calibration, reconstructor.intake.operators(problem), {}, chosen):
-        raise InputError(str(mismatch))
-    chunks = list(reconstructor.reconstruct(problem, chosen))
-    if calibration is not None:
-        chunks = [calibrated(chunk, calibration, reconstructor.prior) for chunk in chunks]
-    return concatenate(chunks, y.device)
+    where, model = choose_device(device), None
+    scans = _scans(y, physics, noise_std, 1.0 if gain is None else None, where)
+    if needs_prior(chosen.method):
+        if prior is None:
+            raise InputError(f"the method '{chosen.method}' needs a prior.")
+        model = _copy(with_guide(prior, guide), where)
+    elif guide is not None or calibration is not None:
+        raise InputError(f"the method '{chosen.method}' uses no prior, so it takes neither a guide nor a calibration.")
+    return inference.reconstruct(model, scans, chosen, calibration).to(y.device)
 
 
 def load_prior(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Prior:
@@ -169,48 +167,51 @@ def save_prior(prior: Prior, path: str | os.PathLike[str]) -> None:
 
 
 def load_guide(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Guide:
+    """Read a guide file."""
     return read_guide(Path(path)).to(choose_device(device))
 
 
 def save_guide(guide: Guide, path: str | os.PathLike[str]) -> None:
+    """Write a guide file, atomically."""
     write_guide(Path(path), guide, provenance(guide.report.get("settings", {}), {}))
 
 
 def load_calibration(path: str | os.PathLike[str]) -> Calibration:
+    """Read a calibration file."""
     return read_calibration(Path(path))
 
 
 def save_calibration(calibration: Calibration, path: str | os.PathLike[str]) -> None:
+    """Write a calibration file, atomically."""
     write_calibration(Path(path), calibration, provenance({"level": calibration.level}, {}))
 
 
-def _reconstructor(prior: Prior, guide: Guide | None, device: str | torch.device) -> Reconstructor:
-    """It works on copies, so that the caller's models stay where they are."""
-    where = choose_device(device)
-    own_guide = None if guide is None else copy.deepcopy(guide).to(where).requires_grad_(False)
-    return Reconstructor(copy.deepcopy(prior).to(where).requires_grad_(False), own_guide)
+def _copy(model: M, device: torch.device) -> M:
+    """Inference works on copies, so that the caller's models stay where they are."""
+    return copy.deepcopy(model).to(device).requires_grad_(False)
 
 
-def _fitting(images: Tensor | ArrayLike, size: int | None, prior: Prior) -> Tensor:
+def _fitting(images: Tensor | ArrayLike, size: int | None, shape: Shape) -> Tensor:
     stack = resize(torch.from_numpy(as_images(_array(images))), size)
-    if stack.shape[1:] != prior.image_shape:
-        sizes = dimensions(stack.shape[1:]), dimensions(prior.image_shape)
-        raise InputError("the images are {}, but the prior was trained on {}.".format(*sizes))
+    if stack.shape[1:] != shape:
+        raise SizeMismatch(tuple(stack.shape[1:]), shape)
     return stack
 
 
-def _instruments(
-    reconstructor: Reconstructor, physics: LinearPhysics, noise_std: Tensor | ArrayLike | None
-) -> list[WhitenedOperator]:
-    shape = reconstructor.prior.image_shape
-    y = blank_measurements(for_channels(physics, shape[0]), shape, reconstructor.prior.flow.scale)
-    return list(dict.fromkeys(reconstructor.intake.operators(Problem(y, _noise(y, physics, noise_std), physics))))
+def _scans(
+    y: Tensor, physics: LinearPhysics, noise_std: Tensor | ArrayLike | None, gain: float | None, device: torch.device
+) -> ScanBatch:
+    noise = noise_of(physics, y) if noise_std is None else GaussianNoise(real(_array(noise_std), "noise_std"))
+    # NumPy has no bfloat16, nor torch's lazily conjugated and negated views.
+    plain = y.float() if y.dtype == torch.bfloat16 else y.resolve_conj().resolve_neg()
+    return ScanBatch(_array(plain), noise, Given(physics), gain, device)
 
 
-def _noise(y: Tensor, physics: LinearPhysics, noise_std: Tensor | ArrayLike | None) -> Tensor:
-    return broadcast_noise(
-        real(_array(noise_std_of(physics, y) if noise_std is None else noise_std), "noise_std"), y.shape
-    )
+def _blank_scans(prior: Prior, physics: LinearPhysics, noise_std: Tensor | ArrayLike | None) -> ScanBatch:
+    """Scans of an empty image, which carry the protocol: the operator and the noise level."""
+    shape = prior.image_shape
+    y = blank_measurements(for_channels(physics, shape[0]), shape, prior.flow.scale)
+    return _scans(y, physics, noise_std, 1.0, prior.device)
 
 
 def _array(values: Tensor | ArrayLike) -> np.ndarray:

@@ -3,7 +3,7 @@ import numpy as np
 import torch
 
 from injflow.core.settings import SimulateSettings
-from injflow.physics.scans import simulate
+from injflow.physics.simulation import simulate
 
 RECONSTRUCT = "reconstruct scan.h5 --prior prior.h5 --config quick.toml --out "
 TRAIN = "train images.npy --config train.toml --out "

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import injflow
+from injflow.core.posterior import Posterior
 
 ROOT = Path(__file__).parents[1]
 
@@ -20,12 +21,17 @@ def test_help_needs_no_heavy_import():
 
 
 def test_the_main_job_imports_neither_prefect_nor_the_research_code():
-    loaded = modules_after("import injflow.api, injflow.jobs.train, injflow.jobs.reconstruct, injflow.jobs.export")
+    loaded = modules_after(
+        "import injflow.api, injflow.jobs.train, injflow.jobs.reconstruct, injflow.jobs.export\n"
+        "from injflow.core.registry import METHODS, load_method\n"
+        "[load_method(method.name, method.prior) for method in METHODS]"
+    )
     assert "pyro" in loaded and not loaded & {"prefect", "injflow.research.recovery", "injflow.research.studies"}
 
 
 def test_every_public_name_resolves():
-    assert all(getattr(injflow, name).__name__.endswith(name) for name in injflow.__all__)
+    assert injflow.Result is Posterior
+    assert all(getattr(injflow, name).__name__.endswith(name) for name in set(injflow.__all__) - {"Result"})
 
 
 def test_a_wheel_holds_the_linked_folders_and_nothing_outside_the_package(tmp_path):

@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 from zipfile import BadZipFile
 
 # A message may quote a file's name or its text, and a terminal would obey these.
@@ -20,6 +21,37 @@ class FileError(InputError):
 
 class StackError(InputError):
     """A stack whose sizes do not fit. The fault lies with whatever described it, and not with the images."""
+
+
+class Mismatch(InputError):
+    """A prior, guide or calibration was made for other scans or settings. `role` says which of the three."""
+
+    role: str
+
+
+class MadeForOther(Mismatch):
+    """`made_for` ends the sentence "this guide was made for"."""
+
+    def __init__(self, role: Literal["guide", "calibration"], made_for: str) -> None:
+        super().__init__(role, made_for)
+        self.role, self.made_for = role, made_for
+
+    def __str__(self) -> str:
+        command = "adapt" if self.role == "guide" else "calibrate"
+        return f"this {self.role} was made for {self.made_for}.\nMake one with injflow {command}, or leave it out."
+
+
+class SizeMismatch(Mismatch):
+    """Images of the shape `given` met a prior that serves only the shape `trained`. Both are (C, H, W)."""
+
+    role = "prior"
+
+    def __init__(self, given: tuple[int, ...], trained: tuple[int, ...]) -> None:
+        super().__init__(given, trained)
+        self.given, self.trained = given, trained
+
+    def __str__(self) -> str:
+        return f"the images are {dimensions(self.given)}, but the prior was trained on {dimensions(self.trained)}."
 
 
 @contextmanager

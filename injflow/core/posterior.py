@@ -1,6 +1,7 @@
-"""What a reconstruction returns."""
+"""What every method returns."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from statistics import NormalDist
 from typing import Any
 
 import torch
@@ -8,8 +9,12 @@ from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
-    """Maps are (B, C, H, W), in the training images' units. Every tensor's first axis is the image.
+class Posterior:
+    """What is known of each image x, given its scan y. `injflow.Result` is this class.
+
+    `mean` and `std` are those of each pixel, and `lower` to `upper` should hold it with probability `level`.
+    `projection` is the point of the flow's range that best fits y, and `naive` the estimate with no prior.
+    These maps are (B, C, H, W), in the training images' units. Every tensor's first axis is the image.
 
     A point estimate has std = 0 and lower = upper = mean, and no draws or ELBO.
     """
@@ -40,13 +45,31 @@ class Result:
     """(B, K, n): each draw's z."""
     log_prior: Tensor | None = None
     """(B, K): Lemma 8's value at each draw's F(z)."""
+    phase: Tensor | None = None
+    """(B, 1, H, W), in radians, where the maps are the magnitude of a complex image."""
+    estimator: tuple[str, ...] | None = None
+    """For each image, the name of what produced it, where a method says."""
 
     def tensors(self) -> dict[str, Tensor]:
+        """The fields that are tensors, by name."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
+    def to(self, device: torch.device) -> "Posterior":
+        moved: dict[str, Any] = {name: tensor.to(device) for name, tensor in self.tensors().items()}
+        return replace(self, **moved)
 
-def concatenate(results: list[Result], device: torch.device) -> Result:
-    parts = [result.tensors() for result in results]
-    joined: dict[str, Any] = {name: torch.cat([part[name] for part in parts]).to(device) for name in parts[0]}
-    return Result(level=results[0].level, calibrated=results[0].calibrated, **joined)
+
+def concatenate(posteriors: list[Posterior]) -> Posterior:
+    """The images of several posteriors that have the same fields, in order."""
+    first, parts = posteriors[0], [posterior.tensors() for posterior in posteriors]
+    if len(parts) == 1:
+        return first
+    joined: dict[str, Any] = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    names = tuple(name for posterior in posteriors for name in posterior.estimator or ())
+    return replace(first, estimator=names or None, **joined)
+
+
+def half_width(std: Tensor, level: float) -> Tensor:
+    """Φ⁻¹((1 + level)/2)·std: half the central interval that holds a Gaussian with probability `level`."""
+    return NormalDist().inv_cdf((1 + level) / 2) * std

@@ -1,4 +1,4 @@
-"""Calibrating a reconstructor on simulated scans of held-out images."""
+"""Calibrating a prior's intervals on simulated scans of held-out images."""
 
 import logging
 import time
@@ -16,8 +16,9 @@ from injflow.core.settings import CalibrateSettings
 from injflow.evaluation.risk import Misses, certified_width, check_enough
 from injflow.evaluation.trials import trials
 from injflow.inference.calibration import Calibration
-from injflow.inference.reconstruct import Reconstructor
-from injflow.model.fingerprint import fingerprint
+from injflow.inference.compatibility import fingerprints
+from injflow.inference.fixed_size.setup import setup_for
+from injflow.model.base import BasePrior
 from injflow.model.prior import Prior
 from injflow.physics.protocol import Protocol
 from injflow.physics.whitened import WhitenedOperator
@@ -35,22 +36,26 @@ _SAME_CODE = 1e-3
 def calibrate(
     images: Tensor,
     subjects: np.ndarray | None,
-    reconstructor: Reconstructor,
+    prior: BasePrior,
     operators: Sequence[WhitenedOperator],
     parts: Mapping[str, str],
     settings: CalibrateSettings,
 ) -> Calibration:
-    prior, guide = reconstructor.prior, reconstructor.guide
+    """Find the factor on the intervals at which they hold `settings.level`, on simulated scans of the images.
+
+    `images` are (B, C, H, W), in the prior's units, and `subjects` (B,) names whose each is. `operators` are the
+    protocol's, and `parts` describes them for messages. The factor holds both on the object and on the whole image.
+    """
     rows, units, word = choose(len(images), subjects, settings)
     check_enough(int(units.max()) + 1, word, settings.level)
     images = images[torch.from_numpy(rows)]
-    if familiar := _training_images_among(prior, images):
+    if familiar := _training_images_among(setup_for(prior).prior, images):
         log.warning(
             "At least %d of these images are the prior's own training images, so the intervals will be too narrow. "
             "Calibrate on images that it has not seen.",
             familiar,
         )
-    misses, flagged = _count_misses(reconstructor, operators, images, units, settings)
+    misses, flagged = _count_misses(prior, operators, images, units, settings)
     z = _z(settings.level)
     factor = max(certified_width(each, settings.level) for each in misses.values()) / z
     report: dict[str, Any] = {
@@ -65,12 +70,13 @@ def calibrate(
         },
         "curve": _curve(next(iter(misses.values())), factor, settings.level),
     }
+    of_prior, of_guide = fingerprints(prior)
     return Calibration(
         factor=factor,
         level=settings.level,
         method=settings.method,
-        prior=fingerprint(prior),
-        guide=None if guide is None else fingerprint(guide),
+        prior=of_prior,
+        guide=of_guide,
         protocol=Protocol.of(operators, parts),
         report=report,
     )
@@ -91,7 +97,7 @@ def choose(count: int, subjects: np.ndarray | None, settings: CalibrateSettings)
 
 
 def _count_misses(
-    reconstructor: Reconstructor,
+    prior: BasePrior,
     operators: Sequence[WhitenedOperator],
     images: Tensor,
     units: np.ndarray,
@@ -99,14 +105,14 @@ def _count_misses(
 ) -> tuple[dict[str, Misses], int]:
     if settings.method not in ("full", "range"):
         raise InputError(f"only the methods full and range can be calibrated, not {settings.method}.")
-    low, high = reconstructor.prior.bounds.tolist()
+    low, high = setup_for(prior).prior.bounds.tolist()
     darkest, brightest = low if np.isfinite(low) else images.min(), high if np.isfinite(high) else images.max()
     threshold = float(darkest + _OBJECT * (brightest - darkest))
     misses = {region: Misses.of_none(int(units.max()) + 1) for region in ("object", "image")}
     done, flagged, reported = 0, 0, time.monotonic()
-    for truth, result in trials(reconstructor, operators, images, settings):
+    for truth, result in trials(prior, operators, images, settings):
         # Intervals are clipped, so no width reaches a pixel beyond the bounds.
-        beyond = (truth - reconstructor.prior.clip(truth)).abs() > 1e-6 * float(brightest - darkest)
+        beyond = (truth - prior.clip(truth)).abs() > 1e-6 * float(brightest - darkest)
         errors = ((truth - result.mean).abs() / result.std.clamp(min=1e-30)).masked_fill(beyond, torch.inf)
         for error, on_object in zip(errors.cpu().numpy(), (truth > threshold).cpu().numpy(), strict=True):
             misses["object"].add(units[done], error[on_object])

@@ -6,31 +6,35 @@ import torch
 from torch import Tensor
 
 from injflow.core.arrays import derived_seed
-from injflow.core.posterior import Result
+from injflow.core.posterior import Posterior
+from injflow.core.registry import load_method
 from injflow.core.settings import ReconstructSettings
 from injflow.core.stored import StoredResult
 from injflow.evaluation.scores import score
-from injflow.inference.reconstruct import Reconstructor
+from injflow.inference.fixed_size.setup import Solve, setup_for
+from injflow.model.base import BasePrior
 from injflow.physics.whitened import WhitenedOperator
 from injflow.physics.whitened_scan import WhitenedScan
 
 
 @torch.no_grad()
 def trials(
-    reconstructor: Reconstructor, operators: Sequence[WhitenedOperator], images: Tensor, settings: ReconstructSettings
-) -> Iterator[tuple[Tensor, Result]]:
+    prior: BasePrior, operators: Sequence[WhitenedOperator], images: Tensor, settings: ReconstructSettings
+) -> Iterator[tuple[Tensor, Posterior]]:
     """Chunks of the images (B, C, H, W), each with its result. The operators take turns in a random order."""
-    flow, size = reconstructor.prior.flow, reconstructor.chunk_size(settings)
+    setup = setup_for(prior)
+    solve: Solve = load_method(settings.method, prior.kind).solve
+    flow, size = setup.prior.flow, setup.chunk_size(settings)
     order = torch.randperm(len(operators), generator=torch.Generator().manual_seed(settings.seed)).tolist()
     for first in range(0, len(images), size):
         truth, scans = images[first : first + size].to(flow.scale), []
         for index, image in enumerate(flow.standardise(truth).flatten(1), first):
             operator, stream = operators[order[index % len(order)]], derived_seed(f"{settings.seed} {index}")
             scans.append(WhitenedScan(operator, operator.simulate(image[None], stream)[0], stream))
-        yield truth, reconstructor.solve(scans, settings)
+        yield truth, solve(setup, scans, settings)
 
 
-def accuracy(outcomes: Iterable[tuple[Tensor, Result]]) -> dict[str, float]:
+def accuracy(outcomes: Iterable[tuple[Tensor, Posterior]]) -> dict[str, float]:
     """PSNR, coverage and interval score, as a result file would get them."""
     truths, results = zip(*outcomes, strict=True)
 

@@ -1,1 +1,1 @@
-"""From measurements to a posterior."""
+"""From scans to posteriors: `reconstruct.py` is the one path, `methods/` the estimators, and the rest their tools."""

@@ -3,15 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from injflow.core.posterior import Result
-from injflow.inference.fixed_size.summary import half_width
-from injflow.model.prior import Prior
+from injflow.core.posterior import Posterior, half_width
+from injflow.model.base import BasePrior
 from injflow.physics.protocol import Protocol
 
 
 @dataclass(frozen=True, kw_only=True)
 class Calibration:
-    """`prior` and `guide` are fingerprints. `report` gives the coverage before and after."""
+    """The `factor` on each pixel's standard deviation at which intervals of that `level` hold.
+
+    It holds for one `method`, one `protocol`, and the prior and guide whose fingerprints are `prior` and `guide`.
+    `report` gives the coverage before and after.
+    """
 
     factor: float
     level: float
@@ -22,9 +25,12 @@ class Calibration:
     report: dict[str, Any]
 
 
-def calibrated(result: Result, calibration: Calibration, prior: Prior) -> Result:
-    """The standard deviation and the interval are scaled. The draws are not: the promise is about single pixels."""
-    std = calibration.factor * result.std
-    reach = half_width(std, result.level)
-    lower, upper = prior.clip(result.mean - reach), prior.clip(result.mean + reach)
-    return replace(result, std=std, lower=lower, upper=upper, calibrated=True)
+def calibrated(posterior: Posterior, calibration: Calibration, prior: BasePrior) -> Posterior:
+    """std ← factor·std, and the interval with it, clipped to the prior's bounds.
+
+    The draws are not scaled: the promise is about single pixels.
+    """
+    std = calibration.factor * posterior.std
+    reach = half_width(std, posterior.level)
+    lower, upper = prior.clip(posterior.mean - reach), prior.clip(posterior.mean + reach)
+    return replace(posterior, std=std, lower=lower, upper=upper, calibrated=True)

@@ -1,57 +1,29 @@
-"""Whether a guide and a calibration may be used with a prior, some scans and some settings."""
+"""Whether a guide and a calibration were made for a prior and some settings, whatever the scans."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Literal
-
+from injflow.core.errors import MadeForOther
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.calibration import Calibration
-from injflow.inference.reconstruct import Reconstructor
+from injflow.inference.guide import GuidedPrior
+from injflow.model.base import BasePrior
 from injflow.model.fingerprint import fingerprint
-from injflow.physics.protocol import Protocol
-from injflow.physics.whitened import WhitenedOperator
-
-_REMEDIES = {"guide": "Make one with injflow adapt", "calibration": "Make one with injflow calibrate"}
 
 
-@dataclass(frozen=True)
-class Mismatch:
-    role: Literal["guide", "calibration"]
-    made_for: str
-
-    def __str__(self) -> str:
-        return f"this {self.role} was made for {self.made_for}.\n{_REMEDIES[self.role]}, or leave it out."
+def fingerprints(prior: BasePrior) -> tuple[str, str | None]:
+    """Those of the prior's weights, and of its guide's if it has one."""
+    if isinstance(prior, GuidedPrior):
+        return fingerprint(prior.prior), fingerprint(prior.guide)
+    return fingerprint(prior), None
 
 
-def find_mismatch(
-    reconstructor: Reconstructor,
-    calibration: Calibration | None,
-    operators: Iterable[WhitenedOperator],
-    parts: Mapping[str, str],
-    settings: ReconstructSettings,
-) -> Mismatch | None:
-    guide = reconstructor.guide
-    if guide is None and calibration is None:
-        return None
-    prior = fingerprint(reconstructor.prior)
-    protocols: dict[Literal["guide", "calibration"], Protocol] = {}
-    if guide is not None:
-        if guide.prior != prior:
-            return Mismatch("guide", "another prior")
+def check_models(prior: BasePrior, calibration: Calibration | None, settings: ReconstructSettings) -> None:
+    """Raise `MadeForOther` unless the guide and the calibration belong to this prior, method and level."""
+    if isinstance(prior, GuidedPrior):
+        if prior.guide.prior != fingerprint(prior.prior):
+            raise MadeForOther("guide", "another prior")
         if settings.method != "full":
-            return Mismatch("guide", f"the method full, not {settings.method}")
-        protocols["guide"] = guide.protocol
-    if calibration is not None:
-        if reason := _calibration_difference(
-            calibration, prior, None if guide is None else fingerprint(guide), settings
-        ):
-            return Mismatch("calibration", reason)
-        protocols["calibration"] = calibration.protocol
-    for operator in operators:
-        for role, protocol in protocols.items():
-            if reason := protocol.difference(operator, parts):
-                return Mismatch(role, reason)
-    return None
+            raise MadeForOther("guide", f"the method full, not {settings.method}")
+    if calibration is not None and (reason := _calibration_difference(calibration, *fingerprints(prior), settings)):
+        raise MadeForOther("calibration", reason)
 
 
 def _calibration_difference(

@@ -10,15 +10,16 @@ import torch
 from injflow.core.arrays import digest
 from injflow.core.devices import choose_device
 from injflow.core.errors import about
-from injflow.core.settings import AdaptSettings
+from injflow.core.settings import AdaptSettings, ReconstructSettings
 from injflow.io.readers import read_images
 from injflow.io.storage import hdf5
 from injflow.io.storage.atomic import check_output
 from injflow.io.storage.guide import write_guide
+from injflow.io.storage.prior import read_prior
 from injflow.jobs.checkpoints import checkpoint_of, resume_and_save
 from injflow.jobs.checks import check_size
-from injflow.jobs.problems import operators_like
-from injflow.jobs.solve import load_reconstructor
+from injflow.jobs.like import operators_like
+from injflow.jobs.solve import Models
 from injflow.training.adaptation import train_guide
 
 log = logging.getLogger(__name__)
@@ -38,10 +39,10 @@ def adapt(
     for path in (out, checkpoint):
         check_output(path, inputs.values())
     chosen = choose_device(device)
-    reconstructor = load_reconstructor(prior, None, chosen)
-    operators, parts = operators_like(like, reconstructor, prior)
+    model = read_prior(prior).to(chosen)
+    operators, parts = operators_like(like, model, Models(prior), ReconstructSettings(), chosen)
     data = read_images(images, settings.size, settings.variable)
-    check_size(images, data.images.shape[1:], prior, reconstructor.prior.image_shape)
+    check_size(images, data.images.shape[1:], prior, model.image_shape)
     origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
     contents = [facts["sha256"] for facts in origin["inputs"].values()]
     origin |= {
@@ -49,7 +50,7 @@ def adapt(
         "device": chosen.type,
     }
     with about(images):
-        given = torch.from_numpy(data.images), data.subjects, reconstructor.prior, operators, parts, settings
+        given = torch.from_numpy(data.images), data.subjects, model, operators, parts, settings
         guide = train_guide(*given, *resume_and_save(checkpoint, origin))
     write_guide(out, guide, origin)
     checkpoint.unlink(missing_ok=True)

@@ -8,10 +8,14 @@ from injflow.io.storage import hdf5
 
 def check_size(data: Path, shape: tuple[int, ...], prior: Path, trained_shape: tuple[int, ...]) -> None:
     if tuple(shape) != trained_shape:
-        raise FileError(
-            f"{data} holds images of size {dimensions(shape)}, but {prior} was trained on "
-            f"{dimensions(trained_shape)}.\nUse a prior of the same size. --size resamples clean images."
-        )
+        raise size_error(data, shape, prior, trained_shape)
+
+
+def size_error(data: Path, shape: tuple[int, ...], prior: Path | None, trained_shape: tuple[int, ...]) -> FileError:
+    return FileError(
+        f"{data} holds images of size {dimensions(shape)}, but {prior} was trained on "
+        f"{dimensions(trained_shape)}.\nUse a prior of the same size. --size resamples clean images."
+    )
 
 
 def was_trained_on(model: Path, content_hash: str) -> bool:

@@ -2,42 +2,33 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import IO
 
 from matplotlib.figure import Figure
 
 from injflow.core.errors import FileError, about
-from injflow.io.exporters import nifti, npz, pictures, tiff
+from injflow.io.exporters import pictures
+from injflow.io.exporters.formats import ARRAYS, PICTURES
 from injflow.io.exporters.selection import Selection, checked_shape, select
 from injflow.io.storage.atomic import check_output, replacing
 
 log = logging.getLogger(__name__)
 
-_PICTURES = {".png": pictures.write_png, ".pdf": pictures.write_pdf}
-_ARRAYS: dict[str, Callable[[Selection, IO[bytes]], None]] = {
-    ".nii.gz": partial(nifti.write, compressed=True),
-    ".nii": partial(nifti.write, compressed=False),
-    ".tif": tiff.write,
-    ".tiff": tiff.write,
-    ".npz": npz.write,
-}
-
 
 def export(result: Path, out: Path, images: Sequence[int] | None = None) -> None:
     """The end of `out`'s name chooses the format. Without `images`, a picture has the first ones and an array all."""
     check_output(out, [result])
-    endings = [*_PICTURES, *_ARRAYS]
+    endings = [*PICTURES, *ARRAYS]
     ending = next(filter(out.name.lower().endswith, endings), None)
     if ending is None:
         raise FileError(f"{out}: export writes {', '.join(endings)} files. End the name with one of those.")
-    if ending in _ARRAYS:
-        _export_arrays(result, out, images, _ARRAYS[ending])
+    if ending in ARRAYS:
+        _export_arrays(result, out, images, ARRAYS[ending])
         return
     shape = checked_shape(result)
     with about(result), replacing(out) as temporary, temporary.open("wb") as file:
-        drawn = _PICTURES[ending](result, shape, images, file)
+        drawn = PICTURES[ending](result, shape, images, file)
     rest = " Choose others with --images." if images is None and drawn < shape[0] else ""
     log.info("Wrote %s: %d of %d images.%s", out, drawn, shape[0], rest)
 

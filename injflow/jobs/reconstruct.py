@@ -20,6 +20,7 @@ import numpy as np
 from injflow.core.arrays import digest
 from injflow.core.devices import choose_device
 from injflow.core.errors import InputError, about, reading
+from injflow.core.registry import needs_prior
 from injflow.core.settings import ReconstructSettings
 from injflow.io.storage import hdf5
 from injflow.io.storage.atomic import check_output
@@ -109,7 +110,7 @@ def make_plan(
         named, out = {role: path and path.absolute() for role, path in named.items()}, out.absolute()
     else:
         choose_device(device)
-    inputs = {role: path for role, path in named.items() if path and (role != "prior" or settings.method != "dpi")}
+    inputs = {role: path for role, path in named.items() if path and (role != "prior" or needs_prior(settings.method))}
     stamps = {path: _stamp(path) for path in inputs.values()}
     measurements = named.pop("measurements")
     count, shape = measurement_layout(measurements)
@@ -170,12 +171,10 @@ def reconstruct_chunk(plan: Plan, rows: range) -> range:
         return rows
     with _SOLVING, _unchanged(plan):
         device = choose_device(plan.device)
-        measured = load_measurements(plan.measurements, slice(rows.start, rows.stop))
-        parts = []
-        for result in solve(plan.measurements, measured, plan.models, plan.settings, device):
-            parts.append({name: tensor.cpu().numpy() for name, tensor in result.tensors().items()})
-    arrays = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
-    plan.chunks.write(rows, arrays | {"calibrated": result.calibrated, "device": device.type})
+        scans = load_measurements(plan.measurements, slice(rows.start, rows.stop))
+        posterior = solve(plan.measurements, scans, plan.models, plan.settings, device)
+        arrays = {name: tensor.cpu().numpy() for name, tensor in posterior.tensors().items()}
+    plan.chunks.write(rows, arrays | {"calibrated": posterior.calibrated, "device": device.type})
     return rows
 
 

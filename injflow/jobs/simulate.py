@@ -12,7 +12,7 @@ from injflow.io.storage import hdf5
 from injflow.io.storage.atomic import check_output, replacing
 from injflow.io.storage.measurement import writing_measurements
 from injflow.phantoms import phantoms
-from injflow.physics import scans as measurements
+from injflow.physics.simulation import simulate_in_chunks
 
 log = logging.getLogger(__name__)
 _CHUNK_VALUES = 2**20
@@ -25,7 +25,7 @@ def simulate(images: Path, out: Path, settings: SimulateSettings, flow_run_id: s
     chunk_size = max(1, _CHUNK_VALUES // (truth[0].size * (settings.coils or 1)))
     origin = hdf5.provenance(settings.model_dump(mode="json"), {"images": images}, flow_run_id)
     with about(images), writing_measurements(out, len(truth), origin) as writer:
-        for measured in measurements.simulate_in_chunks(truth, settings, chunk_size):
+        for measured in simulate_in_chunks(truth, settings, chunk_size):
             rows = slice(writer.done, writer.done + len(measured.y))
             affines = None if found.affines is None else found.affines[rows]
             writer.add(measured, truth[rows], found.names and found.names[rows], affines)

@@ -4,18 +4,19 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from injflow.core.architecture import LARGE_PIXELS, Architecture
 from injflow.core.arrays import Shape
 from injflow.core.batching import batch_size, in_batches
+from injflow.model.base import BasePrior
 from injflow.model.build import build_flow
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.residual import ResidualModel
 from injflow.model.unrolled import UnrolledNetwork
 
 
-class Prior(nn.Module):
+class Prior(BasePrior):
     """An injective flow, and the residual model that covers what its range misses.
 
     `codes` are the points from which a range projection may start. `bounds` are the lowest and highest values
@@ -24,6 +25,7 @@ class Prior(nn.Module):
     training went.
     """
 
+    kind = "fixed_size"
     codes: Tensor
     bounds: Tensor
     projection_error: Tensor

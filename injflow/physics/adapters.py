@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 
 import torch
-from deepinv.physics import GaussianNoise, LinearPhysics, Tomography, ZeroNoise
+from deepinv.physics import LinearPhysics, Tomography
 from torch import Tensor, nn
 
 from injflow.core.errors import InputError, dimensions
@@ -14,18 +14,6 @@ def flat(measurements: Tensor) -> Tensor:
     """Measurements as real vectors (B, M). A complex entry becomes two."""
     real = torch.view_as_real(measurements.resolve_conj()) if measurements.is_complex() else measurements
     return real.reshape(len(real), -1)
-
-
-def noise_std_of(physics: LinearPhysics, y: Tensor) -> Tensor:
-    """The standard deviation in the operator's noise model, shaped to broadcast to y."""
-    model = physics.noise_model
-    if isinstance(model, ZeroNoise):
-        return y.real.new_zeros(())
-    if not isinstance(model, GaussianNoise):
-        raise InputError(f"the operator's noise is {type(model).__name__}, but only Gaussian noise can be modelled.")
-    # deepinv reads a vector as one level for each image, and shares a complex entry's variance between its parts.
-    sigma = model.sigma.reshape(-1, *[1] * (y.ndim - 1)) if model.sigma.ndim == 1 else model.sigma
-    return sigma / 2**0.5 if y.is_complex() else sigma
 
 
 def naive_reconstruction(physics: LinearPhysics, y: Tensor) -> Tensor:
@@ -39,6 +27,11 @@ def naive_reconstruction(physics: LinearPhysics, y: Tensor) -> Tensor:
 def moved(physics: LinearPhysics, like: Tensor) -> LinearPhysics:
     """The operator on the device of `like`, and at its precision. The caller's own is left as it is."""
     return _with_buffers(physics, lambda buffer: buffer.to(like if buffer.is_floating_point() else like.device))
+
+
+def on_device(physics: LinearPhysics, device: torch.device) -> LinearPhysics:
+    """The operator on that device, at its own precision. The caller's own is left as it is."""
+    return _with_buffers(physics, lambda buffer: buffer.to(device))
 
 
 def blank_measurements(physics: LinearPhysics, shape: tuple[int, ...], like: Tensor) -> Tensor:

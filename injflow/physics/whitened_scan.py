@@ -17,6 +17,11 @@ class WhitenedScan:
     stream: int
     """A seed that follows from the user's and from the measurements, so that order and chunking do not matter."""
 
+    @classmethod
+    def of(cls, y: Tensor, operator: WhitenedOperator, seed: int) -> "WhitenedScan":
+        """From one image's measurements (1, …), as the forward operator gives them, and the user's seed."""
+        return cls(operator, operator.data(y)[0], derived_seed(str(seed), y.cpu().numpy()))
+
     def seed(self, purpose: str) -> int:
         return derived_seed(str(self.stream), purpose)
 

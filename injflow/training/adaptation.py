@@ -12,9 +12,8 @@ from torch import Tensor
 
 from injflow.core.settings import AdaptSettings, ReconstructSettings
 from injflow.evaluation.trials import accuracy, trials
-from injflow.inference.guide import Guide
+from injflow.inference.guide import Guide, with_guide
 from injflow.inference.linear.initial import InitialEstimator
-from injflow.inference.reconstruct import Reconstructor
 from injflow.model.fingerprint import fingerprint
 from injflow.model.presets import deepened, unrolled_for
 from injflow.model.prior import Prior
@@ -101,8 +100,7 @@ def _comparison(
 ) -> dict[str, Any]:
     images = prior.flow.to_units(validation[: min(32, max(4, _COMPARED_PIXELS // validation[0].numel()))])
     guided, alone = (
-        accuracy(trials(Reconstructor(prior, model), operators, images, ReconstructSettings()))
-        for model in (guide, None)
+        accuracy(trials(with_guide(prior, model), operators, images, ReconstructSettings())) for model in (guide, None)
     )
     better = guided["psnr"] > alone["psnr"] and guided["interval_score"] < alone["interval_score"]
     if not better:

@@ -49,7 +49,7 @@ def test_a_result_has_the_documented_layout(run):
 
 def test_chunks_land_in_their_own_rows(run, monkeypatch):
     run(RECONSTRUCT + "whole.h5")
-    monkeypatch.setattr("injflow.inference.reconstruct._MAX_IMAGES_AT_ONCE", 2)
+    monkeypatch.setattr("injflow.inference.fixed_size.setup._MAX_IMAGES_AT_ONCE", 2)
     run(RECONSTRUCT + "chunked.h5")
     whole, chunked = arrays("whole.h5"), arrays("chunked.h5")
     for name in ("summary/mean", "posterior/image", "diagnostics/misfit"):

@@ -19,7 +19,7 @@ import torch
 from helpers import RECONSTRUCT, arrays, assert_same_arrays, rewrite
 
 from injflow.cli import main
-from injflow.core.posterior import Result
+from injflow.core.posterior import Posterior
 from injflow.evaluation.scores import score
 from injflow.io.storage.locks import exclusive
 from injflow.io.storage.result import read_result
@@ -43,7 +43,7 @@ class StandIn:
         total = torch.from_numpy(measured.y).flatten(1).sum(1)
         mean = total[:, None, None, None].repeat(1, *measured.operator.image_shape)
         draws = mean[:, None].repeat(1, 64, 1, 1, 1)
-        yield Result(
+        return Posterior(
             level=settings.level,
             **dict.fromkeys(("mean", "std", "lower", "upper", "projection", "naive"), mean),
             misfit=total,

@@ -7,7 +7,7 @@ from helpers import measure, rms
 
 from injflow.core.settings import SimulateSettings
 from injflow.physics.operators import OPERATORS, Ct, Mri, projector
-from injflow.physics.scans import simulate, simulate_in_chunks
+from injflow.physics.simulation import simulate, simulate_in_chunks
 
 CPU = torch.device("cpu")
 DESIGNS = {

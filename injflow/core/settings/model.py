@@ -1,11 +1,17 @@
 """Settings for learning a model, and for inference with it."""
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from injflow.core.architecture import Architecture, Record
+from injflow.core.registry import METHOD_NAMES
 from injflow.core.settings.base import Seed
+
+if TYPE_CHECKING:
+    MethodName = str
+else:
+    MethodName = Literal[METHOD_NAMES]
 
 DEMO_MINUTES = 0.75
 
@@ -41,7 +47,7 @@ class TrainSettings(Record):
 
 
 class ReconstructSettings(Record):
-    method: Literal["full", "range", "projection", "csgm", "dpi"] = "full"
+    method: MethodName = "full"
     level: Annotated[float, Field(gt=0, lt=1)] = 0.9
     seed: Seed = 0
     draws: Annotated[int, Field(ge=2, le=4096)] = 64

@@ -1,12 +1,18 @@
 """Settings for making measurement files."""
 
 import re
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from injflow.core.architecture import Record
+from injflow.core.registry import OPERATOR_CLASSES
 from injflow.core.settings.base import Fraction, Seed
+
+if TYPE_CHECKING:
+    OperatorName = str
+else:
+    OperatorName = Literal[tuple(OPERATOR_CLASSES)]
 
 _SYNONYMS = {
     "slice": ("image", "batch", "frame"),
@@ -19,7 +25,7 @@ _AXIS_NAMES = {word: name for name, words in _SYNONYMS.items() for word in words
 
 
 class SimulateSettings(Record):
-    operator: Literal["matrix", "mask", "mri", "ct", "single_pixel", "structured"]
+    operator: OperatorName
     noise_std: NonNegativeFloat | None = None
     seed: Seed = 0
     size: PositiveInt | None = None

@@ -1,26 +1,26 @@
-"""What each method makes of a chunk of scans, as a `Result` in the images' own units.
+"""What each method makes of a chunk of scans, as a `Posterior` in the images' own units.
 
 The naive reconstruction needs the raw measurements, so until the caller adds it the mean stands in.
 """
 
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import torch
 from torch import Tensor
 
-from injflow.core.posterior import Result
-from injflow.core.settings import ReconstructSettings
+from injflow.core.posterior import Posterior, half_width
 from injflow.inference.linear.draws import Draws
-from injflow.inference.methods import dpi
 from injflow.model.prior import Prior
 from injflow.physics.whitened_scan import WhitenedScan
 
 
-def point_estimate(prior: Prior, scans: list[WhitenedScan], codes: Tensor, converged: Tensor, level: float) -> Result:
+def point_estimate(
+    prior: Prior, scans: list[WhitenedScan], codes: Tensor, converged: Tensor, level: float
+) -> Posterior:
+    """The images G(u) of the codes u (B, n), with no spread."""
     points = prior.decode(codes)
     image = prior.clip(prior.to_images(points))
-    return Result(
+    return Posterior(
         level=level,
         mean=image,
         std=torch.zeros_like(image),
@@ -34,7 +34,7 @@ def point_estimate(prior: Prior, scans: list[WhitenedScan], codes: Tensor, conve
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ScanDraws:
     """What became of one scan. `codes` (K, n) belong to its draws, and `projection` (n,) to its range projection."""
 
     draws: Draws
@@ -44,14 +44,15 @@ class Outcome:
     fitted: bool
 
 
-def posterior(prior: Prior, scans: list[WhitenedScan], outcomes: list[Outcome], level: float) -> Result:
+def summarise(prior: Prior, scans: list[WhitenedScan], outcomes: list[ScanDraws], level: float) -> Posterior:
+    """Each scan's mean and standard deviation, and the interval mean ± Φ⁻¹((1 + level)/2)·std within the bounds."""
     flow, drawn = prior.flow, [each.draws for each in outcomes]
     codes, projection = (torch.stack([getattr(each, name) for each in outcomes]) for name in ("codes", "projection"))
     mean = prior.clip(prior.to_images(torch.stack([each.mean for each in drawn])))
     std = torch.stack([each.variance for each in drawn]).sqrt().view_as(mean) * flow.scale
     reach = half_width(std, level)
     solved = torch.tensor([each.fitted and each.draws.solved for each in outcomes], device=codes.device)
-    return Result(
+    return Posterior(
         level=level,
         mean=mean,
         std=std,
@@ -66,31 +67,3 @@ def posterior(prior: Prior, scans: list[WhitenedScan], outcomes: list[Outcome], 
         latent=flow.density.pseudo_inverse(codes.flatten(0, 1)).view_as(codes),
         log_prior=torch.stack([flow.decode_with_log_prob(own)[1] for own in codes]),
     )
-
-
-def fitted_flow(scan: WhitenedScan, settings: ReconstructSettings) -> Result:
-    """There is no range to project on, so the mean stands in for the projection."""
-    shape = scan.operator.shape
-    fit = dpi.fit_flow(scan, shape, settings.dpi_steps, settings.draws)
-    images = scan.operator.scale * fit.images.view(1, -1, *shape)
-    std, mean = torch.std_mean(images, 1)
-    reach = half_width(std, settings.level)
-    return Result(
-        level=settings.level,
-        mean=mean,
-        std=std,
-        lower=mean - reach,
-        upper=mean + reach,
-        projection=mean,
-        naive=mean,
-        misfit=scan.misfit(fit.images)[None],
-        converged=fit.converged[None],
-        elbo=fit.elbo[None],
-        draws=images,
-        latent=fit.latent[None],
-        log_prior=fit.log_prior[None],
-    )
-
-
-def half_width(std: Tensor, level: float) -> Tensor:
-    return NormalDist().inv_cdf((1 + level) / 2) * std

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from injflow.inference.linear.solver import conjugate_gradients
+from injflow.inference.linear.conjugate_gradients import SmallProgress, conjugate_gradients
 from injflow.model.prior import Prior
 from injflow.physics.whitened import normal_numbers
 
@@ -31,7 +31,7 @@ def synthetic_images(prior: Prior, roughnesses: Tensor) -> Tensor:
         return residual.whiten_transposed(residual.whiten(x)) + x
 
     rhs = residual.whiten_transposed(white) + damping
-    sample = conjugate_gradients(precision, rhs, 1 / (residual.precision_diagonal() + 1), 1.0, 200).value
+    sample = conjugate_gradients(precision, rhs, SmallProgress(1.0), 200, 1 / (residual.precision_diagonal() + 1)).value
     return (centre + roughnesses[:, None] * sample).view(-1, *prior.image_shape)
 
 

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from injflow.core.arrays import derived_seed
 from injflow.core.batching import in_batches
-from injflow.inference.linear.solver import Solution, solve
+from injflow.inference.linear.conjugate_gradients import Solution
+from injflow.inference.linear.solver import solve
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.prior import Prior
 from injflow.physics.whitened import WhitenedOperator, normal_numbers

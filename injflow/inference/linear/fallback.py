@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
 from injflow.core.arrays import derived_seed
+from injflow.inference.linear.conjugate_gradients import SmallProgress, Solution, conjugate_gradients, joined
 from injflow.inference.linear.draws import Draws
 from injflow.inference.linear.initial import InitialEstimator
-from injflow.inference.linear.solver import Solution, conjugate_gradients, joined
 from injflow.physics.whitened import WhitenedOperator, normal_numbers
 from injflow.physics.whitened_scan import WhitenedScan
 
@@ -67,7 +67,9 @@ def _solve(operator: WhitenedOperator, weight: Tensor, rhs: Tensor, steps: int) 
     preconditioner = 1 / (diagonal.flatten() + operator.normal_diagonal)
     precision, tolerance = partial(_precision, operator, weight), _TOLERANCE_PER_PIXEL * operator.pixels
     batches = rhs.split(operator.batch_size)
-    return joined([conjugate_gradients(precision, rows, preconditioner, tolerance, steps) for rows in batches])
+    return joined(
+        [conjugate_gradients(precision, rows, SmallProgress(tolerance), steps, preconditioner) for rows in batches]
+    )
 
 
 def _precision(operator: WhitenedOperator, weight: Tensor, rows: Tensor) -> Tensor:

@@ -1,16 +1,33 @@
-"""Compressed sensing with a generative model (Bora et al., 2017): a search over z from random starts."""
+"""`csgm`: compressed sensing with a generative model (Bora et al., 2017): a search over z from random starts."""
 
 import torch
 from torch import Tensor
 
+from injflow.core.posterior import Posterior
+from injflow.core.settings import ReconstructSettings
+from injflow.inference.fixed_size.setup import Setup, in_chunks
+from injflow.inference.fixed_size.start import first_pass, flagged
+from injflow.inference.fixed_size.summary import point_estimate
 from injflow.inference.variational.likelihood import squared_errors
 from injflow.inference.variational.search import descend, prior_weight, settled
 from injflow.model.prior import Prior
+from injflow.physics.scans import ScanBatch
 from injflow.physics.whitened_scan import WhitenedScan
 
 _RESTARTS = 2
 _LEARNING_RATE = 0.2
 _START_SPREAD = 0.3
+
+
+def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
+    """F(z) at the z that minimises ‖A F(z) − y‖²/σ² + λ‖z‖², with no uncertainty."""
+    return in_chunks(solve, prior, scans, settings)
+
+
+def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings) -> Posterior:
+    starts = first_pass(setup, scans)
+    codes, converged = search(setup.prior, scans, settings.csgm_steps)
+    return flagged(point_estimate(setup.prior, scans, codes, converged, settings.level), starts)
 
 
 def search(prior: Prior, scans: list[WhitenedScan], steps: int) -> tuple[Tensor, Tensor]:

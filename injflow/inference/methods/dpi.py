@@ -1,4 +1,4 @@
-"""Deep probabilistic imaging (Sun and Bouman, 2020): a flow fitted to one measurement, with no learned prior."""
+"""`dpi`: deep probabilistic imaging (Sun and Bouman, 2020), a flow fitted to each scan with no learned prior."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,14 @@ import torch
 from torch import Tensor
 
 from injflow.core.arrays import Shape
+from injflow.core.posterior import Posterior, concatenate, half_width
+from injflow.core.settings import ReconstructSettings
 from injflow.layers.base import Chain
 from injflow.layers.coupling import Coupling
 from injflow.layers.linear import ActNorm
+from injflow.physics.adapters import flat, naive_reconstruction
+from injflow.physics.scans import ScanBatch
+from injflow.physics.whitened import WhitenedOperator
 from injflow.physics.whitened_scan import WhitenedScan
 
 _TV_WEIGHT = 3.0
@@ -21,6 +26,43 @@ _NETWORK_RATE = 5e-4
 _SHARE_ANNEALED = 0.5
 _SETTLED_NATS_PER_PIXEL = 0.05
 _WORST_MISFIT = 2.0
+
+
+def reconstruct(prior: None, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
+    """Fit q(x) to N(y; A x, σ²I)·exp(−λ TV(x)) for each scan. With no prior to match, an unknown gain is taken as 1."""
+    shape, parts = scans.image_shape, []
+    probe = torch.rand(1, *shape, generator=torch.Generator().manual_seed(0), device="cpu").to(scans.device)
+    for y, noise_std, physics in scans.each(shape, probe):
+        # With no prior to give the image's units, the size of the measurements must.
+        scale = flat(y).norm() / flat(physics.A(2 * probe)).norm()
+        operator = WhitenedOperator(physics, noise_std, torch.zeros_like(probe[0]), torch.where(scale > 0, scale, 1))
+        scan = WhitenedScan.of(y, operator, settings.seed)
+        parts.append(_posterior(scan, naive_reconstruction(physics, y), settings))
+    return concatenate(parts)
+
+
+def _posterior(scan: WhitenedScan, naive: Tensor, settings: ReconstructSettings) -> Posterior:
+    """There is no range to project on, so the mean stands in for the projection."""
+    shape = scan.operator.shape
+    fit = fit_flow(scan, shape, settings.dpi_steps, settings.draws)
+    images = scan.operator.scale * fit.images.view(1, -1, *shape)
+    std, mean = torch.std_mean(images, 1)
+    reach = half_width(std, settings.level)
+    return Posterior(
+        level=settings.level,
+        mean=mean,
+        std=std,
+        lower=mean - reach,
+        upper=mean + reach,
+        projection=mean,
+        naive=naive,
+        misfit=scan.misfit(fit.images)[None],
+        converged=fit.converged[None],
+        elbo=fit.elbo[None],
+        draws=images,
+        latent=fit.latent[None],
+        log_prior=fit.log_prior[None],
+    )
 
 
 @dataclass(frozen=True)

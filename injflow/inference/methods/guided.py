@@ -1,19 +1,47 @@
-"""A posterior from a guide, with nothing fitted to the scan."""
+"""`full` with a guide: the posterior from networks trained for one protocol, with nothing fitted to the scan."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from injflow.inference.guide import Guide
+from injflow.core.posterior import Posterior
+from injflow.core.settings import ReconstructSettings
+from injflow.inference.fixed_size.setup import Setup, in_chunks
+from injflow.inference.fixed_size.start import first_pass, flagged
+from injflow.inference.fixed_size.summary import ScanDraws, summarise
+from injflow.inference.guide import Guide, GuidedPrior
+from injflow.inference.linear import fallback
 from injflow.inference.linear.draws import Draws, fluctuations
 from injflow.inference.linear.initial import InitialEstimate
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.prior import Prior
+from injflow.physics.scans import ScanBatch
 from injflow.physics.whitened import WhitenedOperator
 from injflow.physics.whitened_scan import WhitenedScan
 
 _ELBO_DRAWS = 2
+
+
+def reconstruct(prior: GuidedPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
+    """The guide gives each scan's mean and spread in one pass, and the draws take one linear solve.
+
+    A scan far from the prior's images gets the fallback's smooth posterior.
+    """
+    return in_chunks(solve, prior, scans, settings)
+
+
+def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings) -> Posterior:
+    assert setup.guide is not None
+    prior, starts, outcomes = setup.prior, first_pass(setup, scans), []
+    for start in starts:
+        scan, effort = start.scan, (settings.draws, settings.solver_steps)
+        drawn, elbo = _draws(prior, setup.guide, scan, start.initial, start.refined, *effort)
+        if fallback.is_better(setup.estimator, scan, start.score, settings.solver_steps):
+            drawn = fallback.smooth_posterior(scan, *effort)
+        codes, projection = (prior.encode(rows.view(-1, *prior.image_shape)) for rows in (drawn.images, drawn.mean))
+        outcomes.append(ScanDraws(drawn, codes, projection[0], elbo[None], start.fits_the_data(drawn.mean[None])))
+    return flagged(summarise(prior, scans, outcomes, settings.level), starts)
 
 
 def moments(
@@ -26,7 +54,7 @@ def moments(
     return guide.spread([row.view(-1, *operator.shape) for row in rows], initial.residual)
 
 
-def posterior(
+def _draws(
     prior: Prior, guide: Guide, scan: WhitenedScan, initial: InitialEstimate, mean: Tensor, count: int, steps: int
 ) -> tuple[Draws, Tensor]:
     """`count` draws around the guide's mean (1, d), and the ELBO of the Gaussian that they come from."""

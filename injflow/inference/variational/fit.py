@@ -28,9 +28,16 @@ class Fit:
     elbo: Tensor
     converged: Tensor
 
+    def draw_codes(self, scans: list[WhitenedScan], count: int) -> Tensor:
+        """`count` codes from each scan's q, by that scan's own random stream: (B, count, n)."""
+        return self.q.codes(torch.stack([scan.random("codes", count, self.q.mean.shape[1]) for scan in scans]))
 
-def fit_posterior(prior: Prior, scans: list[WhitenedScan], codes: Tensor, settings: ReconstructSettings) -> Fit:
-    q = narrow_gaussian(prior, codes, _START_WIDTH if settings.method == "full" else 0.1)
+
+def fit_posterior(
+    prior: Prior, scans: list[WhitenedScan], codes: Tensor, settings: ReconstructSettings, *, residual: bool
+) -> Fit:
+    """Fit q(u) from the codes (B, n): to the model with its `residual`, or else to y ~ N(A G(u), σ²I)."""
+    q = narrow_gaussian(prior, codes, _START_WIDTH if residual else 0.1)
     mean, factor, steps = q.mean.clone(), q.factor.clone(), settings.svi_steps
     elbo = codes.new_zeros(len(scans), settings.rounds * steps)
     converged = torch.zeros(len(scans), dtype=torch.bool, device=codes.device)
@@ -40,7 +47,9 @@ def fit_posterior(prior: Prior, scans: list[WhitenedScan], codes: Tensor, settin
             break
         own = [scans[index] for index in active.tolist()]
         before = CodeGaussian(mean[active], factor[active])
-        likelihood = _likelihood(prior, own, before, settings)
+        likelihood = (
+            with_residual(prior, own, before, settings.solver_steps) if residual else on_range(prior, own, before)
+        )
         after, trace, finite = _round(prior, own, likelihood, before.mean, number, steps)
         kept = active[finite]
         mean[kept], factor[kept] = after.mean[finite], after.factor[finite]
@@ -88,9 +97,3 @@ def _round(
 
 def _settled(before: CodeGaussian, after: CodeGaussian) -> Tensor:
     return after.whiten(before.mean[:, None]).square().mean((1, 2)).sqrt() < _SETTLED
-
-
-def _likelihood(prior: Prior, scans: list[WhitenedScan], q: CodeGaussian, settings: ReconstructSettings) -> Likelihood:
-    if settings.method == "range":
-        return on_range(prior, scans, q)
-    return with_residual(prior, scans, q, settings.solver_steps)

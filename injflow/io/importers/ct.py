@@ -21,8 +21,9 @@ from injflow.io.importers.scan import (
     scanner_gain,
 )
 from injflow.io.importers.sinograms import Sinograms
+from injflow.physics.noise import GaussianNoise
 from injflow.physics.operators import Ct
-from injflow.physics.scans import Measurements
+from injflow.physics.scans import ScanBatch
 
 _SAMPLED_SLICES = 5
 _FITTED_VOLUME = 2**22
@@ -59,7 +60,7 @@ def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> Im
         for chunk in in_chunks(slices, source.detectors * len(degrees), source.packed_slices):
             runs = np.split(chunk, np.flatnonzero(np.diff(chunk) != 1) + 1)
             y = np.concatenate([source.read(run[0], run[-1] + 1) for run in runs])[:, None, :, views]
-            measured = Measurements(np.ascontiguousarray(y), np.array(noise_std), operator, gain)
+            measured = ScanBatch(np.ascontiguousarray(y), GaussianNoise(np.array(noise_std)), operator, gain)
             yield Piece(measured, names=[f"slice {index}" for index in chunk], affines=_affine(source, side))
 
     return ImportedScans(len(slices), pieces())

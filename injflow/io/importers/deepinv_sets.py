@@ -17,9 +17,10 @@ from injflow.io.importers.files import HDF5, Arrays
 from injflow.io.importers.scan import ImportedScans, Piece, Report, chosen_slices, counted, in_chunks, refuse_flags
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.source import printable
+from injflow.physics.noise import GaussianNoise
 from injflow.physics.operators import Ct, Mask, Matrix, Mri, Operator, SinglePixel
 from injflow.physics.operators.tomography import diagonal
-from injflow.physics.scans import Measurements, check_measurement_shape
+from injflow.physics.scans import ScanBatch, check_measurement_shape
 
 _SPLITS = ("y_test", "y_val", "y_train")
 _PER_IMAGE = ("mask", "coil_maps", "sigma")
@@ -77,7 +78,7 @@ def import_data_set(arrays: Arrays, operator_file: Path, settings: ImportSetting
             operator = _shared(operator, own)
             check_measurement_shape(y.shape, operator)
             noise_std = real(parts["sigma"], "sigma").reshape(-1, *[1] * (y.ndim - 1)) if level is None else level
-            measured = Measurements(y * operator.measured, np.asarray(noise_std), operator, gain)
+            measured = ScanBatch(y * operator.measured, GaussianNoise(np.asarray(noise_std)), operator, gain)
             truth = None if images is None else real(_take(images, rows), f"x_{split}")[:, : shape[0]]
             if truth is not None and number == 0:
                 _check_fit(measured, truth, operator_file, settings.noise_std is None)
@@ -151,7 +152,7 @@ def _noise_std(state: State, per_image: bool, settings: ImportSettings, report: 
     return level
 
 
-def _check_fit(measured: Measurements, truth: np.ndarray, operator_file: Path, level_is_stored: bool) -> None:
+def _check_fit(measured: ScanBatch, truth: np.ndarray, operator_file: Path, level_is_stored: bool) -> None:
     """A `.pt` does not hold every setting of its operator, and is replaced by the next data set in its folder."""
     operator = measured.operator
     clean = (measured.gain or 1) * operator.physics(torch.device("cpu")).A(torch.from_numpy(truth)).numpy()

@@ -23,8 +23,9 @@ from injflow.io.importers.scan import (
     in_chunks,
     refuse_flags,
 )
+from injflow.physics.noise import GaussianNoise
 from injflow.physics.operators import Matrix
-from injflow.physics.scans import Measurements
+from injflow.physics.scans import ScanBatch
 
 MATRIX_NAMES = ("a", "matrix", "phi", "sensing_matrix", "measurement_matrix", "h")
 _MEASUREMENT_NAMES = ("y", "measurements", "b", "m")
@@ -75,7 +76,10 @@ def import_matrix(arrays: Arrays, holder: Arrays, settings: ImportSettings, repo
     def pieces() -> Iterator[Piece]:
         for rows in in_chunks(slices, sum(matrix.shape)):
             level = noise_std if noise_std.ndim == 0 else noise_std[rows]
-            yield Piece(Measurements(y[rows], level, operator, gain), truth.vectors[rows][:, pixels] if truth else None)
+            yield Piece(
+                ScanBatch(y[rows], GaussianNoise(level), operator, gain),
+                truth.vectors[rows][:, pixels] if truth else None,
+            )
 
     return ImportedScans(len(slices), pieces())
 

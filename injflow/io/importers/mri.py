@@ -13,9 +13,10 @@ from injflow.io.importers.kspace import KSpace, check_layout
 from injflow.io.importers.mri_header import non_cartesian
 from injflow.io.importers.mri_noise import Edge, error_levels, whitening
 from injflow.io.importers.scan import ImportedScans, Piece, Report, chosen_slices, counted, refuse_flags, scanner_gain
+from injflow.physics.noise import GaussianNoise
 from injflow.physics.operators import Mri
 from injflow.physics.operators.mri import sampled_lines
-from injflow.physics.scans import Measurements
+from injflow.physics.scans import ScanBatch
 
 _LEAST_CENTRE = 4
 _LEVEL, _PEAKED, _HOLLOW = 1.5, 30.0, 0.1
@@ -70,8 +71,11 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report) -> Impo
                 levels = error_levels(y, operator, noise)
                 lowest, highest = min(lowest, levels.min()), max(highest, levels.max())
                 noise_std = levels[0, 0] if len(slices) == 1 and lowest == highest else levels[None, None, None]
-            measured = Measurements(
-                y[None], np.array(noise_std if settings.noise_std is None else settings.noise_std), operator, gain
+            measured = ScanBatch(
+                y[None],
+                GaussianNoise(np.array(noise_std if settings.noise_std is None else settings.noise_std)),
+                operator,
+                gain,
             )
             yield Piece(measured, names=[source.name(index)], affines=_affine(source, index, sides))
         if settings.noise_std is None:

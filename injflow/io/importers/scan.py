@@ -10,7 +10,7 @@ from injflow.core.errors import InputError, dimensions
 from injflow.core.limits import check_image_count
 from injflow.core.settings import ImportSettings
 from injflow.io.readers.source import printable
-from injflow.physics.scans import Measurements
+from injflow.physics.scans import ScanBatch
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _LARGEST_CHUNK = 2**25
 class Piece:
     """The measurements of some consecutive images."""
 
-    measured: Measurements
+    measured: ScanBatch
     truth: np.ndarray | None = None
     names: Sequence[str] | None = None
     affines: np.ndarray | None = None

@@ -15,8 +15,9 @@ from injflow.core import limits
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, dimensions
 from injflow.io.storage import hdf5
+from injflow.physics.noise import GaussianNoise
 from injflow.physics.operators import OPERATORS, Operator
-from injflow.physics.scans import Measurements, check_measurement_shape
+from injflow.physics.scans import ScanBatch, check_measurement_shape
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ class MeasurementWriter:
 
     def add(
         self,
-        measured: Measurements,
+        measured: ScanBatch,
         truth: np.ndarray | None = None,
         image_id: Sequence[str] | None = None,
         affine: np.ndarray | None = None,
@@ -80,7 +81,7 @@ def writing_measurements(path: Path, count: int, origin: hdf5.Provenance) -> Ite
 
 def save_measurements(
     path: Path,
-    measurements: Measurements,
+    measurements: ScanBatch,
     truth: np.ndarray | None,
     origin: hdf5.Provenance,
     image_id: Sequence[str] | None = None,
@@ -96,7 +97,7 @@ def measurement_layout(path: Path) -> tuple[int, tuple[int, ...]]:
         return _layout(file)
 
 
-def load_measurements(path: Path, rows: slice | None = None) -> Measurements:
+def load_measurements(path: Path, rows: slice | None = None) -> ScanBatch:
     """Some consecutive images' measurements, or all. Only those rows are read."""
     with hdf5.open_file(path, "measurement") as file:
         count, image_shape = _layout(file)
@@ -106,7 +107,7 @@ def load_measurements(path: Path, rows: slice | None = None) -> Measurements:
         if rows.start == 0 and operator.kind == "ct" and len(operator.array) > 3 and 1 < np.ptp(operator.array) < 6.3:
             log.warning("%s: the angles span only %.2f degrees. Are they in radians?", path, np.ptp(operator.array))
         where = "/y" if rows.start == 0 else f"/y[{rows.start}:{rows.stop}]"
-        return Measurements(real(_read(y, rows), where), _noise_std(file, rows), operator, _gain(group))
+        return ScanBatch(real(_read(y, rows), where), GaussianNoise(_noise_std(file, rows)), operator, _gain(group))
 
 
 def load_companions(

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from deepinv.physics import LinearPhysics
 
+from injflow.core.arrays import digest
+from injflow.core.errors import dimensions
 from injflow.core.settings import SimulateSettings
 
 
@@ -58,6 +60,21 @@ class Operator:
     def image_count(self) -> int | None:
         """The number of images, if each has its own operator."""
         return len(self.parts()[self.per_image[0]]) if self.per_image else None
+
+    def describe(self) -> dict[str, str]:
+        """A few words on each part of the operator, enough to tell a user how two of them differ."""
+        words = {"kind": self.kind}
+        for name, part in self.parts().items():
+            if part.ndim == 0:
+                words[name] = f"{part.item():g}"
+            elif name in self.per_image:
+                words[name] = "one for each image"
+            else:
+                size = (
+                    f"{np.count_nonzero(part):,} of {part.size:,} entries" if name == "mask" else dimensions(part.shape)
+                )
+                words[name] = f"{size} with checksum {digest(part)[:6]}"
+        return words
 
     def take(self, rows: slice | np.ndarray) -> Self:
         """The operator of some of the images."""

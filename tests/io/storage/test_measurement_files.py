@@ -15,7 +15,9 @@ from injflow.cli import main
 from injflow.core.errors import FileError
 from injflow.core.settings import SimulateSettings
 from injflow.io.storage.measurement import load_companions, load_measurements, save_measurements
-from injflow.physics.scans import Measurements, simulate
+from injflow.physics.noise import GaussianNoise
+from injflow.physics.scans import ScanBatch
+from injflow.physics.simulation import simulate
 
 pytestmark = pytest.mark.usefixtures("folder")
 in_one_folder = settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -50,7 +52,9 @@ def test_a_round_trip_keeps_everything(design, count, side, gain, data):
     noise_std = np.asarray(np.random.default_rng(1).random(shape, np.float32))
     names = data.draw(st.lists(st.text(st.characters(codec="utf-8", min_codepoint=1)), min_size=count, max_size=count))
     affines = np.random.default_rng(2).random((count, 4, 4))
-    save_measurements(PATH, Measurements(y, noise_std, simulated.operator, gain), images, {}, names, affines)
+    save_measurements(
+        PATH, ScanBatch(y, GaussianNoise(noise_std), simulated.operator, gain), images, {}, names, affines
+    )
     first = data.draw(st.integers(0, count - 1))
     rows = slice(first, data.draw(st.integers(first + 1, count)))
     loaded, companions = load_measurements(PATH, rows), load_companions(PATH, count, images.shape[1:], rows)

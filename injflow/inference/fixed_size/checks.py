@@ -1,0 +1,30 @@
+"""Whether scans have a prior's size, and the protocol of its guide and its calibration."""
+
+from collections.abc import Iterable
+
+from injflow.core.errors import MadeForOther
+from injflow.inference.calibration import Calibration
+from injflow.inference.fixed_size.setup import setup_for
+from injflow.model.base import BasePrior
+from injflow.physics.scans import ScanBatch
+from injflow.physics.whitened import WhitenedOperator
+
+
+def check(prior: BasePrior, scans: ScanBatch, calibration: Calibration | None) -> None:
+    """Raise `SizeMismatch` for scans of another size, and `MadeForOther` for another operator or noise level."""
+    setup = setup_for(prior)
+    setup.whitener.check_size(scans)
+    if setup.guide is None and calibration is None:
+        return
+    parts = scans.operator.describe()
+    for operator in setup.whitener.operators(scans):
+        if setup.guide is not None and (reason := setup.guide.protocol.difference(operator, parts)):
+            raise MadeForOther("guide", reason)
+        if calibration is not None and (reason := calibration.protocol.difference(operator, parts)):
+            raise MadeForOther("calibration", reason)
+
+
+def distinct_operators(prior: BasePrior, batches: Iterable[ScanBatch]) -> list[WhitenedOperator]:
+    """Every distinct pair of operator and noise level in the scans: the protocol to adapt to, or calibrate for."""
+    whitener = setup_for(prior).whitener
+    return list(dict.fromkeys(operator for scans in batches for operator in whitener.operators(scans)))

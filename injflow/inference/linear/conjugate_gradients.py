@@ -1,0 +1,104 @@
+"""Conjugate gradients: the one loop behind every linear solve, and the rules that stop it."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+_WINDOW = 6
+"""Steps over which progress is summed, since a single one can stall. A round number, with no recorded tuning."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`converged` says whether the solve met its tolerance within its steps."""
+
+    value: Tensor
+    converged: bool
+
+
+class StoppingRule(Protocol):
+    """A row is finished once its `error` is no more than `tolerance`. An object serves one solve."""
+
+    tolerance: Tensor | float
+
+    def error(self, decrease: Tensor, size: Tensor) -> Tensor | None:
+        """Called after each step. None passes no judgement.
+
+        `decrease` is how far the step lowered (x − x*)ᵀP(x − x*), and `size` is rᵀM⁻¹r for the residual r = rhs − P x
+        and the preconditioner M. Both are (K, 1).
+        """
+
+
+class SmallResidual:
+    """Stop each row when rᵀM⁻¹r ≤ `tolerance`, which is a number or (K, 1)."""
+
+    def __init__(self, tolerance: Tensor | float) -> None:
+        self.tolerance = tolerance
+
+    def error(self, decrease: Tensor, size: Tensor) -> Tensor:
+        return size
+
+
+class SmallProgress:
+    """Stop when the last few steps have lowered (x − x*)ᵀP(x − x*) by no more than `tolerance`.
+
+    For a posterior's precision P, that error is in units of the posterior's own variance. It is averaged over the
+    rows, unless they are to be kept `apart`, so that no row's value depends on the others.
+    """
+
+    def __init__(self, tolerance: Tensor | float, apart: bool = False) -> None:
+        self.tolerance, self._apart, self._steps = tolerance, apart, 0
+        self._decreases: deque[Tensor] = deque(maxlen=_WINDOW)
+
+    def error(self, decrease: Tensor, size: Tensor) -> Tensor | None:
+        self._steps += 1
+        self._decreases.append(decrease)
+        if self._steps < _WINDOW or self._steps % 2:
+            return None
+        progress = torch.stack(list(self._decreases)).sum(0)
+        return progress if self._apart else progress.mean()
+
+
+def conjugate_gradients(
+    matrix: Callable[[Tensor], Tensor],
+    rhs: Tensor,
+    rule: StoppingRule,
+    max_steps: int,
+    preconditioner: Tensor | None = None,
+) -> Solution:
+    """Solve P x = rhs from x = 0, for each row of rhs (K, d).
+
+    `matrix` applies the symmetric positive definite P to such rows. `preconditioner` is the diagonal of M⁻¹ ≈ P⁻¹,
+    and broadcasts to rhs.
+    """
+    x, residual = torch.zeros_like(rhs), rhs.clone()
+    direction = rhs if preconditioner is None else rhs * preconditioner
+    size = dot(residual, direction)
+    active = torch.ones_like(size, dtype=torch.bool)
+    for _ in range(max_steps):
+        product = matrix(direction)
+        length = active * size / dot(direction, product).clamp(min=1e-30)
+        x.addcmul_(length, direction)
+        residual.addcmul_(length, product, value=-1)
+        preconditioned = residual.clone() if preconditioner is None else residual * preconditioner
+        previous, size = size, dot(residual, preconditioned)
+        if (error := rule.error(length * previous, size)) is not None:
+            active = active & (error > rule.tolerance)
+            if not active.any():
+                return Solution(x, bool((error <= rule.tolerance).all()))
+        direction = preconditioned.addcmul_(size / previous.clamp(min=1e-30), direction)
+    return Solution(x, False)
+
+
+def joined(parts: list[Solution]) -> Solution:
+    """The solutions for consecutive batches of rows, as one."""
+    return Solution(torch.cat([part.value for part in parts]), all(part.converged for part in parts))
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    """The inner product of each pair of rows, (K, 1)."""
+    return (a * b).sum(-1, keepdim=True)

@@ -1,0 +1,43 @@
+"""Scans of clean images, by an operator that is drawn at random."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from injflow.core.errors import InputError
+from injflow.core.limits import check_array_shape
+from injflow.core.settings import SimulateSettings
+from injflow.physics.noise import GaussianNoise
+from injflow.physics.operators import OPERATORS
+from injflow.physics.scans import ScanBatch
+
+
+def simulate(images: np.ndarray, settings: SimulateSettings) -> ScanBatch:
+    """Draw an operator A, and return y = A x + N(0, noise_std²) for the images x (B, C, H, W)."""
+    return next(simulate_in_chunks(images, settings, len(images)))
+
+
+def simulate_in_chunks(images: np.ndarray, settings: SimulateSettings, chunk_size: int) -> Iterator[ScanBatch]:
+    """The same measurements, for `chunk_size` images at a time."""
+    kind, shape = OPERATORS[settings.operator], images.shape[1:]
+    for flag in sorted({flag for other in OPERATORS.values() for flag in other.flags} - set(kind.flags)):
+        if (value := getattr(settings, flag)) is not None and value is not False:
+            raise InputError(f"--{flag.replace('_', '-')} does not apply to --operator {kind.kind}.")
+    if kind.kind == "mask" and settings.mask_per_image and settings.fraction is None:
+        raise InputError("--mask-per-image needs --fraction, since a central hole is the same for every image.")
+    rng, mask_rng = np.random.default_rng(settings.seed), np.random.default_rng([settings.seed, 1])
+    operator = kind.design(shape, settings, rng)
+    check_array_shape(operator.measurement_shape, "one image's measurement")
+    physics = operator.physics(torch.device("cpu"))
+    noise_std = kind.default_noise_std if settings.noise_std is None else settings.noise_std
+    for start in range(0, len(images), chunk_size):
+        chunk = torch.tensor(images[start : start + chunk_size])
+        if settings.mask_per_image:
+            masks = np.stack([kind.design(shape, settings, mask_rng).array for _ in chunk])
+            operator = kind.from_parts(shape, operator.parts() | {"mask": masks})
+            physics = operator.physics(torch.device("cpu"))
+        clean = physics.A(chunk).numpy()
+        noise = noise_std * rng.standard_normal(clean.shape, dtype=np.float32)
+        y = np.ascontiguousarray(clean + noise * operator.measured)
+        yield ScanBatch(y, GaussianNoise(np.array(noise_std)), operator)
