@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 LARGE_PIXELS = 2048
-"""Images with more values than this get other networks, and a cheaper form of inference."""
+"""Images with more values than this get other networks, since dense couplings overfit there, and a cheaper form of
+inference. It is a round number between 32×32 and 64×64."""
 
 Sizes = list[PositiveInt]
 ShapeSpec = Annotated[Sizes, Field(min_length=1, max_length=3)]
@@ -105,6 +106,8 @@ LayerSpec = Annotated[_Expansive | _Flow | _Plain, Field(discriminator="kind")]
 
 
 class UnrolledSpec(Record):
+    """An unrolled network of `stages` stages, each a small U-Net of `width` channels and a data-consistency step."""
+
     stages: Annotated[int, Field(ge=1, le=32)] = 4
     width: Annotated[int, Field(ge=2, le=512)] = 32
 

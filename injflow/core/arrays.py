@@ -11,6 +11,7 @@ from injflow.core.errors import InputError, dimensions
 Shape = tuple[int, ...]
 
 MAX_COLOUR_CHANNELS = 4
+"""RGBA. An axis no longer than this may be the channels."""
 
 
 def real(values: ArrayLike, name: str) -> np.ndarray:
@@ -56,6 +57,7 @@ def digest(*parts: np.ndarray | str) -> str:
 
 
 def derived_seed(*parts: np.ndarray | str) -> int:
+    """A 60-bit seed that depends on the content of the parts alone."""
     return int(digest(*parts)[:15], 16)
 
 

@@ -9,7 +9,9 @@ from torch import Tensor
 from injflow.core.arrays import Shape
 
 _PIXELS_AT_ONCE = {"cpu": 2**16}
+"""Few enough for a network's activations to stay in the cache. A round number, with no recorded tuning."""
 _PIXELS_AT_ONCE_ON_ACCELERATORS = 2**22
+"""A round number, not tuned."""
 
 
 def batch_size(image_shape: Shape, device: torch.device) -> int:
@@ -26,4 +28,5 @@ def training_batch_size(image_shape: Shape, device: torch.device, long_run: bool
 
 
 def in_batches(function: Callable[[Tensor], Tensor], rows: Tensor, size: int) -> Tensor:
+    """`function` of the rows, `size` of them at a time, joined along the first axis."""
     return torch.cat([function(batch) for batch in rows.split(size)])

@@ -84,4 +84,5 @@ def reading(form: str) -> Iterator[None]:
 
 
 def dimensions(shape: tuple[int, ...]) -> str:
+    """A shape as a message gives it, such as 1×64×64."""
     return "×".join(map(str, shape)) or "a single number"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from injflow.core.errors import InputError, dimensions
 
+# Round numbers, far above any real use, that keep a damaged or mistaken header from exhausting memory.
 MAX_SIDE = 16_384
 MAX_IMAGE_VALUES = 2**28
 MAX_IMAGES = 10_000_000

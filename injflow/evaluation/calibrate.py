@@ -26,10 +26,15 @@ from injflow.physics.whitened import WhitenedOperator
 log = logging.getLogger(__name__)
 
 MIN_SUBJECTS = 50
+"""The fewest subjects that serve as units: five times the 10 that a level of 0.9 needs, at which the intervals are
+little wider than they need be."""
 _OBJECT = 0.05
+"""The share of the intensity range above which a pixel belongs to the object, as in `evaluation.scores`."""
 _CURVE = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+"""The levels at which the report gives the coverage."""
 _SECONDS_BETWEEN_REPORTS = 5.0
 _SAME_CODE = 1e-3
+"""Codes this close, in units of their spread, are of one image. It allows for rounding, and is not tuned."""
 
 
 @torch.no_grad()

@@ -12,6 +12,7 @@ from injflow.training.schedule import Checkpoint, Save
 log = logging.getLogger(__name__)
 
 _SHARE_OF_TIME = 0.02
+"""The most of a run's time that writing checkpoints may take. A round number, not tuned."""
 
 
 def checkpoint_of(out: Path) -> Path:

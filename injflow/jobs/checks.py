@@ -7,11 +7,13 @@ from injflow.io.storage import hdf5
 
 
 def check_size(data: Path, shape: tuple[int, ...], prior: Path, trained_shape: tuple[int, ...]) -> None:
+    """Refuse the images in `data` unless their shape (C, H, W) is the one that `prior` was trained on."""
     if tuple(shape) != trained_shape:
         raise size_error(data, shape, prior, trained_shape)
 
 
 def size_error(data: Path, shape: tuple[int, ...], prior: Path | None, trained_shape: tuple[int, ...]) -> FileError:
+    """The error that names both files and both shapes."""
     return FileError(
         f"{data} holds images of size {dimensions(shape)}, but {prior} was trained on "
         f"{dimensions(trained_shape)}.\nUse a prior of the same size. --size resamples clean images."

@@ -29,6 +29,7 @@ class Cluster:
 
 
 def choose_cluster(workers: int | None, scheduler: str | None) -> Cluster | None:
+    """The cluster that --workers or --scheduler asks for, or None for this process alone."""
     if workers is not None and scheduler:
         raise InputError("give --workers for processes on this machine, or --scheduler, but not both.")
     if workers is not None and workers < 1:

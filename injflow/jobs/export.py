@@ -34,6 +34,7 @@ def export(result: Path, out: Path, images: Sequence[int] | None = None) -> None
 
 
 def save_figure(figure: Figure, out: Path) -> None:
+    """Write a figure atomically, in the format of `out`'s ending."""
     with replacing(out) as temporary:
         figure.savefig(temporary, format=out.suffix[1:].lower(), dpi=pictures.DPI)
     log.info("Wrote %s.", out)

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 def import_scan(
     scan: Path, out: Path, settings: ImportSettings, operator_file: Path | None = None, flow_run_id: str | None = None
 ) -> None:
+    """Write the measurement file a few slices at a time, with what was found and assumed in its provenance."""
     report = Report()
     with open_scan(scan, operator_file, settings, report) as (found, inputs):
         check_output(out, inputs.values())

@@ -34,6 +34,7 @@ from injflow.jobs.solve import Models, solve
 log = logging.getLogger(__name__)
 
 _SIDES_IN_A_CHUNK = 1024
+"""A chunk has this many images over their side: 16 of 64×64, or 4 of 256×256. A round number, not tuned."""
 _MAX_IMAGES_IN_A_CHUNK = 32
 _SECONDS_BETWEEN_REPORTS = 2.0
 _IMAGES_NAMED = 20
@@ -129,6 +130,7 @@ def default_chunk_size(image_shape: tuple[int, ...]) -> int:
 
 
 def split(count: int, size: int) -> Iterator[range]:
+    """Consecutive ranges of `size` rows that cover `count`."""
     return (range(first, min(first + size, count)) for first in range(0, count, size))
 
 
@@ -166,6 +168,7 @@ def _follow(finished: Iterable[range], kept: int, count: int) -> None:
 
 
 def reconstruct_chunk(plan: Plan, rows: range) -> range:
+    """Solve those rows and write their chunk file, unless it exists. Returns the rows."""
     # Dask runs a task again if its worker dies, even after the task has finished.
     if plan.chunks.has(rows):
         return rows

@@ -19,6 +19,7 @@ _CHUNK_VALUES = 2**20
 
 
 def simulate(images: Path, out: Path, settings: SimulateSettings, flow_run_id: str | None = None) -> None:
+    """Measure the images with an operator drawn from the seed, and keep them in the file as the truth."""
     check_output(out, [images])
     found = read_images(images, settings.size, settings.variable)
     truth = found.images[: settings.count]
@@ -33,6 +34,7 @@ def simulate(images: Path, out: Path, settings: SimulateSettings, flow_run_id: s
 
 
 def make_phantoms(out: Path, count: int, size: int, seed: int) -> None:
+    """Write `count` phantoms of `size`×`size` as a NumPy file."""
     with replacing(out) as temporary, temporary.open("wb") as file:
         np.save(file, phantoms(count, size, seed))
     log.info("Wrote %s: %d phantoms.", out, count)

@@ -10,6 +10,7 @@ import h5py
 import psutil
 
 SECONDS_TO_SETTLE = 5.0
+"""A file that changed more recently may still be arriving. A round number, not tuned."""
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 Stamp = tuple[int, int]

@@ -14,6 +14,7 @@ from injflow.io.storage.chunks import count_finished, remove_chunks
 from injflow.io.storage.faults import may_pass
 
 LIMIT = 5
+"""The crashes after which a file is given up. A round number, not tuned."""
 
 
 @contextmanager

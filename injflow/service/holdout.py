@@ -16,6 +16,7 @@ from injflow.io.storage.atomic import replacing
 from injflow.io.storage.unbuffered import replacing_hdf5
 
 _SHARE = 0.2
+"""The share of the images that is held out. A round number, not tuned."""
 _MIN_SUBJECTS = 5
 _VALUES_AT_ONCE = 2**22
 _BLANK = 0

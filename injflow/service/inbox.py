@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 SECONDS_OF_PATIENCE = 120.0
 _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
 _NAME_BYTES = 160
+"""File systems allow 255 bytes in a name, and this leaves room for what is added to it."""
 
 Reconstruct = Callable[[Path, Path, Path], object]
 """Takes the measurement file, the prior and the result's name."""

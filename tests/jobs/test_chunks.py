@@ -178,8 +178,8 @@ FILL_THE_DISK = """
 import resource, signal
 from pathlib import Path
 import numpy as np
-from injflow.errors import InputError
-from injflow.storage.result import write_result
+from injflow.core.errors import InputError
+from injflow.io.storage.result import write_result
 
 chunk = dict.fromkeys(["mean", "std", "lower", "upper"], np.ones((2, 1, 16, 16))) | {"misfit": np.ones(2)}
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

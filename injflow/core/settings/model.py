@@ -26,6 +26,8 @@ class Steps(Record):
 
 
 class TrainSettings(Record):
+    """The settings of `injflow train`."""
+
     minutes: PositiveFloat = 10.0
     steps: Steps | None = None
     seed: Seed = 0
@@ -47,6 +49,8 @@ class TrainSettings(Record):
 
 
 class ReconstructSettings(Record):
+    """The settings of `injflow reconstruct`."""
+
     method: MethodName = "full"
     level: Annotated[float, Field(gt=0, lt=1)] = 0.9
     seed: Seed = 0
@@ -60,6 +64,8 @@ class ReconstructSettings(Record):
 
 
 class EvaluateSettings(Record):
+    """The settings of `injflow evaluate`."""
+
     seed: Seed = 0
     size: PositiveInt | None = None
     variable: str | None = None
@@ -74,6 +80,8 @@ class CalibrateSettings(ReconstructSettings):
 
 
 class AdaptSettings(Record):
+    """The settings of `injflow adapt`."""
+
     minutes: PositiveFloat = 10.0
     steps: NonNegativeInt | None = None
     """For each of the two phases, in place of a time budget."""

@@ -25,6 +25,8 @@ _AXIS_NAMES = {word: name for name, words in _SYNONYMS.items() for word in words
 
 
 class SimulateSettings(Record):
+    """The settings of `injflow simulate`. None leaves the choice to the operator."""
+
     operator: OperatorName
     noise_std: NonNegativeFloat | None = None
     seed: Seed = 0
@@ -47,6 +49,8 @@ class SimulateSettings(Record):
 
 
 class ImportSettings(Record):
+    """The settings of `injflow import`. None leaves the choice to the file's content."""
+
     kind: Literal["mri", "ct", "matrix"] | None = None
     size: PositiveInt | None = None
     accelerate: Annotated[float, Field(ge=1)] | None = None

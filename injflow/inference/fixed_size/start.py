@@ -17,9 +17,11 @@ from injflow.inference.variational.search import project
 from injflow.physics.whitened_scan import WhitenedScan
 
 _MOST_MISFIT = 2.0
-"""A network's misfit may be this many times the initial estimate's, or the noise's. A round number, with no recorded tuning."""
+"""A network's misfit may be this many times the initial estimate's, or the noise's. A round number, with no recorded
+tuning."""
 _NETWORK_ERROR = 0.02
-"""The error, in standardised units, that a network is allowed on a noiseless scan. A round number, with no recorded tuning."""
+"""The error, in standardised units, that a network is allowed on a noiseless scan. A round number, with no recorded
+tuning."""
 
 
 @dataclass(frozen=True)

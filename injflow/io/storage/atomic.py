@@ -11,6 +11,7 @@ from injflow.core.errors import FileError
 
 # File systems allow 255 bytes in a name, and a hidden companion adds to its file's.
 _NAME_BYTES = 200
+"""File systems allow 255 bytes in a name, and this leaves room for the dot and the ending."""
 
 
 def check_output(out: Path, inputs: Iterable[Path | None] = ()) -> None:

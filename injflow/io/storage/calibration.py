@@ -10,6 +10,7 @@ from injflow.io.storage.protocol import json_object, read_protocol, write_protoc
 
 
 def write_calibration(path: Path, calibration: Calibration, origin: hdf5.Provenance) -> None:
+    """Write a calibration file, atomically."""
     with hdf5.create(path, "calibration", origin) as file:
         file.attrs.update(
             factor=calibration.factor,
@@ -23,6 +24,7 @@ def write_calibration(path: Path, calibration: Calibration, origin: hdf5.Provena
 
 
 def read_calibration(path: Path) -> Calibration:
+    """Read and check a calibration file."""
     with hdf5.open_file(path, "calibration") as file:
         factor, level = hdf5.number(file, "factor"), hdf5.number(file, "level")
         if factor <= 0:

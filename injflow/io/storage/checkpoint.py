@@ -11,6 +11,7 @@ from injflow.training.schedule import Checkpoint
 
 
 def write_checkpoint(path: Path, run: Checkpoint, origin: hdf5.Provenance) -> None:
+    """Write the weights, the optimiser's moments and the run's place, atomically."""
     state = run.state
     with hdf5.create(path, "checkpoint", origin) as file:
         file.attrs["run"] = json.dumps({"phase": run.phase, "seconds": run.seconds, "finished": run.finished})
@@ -23,6 +24,7 @@ def write_checkpoint(path: Path, run: Checkpoint, origin: hdf5.Provenance) -> No
 
 
 def read_checkpoint(path: Path, fingerprint: str) -> Checkpoint:
+    """Read a checkpoint, and refuse it unless it was made from the inputs with that `fingerprint`."""
     with hdf5.open_file(path, "checkpoint") as file:
         if hdf5.read_provenance(file).get("fingerprint") != fingerprint:
             raise InputError("it was made from other images or settings.")

@@ -14,6 +14,7 @@ from injflow.io.storage.protocol import json_object, read_protocol, write_protoc
 
 
 def write_guide(path: Path, guide: Guide, origin: hdf5.Provenance) -> None:
+    """Write a guide file, atomically."""
     with hdf5.create(path, "guide", origin) as file:
         file.attrs.update(
             architecture=guide.architecture.model_dump_json(),
@@ -26,6 +27,7 @@ def write_guide(path: Path, guide: Guide, origin: hdf5.Provenance) -> None:
 
 
 def read_guide(path: Path) -> Guide:
+    """Read and check a guide file, on the CPU."""
     with hdf5.open_file(path, "guide") as file:
         architecture = checked(UnrolledSpec, json_object(file, "architecture"))
         weights = read_tensors(hdf5.group(file, "weights"))

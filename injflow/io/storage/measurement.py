@@ -73,6 +73,7 @@ class MeasurementWriter:
 
 @contextmanager
 def writing_measurements(path: Path, count: int, origin: hdf5.Provenance) -> Iterator[MeasurementWriter]:
+    """A writer for `count` images. The file appears only once all of them are in it."""
     with hdf5.create(path, "measurement", origin) as file:
         writer = MeasurementWriter(file, count)
         yield writer
@@ -87,6 +88,7 @@ def save_measurements(
     image_id: Sequence[str] | None = None,
     affine: np.ndarray | None = None,
 ) -> None:
+    """Write a whole batch as a measurement file, with its true images (B, C, H, W) if there are any."""
     with writing_measurements(path, len(measurements.y), origin) as writer:
         writer.add(measurements, truth, image_id, affine)
 

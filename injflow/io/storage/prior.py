@@ -28,6 +28,7 @@ def read_tensors(group: h5py.Group) -> dict[str, Tensor]:
 
 
 def write_prior(path: Path, prior: Prior, origin: hdf5.Provenance) -> None:
+    """Write a prior file, atomically."""
     with hdf5.create(path, "prior", origin) as file:
         file.attrs.update(
             architecture=prior.architecture.model_dump_json(),
@@ -38,6 +39,7 @@ def write_prior(path: Path, prior: Prior, origin: hdf5.Provenance) -> None:
 
 
 def read_prior(path: Path) -> Prior:
+    """Read and check a prior file, on the CPU."""
     with hdf5.open_file(path, "prior") as file:
         architecture = checked(Architecture, json.loads(hdf5.text(file, "architecture")))
         weights = read_tensors(hdf5.group(file, "weights"))
