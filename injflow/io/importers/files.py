@@ -12,7 +12,7 @@ import numpy as np
 from injflow.core.errors import InputError, about, dimensions, reading
 from injflow.core.limits import check_array_shape
 from injflow.io.readers.damage import decoding
-from injflow.io.readers.matlab import is_matlab, open_variables
+from injflow.io.readers.matlab import open_variables
 from injflow.io.readers.source import printable
 from injflow.io.readers.streams import open_numpy
 
@@ -79,30 +79,38 @@ def members_of(path: Path) -> list[Path]:
 
 
 @contextmanager
-def open_arrays(path: Path) -> Iterator[Arrays]:
-    with about(path):
-        with reading("a file"), path.open("rb") as file:
-            start = file.read(128)
-        if len(pair := members_of(path)) == 2:
-            yield Arrays(path, BART, {"kspace": _bart(*pair)})
-        elif start.startswith(b"\x93NUMPY"):
-            with decoding("NumPy data"):
-                array = np.load(path, mmap_mode="r")
-            yield Arrays(path, NPY, {"array": array})
-        elif start.startswith(b"PK"):
-            with decoding("NumPy data"), open_numpy(path) as members:
-                yield Arrays(path, NPZ, {name: _Member(name, member) for name, member in members.items()})
-        elif is_matlab(start):
-            with open_variables(path) as variables:
-                yield Arrays(path, MATLAB, variables)
-        elif h5py.is_hdf5(path):
-            with decoding("HDF5"), h5py.File(path, "r") as hdf5:
-                yield Arrays(path, HDF5, _datasets(hdf5))
-        else:
-            raise InputError(
-                "this is not an HDF5, MATLAB, NumPy or BART file, or its start is damaged.\n"
-                "A vendor's raw data must first be converted, for example to ISMRMRD."
-            )
+def open_bart(path: Path) -> Iterator[Arrays]:
+    """A `.cfl` and `.hdr` pair, by the name of either."""
+    yield Arrays(path, BART, {"kspace": _bart(*members_of(path))})
+
+
+@contextmanager
+def open_npy(path: Path) -> Iterator[Arrays]:
+    """One NumPy array, mapped into memory."""
+    with decoding("NumPy data"):
+        array = np.load(path, mmap_mode="r")
+    yield Arrays(path, NPY, {"array": array})
+
+
+@contextmanager
+def open_npz(path: Path) -> Iterator[Arrays]:
+    """The members of a NumPy archive."""
+    with decoding("NumPy data"), open_numpy(path) as members:
+        yield Arrays(path, NPZ, {name: _Member(name, member) for name, member in members.items()})
+
+
+@contextmanager
+def open_matlab(path: Path) -> Iterator[Arrays]:
+    """The variables of a MATLAB v5 or v7.3 file."""
+    with open_variables(path) as variables:
+        yield Arrays(path, MATLAB, variables)
+
+
+@contextmanager
+def open_hdf5(path: Path) -> Iterator[Arrays]:
+    """Every dataset of an HDF5 file, by its path."""
+    with decoding("HDF5"), h5py.File(path, "r") as hdf5:
+        yield Arrays(path, HDF5, _datasets(hdf5))
 
 
 def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:

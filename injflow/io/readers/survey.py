@@ -10,11 +10,10 @@ import numpy as np
 from injflow.core.errors import InputError, about, reading
 from injflow.core.limits import check_stack_shape
 from injflow.io.folders import files_under
-from injflow.io.readers import containers, dicom, nifti, pictures, tiff
-from injflow.io.readers.damage import decoding
-from injflow.io.readers.matlab import is_matlab
+from injflow.io.readers import dicom
+from injflow.io.readers.formats import FORMATS
 from injflow.io.readers.source import RAW_SCAN, NoImages, Source, printable
-from injflow.io.readers.streams import GZIP, is_idx
+from injflow.io.readers.streams import GZIP
 
 Skipped = list[tuple[Path, str]]
 
@@ -61,31 +60,11 @@ def _survey_file(path: Path, variable: str | None, in_folder: bool) -> Source | 
                 start = stream.read(_HEADER_BYTES)
     if not start:
         raise NoImages("the file is empty.")
-    # DICOM comes first, because its 128-byte preamble may hold another format's signature.
-    if not packed and dicom.is_dicom(start):
-        with decoding(dicom.FORM):
-            return dicom.frames(path)
-    if nifti.is_nifti(start):
-        with decoding(nifti.FORM):
-            return nifti.survey(path)
-    if nifti.is_half_of_a_pair(start):
-        raise NoImages("it is the header of a .hdr and .img pair. Save the volume as one .nii file.")
-    if is_idx(start):
-        return containers.survey(path, "IDX", None, in_folder)
+    for kind in FORMATS:
+        if (kind.may_be_gzipped or not packed) and kind.matches(start):
+            return kind.survey(path, variable, in_folder)
     if packed:
         raise NoImages("it is compressed with gzip, and holds neither NIfTI nor IDX. Unpack it first.")
-    if start.startswith(pictures.SIGNATURES):
-        with decoding(pictures.FORM):
-            return pictures.survey(path)
-    if start.startswith(tiff.SIGNATURES):
-        with decoding(tiff.FORM):
-            return tiff.survey(path)
-    if is_matlab(start):
-        return containers.survey(path, "MATLAB data", variable, in_folder)
-    if start.startswith((b"\x93NUMPY", b"PK\3\4")):
-        return containers.survey(path, "NumPy data", variable, in_folder)
-    if b"\x89HDF" in (start[:4], start[512:516]):
-        return containers.survey(path, "HDF5", variable, in_folder)
     raise NoImages(_UNKNOWN + RAW_SCAN)
 
 

@@ -1,0 +1,37 @@
+"""The formats of scans. A new one is one file here and one entry in `FORMATS`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import h5py
+
+from injflow.core.errors import InputError, about, reading
+from injflow.io.importers import files
+from injflow.io.importers.files import Arrays
+from injflow.io.readers.matlab import is_matlab
+
+FORMATS: list[tuple[Callable[[Path, bytes], bool], Callable[[Path], AbstractContextManager[Arrays]]]] = [
+    (lambda path, start: len(files.members_of(path)) == 2, files.open_bart),
+    (lambda path, start: start.startswith(b"\x93NUMPY"), files.open_npy),
+    (lambda path, start: start.startswith(b"PK"), files.open_npz),
+    (lambda path, start: is_matlab(start), files.open_matlab),
+    (lambda path, start: h5py.is_hdf5(path), files.open_hdf5),
+]
+"""A test of the file's name and first 128 bytes, and what opens it. The first match wins: MATLAB v7.3 is also HDF5."""
+
+
+@contextmanager
+def open_arrays(path: Path) -> Iterator[Arrays]:
+    """The file's named arrays, which can be read until the block ends. An error inside it names the file."""
+    with about(path):
+        with reading("a file"), path.open("rb") as file:
+            start = file.read(128)
+        opener = next((opener for matches, opener in FORMATS if matches(path, start)), None)
+        if opener is None:
+            raise InputError(
+                "this is not an HDF5, MATLAB, NumPy or BART file, or its start is damaged.\n"
+                "A vendor's raw data must first be converted, for example to ISMRMRD."
+            )
+        with opener(path) as arrays:
+            yield arrays
