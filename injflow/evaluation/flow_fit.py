@@ -11,6 +11,7 @@ from injflow.inference.variational.search import descend
 from injflow.model.flow import InjectiveFlow
 from injflow.model.prior import Prior
 
+# Round numbers that bound the time of an evaluation, not tuned.
 MAX_IMAGES = 2000
 _LIKELIHOOD_IMAGES = 32
 _REFINED_IMAGES = 64
@@ -33,6 +34,7 @@ class EmbeddingGap:
 
 @torch.no_grad()
 def embedding_gap(flow: InjectiveFlow, images: Tensor) -> EmbeddingGap:
+    """Estimate the gap from images (B, C, H, W), in their own units. Adam searches for the nearest points."""
     errors = (in_batches(flow.project, images, flow.batch_size) - images).flatten(1).norm(dim=1)
     farthest = 0.0
     # No image is farther from the range than from its projection, so the search can stop early.
@@ -59,6 +61,7 @@ def wasserstein(first: Tensor, second: Tensor) -> float:
 
 @torch.no_grad()
 def sample(flow: InjectiveFlow, count: int, seed: int) -> Tensor:
+    """F(z) for `count` draws of z ~ N(0, I): (count, C, H, W), in the training images' units."""
     z = torch.randn(count, flow.latent_dim, generator=torch.Generator().manual_seed(seed), device="cpu")
     return in_batches(flow, z.to(flow.scale), flow.batch_size)
 

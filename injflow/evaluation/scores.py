@@ -8,11 +8,12 @@ import numpy as np
 from injflow.core.stored import StoredResult
 
 _OBJECT_THRESHOLD = 0.05
+"""The share of the intensity range above which a pixel belongs to the object. A convention, not tuned."""
 _ESTIMATES = {"psnr": "mean", "projection_psnr": "projection", "naive_psnr": "naive"}
 
 
 def psnr(estimate: np.ndarray, truth: np.ndarray, peak: float = 1.0) -> float:
-    """The mean over images of the peak signal-to-noise ratio, in dB."""
+    """The mean over images (B, …) of 10 log₁₀(peak² / mean squared error), in dB."""
     error = np.square((estimate - truth) / peak).reshape(len(truth), -1).mean(1)
     return float(-10 * np.log10(error.clip(1e-20)).mean())
 

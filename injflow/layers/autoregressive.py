@@ -13,7 +13,11 @@ from injflow.layers.elementwise import FAMILIES
 
 
 class Autoregressive(Layer):
-    """The inverse, and so the density, costs one pass of the network. The forward map costs `passes`."""
+    """xᵢ = h(yᵢ; θ(y₁, …, yᵢ₋₁)) on the flattened entries, for a monotone map h of the family `transform`.
+
+    The log-volume is −Σ log ∂xᵢ/∂yᵢ. An odd `index` reverses the order. The inverse, and so the density, costs one pass
+    of the network. The forward map costs `passes`, or one for each entry if that is None.
+    """
 
     def __init__(
         self, shape: Shape, index: int, hidden: list[int], passes: int | None, transform: str = "affine"

@@ -11,6 +11,7 @@ from injflow.core.errors import InputError, dimensions
 
 
 def require_image(shape: Shape) -> Shape:
+    """The shape, if it is (C, H, W). Otherwise an `InputError`."""
     if len(shape) != 3:
         raise InputError(f"it needs an image C×H×W, but its input is {dimensions(shape)}. Put a reshape before it.")
     return shape
@@ -35,22 +36,23 @@ class Layer(nn.Module):
 
     @property
     def expansive(self) -> bool:
+        """Whether the output has more entries than the input."""
         return math.prod(self.shape_out) > math.prod(self.shape_in)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.push(x)[0]
 
     def push(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The image of x, and the log-volume at x with shape (B,)."""
+        """y = f(x) with shape (B, *shape_out), and the log-volume ½ log det JᵀJ at x with shape (B,), in nats."""
         raise NotImplementedError
 
     def pull(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        """The pseudo-inverse of y, and the log-volume there."""
+        """x = f†(y) with shape (B, *shape_in), and the forward map's log-volume at that x with shape (B,)."""
         x = self.pseudo_inverse(y)
         return x, self.push(x)[1]
 
     def pseudo_inverse(self, y: Tensor) -> Tensor:
-        """A left inverse, defined on the whole output space."""
+        """f†, from (B, *shape_out) to (B, *shape_in): a left inverse, f†(f(x)) = x, defined for every y."""
         raise NotImplementedError
 
     def initialise(self, y: Tensor) -> None:
@@ -58,7 +60,7 @@ class Layer(nn.Module):
 
 
 class Chain(Layer):
-    """Layers applied in order. Its log-volume is the layer-wise sum of Lemma 8."""
+    """Layers applied in order, f = fₖ∘…∘f₁, with f† = f₁†∘…∘fₖ†. Its log-volume is the layer-wise sum of Lemma 8."""
 
     def __init__(self, shape_in: Shape, layers: Iterable[Layer]) -> None:
         members = list(layers)

@@ -19,7 +19,7 @@ M = TypeVar("M", bound=nn.Module)
 
 
 def zeroed(module: M) -> M:
-    """A network that ends in this module starts at zero, and its layer at the identity."""
+    """Set the module's parameters to zero, so that a network that ends in it starts its layer at the identity."""
     for parameter in module.parameters():
         nn.init.zeros_(parameter)
     return module
@@ -59,9 +59,10 @@ class _Coupling(Layer):
 
 
 class Coupling(_Coupling):
-    """A coupling whose network is dense. `index` chooses the half that changes.
+    """y₁ = x₁ and y₂ = h(x₂; θ(x₁)), where θ is a dense network and h a monotone map of the family `transform`.
 
-    zuko's own splits by advanced indexing, whose gradient makes a training step half as long again on a CPU.
+    The log-volume is Σ log ∂y₂/∂x₂. `index` chooses the half that changes, as in `masks.half`. zuko's own coupling
+    splits by advanced indexing, whose gradient makes a training step half as long again on a CPU.
     """
 
     order: Tensor
@@ -85,7 +86,10 @@ class Coupling(_Coupling):
 
 
 class ConvCoupling(_Coupling):
-    """A coupling whose network is convolutional. It maps every entry, those that are kept by the identity."""
+    """`Coupling` on images (B, C, H, W), where θ is a network of 3×3 convolutions with the widths `hidden`.
+
+    It maps every entry, those that are kept by the identity.
+    """
 
     changes: Tensor
 

@@ -14,8 +14,12 @@ from zuko.transforms import MonotonicRQSTransform
 from zuko.utils import bisection
 
 _MAX_LOG_SCALE = 2.0
+"""A scale lies between e⁻² and e², which keeps the projection tame far from the manifold. A round number, with no
+recorded tuning."""
 _BINS = 8
+"""Of a rational-quadratic spline. It is zuko's default."""
 _SIGMOIDS = 4
+"""Terms of Eq. 5's mixture. A round number, with no recorded tuning."""
 
 
 def _bounded_scale(raw: Tensor) -> Tensor:
@@ -77,6 +81,7 @@ class Family:
 
     @property
     def size(self) -> int:
+        """The number of parameters for each entry."""
         return sum(shape[0] if shape else 1 for shape in self.shapes)
 
     def from_channels(self, parameters: Tensor) -> Transform:

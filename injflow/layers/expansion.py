@@ -10,9 +10,10 @@ from injflow.layers.pca import principal_axes
 
 
 class Linear(Layer):
-    """y = Q diag(exp s) x + b, where Q is fixed at the data's principal axes.
+    """y = Q diag(exp s) x + b, where Q (d, n) is fixed at the data's principal axes.
 
-    Its columns are orthonormal, so the rank is always full and least squares is one product with Qᵀ.
+    Its columns are orthonormal, so the rank is always full, least squares is x = diag(exp −s) Qᵀ(y − b), and the
+    log-volume is Σ s.
     """
 
     basis: Tensor

@@ -13,10 +13,11 @@ from injflow.layers.pca import principal_axes
 from injflow.layers.shaping import rows
 
 _EXPONENTIAL_TERMS = {torch.float64: 18, torch.float32: 10}
+"""For ‖W‖ < 1 the first term left out is below 1/(k + 1)!, which is under that precision's rounding."""
 
 
 class ActNorm(Layer):
-    """y = x·exp(s) + b, for each channel."""
+    """y = x·exp(s) + b, for each channel. The log-volume is Σ s times the number of pixels."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape, shape)
@@ -37,7 +38,7 @@ class ActNorm(Layer):
 
 
 class Mix(Layer):
-    """y = L U diag(exp s) x + b on vectors, with L and U unit triangular.
+    """y = L U diag(exp s) x + b on vectors (B, size), with L and U unit triangular. The log-volume is Σ s.
 
     zuko's LU transform leaves the diagonal free to reach zero.
     """

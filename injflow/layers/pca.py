@@ -7,7 +7,10 @@ from torch import Tensor
 
 
 def principal_axes(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The leading orthonormal axes of the rows, as columns, and the standard deviation along each."""
+    """The `count` leading axes of the centred rows (N, d), by a randomised SVD.
+
+    Returns them as orthonormal columns (d, count), and the standard deviation along each (count,).
+    """
     samples, features = centred.shape
     # Rows of zeros change no axis, and make sure that there are `count` of them to return.
     padded = torch.nn.functional.pad(centred, (0, 0, 0, count - samples)) if samples < count else centred

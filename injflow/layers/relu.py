@@ -12,6 +12,8 @@ from injflow.layers.linear import ConvExponential, Mix
 from injflow.layers.shaping import PerPixel
 
 _ACTIVE_MARGIN = 2.0
+"""In standard deviations: about 98% of Gaussian codes start on the linear side of each unit. A round number, not
+tuned."""
 
 
 class Fold(Layer):

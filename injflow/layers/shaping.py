@@ -30,6 +30,8 @@ class ZeroPad(_Isometry):
 
 
 class Reshape(ZeroPad):
+    """The same entries in another shape, in row-major order."""
+
     def __init__(self, shape_in: Shape, shape_out: Shape) -> None:
         if math.prod(shape_in) != math.prod(shape_out):
             raise InputError(f"{dimensions(shape_in)} cannot be reshaped to {dimensions(shape_out)}.")

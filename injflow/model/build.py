@@ -17,6 +17,7 @@ from injflow.model.flow import InjectiveFlow
 
 
 def build_flow(architecture: spec.Architecture, image_shape: Shape) -> InjectiveFlow:
+    """The untrained flow F = G∘T0 for images of that shape (C, H, W). A stack that does not fit is a `StackError`."""
     n, hidden = architecture.latent_dim, architecture.encoder
     if n > math.prod(image_shape):
         raise StackError(f"latent_dim is {n}, which is more than the values in a {dimensions(image_shape)} image.")
@@ -26,6 +27,7 @@ def build_flow(architecture: spec.Architecture, image_shape: Shape) -> Injective
 
 
 def build_chain(name: str, specs: list[spec.LayerSpec], start: Shape, end: Shape) -> Chain:
+    """The layers that `specs` describe, from the shape `start` to `end`. `name` names the stack in an error."""
     layers: list[Layer] = []
     shape, place, turn = start, "the latent", 0
     for number, item in enumerate(specs, 1):

@@ -38,10 +38,11 @@ class InjectiveFlow(nn.Module):
         return 4 * batching.batch_size(self.image_shape, self.scale.device)
 
     def forward(self, z: Tensor) -> Tensor:
+        """F(z), from (B, n) to (B, C, H, W)."""
         return self.to_units(self.decode(self.density(z)))
 
     def pseudo_inverse(self, x: Tensor) -> Tensor:
-        """F†: a left inverse of F, taken layer by layer."""
+        """F†, from (B, C, H, W) to (B, n): a left inverse of F, taken layer by layer."""
         return self.density.pseudo_inverse(self.encode(self.standardise(x)))
 
     def project(self, x: Tensor) -> Tensor:
@@ -77,29 +78,31 @@ class InjectiveFlow(nn.Module):
         return self.code_log_prob(code) - torch.stack(volumes)
 
     def standardise(self, x: Tensor) -> Tensor:
+        """(x − offset)/scale, for images (B, C, H, W) in the training images' units."""
         if x.shape[1:] != self.image_shape:
             raise InputError(f"expected images of B×{dimensions(self.image_shape)}, not {dimensions(x.shape)}.")
         return (x - self.offset) / self.scale
 
     def to_units(self, standardised: Tensor) -> Tensor:
+        """The inverse of `standardise`."""
         return standardised * self.scale + self.offset
 
     def encode(self, standardised: Tensor) -> Tensor:
-        """G†, or the separate encoder where there is one."""
+        """G†, or the separate encoder where there is one: from standardised images (B, C, H, W) to codes (B, n)."""
         return self.manifold.pseudo_inverse(standardised) if self.encoder is None else self.encoder(standardised)
 
     def decode(self, code: Tensor) -> Tensor:
-        """G, as a standardised image."""
+        """G, from codes (B, n) to standardised images (B, C, H, W)."""
         return self.manifold(code).reshape(-1, *self.image_shape)
 
     def code_log_prob(self, code: Tensor) -> Tensor:
-        """The density that T0 gives to codes (…, n)."""
+        """log p(u) = log N(z; 0, I) − log |det T0′(z)| at z = T0⁻¹(u), from codes (…, n) to (…), in nats."""
         z, log_volume = self.density.pull(code.reshape(-1, self.latent_dim))
         log_normal = -(z.square().sum(1) + self.latent_dim * math.log(2 * math.pi)) / 2
         return (log_normal - log_volume).reshape(code.shape[:-1])
 
     def decode_with_log_prob(self, code: Tensor) -> tuple[Tensor, Tensor]:
-        """G(u), and Lemma 8's value there."""
+        """The standardised G(u), and Lemma 8's log p(u) − Σ log-volumes (B,), for the images' own units."""
         image, log_volume = self.manifold.push(code)
         # A change of units stretches the manifold's n directions, not all d of the image.
         log_volume = log_volume + self.latent_dim * self.scale.log().mean()

@@ -10,7 +10,9 @@ from torch import Tensor
 from injflow.core.arrays import Shape
 
 _WITHIN_CHANNEL = [(0, dy, dx) for dy in (-2, -1, 0) for dx in range(-2, 3) if (dy, dx) < (0, 0)]
+"""(channel, row, column) offsets of the 12 pixels of a 5×5 window that come before its centre."""
 _CHANNEL_BEFORE = [(-1, 0, 0), (-1, 0, -1), (-1, -1, -1), (-1, -1, 0), (-1, -1, 1)]
+"""The same pixel in the channel before, and the four of its 3×3 window that come before it."""
 
 
 def neighbourhood(image_shape: Shape) -> tuple[tuple[int, ...], Tensor]:
@@ -38,10 +40,11 @@ class CausalGaussian:
         return CausalGaussian(self.scale[rows], self.weights[rows], self.lags)
 
     def log_prob(self, residual: Tensor) -> Tensor:
+        """log N(r; 0, S) = −‖W r‖²/2 − Σ log s − (d/2) log 2π, from (…, d) to (…), in nats."""
         return -(self.whiten(residual).square() / 2 + self.scale.log() + math.log(2 * math.pi) / 2).sum(-1)
 
     def whiten(self, residual: Tensor) -> Tensor:
-        """W r."""
+        """W r, for rows (…, d). It is standard normal where r ~ N(0, S)."""
         padded = torch.nn.functional.pad(residual, (max(self.lags), 0))
         innovation = residual.clone()
         for weight, window in self._terms():
@@ -49,7 +52,7 @@ class CausalGaussian:
         return innovation / self.scale
 
     def whiten_transposed(self, white: Tensor) -> Tensor:
-        """Wᵀ e."""
+        """Wᵀ e, for rows (…, d). It has covariance S⁻¹ where e is standard normal."""
         scaled = white / self.scale
         padded = torch.nn.functional.pad(scaled, (max(self.lags), 0))
         for weight, window in self._terms():

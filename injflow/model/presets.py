@@ -5,16 +5,23 @@ from collections.abc import Callable
 
 from injflow.core import architecture as spec
 from injflow.core.architecture import LARGE_PIXELS, Architecture, LayerSpec
+from injflow.core.arrays import Shape
 from injflow.core.settings import TrainSettings
 
-Shape = tuple[int, ...]
-
 _MAX_LATENT_DIM = 96
+"""A posterior costs a solve for each latent dimension, and an n×n factor. A round number, with no recorded tuning."""
 _MAX_LATENT_DIM_WITH_REFINER = 48
+"""Half as many for large images, whose solves cost most. A round number, with no recorded tuning."""
 _GUIDE_STAGES, _MINUTES_TO_DEEPEN = 7, 10
+"""A guide gets this many stages once its budget is worth this many minutes at 64×64. Round numbers, with no recorded
+tuning."""
 
 
 def choose_architecture(settings: TrainSettings, image_shape: Shape, count: int) -> Architecture:
+    """The settings' own stack, or their preset sized for `count` images of that shape (C, H, W).
+
+    Unless it is given, n is at most an eighth of the values in an image and a sixteenth of the images.
+    """
     if settings.architecture is not None:
         return settings.architecture
     pixels = math.prod(image_shape)

@@ -47,6 +47,7 @@ class Prior(BasePrior):
 
     @property
     def image_shape(self) -> Shape:
+        """(C, H, W): the one size that this prior serves."""
         return self.flow.image_shape
 
     @property
@@ -55,6 +56,7 @@ class Prior(BasePrior):
 
     @property
     def batch_size(self) -> int:
+        """How many images to pass through the residual network at once."""
         return batch_size(self.image_shape, self.device)
 
     @property
@@ -69,10 +71,11 @@ class Prior(BasePrior):
 
     @property
     def code_spread(self) -> Tensor:
+        """The standard deviation of each entry of the stored codes, (n,)."""
         return self.codes.std(0, correction=0).clamp(min=1e-2)
 
     def encode(self, images: Tensor) -> Tensor:
-        """The codes of standardised images."""
+        """G†, from standardised images (B, C, H, W) to codes (B, n)."""
         return in_batches(self.flow.encode, images, self.flow.batch_size)
 
     def decode(self, codes: Tensor) -> Tensor:
@@ -91,4 +94,5 @@ class Prior(BasePrior):
         return self.flow.to_units(rows.unflatten(-1, self.image_shape))
 
     def clip(self, images: Tensor) -> Tensor:
+        """Images in the training images' units, brought within `bounds`."""
         return images.clamp(self.bounds[0], self.bounds[1])

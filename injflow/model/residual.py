@@ -14,6 +14,8 @@ from injflow.model.precision import mixed_precision
 MIN_SCALE = 0.02
 """In standard deviations of the training images. Without it, a pixel that never varies has infinite density."""
 _POSITION_GRID = 32
+"""The largest side of the learned map of positions, which is stretched over the image. A round number, with no
+recorded tuning."""
 
 
 def _convolution(channels_in: int, channels_out: int, size: int = 3, stride: int = 1) -> nn.Conv2d:

@@ -8,7 +8,10 @@ from injflow.model.gaussian import CausalGaussian, neighbourhood
 from injflow.model.unrolled import Stage, position_map
 
 _LEAST = 2e-3
+"""The floor of each standard deviation, in standardised units, which keeps the likelihood finite. A round number,
+with no recorded tuning."""
 _INPUTS = 6
+"""The maps that `methods.guided.moments` passes."""
 
 
 class SpreadNetwork(nn.Module):

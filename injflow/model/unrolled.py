@@ -12,7 +12,10 @@ from injflow.layers.coupling import zeroed
 from injflow.model.precision import mixed_precision
 
 _POSITION_GRID = 32
+"""The largest side of the learned map of positions, as in the residual model."""
 _MEMORY = 0.7
+"""The share of a stage's features that the next one starts from. Below 1, old features fade. A round number, with no
+recorded tuning."""
 
 
 def position_map(image_shape: Shape, width: int) -> nn.Parameter:
@@ -69,6 +72,7 @@ class UnrolledNetwork(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def kernels(self) -> list[nn.Parameter]:
+        """The hidden layers' weights, which Muon fits."""
         return [kernel for stage in self.modules() if isinstance(stage, Stage) for kernel in stage.kernels()]
 
     @torch.no_grad()
@@ -84,14 +88,14 @@ class UnrolledNetwork(nn.Module):
     ) -> Tensor:
         """Correct `image`, the posterior mean under a Gaussian with that `centre` and those innovation scales.
 
-        `towards_data(x, ridge)` gives the step s that minimises ‖y − A(x + s)‖²/σ² + ridge·‖s‖².
+        `data_consistency(x, ridge)` gives the step s that minimises ‖y − A(x + s)‖²/σ² + ridge·‖s‖².
         """
         fine, coarse = self.position, None
         context, step = [2 * (image - centre), scale.log() + 2.5], torch.zeros_like(image)
         for stage, ridge in zip(self.stages, self.log_ridges.exp(), strict=True):
             output, fine, coarse = stage([image, 8 * step, *context], fine, coarse)
-            shift, gain = output.chunk(2, 1)
-            image = image + 0.2 * shift + gain * step
+            shift, step_weight = output.chunk(2, 1)
+            image = image + 0.2 * shift + step_weight * step
             step = data_consistency(image, ridge)
             image = image + step
         return image

@@ -9,10 +9,11 @@ from torch import Tensor
 Map = Callable[[Tensor], Tensor]
 
 _POWER_STEPS = 20
+"""Enough, since β need only stay below 2/λ_max and is taken as 0.9 over the estimate. A round number, not tuned."""
 
 
 def exact_log_volume(f: Map, x: Tensor) -> Tensor:
-    """From the n columns of J."""
+    """The sum of the logs of J's singular values, from its n columns. Returns a scalar, in nats."""
     directions = torch.eye(len(x), dtype=x.dtype, device=x.device)
     _, columns = torch.autograd.functional.jvp(f, x.repeat(len(x), 1), directions, create_graph=x.requires_grad)
     return torch.linalg.svdvals(columns.flatten(1)).log().sum()

@@ -11,7 +11,10 @@ from injflow.physics.whitened import WhitenedOperator
 NOISE_MARGIN = 1.5
 """The noise may lie this factor above or below that of the scans that a protocol was taken from."""
 SIGNATURE_SIZE = 16
+"""Random projections in a signature. Guides and calibrations store them, so it must not change."""
 _SAME = 1e-3
+"""The distance between unit signatures, or the relative change of noise, that rounding may cause. A round number,
+not tuned."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Protocol:
 
     @classmethod
     def of(cls, operators: Iterable[WhitenedOperator], parts: Mapping[str, str]) -> "Protocol":
+        """The protocol that covers these operators, and noise within `NOISE_MARGIN` of theirs."""
         signatures, levels = zip(*((signature(each), relative_noise(each)) for each in operators), strict=True)
         return cls(
             torch.stack(signatures).unique(dim=0), (min(levels) / NOISE_MARGIN, max(levels) * NOISE_MARGIN), parts
@@ -45,12 +49,14 @@ class Protocol:
 
 
 def signature(operator: WhitenedOperator) -> Tensor:
+    """R A v, scaled to length 1, for a fixed random image v and a fixed random matrix R: (SIGNATURE_SIZE,)."""
     response = operator.respond(operator.random("signature", 1, operator.pixels))[0]
     sketch = operator.random("sketch", SIGNATURE_SIZE, len(response)) @ (response / operator.white_response)
     return (sketch / sketch.norm()).float().cpu()
 
 
 def relative_noise(operator: WhitenedOperator) -> float:
+    """The noise's standard deviation, as a share of what the operator makes of a white image of unit variance."""
     return float(operator.signal_to_noise.rsqrt())
 
 

@@ -17,9 +17,14 @@ from injflow.physics.adapters import flat
 MIN_NOISE = 3e-3
 """The least noise that the solver bears, as a share of what the operator makes of a white image of unit variance."""
 _PROBES = 64
+"""Random probes of diag(AᵀA). It only preconditions, so a rough estimate serves. A round number, with no recorded
+tuning."""
 _PROBES_AT_ONCE = 8
+"""It bounds memory. A round number, not tuned."""
 _ROUNDING = 1e-5
+"""The relative error, about 100 times single precision's, within which AᵀA counts as a convolution."""
 _SHARE_LEFT_OUT = 0.15
+"""Of the measurements, for the fallback's cross-validation. A round number, with no recorded tuning."""
 
 
 def normal_numbers(seed: int, shape: tuple[int, ...], like: Tensor) -> Tensor:
@@ -28,10 +33,11 @@ def normal_numbers(seed: int, shape: tuple[int, ...], like: Tensor) -> Tensor:
 
 
 class WhitenedOperator:
-    """The model data = `forward(x)` + N(0, I), for standardised and flattened images x.
+    """The forward operator in the form data = A x + N(0, I), for standardised and flattened images x (K, d).
 
-    Units, the noise level and the entries that were not measured are all folded in here, so nothing else depends on
-    them. In the formulas of the other modules, A stands for `forward`.
+    For the scanner's operator A₀ and noise level σ, A = diag(1/σ) A₀ diag(scale) and data = (y − A₀ offset)/σ, as real
+    rows (K, M). Entries that were not measured have zero weight, and `count` is the number of the others. So nothing
+    else depends on units, noise or masks. In the formulas of inference and training, A is this operator.
     """
 
     def __init__(self, physics: LinearPhysics, noise_std: Tensor, offset: Tensor, scale: Tensor) -> None:
@@ -86,11 +92,11 @@ class WhitenedOperator:
         return normal_numbers(derived_seed(purpose), shape, self.scale)
 
     def data(self, y: Tensor) -> Tensor:
-        """From measurements as the operator gives them to rows (B, M)."""
+        """(y − A₀ offset)/σ, from measurements as the scanner's operator gives them to rows (B, M)."""
         return flat(y - self._blank) * self.weight
 
     def respond(self, images: Tensor) -> Tensor:
-        """The measurements before they are weighted."""
+        """A₀(scale·x), from (K, d) to (K, M): the measurements before they are divided by σ."""
         return flat(self.physics.A(self._for_physics(images)))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -98,12 +104,15 @@ class WhitenedOperator:
         return self.respond(images) * self.weight
 
     def simulate(self, images: Tensor, seed: int) -> Tensor:
-        """A x with noise."""
+        """A x + N(0, I) on the measured entries, from (K, d) to (K, M)."""
         clean = self.forward(images)
         return clean + normal_numbers(seed, clean.shape, clean) * (self.weight > 0)
 
     def adjoint(self, measurements: Tensor) -> Tensor:
-        """Aᵀ v. Unless the operator vouches for its own, it comes from autograd: some of deepinv's are inexact."""
+        """Aᵀ v, from (K, M) to (K, d).
+
+        Unless the operator vouches for its own adjoint, it comes from autograd: some of deepinv's are inexact.
+        """
         if getattr(self.physics, "exact_adjoint", False) and not self._blank.is_complex():
             weighted = (measurements * self.weight).view(-1, *self._blank.shape[1:])
             return self._for_physics(self.physics.A_adjoint(weighted)).flatten(1)
@@ -112,7 +121,7 @@ class WhitenedOperator:
             return torch.autograd.grad(self.forward(images), images, measurements)[0]
 
     def normal(self, images: Tensor) -> Tensor:
-        """AᵀA x."""
+        """The normal operator AᵀA x, from (K, d) to (K, d)."""
         return self._normal(images) if self.spectrum is None else self.filtered(images, self.spectrum)
 
     def normal_noise(self, seed: int, count: int) -> Tensor:
@@ -122,6 +131,7 @@ class WhitenedOperator:
         return self.filtered(normal_numbers(seed, (count, self.pixels), self.scale), self.spectrum.sqrt())
 
     def filtered(self, images: Tensor, spectrum: Tensor) -> Tensor:
+        """The circular convolution of rows (K, d) whose eigenvalues are `spectrum`."""
         transformed = torch.fft.rfft2(images.reshape(-1, *self.shape))
         torch.view_as_real(transformed).mul_(spectrum)
         return torch.fft.irfft2(transformed, self.shape[1:]).flatten(1)

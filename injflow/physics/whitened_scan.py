@@ -10,7 +10,7 @@ from injflow.physics.whitened import WhitenedOperator, normal_numbers
 
 @dataclass(frozen=True)
 class WhitenedScan:
-    """`data` = A x + N(0, I), for the operator's A and a standardised, flattened image x."""
+    """`data` (M,) = A x + N(0, I), for the whitened operator A and a standardised, flattened image x."""
 
     operator: WhitenedOperator
     data: Tensor
@@ -23,6 +23,7 @@ class WhitenedScan:
         return cls(operator, operator.data(y)[0], derived_seed(str(seed), y.cpu().numpy()))
 
     def seed(self, purpose: str) -> int:
+        """A seed that depends on the stream and the purpose."""
         return derived_seed(str(self.stream), purpose)
 
     def random(self, purpose: str, *shape: int) -> Tensor:

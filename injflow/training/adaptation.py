@@ -26,9 +26,13 @@ from injflow.training.split import Split, split
 log = logging.getLogger(__name__)
 
 _SPREAD_SHARE = 0.14
+"""Of the budget, for the spread network. The mean's network gets the rest. No tuning of it is recorded."""
 _NOISE_FACTORS = (1 / NOISE_MARGIN, 1.0, 1.0, 1.0, NOISE_MARGIN)
+"""Training's noise levels, which span those that the guide's protocol accepts."""
 _COMPARED_PIXELS = 2**17
+"""It bounds the time of the final comparison with the prior alone. A round number, not tuned."""
 _OPERATORS_KEPT = 256
+"""It bounds memory. A round number, not tuned."""
 
 
 @torch.no_grad()

@@ -10,9 +10,13 @@ from injflow.core.arrays import subject_numbers
 from injflow.core.errors import InputError
 
 MIN_IMAGES = 4
+"""So that some are left to train on once one is held out."""
 MAX_VALIDATION_IMAGES = 1000
+"""It bounds the time of a validation. A round number, not tuned."""
 _PIXELS_AT_ONCE = 2**22
+"""It bounds memory. A round number, not tuned."""
 _MIRRORED_ERROR = 1.25
+"""Mirror images may have this many times the originals' squared error. Brains pass, and hands do not."""
 
 
 def resize(images: Tensor, size: int | None) -> Tensor:
@@ -58,6 +62,7 @@ def is_symmetric(images: Tensor, training: Tensor, validation: Tensor) -> bool:
 
 
 def check_count(count: int) -> None:
+    """Raise an `InputError` if that many images are too few to train on."""
     if count < MIN_IMAGES:
         raise InputError(f"it has {count} image{'s' * (count != 1)}, but training needs {MIN_IMAGES} or more.")
 

@@ -8,13 +8,17 @@ from injflow.training.loop import Objective
 from injflow.training.split import Split
 
 CODE_NOISE = 0.03
+"""Noise on the training codes, as a share of their spread, so that T0 cannot collapse on a small set. A round
+number, with no recorded tuning."""
 
 
 def start(prior: Prior, data: Split) -> None:
+    """Set T0's normalisations from the stored codes."""
     prior.flow.density.initialise(prior.codes)
 
 
 def code_loss(prior: Prior, codes: Tensor) -> Tensor:
+    """The mean of −log p(u)/n over the codes (B, n), in nats."""
     return -prior.flow.code_log_prob(codes).mean() / prior.flow.latent_dim
 
 

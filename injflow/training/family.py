@@ -12,7 +12,9 @@ from injflow.physics.operators import OPERATORS
 from injflow.physics.whitened import WhitenedOperator
 
 _SHARES = {"mri": 0.55, "ct": 0.27, "structured": 0.15, "mask": 0.03}
+"""How often each kind is drawn: most often MRI and CT, the main uses. No tuning of them is recorded."""
 _MEMBERS = {"mri": 96, "ct": 12, "structured": 12, "mask": 8}
+"""Operators of each kind. Each is kept once built, and an MRI mask costs least. Round numbers, not tuned."""
 _NOISE = 0.02, 0.25
 """As a share of what the operator makes of a white image of unit variance."""
 
@@ -27,6 +29,7 @@ class Family:
         self._built: dict[tuple[str, int], WhitenedOperator] = {}
 
     def draw(self, rng: np.random.Generator) -> WhitenedOperator:
+        """A random member, with its noise level."""
         shares = np.array([_SHARES[kind] for kind in self._kinds])
         kind = self._kinds[rng.choice(len(shares), p=shares / shares.sum())]
         key = kind, int(rng.integers(_MEMBERS[kind]))

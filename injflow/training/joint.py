@@ -17,6 +17,7 @@ def _whole(prior: Prior) -> tuple[Chain, Chain]:
 
 
 def start(prior: Prior, data: Split) -> None:
+    """Start G at the principal axes, and T0 at the spread of their codes."""
     manifold.start(*_whole(prior), prior, data)
     manifold.finish(prior, data)
     density.start(prior, data)

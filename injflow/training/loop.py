@@ -11,14 +11,19 @@ from torch import Tensor, nn
 from injflow.core.arrays import derived_seed
 from injflow.training.optimiser import Muon
 
+# Round numbers, with no recorded tuning.
 _WARM_UP = 0.03
+"""The share of a phase over which the learning rate rises, before it falls linearly to zero."""
 _LEAST_WARM_UP_STEPS = 30
 _CHECKS_PER_PHASE = 12
 _MIN_STEPS_BETWEEN_CHECKS = 25
 _SHARE_OF_TIME_TO_VALIDATE = 0.1
 _PATIENCE = 8
+"""A phase stops after this many validations without a new best, or a third of all of them if that is more."""
 _KERNEL_RATE = 4
+"""Muon's learning rate, as a multiple of Adam's."""
 _KERNEL_DECAY = 0.02
+"""Muon's weight decay."""
 
 
 @dataclass(frozen=True)

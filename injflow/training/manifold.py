@@ -11,12 +11,15 @@ from injflow.training.loop import Objective
 from injflow.training.split import Split
 
 _INPUT_NOISE = 0.3
+"""The most noise on a training input, as a share of its spread. A round number, with no recorded tuning."""
 _INITIAL_PIXELS = 2**25
 _MAX_INITIAL_IMAGES = 10_000
 _MAX_INITIAL_IMAGES_INSIDE = 2048
+"""These three bound the time and memory of the PCA that starts a block. Round numbers, not tuned."""
 
 
 def start(block: Chain, after: Chain, prior: Prior, data: Split) -> None:
+    """Set the block's weights from the training images, taken back through the blocks `after` it."""
     count = min(_MAX_INITIAL_IMAGES, max(1024, _INITIAL_PIXELS // data.validation[0].numel()))
     count = min(count, _MAX_INITIAL_IMAGES_INSIDE) if len(after.layers) else count
     outputs = in_batches(after.pseudo_inverse, data.training[:count], prior.flow.batch_size)
@@ -58,6 +61,7 @@ def objective(block: Chain, after: Chain, prior: Prior, data: Split) -> Objectiv
 
 
 def finish(prior: Prior, data: Split) -> None:
+    """Record the validation images' mean squared projection error, and the codes of the first training images."""
     errors = prior.decode(prior.encode(data.validation)) - data.validation.flatten(1)
     prior.projection_error.copy_(errors.square().mean())
     prior.codes.copy_(prior.encode(data.training[: len(prior.codes)]))

@@ -11,8 +11,11 @@ import torch
 from torch import Tensor, nn
 
 _MOMENTUM = 0.9
+"""Nesterov's. A round number, with no recorded tuning."""
 _QUINTIC = 3.4445, -4.775, 2.0315
+"""The polynomial a s + b s³ + c s⁵ that moves each singular value s towards 1. It is that of `torch.optim.Muon`."""
 _ITERATIONS = 5
+"""As in `torch.optim.Muon`."""
 
 
 class Muon(torch.optim.Optimizer):

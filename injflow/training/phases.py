@@ -17,6 +17,8 @@ from injflow.training.split import Split
 
 R = TypeVar("R")
 
+# Shares of the budget, relative to one another. Round numbers, with no recorded tuning. Where there is a refiner, G
+# has almost nothing to learn, and the refiner gets three quarters of the time.
 _MANIFOLD_SHARE = 0.5
 _DENSITY_SHARE = 0.1
 _RESIDUAL_SHARE = 0.4

@@ -10,7 +10,10 @@ from injflow.training.loop import Objective
 from injflow.training.split import Split
 
 _CODE_PERTURBATION = 0.15
+"""The most noise on a code, as a share of the codes' spread: inference never finds one exactly. A round number, with
+no recorded tuning."""
 _VALIDATION_PIXELS = 2**20
+"""It bounds the time of a validation. A round number, not tuned."""
 
 
 def objective(prior: Prior, data: Split) -> Objective:

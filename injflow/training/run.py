@@ -22,8 +22,12 @@ from injflow.training.split import Split, code_count, split
 log = logging.getLogger(__name__)
 
 _SHARE_OF_TIME_TO_ENCODE = 0.04
+"""The most of the budget that encoding the training images may take. A round number, not tuned."""
 _FARTHEST_SAMPLE = 5.0
+"""In standard deviations of the codes. A round number, not tuned."""
 _HELD_OUT = 40
+"""Validation images that the prior keeps. Each is reconstructed for every new operator. A round number, with no
+recorded tuning."""
 
 
 def train_prior(

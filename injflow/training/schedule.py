@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_REPORTS = 3.0
 _FEW_STEPS = 30
 _MINOR_SHARE = 0.05
+"""A phase with more than this share of the time gets a warning for fewer than `_FEW_STEPS`. Round numbers, not
+tuned."""
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,11 @@ from injflow.training.data import is_symmetric, validation_mask
 
 _CODE_PIXELS = 2**24
 _MAX_CODES = 16_384
+"""With `_CODE_PIXELS`, it bounds the time to decode and search a prior's codes. Round numbers, not tuned."""
 _VALIDATION_PIXELS = 2**25
+"""128 MB in single precision. A round number, not tuned."""
 _SHARE_OF_DEVICE_MEMORY = 0.4
+"""The images go to the GPU if they take less of its free memory than this. A round number, not tuned."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from injflow.training.split import Split
 from injflow.training.unrolled import Draw, Simulated, simulated, validation_scans
 
 _SOLVER_STEPS = 300
+"""The most conjugate-gradient steps for a draw. A round number, not tuned."""
 
 
 def objective(guide: Guide, estimator: InitialEstimator, draw: Draw, data: Split) -> Objective:

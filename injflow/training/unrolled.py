@@ -16,13 +16,18 @@ from injflow.training.loop import Objective
 from injflow.training.split import Split
 
 _VALIDATION_PIXELS = 2**19
+"""It bounds the time of a validation. A round number, not tuned."""
 _LEAST_ERROR = 1e-5
+"""Added to each mean squared error, so that a blank image's logarithm cannot decide the loss. A round number, with
+no recorded tuning."""
 
 Draw = Callable[[np.random.Generator], WhitenedOperator]
 
 
 @dataclass(frozen=True)
 class Simulated:
+    """Standardised images (B, d), the operator that scanned them, and the initial estimate from those scans."""
+
     operator: WhitenedOperator
     truth: Tensor
     initial: InitialEstimate
@@ -37,6 +42,7 @@ def simulated(estimator: InitialEstimator, draw: Draw, images: Tensor, seed: int
 
 
 def validation_scans(estimator: InitialEstimator, draw: Draw, data: Split) -> list[Simulated]:
+    """Simulated scans of the first validation images. They are the same at every call."""
     count = min(256, max(8, _VALIDATION_PIXELS // data.validation[0].numel()))
     batches = data.validation[:count].split(max(1, min(count // 16, estimator.prior.batch_size)))
     return [simulated(estimator, draw, images, seed) for seed, images in enumerate(batches)]
@@ -45,6 +51,7 @@ def validation_scans(estimator: InitialEstimator, draw: Draw, data: Split) -> li
 def objective(
     network: UnrolledNetwork, estimator: InitialEstimator, draw: Draw, data: Split, long_run: bool = False
 ) -> Objective:
+    """The mean over images of log(‖x̂ − x‖²/d + ε), for the network's estimate x̂. It is the PSNR, up to scale."""
     validation = validation_scans(estimator, draw, data)
 
     def losses(scan: Simulated) -> Tensor:

@@ -10,6 +10,7 @@ from injflow.model.prior import Prior
 from injflow.physics.adapters import naive_reconstruction
 
 _IMAGES = 16
+"""Held-out images whose median brightness is taken. A round number, with no recorded tuning."""
 
 
 def usual_brightness(prior: Prior, physics: LinearPhysics) -> Tensor:

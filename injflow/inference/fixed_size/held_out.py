@@ -1,4 +1,4 @@
-"""What the prior's held-out images say about one operator: a threshold for the flag, and trust in the refiner."""
+"""What the prior's held-out images say about one operator: a threshold for the flag, and the refiner's weight."""
 
 from dataclasses import dataclass
 
@@ -11,15 +11,21 @@ from injflow.inference.linear.refinement import refine_both_ways
 from injflow.physics.whitened import WhitenedOperator
 
 _DEVIATIONS = 3.0
+"""The threshold lies this many standard deviations above the held-out images' mean log score, or at their highest
+score if that is more. The usual three-sigma rule."""
 _LEAST_SPREAD = 0.1
-"""Of the log of the anomaly score. Held-out images from a few subjects vary less than new subjects will."""
+"""Of the score's logarithm. Held-out images from a few subjects vary less than new subjects will."""
 _SHARE_OF_NARROWING = 0.6
 """Draws that share one S are a little narrow to begin with, so they are narrowed less than the error is."""
 REFINER_DATA_STEPS = 30
+"""The most conjugate-gradient steps in each of the refiner's data-consistency steps at inference. A round number,
+with no recorded tuning."""
 
 
 @dataclass(frozen=True)
 class HeldOutStatistics:
+    """What simulated scans of the held-out images show for one operator and noise level."""
+
     threshold: float
     """The anomaly score above which a scan is flagged."""
     refiner_weight: float = 0.0
@@ -31,9 +37,10 @@ class HeldOutStatistics:
 def anomaly_score(
     estimator: InitialEstimator, operator: WhitenedOperator, data: Tensor, initial: InitialEstimate
 ) -> Tensor:
-    """The squares of the data misfit, the whitened residual and the latent, for each measurement: (B,).
+    """(‖A x − y‖² + ‖W(x − μ)‖² + ‖z‖²)/m at the initial estimate x, for data (B, M) with m measurements: (B,).
 
-    This is −2 log p(y, x, z) at the initial estimate, but for volume terms. It is near 1 where the model holds.
+    μ and W are the mean and the whitening of x given its code, and z is that code's latent. The sum is −2 log p(y, x,
+    z) but for volume terms, and the score is near 1 where the model holds.
     """
     latent = estimator.prior.flow.density.pseudo_inverse(initial.codes)
     parts = operator.forward(initial.image) - data, initial.residual.whiten(initial.image - initial.centre), latent
@@ -41,7 +48,10 @@ def anomaly_score(
 
 
 def held_out_statistics(estimator: InitialEstimator, operator: WhitenedOperator, refined: bool) -> HeldOutStatistics:
-    """Simulate scans of the held-out images. The refiner is tried only if `refined`."""
+    """Simulate scans of the held-out images, and reconstruct them. The refiner is tried only if `refined`.
+
+    Its weight w minimises the mean of ‖e − w c‖²/‖e‖², for the initial estimate's error e and the refiner's change c.
+    """
     prior, scores, products = estimator.prior, [], []
     for number, truth in enumerate(held_out_images(prior).flatten(1).split(operator.batch_size)):
         data = operator.simulate(truth, number)

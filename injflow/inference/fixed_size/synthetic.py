@@ -8,7 +8,9 @@ from injflow.model.prior import Prior
 from injflow.physics.whitened import normal_numbers
 
 _ENOUGH = 8
+"""With fewer held-out images, their spread says too little to set a threshold. A round number, not tuned."""
 _USUAL_ROUGHNESS = 0.9, 1.5
+"""The range given to the samples, whose own roughness is 1. Round numbers, with no recorded tuning."""
 
 
 def roughness(prior: Prior, images: Tensor) -> Tensor:

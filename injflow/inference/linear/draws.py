@@ -15,8 +15,12 @@ from injflow.physics.whitened import WhitenedOperator, normal_numbers
 from injflow.physics.whitened_scan import WhitenedScan
 
 _TOLERANCE_PER_PIXEL = 1e-3
+"""A solve's squared error, as a share of the posterior's variance. A round number, with no recorded tuning."""
 _DRAWS_AT_ONCE = 64
+"""It bounds memory. A round number, not tuned."""
 _RESIDUAL_CODES = 8
+"""Codes over which b and S are averaged. Each costs a pass of the residual network. A round number, with no recorded
+tuning."""
 
 
 @dataclass(frozen=True)
@@ -29,17 +33,19 @@ class Draws:
     solved: bool
 
     def moved_towards(self, target: Tensor, share: float, narrowing: float) -> "Draws":
+        """Move the mean that `share` of the way to `target` (d,), and scale the spread about it by `narrowing`."""
         mean = self.mean.lerp(target, share)
         return Draws(mean + narrowing * (self.images - self.mean), mean, narrowing**2 * self.variance, self.solved)
 
 
 def on_manifold(prior: Prior, codes: Tensor) -> Draws:
+    """The images G(u) of the codes (K, n), with their own mean and variance."""
     images = prior.decode(codes)
     return Draws(images, images.mean(0), images.var(0), solved=True)
 
 
 def fluctuations(operator: WhitenedOperator, residual: CausalGaussian, seed: int, count: int, steps: int) -> Solution:
-    """Draws of N(0, P⁻¹) for P = S⁻¹ + AᵀA."""
+    """`count` draws (count, d) of N(0, P⁻¹), for P = S⁻¹ + AᵀA: each solves P x = b for a draw b of N(0, P)."""
     return _solve(operator, residual, _perturbations(operator, residual, seed, count), steps)
 
 

@@ -18,20 +18,27 @@ from injflow.inference.linear.initial import InitialEstimator
 from injflow.physics.whitened import WhitenedOperator, normal_numbers
 from injflow.physics.whitened_scan import WhitenedScan
 
+# Round numbers, with no recorded tuning. Images are standardised.
 _FAR = 2.0
+"""The score above which the doubt goes to the fallback."""
 _BENEFIT_OF_THE_DOUBT = 1.1
+"""The factor by which the other's error on the left-out measurements must be lower."""
 _ROUNDS = 10
 _DRAWS_IN_A_ROUND = 2
 _FIRST_WEIGHT = 10.0
+"""The precision of each pixel's gradient in the first round."""
 _RIDGE = 0.01
+"""A weak prior on the pixels themselves, since gradients leave a constant free."""
 _LEAST_GRADIENT = 0.01
+"""It bounds the weights in flat regions."""
 _TOLERANCE_PER_PIXEL = 1e-3
+"""As for the prior's own draws."""
 
 
 def is_better(estimator: InitialEstimator, scan: WhitenedScan, score: float, solver_steps: int) -> bool:
     """Whether a scan with this out-of-distribution score should do without the prior.
 
-    Too low a noise level raises the score too, and the prior is then still far the better. So each predicts some
+    Too low a noise level raises the score too, and to drop the prior then costs about 5 dB. So each predicts some
     measurements from the rest. The doubt goes to the prior unless the score is high.
     """
     if score <= 1:
@@ -47,6 +54,10 @@ def is_better(estimator: InitialEstimator, scan: WhitenedScan, score: float, sol
 
 
 def smooth_posterior(scan: WhitenedScan, count: int, solver_steps: int) -> Draws:
+    """`count` draws of N(P⁻¹Aᵀy, P⁻¹), for P = AᵀA + ∇ᵀdiag(w)∇ + ridge.
+
+    Each round sets a pixel's weight w to 1/(E|∇x|² + ε²), with the expectation under the round before.
+    """
     operator = scan.operator
     backprojection = operator.adjoint(scan.data[None])
     mean, weight = torch.zeros_like(backprojection), backprojection.new_full((1, *operator.shape), _FIRST_WEIGHT)

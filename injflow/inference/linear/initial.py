@@ -17,15 +17,23 @@ from injflow.model.residual import MIN_SCALE
 from injflow.physics.whitened import WhitenedOperator
 
 _CODES = 1024
+"""Stored codes from which G's linear stand-in is fitted. A round number, not tuned."""
 _TOLERANCE, _ROUGH_TOLERANCE = 2e-3, 1e-1
+"""Squared errors for each pixel, as shares of the posterior's variance: of the last solve, and of those that only
+lead to a code. Round numbers, with no recorded tuning."""
 _EXTRA_PASSES = 3
 """A small image's G is curved, so its linear stand-in only gives a start."""
 _SOLVER_STEPS = 300
+"""The most conjugate-gradient steps in a solve. A round number, not tuned."""
 _MAP_STEPS = 200
+"""The same, for the posterior map."""
 _MAP_TOLERANCE = 1e-4
-"""The gain is the small difference between the axes and a solve, which magnifies that solve's error."""
+"""The posterior map is the small difference between the axes and a solve, which magnifies that solve's error. A
+loose solve costs up to 3 dB under a dense matrix."""
 _RIDGE_STEPS = 4
+"""Conjugate-gradient steps towards the data before an image is encoded. A round number, with no recorded tuning."""
 _MAP_ENTRIES_KEPT = 2**27
+"""512 MB of posterior maps, in single precision. A round number, not tuned."""
 
 
 @dataclass(frozen=True)
@@ -62,15 +70,18 @@ class InitialEstimator:
         )
 
     def codes(self, operator: WhitenedOperator, backprojection: Tensor) -> Tensor:
+        """The codes (B, n) of the stand-in's posterior means, from Aᵀy (B, d)."""
         weights = (backprojection - operator.normal(self._mean)) @ self._posterior_map(operator).T
         image = self._mean + weights @ self._axes
         image = image + solve_ridge(operator, backprojection - operator.normal(image), self._ridge, _RIDGE_STEPS)
         return self._encode(image)
 
     def estimate(self, operator: WhitenedOperator, data: Tensor) -> InitialEstimate:
+        """The codes, and the mean of x given them and y, from whitened data (B, M)."""
         return self.from_backprojection(operator, operator.adjoint(data))
 
     def from_backprojection(self, operator: WhitenedOperator, backprojection: Tensor) -> InitialEstimate:
+        """The same from Aᵀy (B, d)."""
         codes = self.codes(operator, backprojection)
         for _ in range(0 if self.prior.is_large else _EXTRA_PASSES):
             codes = self._encode(self._given(codes, operator, backprojection, _ROUGH_TOLERANCE).image)

@@ -15,8 +15,12 @@ from injflow.physics.scans import ScanBatch
 from injflow.physics.whitened_scan import WhitenedScan
 
 _RESTARTS = 2
+"""Random starts for each scan. Each costs a whole search. A round number, not tuned."""
 _LEARNING_RATE = 0.2
+"""Adam's, in units of z. A round number, with no recorded tuning."""
 _START_SPREAD = 0.3
+"""The starts' standard deviation. Below 1, they avoid the flow's far-flung samples. A round number, with no recorded
+tuning."""
 
 
 def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -25,6 +29,7 @@ def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -
 
 
 def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings) -> Posterior:
+    """`reconstruct`, for whitened scans."""
     starts = first_pass(setup, scans)
     codes, converged = search(setup.prior, scans, settings.csgm_steps)
     return flagged(point_estimate(setup.prior, scans, codes, converged, settings.level), starts)

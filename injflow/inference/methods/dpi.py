@@ -16,6 +16,7 @@ from injflow.physics.scans import ScanBatch
 from injflow.physics.whitened import WhitenedOperator
 from injflow.physics.whitened_scan import WhitenedScan
 
+# Round numbers, with no recorded tuning, for images that are scaled to order one.
 _TV_WEIGHT = 3.0
 _COUPLINGS = 4
 _HIDDEN = 32
@@ -24,8 +25,10 @@ _INITIAL_LOG_SPREAD = -3.0
 _PIXEL_RATE = 0.05
 _NETWORK_RATE = 5e-4
 _SHARE_ANNEALED = 0.5
+"""The share of the steps over which the data's weight rises to 1."""
 _SETTLED_NATS_PER_PIXEL = 0.05
 _WORST_MISFIT = 2.0
+"""A fit has converged if its ELBO has settled to within the figure above, and its misfit is below this."""
 
 
 def reconstruct(prior: None, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -77,7 +80,7 @@ class FittedFlow:
 
 
 def log_prior(images: Tensor, shape: Shape) -> Tensor:
-    """Total variation, up to a constant."""
+    """−λ TV(x), the anisotropic total variation's log-density up to a constant, from rows (K, d) to (K,)."""
     images = images.view(-1, *shape)
     return -_TV_WEIGHT * (images.diff(dim=2).abs().sum((1, 2, 3)) + images.diff(dim=3).abs().sum((1, 2, 3)))
 

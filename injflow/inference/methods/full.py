@@ -23,6 +23,7 @@ def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -
 
 
 def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings) -> Posterior:
+    """`reconstruct`, for whitened scans."""
     prior, starts = setup.prior, first_pass(setup, scans, with_refiner=True)
     projections, _ = range_projection(setup, starts, settings)
     if prior.is_large:

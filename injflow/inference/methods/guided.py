@@ -21,6 +21,7 @@ from injflow.physics.whitened import WhitenedOperator
 from injflow.physics.whitened_scan import WhitenedScan
 
 _ELBO_DRAWS = 2
+"""The ELBO is only reported, and each draw for it costs a pass of the residual network."""
 
 
 def reconstruct(prior: GuidedPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -32,6 +33,7 @@ def reconstruct(prior: GuidedPrior, scans: ScanBatch, settings: ReconstructSetti
 
 
 def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings) -> Posterior:
+    """`reconstruct`, for whitened scans."""
     assert setup.guide is not None
     prior, starts, outcomes = setup.prior, first_pass(setup, scans), []
     for start in starts:
@@ -47,7 +49,11 @@ def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings
 def moments(
     guide: Guide, operator: WhitenedOperator, initial: InitialEstimate, mean: Tensor
 ) -> tuple[Tensor, CausalGaussian]:
-    """The spread network's reading of the guide's mean (B, d), the initial estimate behind it and the operator."""
+    """Each pixel's standard deviation (B, d), and the S for which the error of the mean is N(0, (S⁻¹ + AᵀA)⁻¹).
+
+    The spread network reads the guide's mean (B, d), the initial estimate behind it, and the operator's signal-to-noise
+    ratio and share of measurements. The factors and offsets bring those inputs to order one.
+    """
     ones = torch.ones_like(mean)
     rows = [mean, 8 * (mean - initial.image), 2 * (initial.image - initial.centre), initial.residual.scale.log() + 2.5]
     rows += [ones * (operator.signal_to_noise.log() - 5) / 4, ones * math.log(operator.count / operator.pixels) / 2]

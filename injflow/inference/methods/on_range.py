@@ -18,6 +18,7 @@ def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -
 
 
 def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings) -> Posterior:
+    """`reconstruct`, for whitened scans."""
     prior, starts = setup.prior, first_pass(setup, scans)
     projections, _ = range_projection(setup, starts, settings)
     fit = fit_posterior(prior, scans, projections, settings, residual=False)

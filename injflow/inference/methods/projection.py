@@ -17,6 +17,7 @@ def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -
 
 
 def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings) -> Posterior:
+    """`reconstruct`, for whitened scans."""
     prior, starts = setup.prior, first_pass(setup, scans)
     codes, finite = range_projection(setup, starts, settings)
     converged = finite & settled(prior, scans, codes, prior.flow.code_log_prob)

@@ -15,7 +15,9 @@ from injflow.model.prior import Prior
 from injflow.physics.whitened_scan import WhitenedScan
 
 _PARTICLE_PAIRS = 2
+"""Antithetic pairs of draws in each step of SVI. A round number, with no recorded tuning."""
 _START_WIDTH = 0.3
+"""The first q's spread, as a share of the prior's. A round number, with no recorded tuning."""
 _SETTLED = 0.4
 """A round that moves the mean by less than this many posterior standard deviations (rms) is the last."""
 
@@ -54,7 +56,7 @@ def fit_posterior(
         kept = active[finite]
         mean[kept], factor[kept] = after.mean[finite], after.factor[finite]
         _record(elbo, kept, trace[finite], number)
-        # The first round sees the likelihood from q, so it cannot be the last.
+        # The first round sees the likelihood from a rough q, so it cannot be the last.
         converged[active] = finite & likelihood.solved & _settled(before, after) & (number > 0)
     return Fit(CodeGaussian(mean, factor), elbo, converged)
 

@@ -8,6 +8,8 @@ from torch import Tensor
 from injflow.model.prior import Prior
 
 _LEAST_CURVATURE = 0.5
+"""In units of the codes' spread: no direction's variance may exceed twice theirs. A round number, with no recorded
+tuning."""
 
 
 @dataclass(frozen=True)

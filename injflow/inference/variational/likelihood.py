@@ -1,4 +1,4 @@
-"""log p(y | u) for a batch of scans, up to a constant, as seen from q."""
+"""log p(y | u) for a batch of scans, up to a constant, as seen from the present q(u)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,10 @@ from injflow.model.prior import Prior
 from injflow.physics.whitened_scan import WhitenedScan
 
 _TOLERANCE = 0.02
+"""Each solve's squared error over the whole image, in units of the posterior's variance. A round number, with no
+recorded tuning."""
 _COARSE_TOLERANCE = 1.0
+"""The same for large images, where these solves cost most. A round number, with no recorded tuning."""
 
 
 @dataclass(frozen=True)

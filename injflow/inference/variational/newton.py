@@ -10,10 +10,11 @@ from injflow.inference.variational.likelihood import Likelihood
 from injflow.model.prior import Prior
 
 _STEP_LENGTHS = (0.0, 0.125, 0.25, 0.5, 1.0)
+"""A line search by halving. With 0 among them, a step never lowers the posterior's density."""
 
 
 def narrow_gaussian(prior: Prior, codes: Tensor, width: float) -> CodeGaussian:
-    """q at the codes, with `width` times the prior's local spread."""
+    """A q centred on the codes (B, n), with `width` times the prior's local spread."""
     return CodeGaussian(codes, width * covariance_factor(prior_curvature(prior, codes)).to(codes.dtype))
 
 

@@ -11,11 +11,17 @@ from injflow.inference.variational.newton import narrow_gaussian, newton_step
 from injflow.model.prior import Prior
 from injflow.physics.whitened_scan import WhitenedScan
 
+# Round numbers, with no recorded tuning.
 _PRIOR_WEIGHT = 0.6
+"""λ, as a share of the mean squared misfit."""
 _LEAST_SHARE_OF_USUAL_MISFIT = 0.1
+"""It keeps λ from vanishing where the range can fit the noise."""
 _NEAREST = 8
+"""Stored codes that are averaged into a start."""
 _LEARNING_RATE = 0.1
+"""Adam's, in units of the codes' spread."""
 _SETTLED = 0.5
+"""A Gauss-Newton step of fewer posterior standard deviations than this (rms) counts as none."""
 
 
 class StoredCodes:
@@ -28,6 +34,7 @@ class StoredCodes:
         self._responses = self._images[:0]
 
     def best(self, scan: WhitenedScan) -> Tensor:
+        """The mean (n,) of the codes u with the least ‖A G(u) − y‖²."""
         operator, size = scan.operator, self._prior.batch_size
         if operator.physics is not self._physics:
             self._physics, self._responses = operator.physics, in_batches(operator.respond, self._images, size)

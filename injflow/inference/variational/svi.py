@@ -20,7 +20,10 @@ from injflow.inference.variational.gaussian import CodeGaussian
 from injflow.model.flow import InjectiveFlow
 
 _LEARNING_RATE = 0.15
+"""For parameters that are whitened by the Gauss-Newton Hessian. A round number, with no recorded tuning."""
 _FINAL_SHARE_OF_RATE = 0.05
+"""The rate falls geometrically to this share, which quiets the last steps' noise. A round number, with no recorded
+tuning."""
 # Pyro keeps its handlers and parameters in globals.
 _PYRO = threading.Lock()
 

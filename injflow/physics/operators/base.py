@@ -41,6 +41,7 @@ class Operator:
 
     @classmethod
     def from_parts(cls, image_shape: tuple[int, ...], parts: Mapping[str, Any]) -> Self:
+        """The inverse of `parts`."""
         others = dict(parts)
         return cls(image_shape, others.pop(cls.dataset), **others)
 

@@ -15,11 +15,18 @@ from injflow.physics.operators.base import Operator
 from injflow.physics.operators.tomography import CtPhysics, Geometry, default_axis, diagonal
 
 DEFAULT_ANGLES = 8
+"""A sparse-view problem, for `simulate`. A fan gets twice as many, over twice the arc."""
 MAX_DETECTORS = 2 * MAX_SIDE
+"""Enough to span the diagonal of the largest image."""
 _DETECTOR = ("detector_count", "detector_spacing", "centre_offset", "source_distance", "detector_distance")
 
 
 class Ct(Operator):
+    """Line integrals of a square image, at the angles in `array` (degrees). y is (B, C, detectors, angles).
+
+    Lengths are in pixels, so y is in the image's units times pixels. `tomography` gives the geometry.
+    """
+
     kind = "ct"
     dataset = "angles"
     attributes = (*_DETECTOR, "axis_position")

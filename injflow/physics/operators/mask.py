@@ -14,6 +14,8 @@ from injflow.physics.operators.base import Operator
 
 
 class MaskPhysics(Inpainting):
+    """A x = Aᵀx = mask ⊙ x."""
+
     exact_adjoint = True
 
     def A(self, x: Tensor, **kwargs: Any) -> Tensor:
@@ -44,6 +46,8 @@ class Masked(Operator):
 
 
 class Mask(Masked):
+    """y = mask ⊙ x, with the image's shape and units. It is zero where nothing was measured."""
+
     kind = "mask"
     flags = ("fraction", "hole", "mask_per_image")
     default_noise_std = 0.02

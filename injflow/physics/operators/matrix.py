@@ -14,11 +14,16 @@ from injflow.core.settings import SimulateSettings
 from injflow.physics.operators.base import Operator
 
 DEFAULT_FRACTION = 0.25
+"""Measurements for each value of the image, for `simulate`."""
 MAX_SIMULATED_ENTRIES = 2**29
+"""2 GiB in single precision."""
 
 
 class MatrixPhysics(LinearPhysics):
-    """deepinv's `CompressedSensing` draws its own matrix, and keeps a dense pseudo-inverse beside it."""
+    """A x = matrix · vec(x), from (B, C, H, W) to (B, m).
+
+    deepinv's `CompressedSensing` draws its own matrix, and keeps a dense pseudo-inverse beside it.
+    """
 
     exact_adjoint = True
     least_batch = 16
@@ -36,6 +41,8 @@ class MatrixPhysics(LinearPhysics):
 
 
 class Matrix(Operator):
+    """y = A vec(x), for the matrix A (m, C·H·W) in `array` and the image in row-major order. y is (B, m)."""
+
     kind = "matrix"
     dataset = "matrix"
     flags = ("fraction",)

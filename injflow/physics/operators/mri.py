@@ -16,9 +16,14 @@ from injflow.physics.operators.mask import Masked
 from injflow.physics.operators.product import Map, Product
 
 DEFAULT_ACCELERATION = 4.0
+"""For `simulate`, as in fastMRI's 4× task."""
 CENTRE_SHARE = 1 / 3
+"""Of the lines that are kept. At 4× that is 8% of all lines, as in fastMRI's masks."""
 _RING_RADIUS = 1.5
+"""In half-sides of the image. It is above √2, so that no wire lies inside the image."""
 _CACHED_SAMPLES = 2**17
+"""Complex samples in a block: 1 MB in single precision, which stays in a CPU's cache. A round number, with no
+recorded tuning."""
 
 
 class MriPhysics(LinearPhysics):
@@ -78,8 +83,8 @@ class MriPhysics(LinearPhysics):
 
     def A_dagger(self, y: Tensor, **kwargs: Any) -> Tensor:
         """The zero-filled image, with the coils combined by least squares. For real images, its magnitude."""
-        sensitivity = self.before.square().sum((1, 4))[:, None]
-        image = self._combined(y) / sensitivity.maximum(1e-6 * sensitivity.amax((2, 3), keepdim=True))
+        coil_power = self.before.square().sum((1, 4))[:, None]
+        image = self._combined(y) / coil_power.maximum(1e-6 * coil_power.amax((2, 3), keepdim=True))
         return image.abs() if self.img_size[0] == 1 else self._channels(image)
 
     def _in_blocks(self, function: Map, batch: Tensor) -> Tensor:
@@ -146,6 +151,12 @@ def ring_of_coils(count: int, sides: tuple[int, ...]) -> np.ndarray:
 
 
 class Mri(Masked):
+    """y_k = M F(S_k x), for the mask M in `array` and the sensitivity maps S_k in `coil_maps`.
+
+    The maps are complex, (K, H, W) or (B, K, H, W). y is (B, 2, K, H, W), with the real and imaginary parts on axis 1.
+    Without maps it is (B, 2, H, W). F is centred and orthonormal, so y has the image's units.
+    """
+
     kind = "mri"
     optional_datasets = ("coil_maps",)
     flags = ("accelerate", "coils", "mask_per_image")

@@ -16,7 +16,9 @@ from injflow.physics.operators.product import Product
 MAX_STORED_WEIGHTS = 2**27
 """With the transpose, a weight takes 16 bytes."""
 _WEIGHTS_PER_SAMPLE = 2.3
+"""A sample touches four pixels, but shares some with the next. This estimate only sizes the memory."""
 _CHUNK_VALUES = 2**22
+"""Samples at once, which bounds memory. A round number, not tuned."""
 
 
 class Projector(nn.Module):
@@ -64,6 +66,8 @@ class _Rows(nn.Module):
 
 
 class Stored(Projector):
+    """The weights as a sparse matrix (rays, side²), and its transpose."""
+
     def __init__(self, middles: np.ndarray, directions: np.ndarray, samples: int, side: int) -> None:
         super().__init__()
         size = max(1, 2**16 // samples)
@@ -92,6 +96,8 @@ def _weights(middles: np.ndarray, directions: np.ndarray, samples: int, side: in
 
 
 class OnTheFly(Projector):
+    """The same integrals by `grid_sample`, for a geometry whose weights would not fit in memory."""
+
     middles: Tensor
     steps: Tensor
 

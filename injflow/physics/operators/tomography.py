@@ -23,6 +23,7 @@ _FINE_PITCH = 0.75
 
 
 def diagonal(side: int) -> int:
+    """The pixels that span a square image's diagonal, and so the default number of detectors."""
     return math.ceil(math.sqrt(2) * side)
 
 

@@ -18,6 +18,7 @@ from injflow.core.settings import SimulateSettings
 from injflow.physics.operators.base import Operator
 
 DEFAULT_FRACTION = 0.25
+"""Measurements for each pixel, for `simulate`."""
 
 
 class TransformPhysics(LinearPhysics):
