@@ -14,7 +14,15 @@ from injflow.core.settings import checked
 from injflow.io.storage import hdf5
 from injflow.model.prior import Prior
 
+BUILTIN = Path(__file__).parents[2] / "model" / "builtin.h5"
+"""The prior that the package ships."""
+
 _MAY_BE_INFINITE = ("bounds", "residual.floor")
+
+
+def prior_file(path: Path | None) -> Path:
+    """The file that a user means: the built-in prior for None or the word `builtin`."""
+    return BUILTIN if path is None or Path(path) == Path("builtin") else path
 
 
 def write_tensors(group: h5py.Group, tensors: Mapping[str, Tensor]) -> None:
