@@ -1,9 +1,11 @@
 """How well a flow fits a set of images: its range, its density and its likelihood."""
 
+import math
 from dataclasses import dataclass
 
-import ot
+import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from injflow.core.batching import in_batches
@@ -54,9 +56,16 @@ def _distances(flow: InjectiveFlow, images: Tensor) -> Tensor:
 
 
 def wasserstein(first: Tensor, second: Tensor) -> float:
-    """W2 between two sets of images, by exact optimal transport."""
+    """W2 between two sets of N images each, in the images' units: the root of min_π mean ‖aᵢ − b_π(i)‖².
+
+    Between equal sets of equal weights, an optimal transport is a matching π. A value that is not finite gives NaN.
+    """
+    if len(first) != len(second):
+        raise ValueError(f"the sets must be of one size, not {len(first)} and {len(second)}.")
     costs = torch.cdist(first.flatten(1).double(), second.flatten(1).double()).square().cpu().numpy()
-    return float(ot.emd2([], [], costs, numItermax=10**7)) ** 0.5
+    if not np.isfinite(costs).all():
+        return math.nan
+    return float(costs[linear_sum_assignment(costs)].mean()) ** 0.5
 
 
 @torch.no_grad()
