@@ -1,9 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 DIR ?= data/service
+# TORCH=cpu installs torch without its CUDA libraries. It takes any value of uv's --torch-backend.
+TORCH ?=
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt $(if $(TORCH),--torch-backend $(TORCH))
+# uv compiles nothing, so the tests must be allowed to keep their bytecode. Files run in the order of their names,
+# since xdist would leave those with a few long tests until last.
+PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: browser demo serve test lint install
+.PHONY: browser check demo serve test lint install
 
 demo: install
 	$(BIN)/injflow demo --out data/demo
@@ -11,9 +17,11 @@ demo: install
 serve: install
 	$(BIN)/injflow serve $(DIR)
 
-# Files run in the order of their names, since xdist would leave those with a few long tests until last.
+check: lint
+	$(PYTEST) -q -m "not slow"
+
 test: $(VENV)/.dev-installed browser
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
 
 # The dashboard's browser tests skip without Chromium. Only root, as in a CI container, has it installed unasked.
 browser:
@@ -32,12 +40,13 @@ install: $(VENV)/.installed
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable .
 	touch $@
 
-# uv takes a third of pip's time. It compiles nothing, so the tests must be allowed to keep their bytecode.
-$(VENV)/.dev-installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable ".[dev]"
+$(VENV)/.dev-installed: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable ".[dev]"
 	touch $@ $(VENV)/.installed

@@ -2,6 +2,7 @@ import gc
 import os
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,6 +24,29 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # The tensors are tiny, and a second thread only waits for the core that the Prefect server is using.
 torch.set_num_threads(1)
+
+
+# Folders and files whose tests train, or start servers and processes. A single test takes `@pytest.mark.slow`.
+SLOW = (
+    "cli/test_commands.py",
+    "cli/test_devices.py",
+    "dashboard/",
+    "evaluation/test_calibration.py",
+    "inference/test_doubt.py",
+    "inference/test_guide.py",
+    "inference/test_unrolled.py",
+    "jobs/test_chunks.py",
+    "pipelines/",
+    "research/",
+    "service/",
+    "training/",
+    "test_packaging.py",
+)
+
+
+def pytest_itemcollected(item):
+    if item.path.relative_to(Path(__file__).parent).as_posix().startswith(SLOW):
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():
