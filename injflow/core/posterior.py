@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, fields, replace
 from statistics import NormalDist
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -48,14 +49,36 @@ class Posterior:
     phase: Tensor | None = None
     """(B, 1, H, W), in radians, where the maps are the magnitude of a complex image."""
     estimator: tuple[str, ...] | None = None
-    """For each image, the name of what produced it, where a method says."""
+    """For each image, the name of what produced it: the method's, unless it says. `fallback` gave up its prior."""
+    verdict: tuple[str, ...] | None = None
+    """For each image, `trusted`, `check` or `do not use`. Where a method gives none, the diagnostics decide."""
+    reasons: tuple[str, ...] | None = None
+    """For each image, the sentences behind its verdict, as one string. It is empty for a trusted image."""
+    held_back_coverage: Tensor | None = None
+    """(B,): the share of the scan's held-back measurements that fell within their predicted intervals."""
+    held_back_error: Tensor | None = None
+    """(B,): the size of the error in predicting those measurements."""
+    inferred: Tensor | None = None
+    """(B, C, H, W): the part of the mean that comes from the prior. The measurements fix the rest, mean − inferred."""
+    region_factor: float | None = None
+    """A calibration's factor on the deviations of a region's mean over the draws."""
+
+    def words(self) -> dict[str, tuple[str, ...]]:
+        """The fields that hold a string for each image, by name."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, tuple)}
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Every field that has a value for each image, as a plain array."""
+        numbers = {name: tensor.detach().cpu().numpy() for name, tensor in self.tensors().items()}
+        return numbers | {name: np.array(words) for name, words in self.words().items()}
 
     def tensors(self) -> dict[str, Tensor]:
         """The fields that are tensors, by name."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
-    def to(self, device: torch.device) -> "Posterior":
+    def to(self, device: torch.device) -> Self:
         moved: dict[str, Any] = {name: tensor.to(device) for name, tensor in self.tensors().items()}
         return replace(self, **moved)
 
@@ -66,8 +89,8 @@ def concatenate(posteriors: list[Posterior]) -> Posterior:
     if len(parts) == 1:
         return first
     joined: dict[str, Any] = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-    names = tuple(name for posterior in posteriors for name in posterior.estimator or ())
-    return replace(first, estimator=names or None, **joined)
+    joined |= {name: tuple(word for each in posteriors for word in each.words()[name]) for name in first.words()}
+    return replace(first, **joined)
 
 
 def half_width(std: Tensor, level: float) -> Tensor:

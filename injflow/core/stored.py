@@ -22,3 +22,14 @@ class StoredResult:
     out_of_distribution: np.ndarray | None = None
     ood_score: np.ndarray | None = None
     gain: np.ndarray | None = None
+    estimator: tuple[str, ...] = ()
+    verdict: tuple[str, ...] = ()
+    reasons: tuple[str, ...] = ()
+    """A file gives these three for every image, even one that was written without them."""
+    phase: np.ndarray | None = None
+    inferred: np.ndarray | None = None
+    held_back_coverage: np.ndarray | None = None
+    held_back_error: np.ndarray | None = None
+    region_factor: float | None = None
+    affine: np.ndarray | None = None
+    """(B, 4, 4), from (row, column, 0, 1) to millimetres: right, anterior and superior."""

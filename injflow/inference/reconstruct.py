@@ -1,5 +1,6 @@
 """The one path from scans to their posterior, which the command line, Python and the flows all take."""
 
+from dataclasses import replace
 from importlib import import_module
 
 import torch
@@ -7,6 +8,7 @@ import torch
 from injflow.core.posterior import Posterior
 from injflow.core.registry import PRIOR_CHECKS, load_method
 from injflow.core.settings import ReconstructSettings
+from injflow.core.verdict import judge
 from injflow.inference.calibration import Calibration, calibrated
 from injflow.inference.compatibility import check_models
 from injflow.model.base import BasePrior
@@ -21,7 +23,7 @@ def reconstruct(
     if prior is not None:
         check(prior, scans, settings, calibration)
     method = load_method(settings.method, None if prior is None else prior.kind)
-    posterior: Posterior = method.reconstruct(prior, scans, settings)
+    posterior = _judged(method.reconstruct(prior, scans, settings), settings.method)
     return posterior if prior is None or calibration is None else calibrated(posterior, calibration, prior)
 
 
@@ -33,3 +35,13 @@ def check(
     check_models(prior, calibration, settings)
     if prior.kind in PRIOR_CHECKS:
         import_module(f"injflow.inference.{PRIOR_CHECKS[prior.kind]}").check(prior, scans, calibration)
+
+
+def _judged(posterior: Posterior, method: str) -> Posterior:
+    """With an estimator, a verdict and reasons for each image, where the method gave none."""
+    estimator = posterior.estimator or (method,) * len(posterior.mean)
+    verdict, reasons = posterior.verdict, posterior.reasons or ("",) * len(estimator)
+    if verdict is None:
+        flagged = None if posterior.out_of_distribution is None else posterior.out_of_distribution.tolist()
+        verdict, reasons = judge(posterior.converged.tolist(), posterior.misfit.tolist(), flagged, estimator)
+    return replace(posterior, estimator=estimator, verdict=verdict, reasons=reasons)

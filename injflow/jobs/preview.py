@@ -44,7 +44,7 @@ def of_models(measurements: Path, models: Models, device: str) -> bytes:
     settings, measured = ReconstructSettings(), load_measurements(measurements, _FIRST)
     companions = load_companions(measurements, *measurement_layout(measurements), _FIRST)
     posterior = solve(measurements, measured, models, settings, choose_device(device))
-    arrays = [{name: tensor.cpu().numpy() for name, tensor in posterior.tensors().items()}]
+    arrays = [posterior.arrays()]
     with tempfile.TemporaryDirectory() as folder:
         write_result(Path(folder, "result.h5"), arrays, len(measured.y), settings.level, companions, {})
         return of_result(Path(folder, "result.h5"))

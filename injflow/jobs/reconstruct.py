@@ -22,6 +22,7 @@ from injflow.core.devices import choose_device
 from injflow.core.errors import InputError, about, reading
 from injflow.core.registry import needs_prior
 from injflow.core.settings import ReconstructSettings
+from injflow.core.verdict import doubts
 from injflow.io.storage import hdf5
 from injflow.io.storage.atomic import check_output
 from injflow.io.storage.chunks import Chunks, remove_chunks
@@ -37,11 +38,8 @@ _SIDES_IN_A_CHUNK = 1024
 """A chunk has this many images over their side: 16 of 64×64, or 4 of 256×256. A round number, not tuned."""
 _MAX_IMAGES_IN_A_CHUNK = 32
 _SECONDS_BETWEEN_REPORTS = 2.0
-_IMAGES_NAMED = 20
-_WARNINGS = {
-    "converged": (False, "The fit did not converge for %s."),
-    "out_of_distribution": (True, "Flagged as unlike the training images: %s. Do not trust those error bars."),
-}
+_CHUNK_FORMAT = 2
+"""Chunks that an interrupted run left in another layout are computed again."""
 # Pyro's state is global, and someone else's Dask worker may have several threads.
 _SOLVING = threading.Lock()
 
@@ -120,7 +118,7 @@ def make_plan(
     check_measurements(measurements, chunk_size)
     origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
     contents = {role: facts["sha256"] for role, facts in origin["inputs"].items()}
-    chunks = Chunks(out, digest(json.dumps([contents, origin["settings"], origin["version"], device])))
+    chunks = Chunks(out, digest(json.dumps([contents, origin["settings"], origin["version"], device, _CHUNK_FORMAT])))
     return Plan(measurements, Models(**named), settings, device, count, shape, chunk_size, chunks, origin, stamps)
 
 
@@ -176,34 +174,30 @@ def reconstruct_chunk(plan: Plan, rows: range) -> range:
         device = choose_device(plan.device)
         scans = load_measurements(plan.measurements, slice(rows.start, rows.stop))
         posterior = solve(plan.measurements, scans, plan.models, plan.settings, device)
-        arrays = {name: tensor.cpu().numpy() for name, tensor in posterior.tensors().items()}
-    plan.chunks.write(rows, arrays | {"calibrated": posterior.calibrated, "device": device.type})
+    shared = {"calibrated": posterior.calibrated, "region_factor": posterior.region_factor, "device": device.type}
+    plan.chunks.write(rows, posterior.arrays() | {"shared": json.dumps(shared)})
     return rows
 
 
 def merge(plan: Plan) -> None:
     """Replace the output in one step, and only then remove the chunks."""
-    doubtful: dict[str, list[int]] = {name: [] for name in _WARNINGS}
+    judged: list[tuple[str, str]] = []
 
     def arrays() -> Iterator[dict[str, np.ndarray]]:
         with _unchanged(plan):
             for rows in plan.rows():
                 chunk = plan.chunks.read(rows)
-                del chunk["calibrated"], chunk["device"]
-                for name in doubtful.keys() & chunk.keys():
-                    doubtful[name] += (rows.start + np.flatnonzero(chunk[name] == _WARNINGS[name][0])).tolist()
+                del chunk["shared"]
+                judged.extend(zip(chunk["verdict"].tolist(), chunk["reasons"].tolist(), strict=True))
                 part = slice(rows.start, rows.stop)
                 yield chunk | load_companions(plan.measurements, plan.count, plan.image_shape, part)
 
-    first = plan.chunks.read(next(plan.rows()))
-    origin, calibrated = plan.origin | {"device": str(first["device"])}, bool(first["calibrated"])
-    del first
-    write_result(plan.chunks.out, arrays(), plan.count, plan.settings.level, {}, origin, calibrated)
+    shared = json.loads(str(plan.chunks.read(next(plan.rows()))["shared"]))
+    origin = plan.origin | {"device": shared.pop("device")}
+    write_result(plan.chunks.out, arrays(), plan.count, plan.settings.level, {}, origin, **shared)
     remove_chunks(plan.chunks.out)
-    for name, images in doubtful.items():
-        if images:
-            more = f" and {len(images) - _IMAGES_NAMED} more" if len(images) > _IMAGES_NAMED else ""
-            log.warning(_WARNINGS[name][1], f"image{'s' * (len(images) > 1)} {str(images[:_IMAGES_NAMED])[1:-1]}{more}")
+    for line in doubts(judged):
+        log.warning("%s: %s", plan.chunks.out, line)
     log.info("Wrote %s.", plan.chunks.out)
 
 

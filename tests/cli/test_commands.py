@@ -101,7 +101,8 @@ def test_each_image_can_have_its_own_mask(run, unseen):
 def test_an_unconverged_image_is_named_in_the_log_the_file_and_the_picture(run):
     rewrite("scan.h5", "y", lambda y: y * np.array([1, 1e6, 1])[:, None])
     rewrite("scan.h5", "image_id", lambda _: ["a", r"$\frac{$", "c"])
-    assert "did not converge for image 1." in run("reconstruct scan.h5 --prior prior.h5 --out result.h5").err
+    warnings = run("reconstruct scan.h5 --prior prior.h5 --out result.h5").err
+    assert "do not use image 1. The fit did not converge." in warnings
     assert json.loads(run("inspect result.h5 --json").out)["not_converged"] == [1]
     figure = draw_result(read_result(Path("result.h5")), [1])
     figure.draw_without_rendering()

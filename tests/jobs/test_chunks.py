@@ -98,7 +98,7 @@ def test_the_summary_counts_flagged_scans_and_says_that_it_is_not_calibrated(run
     outcome = run(BY_ONES)
     facts = dict(line.split() for line in outcome.out.splitlines() if len(line.split()) == 2)
     assert (facts["flagged"], facts["calibrated"]) == ("1", "false")
-    assert "unlike the training images: image 2." in outcome.err
+    assert "check image 2. The scan is unlike the training images" in outcome.err
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

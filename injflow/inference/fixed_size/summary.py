@@ -35,13 +35,17 @@ def point_estimate(
 
 @dataclass(frozen=True)
 class ScanDraws:
-    """What became of one scan. `codes` (K, n) belong to its draws, and `projection` (n,) to its range projection."""
+    """What became of one scan. `codes` (K, n) belong to its draws, and `projection` (n,) to its range projection.
+
+    `fitted` is whether the fit behind these draws converged, and `estimator` names what made them.
+    """
 
     draws: Draws
     codes: Tensor
     projection: Tensor
     elbo: Tensor
     fitted: bool
+    estimator: str
 
 
 def summarise(prior: Prior, scans: list[WhitenedScan], outcomes: list[ScanDraws], level: float) -> Posterior:
@@ -66,4 +70,5 @@ def summarise(prior: Prior, scans: list[WhitenedScan], outcomes: list[ScanDraws]
         draws=prior.to_images(torch.stack([each.images for each in drawn])),
         latent=flow.density.pseudo_inverse(codes.flatten(0, 1)).view_as(codes),
         log_prior=torch.stack([flow.decode_with_log_prob(own)[1] for own in codes]),
+        estimator=tuple(each.estimator for each in outcomes),
     )

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
+from injflow.core.verdict import FALLBACK, WORST_MISFIT
 from injflow.inference.fixed_size.setup import Setup, in_chunks
 from injflow.inference.fixed_size.start import Start, first_pass, flagged, range_projection
 from injflow.inference.fixed_size.summary import ScanDraws, summarise
@@ -35,9 +36,12 @@ def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings
         if fallback.is_better(setup.estimator, start.scan, start.score, settings.solver_steps):
             drawn = fallback.smooth_posterior(start.scan, settings.draws, settings.solver_steps)
             codes = prior.encode(drawn.images.view(-1, *prior.image_shape))
+            # The fit of q(u) is thrown away. The fallback's rounds are fixed in number, and must have reached the data.
+            fitted, estimator = bool(start.scan.misfit(drawn.images) <= WORST_MISFIT), FALLBACK
         else:
             drawn = _images(prior, start, codes, settings.solver_steps)
-        outcomes.append(ScanDraws(drawn, codes, projections[index], fit.elbo[index], bool(fit.converged[index])))
+            fitted, estimator = bool(fit.converged[index]), "full"
+        outcomes.append(ScanDraws(drawn, codes, projections[index], fit.elbo[index], fitted, estimator))
     return flagged(summarise(prior, scans, outcomes, settings.level), starts)
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
+from injflow.core.verdict import FALLBACK
 from injflow.inference.fixed_size.setup import Setup, in_chunks
 from injflow.inference.fixed_size.start import first_pass, flagged
 from injflow.inference.fixed_size.summary import ScanDraws, summarise
@@ -39,10 +40,12 @@ def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings
     for start in starts:
         scan, effort = start.scan, (settings.draws, settings.solver_steps)
         drawn, elbo = _draws(prior, setup.guide, scan, start.initial, start.refined, *effort)
+        estimator = "guided"
         if fallback.is_better(setup.estimator, scan, start.score, settings.solver_steps):
-            drawn = fallback.smooth_posterior(scan, *effort)
+            drawn, estimator = fallback.smooth_posterior(scan, *effort), FALLBACK
         codes, projection = (prior.encode(rows.view(-1, *prior.image_shape)) for rows in (drawn.images, drawn.mean))
-        outcomes.append(ScanDraws(drawn, codes, projection[0], elbo[None], start.fits_the_data(drawn.mean[None])))
+        fitted = start.fits_the_data(drawn.mean[None])
+        outcomes.append(ScanDraws(drawn, codes, projection[0], elbo[None], fitted, estimator))
     return flagged(summarise(prior, scans, outcomes, settings.level), starts)
 
 

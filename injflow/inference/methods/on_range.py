@@ -22,8 +22,9 @@ def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings
     prior, starts = setup.prior, first_pass(setup, scans)
     projections, _ = range_projection(setup, starts, settings)
     fit = fit_posterior(prior, scans, projections, settings, residual=False)
+    fitted = fit.converged.tolist()
     outcomes = [
-        ScanDraws(draws.on_manifold(prior, codes), codes, projections[row], fit.elbo[row], bool(fit.converged[row]))
+        ScanDraws(draws.on_manifold(prior, codes), codes, projections[row], fit.elbo[row], fitted[row], "range")
         for row, codes in enumerate(fit.draw_codes(scans, settings.draws))
     ]
     return flagged(summarise(prior, scans, outcomes, settings.level), starts)

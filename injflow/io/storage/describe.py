@@ -8,7 +8,7 @@ import h5py
 
 from injflow.core.errors import InputError
 from injflow.io.storage import hdf5
-from injflow.io.storage.result import result_shape
+from injflow.io.storage.result import read_verdicts, result_shape
 
 _NETWORK_GROUPS = ("weights", "best", "moments")
 
@@ -110,6 +110,7 @@ def _result(file: h5py.File) -> dict[str, Any]:
     }
     if "out_of_distribution" in diagnostics:
         facts["out_of_distribution"] = hdf5.numeric(diagnostics, "out_of_distribution").nonzero()[0].tolist()
+    facts |= {name: list(words) for name, words in read_verdicts(file).items()}
     if "gain" in diagnostics:
         gain = hdf5.numeric(diagnostics, "gain")
         facts["estimated_gain"] = {"min": float(f"{gain.min():.4g}"), "max": float(f"{gain.max():.4g}")}

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from injflow.core.errors import InputError, dimensions
 from injflow.core.stored import StoredResult
+from injflow.core.verdict import VERDICTS, judge
 from injflow.io.storage import hdf5
 
 _MAPS = {
@@ -18,11 +20,19 @@ _MAPS = {
     "projection": "reconstruction/projection",
     "naive": "reconstruction/naive",
 }
-_OPTIONAL = ("out_of_distribution", "ood_score", "gain")
-_DIAGNOSTICS = {name: f"diagnostics/{name}" for name in ("elbo", "misfit", "converged", *_OPTIONAL)}
+_OPTIONAL_MAPS = {"phase": "summary/phase", "inferred": "summary/inferred"}
+_OPTIONAL = ("out_of_distribution", "ood_score", "gain", "held_back_coverage", "held_back_error")
+_WORDS = ("estimator", "verdict", "reasons")
+_DIAGNOSTICS = {name: f"diagnostics/{name}" for name in ("elbo", "misfit", "converged", *_OPTIONAL, *_WORDS)}
 _DRAWS = {"draws": "posterior/image", "latent": "posterior/latent", "log_prior": "posterior/log_prior"}
 _COMPANIONS = ("x_true", "image_id", "affine")
-_AXES = {"image": ("channel", "row", "column"), "latent": ("latent_dim",), "log_prior": ()}
+_PLACES = _MAPS | _OPTIONAL_MAPS | _DIAGNOSTICS
+
+_IMAGE_AXES = ("channel", "row", "column")
+_DRAW_AXES = {"image": _IMAGE_AXES, "latent": ("latent_dim",), "log_prior": ()}
+_AXES = dict.fromkeys([*_MAPS.values(), *_OPTIONAL_MAPS.values(), "x_true"], _IMAGE_AXES)
+_AXES |= dict.fromkeys([*_DIAGNOSTICS.values(), "image_id"], ())
+_AXES |= {_DIAGNOSTICS["elbo"]: ("step",), "affine": ("affine_row", "affine_column")}
 
 
 def write_result(
@@ -33,40 +43,55 @@ def write_result(
     companions: Mapping[str, np.ndarray],
     origin: hdf5.Provenance,
     calibrated: bool = False,
+    region_factor: float | None = None,
 ) -> None:
     """Write each chunk of images as it comes, so that memory does not grow with their number.
 
-    The true images, names and affines come whole in `companions`, or by rows in the chunks.
+    A chunk is what `Posterior.arrays` gives. The true images, names and affines come whole in `companions`, or by rows
+    in the chunks. A complex truth is stored as its magnitude where the maps are magnitudes.
     """
     with hdf5.create(path, "result", origin) as file:
         file.create_group("summary").attrs.update(level=level, calibrated=calibrated)
-        file.update(companions)
+        if region_factor is not None:
+            file["summary"].attrs["region_factor"] = region_factor
         first = 0
         for chunk in chunks:
             rows = slice(first, first + len(chunk["mean"]))
-            for name, values in chunk.items():
-                dtype = bool if values.dtype == bool else np.float32
-                if name in _COMPANIONS:
-                    file.require_dataset(name, (count, *values.shape[1:]), values.dtype)[rows] = values
-                elif name in _DRAWS:
-                    shape = (1, values.shape[1], count, *values.shape[2:])
-                    file.require_dataset(_DRAWS[name], shape, dtype)[0, :, rows] = values.swapaxes(0, 1)
-                else:
-                    file.require_dataset((_MAPS | _DIAGNOSTICS)[name], (count, *values.shape[1:]), dtype)[rows] = values
+            for name, values in ({name: whole[rows] for name, whole in companions.items()} | dict(chunk)).items():
+                if name == "x_true" and (values.shape[1], chunk["mean"].shape[1]) == (2, 1):
+                    values = np.hypot(values[:, :1], values[:, 1:])
+                _write_rows(file, name, values, rows, count)
             first = rows.stop
         assert first == count, "rows that were never written would read as zeros"
-        if "posterior" in file:
-            _name_axes(file["posterior"])
+        _name_axes(file)
 
 
-def _name_axes(posterior: h5py.Group) -> None:
-    """ArviZ and xarray find axes by their dimension scales."""
-    for variable, own_axes in _AXES.items():
-        draws = posterior[variable]
-        for index, axis in enumerate(("chain", "draw", "scan", *own_axes)):
-            if axis not in posterior:
-                posterior.create_dataset(axis, data=np.arange(draws.shape[index])).make_scale(axis)
-            draws.dims[index].attach_scale(posterior[axis])
+def _write_rows(file: h5py.File, name: str, values: np.ndarray, rows: slice, count: int) -> None:
+    if values.dtype.kind == "U":
+        values = values.astype(h5py.string_dtype())
+    dtype = values.dtype if name in _COMPANIONS or values.dtype.kind in "bO" else np.float32
+    if name in _DRAWS:
+        values = values.reshape(*values.shape[:2], -1) if name == "latent" else values
+        shape = (1, values.shape[1], count, *values.shape[2:])
+        file.require_dataset(_DRAWS[name], shape, dtype)[0, :, rows] = values.swapaxes(0, 1)
+    else:
+        place = name if name in _COMPANIONS else _PLACES[name]
+        file.require_dataset(place, (count, *values.shape[1:]), dtype)[rows] = values
+
+
+def _name_axes(file: h5py.File) -> None:
+    """ArviZ and xarray find axes by their dimension scales. Every group sees those of the root."""
+
+    def attach(stored: h5py.Dataset, axes: tuple[str, ...], group: h5py.Group) -> None:
+        for index, axis in enumerate(axes):
+            if axis not in group:
+                group.create_dataset(axis, data=np.arange(stored.shape[index])).make_scale(axis)
+            stored.dims[index].attach_scale(group[axis])
+
+    for place in filter(file.__contains__, _AXES):
+        attach(file[place], ("scan", *_AXES[place]), file)
+    for name in filter(file.get("posterior", {}).__contains__, _DRAW_AXES):
+        attach(file["posterior"][name], ("chain", "draw", "scan", *_DRAW_AXES[name]), file["posterior"])
 
 
 def result_shape(path: Path) -> tuple[int, ...]:
@@ -92,28 +117,98 @@ def read_result(path: Path, rows: slice | Sequence[int] | None = None) -> Stored
         def optional(place: str) -> np.ndarray | None:
             return read(place) if place in file else None
 
-        labels = read("image_id").tolist() if "image_id" in file else indices
+        labels = _texts(read("image_id")) if "image_id" in file else list(map(str, indices))
+        extras: dict[str, Any] = {name: optional(_PLACES[name]) for name in (*_OPTIONAL, *_OPTIONAL_MAPS)}
         return StoredResult(
             maps={name: read(place) for name, place in _MAPS.items()},
             truth=optional("x_true"),
-            names=[label.decode(errors="replace") if isinstance(label, bytes) else str(label) for label in labels],
+            names=labels,
             misfit=read(_DIAGNOSTICS["misfit"]),
             converged=read(_DIAGNOSTICS["converged"]),
             level=hdf5.number(file["summary"], "level"),
             calibrated=bool(hdf5.number(file["summary"], "calibrated")),
             has_posterior="posterior" in file,
             total=count,
-            **{name: optional(_DIAGNOSTICS[name]) for name in _OPTIONAL},
+            region_factor=region_factor(file),
+            affine=_affines(file)[indices] if "affine" in file else None,
+            **extras | {name: tuple(words[row] for row in indices) for name, words in read_verdicts(file).items()},
         )
 
 
+def read_draws(path: Path, rows: slice) -> dict[str, np.ndarray]:
+    """What `read_result` leaves out, where the file has it: `draws`, `latent` and `log_prior` (b, K, …), and `elbo`."""
+    with hdf5.open_file(path, "result") as file:
+        count, *image_shape = _checked_shape(file)
+        found = {}
+        for name, place in _DRAWS.items():
+            if place in file:
+                stored = _real(file, place)
+                shape = stored.shape or ()
+                if (*shape[:1], *shape[2:3]) != (1, count) or (name == "draws" and list(shape[3:]) != image_shape):
+                    raise InputError(f"{stored.name} is {dimensions(shape)}, which does not fit the maps.")
+                found[name] = stored[0, :, rows].swapaxes(0, 1).astype(np.float32)
+        if _DIAGNOSTICS["elbo"] in file:
+            found["elbo"] = _real(file, _DIAGNOSTICS["elbo"])[rows].astype(np.float32)
+        return found
+
+
+def read_verdicts(file: h5py.File) -> dict[str, tuple[str, ...]]:
+    """Every image's `estimator`, `verdict` and `reasons`. What an older file lacks follows from its diagnostics."""
+    diagnostics = hdf5.group(file, "diagnostics")
+    misfit, converged = (hdf5.numeric(diagnostics, name).tolist() for name in ("misfit", "converged"))
+    flagged = None
+    if "out_of_distribution" in diagnostics:
+        flagged = hdf5.numeric(diagnostics, "out_of_distribution").tolist()
+    words = {name: tuple(_texts(hdf5.dataset(diagnostics, name)[()])) for name in _WORDS if name in diagnostics}
+    if any(len(each) != len(misfit) for each in words.values()) or set(words.get("verdict", ())) - set(VERDICTS):
+        raise InputError(f"/diagnostics must give each image one verdict ({', '.join(VERDICTS)}) and its reasons.")
+    if "estimator" not in words:
+        words["estimator"] = _older_estimators(file, flagged or [False] * len(misfit))
+    if not words.keys() >= {"verdict", "reasons"}:
+        words["verdict"], words["reasons"] = judge(converged, misfit, flagged, words["estimator"])
+    return words
+
+
+def region_factor(file: h5py.File) -> float | None:
+    """The calibration's factor on the deviations of a region's draws, if there is one."""
+    return hdf5.number(file["summary"], "region_factor") if "region_factor" in file["summary"].attrs else None
+
+
+def _older_estimators(file: h5py.File, flagged: Sequence[bool]) -> tuple[str, ...]:
+    """`full` may have handed a flagged scan to the fallback, and did not record whether it had."""
+    origin = hdf5.read_provenance(file)
+    try:
+        method = "guided" if "guide" in origin["inputs"] else str(origin["settings"]["method"])
+    except (KeyError, TypeError):
+        method = "unknown"
+    return tuple("unknown" if flag and method in ("full", "guided") else method for flag in flagged)
+
+
+def _texts(values: Any) -> list[str]:
+    items = np.ravel(values).tolist()
+    return [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in items]
+
+
+def _affines(file: h5py.File) -> np.ndarray:
+    count = len(file[_MAPS["mean"]])
+    if (shape := hdf5.dataset(file, "affine").shape or ()) != (count, 4, 4):
+        raise InputError(f"/affine is {dimensions(shape)}, but it must be {count}×4×4.")
+    return hdf5.numeric(file, "affine")
+
+
+def _real(file: h5py.File, place: str) -> h5py.Dataset:
+    stored = hdf5.dataset(file, place)
+    if stored.dtype.kind not in "biuf":
+        raise InputError(f"{stored.name} holds values of type {stored.dtype}, but real numbers are needed.")
+    return stored
+
+
 def _checked_shape(file: h5py.File) -> tuple[int, ...]:
-    maps = [*_MAPS.values(), *({"x_true"} & set(file))]
+    maps = [*_MAPS.values(), *filter(file.__contains__, ["x_true", *_OPTIONAL_MAPS.values()])]
     figures = [_DIAGNOSTICS[name] for name in ("misfit", "converged")]
     figures += [_DIAGNOSTICS[name] for name in _OPTIONAL if _DIAGNOSTICS[name] in file]
-    for stored in (hdf5.dataset(file, place) for place in maps + figures):
-        if stored.dtype.kind not in "biuf":
-            raise InputError(f"{stored.name} holds values of type {stored.dtype}, but real numbers are needed.")
+    for place in maps + figures:
+        _real(file, place)
     shape = file[_MAPS["mean"]].shape or ()
     needed = dict.fromkeys(maps, shape) | dict.fromkeys([*figures, *({"image_id"} & set(file))], shape[:1])
     if len(shape) != 4 or 0 in shape or any(hdf5.dataset(file, place).shape != needed[place] for place in needed):

@@ -1,0 +1,70 @@
+"""One verdict for each image, with its reasons in words."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+TRUSTED, CHECK, DO_NOT_USE = VERDICTS = ("trusted", "check", "do not use")
+"""From the best to the worst."""
+FALLBACK = "fallback"
+"""The estimator's name where a method gave up its learned prior."""
+
+# The misfit is near 1 where the model holds. These are conventions, not tuned.
+_MISFIT_TO_CHECK = 1.5
+WORST_MISFIT = 3.0
+_IMAGES_NAMED = 20
+
+Finding = tuple[str, str]
+"""A verdict, and the sentence that gives its reason."""
+
+
+def findings(converged: bool, misfit: float, flagged: bool, estimator: str) -> list[Finding]:
+    """What any method's diagnostics say against one image."""
+    found = []
+    if not converged:
+        found.append((DO_NOT_USE, "The fit did not converge."))
+    if not math.isfinite(misfit):
+        found.append((DO_NOT_USE, "Its misfit to the measurements is not a number."))
+    elif misfit > _MISFIT_TO_CHECK:
+        verdict = DO_NOT_USE if misfit > WORST_MISFIT else CHECK
+        found.append((verdict, f"It misses the measurements by {misfit:.3g} times the noise level."))
+    if flagged:
+        found.append((CHECK, "The scan is unlike the training images, so the error bars may be too narrow."))
+    if estimator == FALLBACK:
+        found.append((CHECK, "No learned prior was used, only smoothness."))
+    return found
+
+
+def conclude(found: Sequence[Finding]) -> tuple[str, str]:
+    """The worst verdict, and all the reasons as one string. With no finding, they are `trusted` and empty."""
+    worst = max((verdict for verdict, _ in found), key=VERDICTS.index, default=TRUSTED)
+    return worst, " ".join(reason for _, reason in found)
+
+
+def judge(
+    converged: Sequence[bool], misfit: Sequence[float], flagged: Sequence[bool] | None, estimator: Sequence[str]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The verdicts of several images, and their reasons."""
+    images = zip(converged, misfit, [False] * len(misfit) if flagged is None else flagged, estimator, strict=True)
+    verdicts, reasons = zip(*(conclude(findings(*image)) for image in images), strict=True)
+    return verdicts, reasons
+
+
+def doubts(judged: Iterable[tuple[str, str]], numbers: Iterable[int] | None = None) -> list[str]:
+    """Lines that name the images that are not trusted, the worst first, from each image's verdict and reasons.
+
+    Images whose reasons differ only in their figures share a line, which gives the first one's.
+    """
+    groups: dict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
+    for number, (verdict, reasons) in zip(count() if numbers is None else numbers, judged, strict=False):
+        if verdict != TRUSTED:
+            groups[verdict, re.sub(r"\d[\d.e+-]*", "", reasons)].append((number, reasons))
+    lines = []
+    for (verdict, _), images in sorted(groups.items(), key=lambda group: -VERDICTS.index(group[0][0])):
+        named = ", ".join(str(number) for number, _ in images[:_IMAGES_NAMED])
+        more = f" and {len(images) - _IMAGES_NAMED} more" if len(images) > _IMAGES_NAMED else ""
+        whose = f"Image {images[0][0]}: " if len({reasons for _, reasons in images}) > 1 else ""
+        lines.append(f"{verdict} image{'s' * (len(images) > 1)} {named}{more}. {whose}{images[0][1]}")
+    return lines
