@@ -57,16 +57,16 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report) -> Impo
         lowest, highest = np.inf, 0.0
         for index in slices:
             samples, mask = _read(source, index)
-            mask = coils.centred(mask, sides) & kept
-            samples = coils.centred(samples, sides) * mask
+            samples, mask = coils.centred(samples, sides), coils.centred(mask, sides) & kept
+            truth = None if kept.all() else _full_image(samples)[None, None] / (gain or 1)
+            samples = samples * mask
             maps = coils.coil_maps(samples, mask, noise)
             if mixing is not None:
                 # Mixed alike, so that the image keeps the shading of the coils' root sum of squares.
                 samples, maps = np.tensordot(mixing, samples, 1), np.tensordot(mixing, maps, 1)
             y = np.stack([samples.real, samples.imag])
-            operator = Mri(
-                (1, *sides), mask if survey.same_masks else mask[None], maps[None] if len(slices) > 1 else maps
-            )
+            masks, maps = mask if survey.same_masks else mask[None], maps[None] if len(slices) > 1 else maps
+            operator = Mri((1, *sides), masks, maps, mixing, estimated_maps=1)
             if settings.noise_std is None:
                 levels = error_levels(y, operator, noise)
                 lowest, highest = min(lowest, levels.min()), max(highest, levels.max())
@@ -77,7 +77,7 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report) -> Impo
                 operator,
                 gain,
             )
-            yield Piece(measured, names=[source.name(index)], affines=_affine(source, index, sides))
+            yield Piece(measured, truth, [source.name(index)], _affine(source, index, sides))
         if settings.noise_std is None:
             more = f", and up to {highest:.3g} where a real image with these maps leaves more over" * bool(
                 highest > lowest
@@ -91,6 +91,11 @@ def _read(source: KSpace, index: int) -> tuple[np.ndarray, np.ndarray]:
     samples, mask = source.read(int(index))
     name = f"the k-space of {source.name(index)}"
     return real(samples.real, name) + 1j * real(samples.imag, name), mask
+
+
+def _full_image(samples: np.ndarray) -> np.ndarray:
+    """The root sum of squares of the coils' images, which is the truth for a scan that --accelerate thins."""
+    return np.linalg.norm(coils.to_image(samples.astype(complex)), axis=0).astype(np.float32)
 
 
 def _trimmed(source: KSpace, settings: ImportSettings, report: Report) -> KSpace:
@@ -200,9 +205,9 @@ def _noise(source: KSpace, edge: Edge, report: Report) -> tuple[np.ndarray | Non
 
 def _describe_maps(mask: np.ndarray, count: int, report: Report) -> None:
     centre = coils.full_centre(mask, coils.PHASE_WIDTH)
-    method = "by ESPIRiT" if coils.espirit_width(mask) >= coils.MIN_ESPIRIT_WIDTH else "from each coil's blurred view"
+    method = "by ESPIRiT" if coils.has_centre_for_espirit(mask) else "from each coil's blurred view"
     what = "the image's phase" if count == 1 else f"coil maps {method}, and the image's phase,"
-    report.did(f"Estimated {what} from the central {dimensions(centre)} samples. The image left to find is real.")
+    report.did(f"Estimated {what} from the central {dimensions(centre)} samples.")
     if min(centre) < _LEAST_CENTRE:
         report.doubt("too little of the centre of k-space is fully sampled for a good estimate of phase and coil maps.")
 

@@ -26,13 +26,14 @@ log = logging.getLogger(__name__)
 _FILES_NAMED = 8
 
 
-def read_images(path: Path, size: int | None = None, variable: str | None = None) -> ImageSet:
+def read_images(path: Path, size: int | None = None, variable: str | None = None, mixed: bool = False) -> ImageSet:
     """Read every image in a file or folder, resampled so that the longer side has `size` pixels.
 
     `variable` names the array in a file that holds several. Formats are told apart by content, and not by name.
+    Images of several sizes are refused unless `size` is given, or `mixed` allows them.
     """
     with _surveyed(path, variable) as (sources, _):
-        found = assemble(sources, size)
+        found = assemble(sources, size, mixed)
     if found.names is not None:
         subjects = 1 if found.subjects is None else len(set(found.subjects.tolist()))
         among = f", of {subjects:,} subjects" if subjects > 1 else ""

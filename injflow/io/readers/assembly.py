@@ -10,7 +10,7 @@ from injflow.core.arrays import hard_bounds
 from injflow.core.errors import InputError, about, dimensions
 from injflow.core.limits import check_image_count, check_stack_shape
 from injflow.io.readers.damage import decoding
-from injflow.io.readers.resampling import fit, fitted_sides, pixel_map
+from injflow.io.readers.resampling import fit, fitted_sides, pixel_map, unpadded
 from injflow.io.readers.scratch import collect
 from injflow.io.readers.source import Source, batches, printable
 
@@ -27,11 +27,19 @@ class ImageSet:
     """One for each image, unless all come from one array."""
     affines: np.ndarray | None = None
     """(B, 4, 4), where every image has one: from (row, column, 0, 1) to NIfTI's millimetres, after resampling."""
+    sides: list[tuple[int, int]] | None = None
+    """Each image's own height and width, where a set of mixed sizes was read as it is."""
+
+    def each(self) -> list[np.ndarray]:
+        """Each image (C, h, w), without the canvas that `images` centres it on."""
+        if self.sides is None:
+            return list(self.images)
+        return [unpadded(image, sides) for image, sides in zip(self.images, self.sides, strict=True)]
 
 
-def assemble(sources: list[Source], size: int | None) -> ImageSet:
+def assemble(sources: list[Source], size: int | None, mixed: bool = False) -> ImageSet:
     count = checked_count(sources)
-    sides = _common_sides(sources, size)
+    sides = _common_sides(sources, size, mixed)
     channels = common_channels(sources)
     shape = (count, channels, *sides)
     check_stack_shape(shape)
@@ -58,7 +66,9 @@ def assemble(sources: list[Source], size: int | None) -> ImageSet:
             "The set may mix units."
         )
     widest = (min(low for low, _ in bounds), max(high for _, high in bounds))
-    return ImageSet(images, subjects_of(sources), widest, _names(sources), _affines(sources, size, sides))
+    own = [(shape[2], shape[3]) for source in sources for shape in source.shapes for _ in range(shape[0])]
+    kept = own if size is None and len(set(own)) > 1 else None
+    return ImageSet(images, subjects_of(sources), widest, _names(sources), _affines(sources, size, sides), kept)
 
 
 def checked_count(sources: list[Source]) -> int:
@@ -93,9 +103,9 @@ def physical(block: np.ndarray, source: Source, first: int) -> np.ndarray:
     return values
 
 
-def _common_sides(sources: list[Source], size: int | None) -> tuple[int, int]:
+def _common_sides(sources: list[Source], size: int | None, mixed: bool) -> tuple[int, int]:
     found = {shape[2:]: source.path for source in sources for shape in source.shapes}
-    if size is None and len(found) > 1:
+    if size is None and len(found) > 1 and not mixed:
         examples = " and ".join(f"{dimensions(sides)} ({path.name})" for sides, path in list(found.items())[:2])
         raise InputError(
             f"its images have {len(found)} different sizes, such as {printable(examples)}.\n"

@@ -25,6 +25,12 @@ def fit(images: np.ndarray, size: int | None, canvas: tuple[int, int]) -> np.nda
     return padded
 
 
+def unpadded(image: np.ndarray, sides: tuple[int, int]) -> np.ndarray:
+    """The image of these sides that `fit` centred on a canvas (C, H, W)."""
+    top, left = _margins(sides, image.shape[1:])
+    return image[:, top : top + sides[0], left : left + sides[1]]
+
+
 def pixel_map(original: tuple[int, ...], size: int | None, canvas: tuple[int, int]) -> np.ndarray:
     """The 4×4 matrix from a pixel's (row, column, 0, 1) after `fit` to the same place before it."""
     sides = fitted_sides(original, size)

@@ -155,18 +155,33 @@ class Mri(Masked):
 
     The maps are complex, (K, H, W) or (B, K, H, W). y is (B, 2, K, H, W), with the real and imaginary parts on axis 1.
     Without maps it is (B, 2, H, W). F is centred and orthonormal, so y has the image's units.
+
+    `estimated_maps` is 1 where the maps were estimated from y itself, so that a method may estimate its own.
+    `coil_mixing` (K, K) is the matrix that has been applied to the scanner's coils, to whiten their noise.
     """
 
     kind = "mri"
-    optional_datasets = ("coil_maps",)
+    optional_datasets = ("coil_maps", "coil_mixing")
+    attributes = ("estimated_maps",)
     flags = ("accelerate", "coils", "mask_per_image")
     default_noise_std = 0.01
 
-    def __init__(self, image_shape: tuple[int, ...], array: np.ndarray, coil_maps: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        image_shape: tuple[int, ...],
+        array: np.ndarray,
+        coil_maps: np.ndarray | None = None,
+        coil_mixing: np.ndarray | None = None,
+        estimated_maps: float | None = None,
+    ) -> None:
         if image_shape[0] > 2:
             raise InputError(f"MRI needs images of one channel, or two (real, imaginary), not {image_shape[0]}.")
         super().__init__(image_shape, array)
         self.coil_maps = None if coil_maps is None else _checked_maps(coil_maps, self.image_shape[1:])
+        self.coil_mixing, self.estimated_maps = coil_mixing, estimated_maps
+        coils = 1 if self.coil_maps is None else self.coil_maps.shape[-3]
+        if coil_mixing is not None and (coil_mixing.shape != (coils, coils) or not np.isfinite(coil_mixing).all()):
+            raise InputError(f"/operator/coil_mixing must be {coils}×{coils}, with finite values.")
 
     @classmethod
     def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
