@@ -21,7 +21,7 @@ def dataset(**tags):
     return data
 
 
-def save_dicom(path, pixels, syntax=uid.ExplicitVRLittleEndian, bits=None, **tags):
+def save_dicom(path, pixels, syntax=uid.ExplicitVRLittleEndian, bits=None, more=(), **tags):
     """Grey pixels, as (rows, columns) or (frames, rows, columns)."""
     bits = bits or 8 * pixels.itemsize
     data = dataset(SOPClassUID=uid.CTImageStorage, StudyInstanceUID="1.2", SeriesInstanceUID="1.2.3", PatientID="P")
@@ -32,6 +32,8 @@ def save_dicom(path, pixels, syntax=uid.ExplicitVRLittleEndian, bits=None, **tag
         data.PixelData = encapsulate([bytes(_CODECS[syntax](frame, bits)) for frame in unsigned])
         data["PixelData"].VR = "OB"
     data.update(tags)
+    for element in more:
+        data.add(element)
     path.parent.mkdir(parents=True, exist_ok=True)
     data.save_as(path, enforce_file_format=True)
     return path

@@ -1,6 +1,7 @@
 """The one path from scans to their posterior, which the command line, Python and the flows all take."""
 
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 
 import torch
@@ -11,6 +12,7 @@ from injflow.core.settings import ReconstructSettings
 from injflow.core.verdict import judge
 from injflow.inference.calibration import Calibration, calibrated
 from injflow.inference.compatibility import check_models
+from injflow.inference.counts import with_counts
 from injflow.model.base import BasePrior
 from injflow.physics.scans import ScanBatch
 
@@ -23,7 +25,7 @@ def reconstruct(
     if prior is not None:
         check(prior, scans, settings, calibration)
     method = load_method(settings.method, None if prior is None else prior.kind)
-    posterior = _judged(method.reconstruct(prior, scans, settings), settings.method)
+    posterior = _judged(with_counts(partial(method.reconstruct, prior), scans, settings), settings.method)
     return posterior if prior is None or calibration is None else calibrated(posterior, calibration, prior)
 
 

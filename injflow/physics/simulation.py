@@ -8,9 +8,12 @@ import torch
 from injflow.core.errors import InputError
 from injflow.core.limits import check_array_shape
 from injflow.core.settings import SimulateSettings
-from injflow.physics.noise import GaussianNoise
+from injflow.physics.noise import GaussianNoise, PoissonNoise, TransmissionNoise
 from injflow.physics.operators import OPERATORS
 from injflow.physics.scans import ScanBatch
+
+_DEPTH = 8.0
+"""The default attenuation, across a whole image of ones. An object of half that value then lets 2% through."""
 
 
 def simulate(images: np.ndarray, settings: SimulateSettings) -> ScanBatch:
@@ -31,6 +34,7 @@ def simulate_in_chunks(images: np.ndarray, settings: SimulateSettings, chunk_siz
     check_array_shape(operator.measurement_shape, "one image's measurement")
     physics = operator.physics(torch.device("cpu"))
     noise_std = kind.default_noise_std if settings.noise_std is None else settings.noise_std
+    counting = _counting_noise(settings, shape[-1])
     for start in range(0, len(images), chunk_size):
         chunk = torch.tensor(images[start : start + chunk_size])
         if settings.mask_per_image:
@@ -38,6 +42,32 @@ def simulate_in_chunks(images: np.ndarray, settings: SimulateSettings, chunk_siz
             operator = kind.from_parts(shape, operator.parts() | {"mask": masks})
             physics = operator.physics(torch.device("cpu"))
         clean = physics.A(chunk).numpy()
+        if counting is not None:
+            yield ScanBatch(_counted(clean, counting, rng) * operator.measured, counting, operator)
+            continue
         noise = noise_std * rng.standard_normal(clean.shape, dtype=np.float32)
         y = np.ascontiguousarray(clean + noise * operator.measured)
         yield ScanBatch(y, GaussianNoise(np.array(noise_std)), operator)
+
+
+def _counting_noise(settings: SimulateSettings, side: int) -> PoissonNoise | TransmissionNoise | None:
+    if settings.photons is None:
+        if settings.attenuation is not None:
+            raise InputError("--attenuation needs --photons.")
+        return None
+    photons, level = np.array(settings.photons), np.array(settings.noise_std or 0.0)
+    if settings.operator != "ct":
+        return PoissonNoise(1 / photons, level)
+    if settings.noise_std:
+        raise InputError("--noise-std does not apply to CT with --photons, whose noise is that of the counts.")
+    return TransmissionNoise(photons, attenuation=np.array(settings.attenuation or _DEPTH / side))
+
+
+def _counted(clean: np.ndarray, noise: PoissonNoise | TransmissionNoise, rng: np.random.Generator) -> np.ndarray:
+    if clean.min() < -1e-3 * np.abs(clean).max():
+        raise InputError("--photons needs images with no negative values.")
+    clean = clean.clip(min=0).astype(float)
+    if isinstance(noise, TransmissionNoise):
+        return noise.integrals(rng.poisson(noise.beam * np.exp(-noise.attenuation * clean)))
+    # Image by image, so that the size of the chunks changes nothing.
+    return np.array([rng.normal(noise.step * rng.poisson(one / noise.step), noise.level) for one in clean], np.float32)

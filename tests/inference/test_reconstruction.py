@@ -132,12 +132,12 @@ def test_deepinvs_own_operators_work_with_their_own_noise(prior, unseen, name):
 
 def test_bad_arguments_are_refused_with_the_cause(sensed, prior):
     y, physics, _ = sensed
-    poisson = physics_of.Denoising(physics_of.PoissonNoise())
+    speckled = physics_of.Denoising(physics_of.GammaNoise())
     for cause, arguments, settings in [
         ("NaN", (y * torch.nan, physics), {}),
         ("B×64", (y[:, :10], physics), {}),
         ("1×16×16", (y, measure(torch.rand(1, 1, 8, 8), "matrix")[1]), {}),
-        ("PoissonNoise", (torch.ones(1, 1, 16, 16), poisson), {}),
+        ("GammaNoise", (torch.ones(1, 1, 16, 16), speckled), {}),
         ("negative", (y, physics), {"noise_std": -1}),
         ("level", (y, physics), {"level": 90}),
         ("no setting called sead", (y, physics), {"sead": 1}),

@@ -8,14 +8,15 @@ from injflow.core.errors import InputError, about
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.acquisitions import ismrmrd_kspace, likely_records
 from injflow.io.importers.ct import import_ct
+from injflow.io.importers.ct_formats import likely_sinograms, read_sinograms
 from injflow.io.importers.deepinv_sets import import_data_set, is_data_set, usual_operator_file
+from injflow.io.importers.exchange import EXCHANGE
 from injflow.io.importers.files import Arrays, members_of
 from injflow.io.importers.formats import open_arrays
 from injflow.io.importers.kspace import array_kspace, likely_kspace
 from injflow.io.importers.matrix import MATRIX_NAMES, import_matrix
 from injflow.io.importers.mri import import_mri
 from injflow.io.importers.scan import ImportedScans, Report
-from injflow.io.importers.sinograms import EXCHANGE, likely_sinograms, read_sinograms
 
 __all__ = ["Report", "open_scan"]
 

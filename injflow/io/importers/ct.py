@@ -7,10 +7,13 @@ import torch
 
 from injflow.core.errors import InputError
 from injflow.core.limits import check_image_shape
+from injflow.core.scan_info import ScanInfo
 from injflow.core.settings import ImportSettings
-from injflow.io.importers.fitting import residual
+from injflow.io.importers.ct_noise import left_over, roughness
 from injflow.io.importers.rotation import rotation_centre
 from injflow.io.importers.scan import (
+    MATRIX_FLAGS,
+    MRI_FLAGS,
     ImportedScans,
     Piece,
     Report,
@@ -20,50 +23,73 @@ from injflow.io.importers.scan import (
     refuse_flags,
     scanner_gain,
 )
-from injflow.io.importers.sinograms import Sinograms
-from injflow.physics.noise import GaussianNoise
+from injflow.io.importers.sinograms import Rows, Sinograms, some_slices
+from injflow.physics.noise import GaussianNoise, TransmissionNoise
 from injflow.physics.operators import Ct
+from injflow.physics.operators.tomography import filtered_back_projection
 from injflow.physics.scans import ScanBatch
-
-_SAMPLED_SLICES = 5
-_FITTED_VOLUME = 2**22
-"""The most pixels times views for which the model's own error is measured."""
-_LEAST_FREEDOM = 0.2
-_SHADOW = 0.1
-_MEDIAN_OF_NORMAL = 0.6745
 
 
 def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> ImportedScans:
-    refuse_flags(settings, "CT", "trim", "order", "image_shape")
+    """One image for each chosen slice, all with one operator."""
+    refuse_flags(settings, "CT", *MRI_FLAGS, *MATRIX_FLAGS)
     slices, side, degrees = chosen_slices(source.count, settings), settings.size or source.field, source.degrees
     check_image_shape((side, side))
     report.found(
         f"{counted(source.count, 'slice')} of {source.detectors:,} detectors, "
         f"at {counted(len(degrees), 'angle')} from {degrees.min():g} to {degrees.max():g} degrees."
     )
-    spread = np.unique(slices[np.arange(1, 2 * _SAMPLED_SLICES, 2) * len(slices) // (2 * _SAMPLED_SLICES)])
+    spread = some_slices(slices)
     samples = [source.read(index, index + 1)[0] for index in spread]
     centre = _centre(source, samples, settings, report)
     views = np.arange(0, len(degrees), settings.accelerate or 1).astype(int)
     if len(views) < len(degrees):
-        report.did(f"Kept {len(views)} of {len(degrees)} views, evenly spread.")
+        report.did(
+            f"Kept {len(views)} of {len(degrees)} views, evenly spread. All of them, back-projected, give the truth."
+        )
     operator = _operator(source, side, centre, degrees[views])
     pixel = source.field / side
     width = f"{pixel * source.unit_mm:.6g} mm" if source.unit_mm else f"{pixel:.4g} of the detector's"
     report.did(f"The image is {side}×{side} about the axis, and a pixel spans {width} (--size changes this).")
-    noise_std = settings.noise_std
-    if noise_std is None:
-        noise_std = _level(max(samples, key=np.sum), views, operator, report)
+    beam, level, densest = _beam(source, settings), settings.noise_std, int(np.argmax(np.sum(samples, (1, 2))))
+    if beam is not None:
+        photons = beam(spread[densest], spread[densest] + 1)[0]
+        level = _level_beyond_counts(samples[densest][:, views], photons, operator, report)
+    elif level is None:
+        level = _level(samples[densest], views, operator, report)
     gain = scanner_gain(settings, report)
+    full = _operator(source, side, centre, degrees).geometry if len(views) < len(degrees) else None
 
     def pieces() -> Iterator[Piece]:
         for chunk in in_chunks(slices, source.detectors * len(degrees), source.packed_slices):
-            runs = np.split(chunk, np.flatnonzero(np.diff(chunk) != 1) + 1)
-            y = np.concatenate([source.read(run[0], run[-1] + 1) for run in runs])[:, None, :, views]
-            measured = ScanBatch(np.ascontiguousarray(y), GaussianNoise(np.array(noise_std)), operator, gain)
-            yield Piece(measured, names=[f"slice {index}" for index in chunk], affines=_affine(source, side))
+            every, noise_std = _gathered(source.read, chunk), np.array(level)
+            noise = GaussianNoise(noise_std) if beam is None else TransmissionNoise(_gathered(beam, chunk), noise_std)
+            yield Piece(
+                ScanBatch(np.ascontiguousarray(every[..., views]), noise, operator, gain),
+                truth=None
+                if full is None
+                else filtered_back_projection(torch.tensor(every / (gain or 1)), full).numpy(),
+                names=[f"slice {index}" for index in chunk],
+                affines=_affines(source, side, chunk),
+                info=[ScanInfo(modality="CT", index={"slice": int(index)}) for index in chunk],
+            )
 
     return ImportedScans(len(slices), pieces())
+
+
+def _gathered(rows: Rows, chunk: np.ndarray) -> np.ndarray:
+    """(b, 1, detectors, frames), with consecutive slices read together."""
+    runs = np.split(chunk, np.flatnonzero(np.diff(chunk) != 1) + 1)
+    return np.concatenate([rows(run[0], run[-1] + 1) for run in runs])[:, None]
+
+
+def _beam(source: Sinograms, settings: ImportSettings) -> Rows | None:
+    """The photons of the open beam, unless the noise has one level."""
+    if settings.noise_std is not None:
+        return None
+    if source.beam is None and settings.photons:
+        return lambda first, last: np.full((last - first, 1, 1), settings.photons, np.float32)
+    return source.beam
 
 
 def _centre(source: Sinograms, samples: list[np.ndarray], settings: ImportSettings, report: Report) -> float:
@@ -103,40 +129,30 @@ def _operator(source: Sinograms, side: int, centre: float, degrees: np.ndarray) 
 
 
 def _level(sinogram: np.ndarray, views: np.ndarray, operator: Ct, report: Report) -> float:
-    noise, left = _roughness(sinogram), _left_over(sinogram[:, views], operator)
+    noise, left = roughness(sinogram), left_over(sinogram[:, views], operator)
     more = f", raised to {left:.3g} by what an image of this size leaves over" * (left > noise)
     report.did(f"Estimated a noise level of {noise:.3g}{more} (--noise-std states it).")
     return max(noise, left)
 
 
-def _roughness(sinogram: np.ndarray) -> float:
-    """From second differences in the object's shadow, along both axes, which leave little of a smooth sinogram."""
-    rough, values = sinogram.astype(float), sinogram
-    for axis in (0, 1):
-        if sinogram.shape[axis] > 2:
-            rough, values = np.diff(rough, 2, axis) / np.sqrt(6), np.delete(values, [0, -1], axis)
-    shadow = np.abs(values) >= _SHADOW * np.abs(values).max()
-    return float(np.median(np.abs(rough[shadow])) / _MEDIAN_OF_NORMAL) if max(sinogram.shape) > 2 else 0.0
+def _level_beyond_counts(sinogram: np.ndarray, beam: np.ndarray, operator: Ct, report: Report) -> float:
+    noise = TransmissionNoise(beam)
+    target, std = noise.expansion(sinogram[None, None])
+    level = left_over(target[0, 0], operator, std[0, 0])
+    more = f" An image of this size leaves {level:.3g} more over, which is added." * (level > 0)
+    report.did(
+        f"Each ray's noise is that of its photons: {np.median(beam):,.0f} in the open beam, and down to "
+        f"{noise.photons(sinogram).min():,.0f} (--photons states the first, and --noise-std one level for all).{more}"
+    )
+    return level
 
 
-def _left_over(sinogram: np.ndarray, operator: Ct) -> float:
-    """The level of white noise that would leave as much unexplained, or 0 where an image explains nearly anything."""
-    step = -(-len(operator.array) * operator.image_shape[1] ** 2 // _FITTED_VOLUME)
-    if operator.image_shape[1] ** 2 > _FITTED_VOLUME / 8:
-        return 0.0
-    fewer = Ct.from_parts(operator.image_shape, operator.parts() | {"angles": operator.array[::step]})
-    physics, y = fewer.physics(torch.device("cpu")), sinogram[None, :, ::step]
-    # Rays that miss the image say nothing of its error.
-    seen = physics.A(torch.ones(1, *operator.image_shape))[0].numpy() > 1
-    white = np.random.default_rng(0).standard_normal(y.shape)
-    left, freedom = (np.square(residual(physics, data)[seen], dtype=float).sum() for data in (y, white))
-    return float(np.sqrt(left / freedom)) if freedom > _LEAST_FREEDOM * seen.sum() else 0.0
-
-
-def _affine(source: Sinograms, side: int) -> np.ndarray | None:
-    """To the geometry's x and y, in millimetres."""
+def _affines(source: Sinograms, side: int, slices: np.ndarray) -> np.ndarray | None:
+    """To the geometry's x and y, and along the axis, in millimetres."""
     if source.unit_mm is None:
         return None
-    step = source.unit_mm * source.field / side
+    step, thickness = source.unit_mm * source.field / side, source.slice_mm or source.unit_mm
     half = step * (side - 1) / 2
-    return np.array([[[0, step, 0, -half], [-step, 0, 0, half], [0, 0, source.unit_mm, 0], [0, 0, 0, 1]]])
+    return np.array(
+        [[[0, step, 0, -half], [-step, 0, 0, half], [0, 0, thickness, thickness * z], [0, 0, 0, 1]] for z in slices]
+    )

@@ -14,16 +14,26 @@ from injflow.core.errors import InputError, about, dimensions
 from injflow.core.limits import check_array_shape, check_image_shape, check_matrix_shape
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.files import HDF5, Arrays
-from injflow.io.importers.scan import ImportedScans, Piece, Report, chosen_slices, counted, in_chunks, refuse_flags
+from injflow.io.importers.scan import (
+    CT_FLAGS,
+    MRI_FLAGS,
+    ImportedScans,
+    Piece,
+    Report,
+    chosen_slices,
+    counted,
+    in_chunks,
+    refuse_flags,
+)
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.source import printable
-from injflow.physics.noise import GaussianNoise
+from injflow.physics.noise import CountingNoise, GaussianNoise, PoissonNoise, TransmissionNoise
 from injflow.physics.operators import Ct, Mask, Matrix, Mri, Operator, SinglePixel
 from injflow.physics.operators.tomography import diagonal
 from injflow.physics.scans import ScanBatch, check_measurement_shape
 
 _SPLITS = ("y_test", "y_val", "y_train")
-_PER_IMAGE = ("mask", "coil_maps", "sigma")
+_PER_IMAGE = ("mask", "coil_maps", "sigma", "gain")
 _POOR_FIT = 2.0
 
 State = Mapping[str, np.ndarray]
@@ -32,6 +42,7 @@ Converter = Callable[[State, tuple[int, ...], np.ndarray], tuple[Operator, np.nd
 
 
 def is_data_set(arrays: Arrays) -> bool:
+    """Whether the file holds one of deepinv's splits."""
     return arrays.form == HDF5 and any(split in arrays for split in _SPLITS)
 
 
@@ -42,7 +53,8 @@ def usual_operator_file(path: Path) -> Path:
 
 
 def import_data_set(arrays: Arrays, operator_file: Path, settings: ImportSettings, report: Report) -> ImportedScans:
-    refuse_flags(settings, "a deepinv data set", "accelerate", "trim", "centre", "order", "axes")
+    """One split's measurements and true images, with the operator and the noise that `operator_file` holds."""
+    refuse_flags(settings, "a deepinv data set", "accelerate", "order", "axes", *MRI_FLAGS, *CT_FLAGS)
     name = arrays.choose(settings.variable, [split for split in _SPLITS if split in arrays][:1], "the measurements")
     stored, split = arrays[name], name.partition("_")[2]
     physics = printable(str(stored.file.attrs.get("operator", "CompressedSensing")))
@@ -65,8 +77,11 @@ def import_data_set(arrays: Arrays, operator_file: Path, settings: ImportSetting
     own = {part: arrays[f"{part}_{split}"] for part in _PER_IMAGE if f"{part}_{split}" in arrays}
     for part in own.values():
         check_array_shape(part.shape[1:], part.name)
-    level = _noise_std(state, "sigma" in own, settings, report)
+    counting = _counting_noise(state, report) if settings.noise_std is None else None
+    level = None if counting else _noise_std(state, "sigma" in own, settings, report)
     gain = settings.gain or 1 / float(state.get("operator_norm", 1))
+    if counting and own.keys() & {"sigma", "gain"}:
+        raise InputError("its Poisson noise differs between images. To treat it as Gaussian, give --noise-std.")
 
     def pieces() -> Iterator[Piece]:
         for number, rows in enumerate(in_chunks(slices, math.prod(shape) + math.prod(stored.shape[1:]))):
@@ -77,8 +92,10 @@ def import_data_set(arrays: Arrays, operator_file: Path, settings: ImportSetting
                 raise InputError(f"{operator_file.name} has no tensor {error}, so it is not this {physics}.") from None
             operator = _shared(operator, own)
             check_measurement_shape(y.shape, operator)
-            noise_std = real(parts["sigma"], "sigma").reshape(-1, *[1] * (y.ndim - 1)) if level is None else level
-            measured = ScanBatch(y * operator.measured, GaussianNoise(np.asarray(noise_std)), operator, gain)
+            noise = counting or GaussianNoise(
+                real(parts["sigma"], "sigma").reshape(-1, *[1] * (y.ndim - 1)) if level is None else np.asarray(level)
+            )
+            measured = ScanBatch(y * operator.measured, noise, operator, gain)
             truth = None if images is None else real(_take(images, rows), f"x_{split}")[:, : shape[0]]
             if truth is not None and number == 0:
                 _check_fit(measured, truth, operator_file, settings.noise_std is None)
@@ -138,6 +155,27 @@ def _image_shape(
     return shape
 
 
+def _counting_noise(state: State, report: Report) -> CountingNoise | None:
+    """deepinv's Poisson models, which are told apart by the tensors that they save."""
+    stated = {
+        name.removeprefix("noise_model."): value.reshape(())
+        for name, value in state.items()
+        if name.startswith("noise_model.") and value.size == 1
+    }
+    noise: CountingNoise
+    if {"gain", "sigma"} <= stated.keys():
+        noise = PoissonNoise(stated["gain"], stated["sigma"])
+    elif {"gain", "normalize"} <= stated.keys():
+        gain = stated["gain"]
+        noise = PoissonNoise(gain) if stated["normalize"] else PoissonNoise(np.ones(()), scale=1 / gain)
+    elif {"N0", "mu"} <= stated.keys():
+        noise = TransmissionNoise(stated["N0"], attenuation=stated["mu"])
+    else:
+        return None
+    report.found("Poisson noise.")
+    return noise
+
+
 def _noise_std(state: State, per_image: bool, settings: ImportSettings, report: Report) -> float | None:
     if settings.noise_std is not None:
         return settings.noise_std
@@ -156,10 +194,12 @@ def _check_fit(measured: ScanBatch, truth: np.ndarray, operator_file: Path, leve
     """A `.pt` does not hold every setting of its operator, and is replaced by the next data set in its folder."""
     operator = measured.operator
     clean = (measured.gain or 1) * operator.physics(torch.device("cpu")).A(torch.from_numpy(truth)).numpy()
-    taken = np.broadcast_to(operator.measured, clean.shape)
+    taken, y, noise_std = np.broadcast_to(operator.measured, clean.shape), measured.y, measured.noise_std
+    if isinstance(measured.noise, CountingNoise):
+        y, noise_std = measured.noise.expansion(y)
     misfit, size, noise = (
         np.linalg.norm(np.broadcast_to(values, clean.shape)[taken].astype(float))
-        for values in (measured.y - clean, measured.y, measured.noise_std)
+        for values in (y - clean, y, noise_std)
     )
     if misfit > _POOR_FIT * noise + (0.01 if level_is_stored else 0.5) * size:
         raise InputError(
@@ -207,10 +247,10 @@ def _single_pixel(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[
 
 
 def _tomography(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[Operator, np.ndarray]:
-    """With `circle`, deepinv turns the image itself, and not one padded to its diagonal."""
+    """With `circle`, deepinv turns the image's inscribed circle, and not an image padded to its diagonal."""
     side = shape[1]
     if y.shape[2:3] == (side,):
-        return Ct(shape, state["angles"], side, axis_position=(side - 1) / 2), y
+        return Ct(shape, state["angles"], side, axis_position=(side - 1) / 2, circle=True), y
     if y.shape[2:3] != (diagonal(side),):
         raise InputError("it looks like a fan beam, whose geometry deepinv does not save, so it cannot be imported.")
     return Ct(shape, state["angles"]), y

@@ -18,6 +18,7 @@ from injflow.io.readers.streams import open_numpy
 
 NPY, NPZ, MATLAB, HDF5, BART = "a NumPy array", "a NumPy archive", "a MATLAB file", "an HDF5 file", "a BART file"
 _LONGEST_BART_HEADER = 2**16
+_BART_ENDINGS = (".cfl", ".hdr")
 
 
 class Arrays(dict[str, Any]):
@@ -28,6 +29,7 @@ class Arrays(dict[str, Any]):
         self.path, self.form = path, form
 
     def numeric(self) -> list[str]:
+        """The names of the arrays of numbers."""
         return [name for name, array in self.items() if not isinstance(array, str) and array.dtype.kind in "biufc"]
 
     def called(self, *usual: str) -> list[str]:
@@ -49,16 +51,29 @@ class Arrays(dict[str, Any]):
         return likely[0]
 
     def whole(self, name: str) -> np.ndarray:
+        """An array of numbers, read into memory."""
         if name not in self.numeric():
             raise InputError(f"{name} is missing, or does not hold numbers.")
         check_array_shape(self[name].shape, name)
         return np.asarray(self[name][()])
 
+    def attribute(self, name: str, *keys: str) -> str:
+        """The text of the first of these HDF5 attributes that the array has, or nothing."""
+        attributes = getattr(self[name], "attrs", {})
+        return next((as_text(attributes[key]) for key in keys if key in attributes), "")
+
     def number(self, name: str) -> float:
+        """An array that holds one finite number."""
         value = self.whole(name)
         if value.size != 1 or value.dtype.kind == "c" or not np.isfinite(value).all():
             raise InputError(f"{name} must be one finite number.")
         return float(value.item())
+
+
+def as_text(value: Any) -> str:
+    """Text, whether it is stored as a string, as bytes or in an array of one."""
+    first = np.asarray(value).ravel()[0]
+    return (first.decode(errors="replace") if isinstance(first, bytes) else str(first)).strip()
 
 
 class _Member:
@@ -75,7 +90,15 @@ class _Member:
 
 def members_of(path: Path) -> list[Path]:
     """The files that make up a scan: itself, or BART's data and header."""
-    return [path.with_suffix(".cfl"), path.with_suffix(".hdr")] if path.suffix in (".cfl", ".hdr") else [path]
+    if path.suffix.lower() not in _BART_ENDINGS:
+        return [path]
+    return [path if path.suffix.lower() == ending else _beside(path, ending) for ending in _BART_ENDINGS]
+
+
+def _beside(path: Path, ending: str) -> Path:
+    """The other of a pair, in the same case as `path` unless only the other case exists."""
+    names = [path.with_suffix(ending), path.with_suffix(ending.upper())][:: -1 if path.suffix.isupper() else 1]
+    return next(filter(Path.exists, names), names[0])
 
 
 @contextmanager
@@ -122,8 +145,12 @@ def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
 
 def _bart(data: Path, header: Path) -> np.ndarray:
     """Little-endian complex64 in column-major order. Trailing axes of length 1, past the coils', are dropped."""
-    with about(header), reading("a BART header"), header.open(encoding="utf-8-sig") as file:
-        lines = [line.strip() for line in file.read(_LONGEST_BART_HEADER).splitlines() if line.strip()]
+    with about(header), reading("a BART header"), header.open(encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(_LONGEST_BART_HEADER)
+        lines = [line.strip() for line in text.splitlines() if line.strip()]
+        # A file name in another encoding, in the header's later sections, does no harm.
+        if "# Dimensions" not in lines and {"\ufffd", "\0"} & set(text):
+            raise InputError("it is not UTF-8 text, as a BART header must be. Save it as UTF-8.")
         sides = "".join(lines[lines.index("# Dimensions") + 1 :][:1]).split()
         shape = [*map(int, sides), 1, 1, 1, 1]
     while len(shape) > 4 and shape[-1] == 1:

@@ -14,6 +14,8 @@ from injflow.core.settings import ImportSettings
 from injflow.io.importers.files import MATLAB, Arrays
 from injflow.io.importers.fitting import residual
 from injflow.io.importers.scan import (
+    CT_FLAGS,
+    MRI_FLAGS,
     ImportedScans,
     Piece,
     Report,
@@ -46,7 +48,7 @@ class _Truth:
 
 def import_matrix(arrays: Arrays, holder: Arrays, settings: ImportSettings, report: Report) -> ImportedScans:
     """`holder` has the matrix, and may be the file that has the measurements."""
-    refuse_flags(settings, "a matrix", "accelerate", "trim", "centre")
+    refuse_flags(settings, "a matrix", "accelerate", *MRI_FLAGS, *CT_FLAGS)
     with about(holder.path):
         matrix_name = _matrix_name(holder, settings.variable if holder is arrays else None)
         check_matrix_shape(holder[matrix_name].shape, matrix_name)

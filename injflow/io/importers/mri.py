@@ -12,7 +12,17 @@ from injflow.io.importers import coils
 from injflow.io.importers.kspace import KSpace, check_layout
 from injflow.io.importers.mri_header import non_cartesian
 from injflow.io.importers.mri_noise import Edge, error_levels, whitening
-from injflow.io.importers.scan import ImportedScans, Piece, Report, chosen_slices, counted, refuse_flags, scanner_gain
+from injflow.io.importers.scan import (
+    CT_FLAGS,
+    MATRIX_FLAGS,
+    ImportedScans,
+    Piece,
+    Report,
+    chosen_slices,
+    counted,
+    refuse_flags,
+    scanner_gain,
+)
 from injflow.physics.noise import GaussianNoise
 from injflow.physics.operators import Mri
 from injflow.physics.operators.mri import sampled_lines
@@ -32,7 +42,7 @@ class _Survey:
 
 
 def import_mri(source: KSpace, settings: ImportSettings, report: Report) -> ImportedScans:
-    refuse_flags(settings, "MRI", "centre", "order", "image_shape")
+    refuse_flags(settings, "MRI", *CT_FLAGS, *MATRIX_FLAGS)
     slices = chosen_slices(source.count, settings)
     report.found(
         f"{counted(source.count, 'slice')} of {dimensions(source.sides)}, with {counted(source.coils, 'coil')}."

@@ -8,11 +8,17 @@ import numpy as np
 
 from injflow.core.errors import InputError, dimensions
 from injflow.core.limits import check_image_count
+from injflow.core.scan_info import ScanInfo
 from injflow.core.settings import ImportSettings
 from injflow.io.readers.source import printable
 from injflow.physics.scans import ScanBatch
 
 log = logging.getLogger(__name__)
+
+MRI_FLAGS = ("trim",)
+CT_FLAGS = ("centre", "angle_unit", "photons")
+MATRIX_FLAGS = ("order", "image_shape")
+"""The settings that belong to one kind of scan, and that the others refuse."""
 
 _CHUNK_VALUES = 2**20
 _LARGEST_CHUNK = 2**25
@@ -26,10 +32,13 @@ class Piece:
     truth: np.ndarray | None = None
     names: Sequence[str] | None = None
     affines: np.ndarray | None = None
+    info: Sequence[ScanInfo] | None = None
 
 
 @dataclass(frozen=True)
 class ImportedScans:
+    """`count` images, whose pieces are read from the file as they are asked for."""
+
     count: int
     pieces: Iterator[Piece]
 
@@ -58,10 +67,12 @@ class Report:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Such as "1 coil" or "8 coils"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def chosen_slices(count: int, settings: ImportSettings) -> np.ndarray:
+    """The numbers that --slices selects, in its order and each once."""
     check_image_count(count)
     if count == 0:
         raise InputError("it holds no measurements.")
@@ -76,11 +87,13 @@ def chosen_slices(count: int, settings: ImportSettings) -> np.ndarray:
 
 
 def in_chunks(slices: np.ndarray, values_each: int, preferred: int = 1) -> Iterator[np.ndarray]:
+    """A few slices at a time: `preferred` of them, where that is more and they fit in memory."""
     step = max(1, _CHUNK_VALUES // values_each, min(preferred, _LARGEST_CHUNK // values_each))
     return (slices[first : first + step] for first in range(0, len(slices), step))
 
 
 def refuse_flags(settings: ImportSettings, form: str, *names: str) -> None:
+    """Raise an `InputError` if any of these settings was given, since to ignore it would mislead."""
     for name in names:
         if getattr(settings, name) not in (None, False):
             raise InputError(f"--{name.replace('_', '-')} does not apply to {form}.")
@@ -99,6 +112,7 @@ def check_axes(axes: Sequence[str], shape: tuple[int, ...], counts: Mapping[str,
 
 
 def scanner_gain(settings: ImportSettings, report: Report) -> float | None:
+    """The gain that was stated, or None for one that is unknown."""
     if settings.gain is None:
         report.assumed("scanner units: the gain is unknown, and reconstruct will estimate it (--gain states it).")
     return settings.gain

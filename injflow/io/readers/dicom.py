@@ -1,12 +1,11 @@
 """DICOM series and multi-frame files. Patients and series are numbered here, and no text from a tag goes further."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pydicom
@@ -16,6 +15,7 @@ from injflow.core.errors import InputError, about
 from injflow.core.limits import check_stack_shape
 from injflow.io.readers import anatomy, dicom_jpeg
 from injflow.io.readers.damage import decoding
+from injflow.io.readers.dicom_values import complex_part, frame_tag, physical, real_world_maps
 from injflow.io.readers.source import INVERTED, NoImages, Source
 
 FORM = "DICOM"
@@ -28,6 +28,8 @@ _TO_NIFTI = np.diag([-1.0, -1, 1, 1])
 
 @dataclass(frozen=True, slots=True)
 class Frame:
+    """One image of a DICOM file, with what is needed to put it into its series."""
+
     path: Path
     index: int
     patient: str
@@ -38,7 +40,9 @@ class Frame:
     shape: tuple[int, ...]
     change: np.ndarray
     affine: np.ndarray | None
-    rescale: tuple[float, float]
+    part: str | None
+    """Of a complex image, unless it is the magnitude."""
+    real_world: bool
     inverted: bool
     kind: str
 
@@ -49,6 +53,7 @@ def is_dicom(start: bytes) -> bool:
 
 
 def frames(path: Path) -> list[Frame]:
+    """Each frame of one file, from its tags alone."""
     data = _open(path)
     if not any(name in data for name in _PIXEL_DATA):
         kind = uid.UID(data.file_meta.get("MediaStorageSOPClassUID") or data.get("SOPClassUID") or "").name
@@ -73,6 +78,10 @@ def frames(path: Path) -> list[Frame]:
 
 def series(every: list[Frame]) -> list[Source]:
     """One source for each series, in order of position. The subjects are patients or, if there is one, studies."""
+    parts = Counter(frame.part for frame in every if frame.part)
+    others = ", ".join(f"{count:,} {part}" for part, count in sorted(parts.items()))
+    if mixed := 0 < parts.total() < len(every):
+        every = [frame for frame in every if not frame.part]
     members = defaultdict(list)
     for frame in every:
         members[frame.patient, frame.study, frame.series].append(frame)
@@ -97,6 +106,12 @@ def series(every: list[Frame]) -> list[Source]:
                 notes={INVERTED} if any(frame.inverted for frame in found) else set(),
             )
         )
+    if mixed:
+        sources[0].notes.add(f"only the magnitudes were read. These images were left out: {others}.")
+    elif parts:
+        sources[0].notes.add(f"none of the DICOM images is a magnitude. These were read: {others}.")
+    if any(frame.real_world for frame in every):
+        sources[0].notes.add("DICOM values are in the units of their real-world value mapping, where they have one.")
     if len(kinds := {frame.kind for frame in every}) > 1:
         sources[0].notes.add(
             f"it is among DICOM images of several kinds ({', '.join(sorted(kinds))}), which were all read. "
@@ -128,9 +143,6 @@ def _frame(path: Path, data: pydicom.Dataset, index: int, channels: int) -> Fram
         change, affine = anatomy.standard_view(affine, volume, 2)
         normal = affine[:3, 2] / np.linalg.norm(affine[:3, 2])
         place = (float(np.abs(normal).argmax()), round(float(normal @ affine[:3, 3]), 3))
-    slope, intercept = (
-        _tag(data, index, "PixelValueTransformationSequence", name) for name in ("RescaleSlope", "RescaleIntercept")
-    )
     study = str(data.get("StudyInstanceUID") or "")
     born = str(data.get("PatientBirthDate") or "")
     return Frame(
@@ -143,7 +155,8 @@ def _frame(path: Path, data: pydicom.Dataset, index: int, channels: int) -> Fram
         shape=(channels, *anatomy.turned_shape(volume, change)[:2]),
         change=change,
         affine=affine,
-        rescale=(float(data.get("DoseGridScaling") or slope or 1), float(intercept or 0)),
+        part=complex_part(data, index),
+        real_world=bool(real_world_maps(data, index)),
         inverted=data.PhotometricInterpretation == "MONOCHROME1",
         kind=_kind(data),
     )
@@ -156,21 +169,13 @@ def _kind(data: pydicom.Dataset) -> str:
     return "localiser" if "LOCALIZER" in (data.get("ImageType") or ()) else name.removesuffix(" Image")
 
 
-def _tag(data: pydicom.Dataset, index: int, group: str, name: str) -> Any:
-    """An enhanced file keeps a tag in a functional group: the frame's own, or one that all frames share."""
-    for groups, item in (("PerFrameFunctionalGroupsSequence", index), ("SharedFunctionalGroupsSequence", 0)):
-        if data.get(groups) and (found := data.get(groups)[item].get(group)) and name in found[0]:
-            return found[0].get(name)
-    return data.get(name)
-
-
 def _affine(data: pydicom.Dataset, index: int) -> np.ndarray | None:
-    position = _tag(data, index, "PlanePositionSequence", "ImagePositionPatient")
-    cosines = _tag(data, index, "PlaneOrientationSequence", "ImageOrientationPatient")
+    position = frame_tag(data, index, "PlanePositionSequence", "ImagePositionPatient")
+    cosines = frame_tag(data, index, "PlaneOrientationSequence", "ImageOrientationPatient")
     if not position or not cosines:
         return None
     spacing, between, thickness = (
-        _tag(data, index, "PixelMeasuresSequence", name)
+        frame_tag(data, index, "PixelMeasuresSequence", name)
         for name in ("PixelSpacing", "SpacingBetweenSlices", "SliceThickness")
     )
     along_row, down_column = np.array(cosines, float).reshape(2, 3)
@@ -196,21 +201,5 @@ def _blocks(found: list[Frame]) -> Iterator[np.ndarray]:
             streamed = len(run) > 1 and data.preamble and not data.file_meta.TransferSyntaxUID.is_deflated
             stored = pixels.iter_pixels(path if streamed else data, indices=[frame.index for frame in run])
             for frame, values in zip(run, stored, strict=True):
-                image = _physical(values, data, frame).reshape(*values.shape[:2], 1, -1)
+                image = physical(values, data, frame.index).reshape(*values.shape[:2], 1, -1)
                 yield anatomy.turn(image, frame.change).transpose(2, 3, 0, 1)
-
-
-def _eight_bit(colours: np.ndarray, data: pydicom.Dataset) -> np.ndarray:
-    """A palette's entries have 8 or 16 bits, and other colour images have 8."""
-    return (colours >> (int(data.RedPaletteColorLookupTableDescriptor[2]) - 8)).astype(np.uint8)
-
-
-def _physical(values: np.ndarray, data: pydicom.Dataset, frame: Frame) -> np.ndarray:
-    if data.PhotometricInterpretation == "PALETTE COLOR":
-        return _eight_bit(pixels.apply_color_lut(values, data)[..., :3], data)
-    if data.BitsAllocated == 1:
-        return values.astype(bool)
-    if data.get("ModalityLUTSequence"):
-        return pixels.apply_modality_lut(values, data).astype(np.float32)
-    slope, intercept = frame.rescale
-    return values if frame.rescale == (1, 0) else values * np.float64(slope) + intercept

@@ -40,6 +40,11 @@ def _arrays(form: str, named: bool = True) -> Survey:
     return lambda path, variable, in_folder: containers.survey(path, form, variable if named else None, in_folder)
 
 
+def _tiff(path: Path, variable: str | None, in_folder: bool) -> Found:
+    with decoding(tiff.FORM):
+        return tiff.survey(path, in_folder)
+
+
 def _refuse_pair(path: Path, variable: str | None, in_folder: bool) -> NoReturn:
     raise NoImages("it is the header of a .hdr and .img pair. Save the volume as one .nii file.")
 
@@ -51,7 +56,7 @@ FORMATS = [
     Format(nifti.is_half_of_a_pair, _refuse_pair, may_be_gzipped=True),
     Format(is_idx, _arrays("IDX", named=False), may_be_gzipped=True),
     Format(lambda start: start.startswith(pictures.SIGNATURES), _images(pictures.FORM, pictures.survey)),
-    Format(lambda start: start.startswith(tiff.SIGNATURES), _images(tiff.FORM, tiff.survey)),
+    Format(lambda start: start.startswith(tiff.SIGNATURES), _tiff),
     Format(is_matlab, _arrays("MATLAB data")),
     Format(lambda start: start.startswith((b"\x93NUMPY", b"PK\3\4")), _arrays("NumPy data")),
     Format(lambda start: b"\x89HDF" in (start[:4], start[512:516]), _arrays("HDF5")),

@@ -1,7 +1,6 @@
 """TIFF, of any depth and any number of pages."""
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +13,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from injflow.core.arrays import MAX_COLOUR_CHANNELS
 from injflow.core.errors import InputError
 from injflow.core.limits import check_stack_shape
-from injflow.io.readers import scratch
+from injflow.io.readers import ome, scratch
 from injflow.io.readers.damage import withheld_log
 from injflow.io.readers.pictures import over_black, upright, upright_sides
 from injflow.io.readers.source import INVERTED, NoImages, Source
@@ -28,9 +27,14 @@ _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _IMAGEJ_STRAIGHT_LINE, _IMAGEJ_NO_FUNCTION = 0, 20
 
 
-def survey(path: Path) -> Source:
+def survey(path: Path, in_folder: bool = False) -> Source:
+    """A file's images or, for part of an OME set, the whole set's. A folder's set is read once, by its first file."""
     notes: set[str] = set()
-    with _open(path) as every:
+    with withheld_log("tifffile"):
+        xml, members = ome.described_set(path)
+    if in_folder and members and not path.samefile(members[0]):
+        raise NoImages("it is part of an OME-TIFF set, which was read from its first file.")
+    with _open(path, xml) as every:
         if not every:
             raise ValueError("it has no pages")
         shapes = [_shape(series, notes) for series in every]
@@ -38,7 +42,7 @@ def survey(path: Path) -> Source:
         rgb &= all("C" not in _axes(series) for series in every)
 
     def blocks() -> Iterator[np.ndarray]:
-        with _open(path) as every:
+        with _open(path, xml) as every:
             for series in every:
                 yield from _images(series, notes)
 
@@ -46,20 +50,20 @@ def survey(path: Path) -> Source:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[list[Any]]:
-    """The file's own series of pages, without thumbnails. A set that spans files is read one file at a time."""
-    alone: dict[str, Any] = {"is_mmstack": False, "is_ndtiff": False}
-    with withheld_log("tifffile") as errors:
-        with tifffile.TiffFile(path, **alone) as file:
-            if len(set(re.findall('FileName="([^"]*)"', file.ome_metadata or ""))) > 1:
-                alone["is_ome"] = False
-        with tifffile.TiffFile(path, **alone) as file:
-            # tifffile only logs a broken chain of pages, and gives those that it found.
-            len(file.pages)
-            every = [series for series in file.series if not series.keyframe.is_reduced]
-            if broken := [message for message in errors if "TiffTag" not in message]:
-                raise ValueError(broken[0])
-            yield every
+def _open(path: Path, xml: str | None) -> Iterator[list[Any]]:
+    """The series of pages, without thumbnails. Only the OME set that `xml` describes is followed into other files."""
+    with (
+        withheld_log("tifffile") as errors,
+        tifffile.TiffFile(path, omexml=xml, is_mmstack=False, is_ndtiff=False) as file,
+    ):
+        # tifffile only logs a broken chain of pages, and gives those that it found.
+        len(file.pages)
+        every = [series for series in file.series if not series.keyframe.is_reduced]
+        if broken := [message for message in errors if "TiffTag" not in message]:
+            raise ValueError(broken[0])
+        if xml and any(series.kind != "ome" or any(page is None for page in series) for series in every):
+            raise ValueError("some planes of its OME-TIFF set are missing")
+        yield every
 
 
 def _shape(series: Any, notes: set[str]) -> tuple[int, ...]:
@@ -71,9 +75,11 @@ def _shape(series: Any, notes: set[str]) -> tuple[int, ...]:
         raise NoImages(f"it holds values of type {series.dtype}, but real numbers are needed.")
     if page.photometric == PHOTOMETRIC.MINISWHITE and page.bitspersample > 1:
         notes.add(INVERTED)
+    if _axes(series).endswith("YXC") and series.axes.endswith("QYX") and series.shape[-1] > MAX_COLOUR_CHANNELS:
+        notes.add(f"its axes have no names, and the last, of {series.shape[-1]}, was taken for the channels.")
     count = math.prod(size for axis, size in sizes if axis not in "CSYX")
     channels = math.prod(size for axis, size in sizes if axis in "CS") - _has_alpha(page)
-    sides = upright_sides((page.imagelength, page.imagewidth), _orientation(page))
+    sides = upright_sides(_sides(series), _orientation(page))
     shape = (count, channels * (3 if _has_palette(page) else 1), *sides)
     if 0 in shape:
         raise ValueError("a page has no pixels")
@@ -88,7 +94,7 @@ def _images(series: Any, notes: set[str]) -> Iterator[np.ndarray]:
     inner = [index for axis in "CSYX" for index, name in enumerate(_axes(series)) if name == axis]
     values = np.moveaxis(values, inner, range(-len(inner), 0))
     for index in np.ndindex(values.shape[: -len(inner)]):
-        image = values[index].reshape(1, -1, page.imagelength, page.imagewidth)
+        image = values[index].reshape(1, -1, *_sides(series))
         if _has_alpha(page):
             image = image[:, :-1] if page.extrasamples[-1] == EXTRASAMPLE.ASSOCALPHA else over_black(image, notes)
         if _has_palette(page):
@@ -110,11 +116,26 @@ def _imagej_rescale(metadata: dict[str, Any], notes: set[str]) -> tuple[float, f
 
 
 def _axes(series: Any) -> str:
-    """An array that was saved with no names for its axes (Q) is (B, C, H, W), as it would be in any other format."""
+    """An array that was saved with no names for its axes (Q) is (B, C, H, W), as it would be in any other format.
+
+    A short last axis is the channels, though the pages are then cut across the images.
+    """
+    if series.axes.endswith("QYX") and set(series.axes[:-2]) == {"Q"}:
+        height, width, last = series.shape[-3:]
+        if last <= MAX_COLOUR_CHANNELS < min(height, width) or height == width >= 2 * last:
+            return series.axes[:-3] + "YXC"
     return "QCYX" if series.axes == "QQYX" and series.shape[1] <= MAX_COLOUR_CHANNELS else series.axes
 
 
+def _sides(series: Any) -> tuple[int, int]:
+    sizes = dict(zip(_axes(series), series.shape, strict=True))
+    return sizes.get("Y", 1), sizes.get("X", 1)
+
+
 def _has_alpha(page: Any) -> bool:
+    """tifffile calls any array of four channels RGBA, which deeper values than a picture's seldom are."""
+    if page.parent.is_shaped and page.bitspersample > 8:
+        return False
     return bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA
 
 

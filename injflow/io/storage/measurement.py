@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ import numpy as np
 from injflow.core import limits
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, dimensions
+from injflow.core.scan_info import ScanInfo, parse_scan_info
 from injflow.io.storage import hdf5
-from injflow.physics.noise import GaussianNoise
+from injflow.physics.noise import NOISE_MODELS, CountingNoise, GaussianNoise, NoiseModel
 from injflow.physics.operators import OPERATORS, Operator
 from injflow.physics.scans import ScanBatch, check_measurement_shape
 
@@ -37,15 +39,21 @@ class MeasurementWriter:
         truth: np.ndarray | None = None,
         image_id: Sequence[str] | None = None,
         affine: np.ndarray | None = None,
+        info: Sequence[ScanInfo] | None = None,
     ) -> None:
+        """The next images' measurements, with their true images, names, affines and scanner's facts, if any."""
         y, noise_std, operator = measured.y, measured.noise_std, measured.operator
         own_noise = noise_std.ndim == y.ndim and len(noise_std) == len(y)
+        counting = vars(measured.noise) if isinstance(measured.noise, CountingNoise) else {}
+        own_parts = {name for name, part in counting.items() if part.ndim == y.ndim and len(part) == len(y)}
         stacked = {f"operator/{name}": operator.parts()[name] for name in operator.per_image} | {
+            **{f"noise/{name}": counting[name] for name in own_parts},
             "y": y,
             "noise_std": noise_std if own_noise else None,
             "x_true": truth,
             "image_id": None if image_id is None else np.array(image_id, dtype=h5py.string_dtype()),
             "affine": affine,
+            "scan_info": None if info is None else np.array([one.as_json() for one in info], dtype=h5py.string_dtype()),
         }
         for name, array in stacked.items():
             if array is not None:
@@ -53,6 +61,9 @@ class MeasurementWriter:
                 stored[self.done : self.done + len(y)] = array
         if self.done == 0:
             self._describe(operator, measured.gain)
+            if counting:
+                self._file.require_group("noise").attrs["kind"] = measured.noise.kind
+                self._file["noise"].update({name: counting[name] for name in sorted(counting.keys() - own_parts)})
             if noise_std.ndim == 0:
                 self._file["y"].attrs["noise_std"] = noise_std
             elif not own_noise:
@@ -109,14 +120,15 @@ def load_measurements(path: Path, rows: slice | None = None) -> ScanBatch:
         if rows.start == 0 and operator.kind == "ct" and len(operator.array) > 3 and 1 < np.ptp(operator.array) < 6.3:
             log.warning("%s: the angles span only %.2f degrees. Are they in radians?", path, np.ptp(operator.array))
         where = "/y" if rows.start == 0 else f"/y[{rows.start}:{rows.stop}]"
-        return ScanBatch(real(_read(y, rows), where), GaussianNoise(_noise_std(file, rows)), operator, _gain(group))
+        _check_masks(operator, rows.start)
+        return ScanBatch(real(_read(y, rows), where), _noise(file, rows), operator, _gain(group))
 
 
 def load_companions(
     path: Path, count: int, image_shape: tuple[int, ...], rows: slice | None = None
 ) -> dict[str, np.ndarray]:
-    """What a result carries over unchanged: the true images, names and affines that the file of `count` images has."""
-    shapes = {"x_true": (count, *image_shape), "image_id": (count,), "affine": (count, 4, 4)}
+    """What a result carries over unchanged: the true images, names, affines and scanner's facts of `count` images."""
+    shapes = {"x_true": (count, *image_shape), "image_id": (count,), "affine": (count, 4, 4), "scan_info": (count,)}
     with hdf5.open_file(path, "measurement") as file:
         found = {}
         for name in filter(file.__contains__, shapes):
@@ -126,12 +138,13 @@ def load_companions(
                 declared = (declared[0], 1, *declared[1:])
             if declared != shapes[name]:
                 raise InputError(f"/{name} is {dimensions(declared)}, but it must be {dimensions(shapes[name])}.")
-            if name != "image_id" and stored.dtype.kind not in "biuf":
+            if name not in ("image_id", "scan_info") and stored.dtype.kind not in "biuf":
                 raise InputError(f"/{name} holds values of type {stored.dtype}, but real numbers are needed.")
             found[name] = _read(stored, rows or slice(None))
         if "x_true" in found:
             truth = found["x_true"].reshape(-1, *image_shape)
             found["x_true"] = truth.astype(np.float32) / (255 if truth.dtype == np.uint8 else 1)
+        parse_scan_info(found.get("scan_info", ()))
         if "affine" in found:
             real(found["affine"], "/affine")
         return found
@@ -155,18 +168,32 @@ def _read(stored: h5py.Dataset, rows: slice | None = None) -> np.ndarray:
     return np.asarray(stored[() if rows is None else rows])
 
 
-def _noise_std(file: h5py.File, rows: slice) -> np.ndarray:
+def _noise(file: h5py.File, rows: slice) -> NoiseModel:
+    """The model in /noise. Without one, the noise is Gaussian."""
     y = file["y"]
-    if "noise_std" not in file:
-        return np.array(hdf5.number(y, "noise_std"))
-    stored = hdf5.dataset(file, "noise_std")
+    if not isinstance(group := file.get("noise"), h5py.Group) or "kind" not in group.attrs:
+        if "noise_std" not in file:
+            return GaussianNoise(np.array(hdf5.number(y, "noise_std")))
+        return GaussianNoise(_like_y(hdf5.dataset(file, "noise_std"), y, rows))
+    kinds: dict[str, Any] = {kind.kind: kind for kind in NOISE_MODELS if issubclass(kind, CountingNoise)}
+    if (name := hdf5.text(group, "kind")) not in kinds:
+        raise InputError(f"the noise's kind is '{name:.40}', which is none of {', '.join(kinds)}.")
+    parts = {part.name: part.default_factory is MISSING for part in fields(kinds[name])}
+    if unknown := sorted({*group, *group.attrs} - {"kind"} - (parts.keys() & set(group))):
+        raise InputError(f"/noise has {unknown[0]:.40}, but {name} noise takes the datasets {', '.join(parts)}.")
+    stored = [part for part, needed in parts.items() if needed or part in group]
+    return kinds[name](**{part: _like_y(hdf5.dataset(group, part), y, rows) for part in stored})
+
+
+def _like_y(stored: h5py.Dataset, y: h5py.Dataset, rows: slice) -> np.ndarray:
+    """These rows of an array that broadcasts to y."""
     shape = stored.shape or ()
     if len(shape) > y.ndim or any(n not in (1, m) for n, m in zip(shape[::-1], y.shape[::-1], strict=False)):
         raise InputError(
-            f"/noise_std is {dimensions(shape)}, which does not broadcast to y's {dimensions(y.shape)}.\n"
+            f"{stored.name} is {dimensions(shape)}, which does not broadcast to y's {dimensions(y.shape)}.\n"
             f"One level for each image is {dimensions((len(y), *[1] * (y.ndim - 1)))}."
         )
-    return real(_read(stored, rows if len(shape) == y.ndim and shape[:1] > (1,) else None), "/noise_std")
+    return real(_read(stored, rows if len(shape) == y.ndim and shape[:1] > (1,) else None), stored.name)
 
 
 def _gain(group: h5py.Group) -> float | None:
@@ -201,7 +228,15 @@ def _operator(group: h5py.Group, image_shape: tuple[int, ...], count: int, rows:
             parts[name] = _read(stored, rows)
         else:
             raise InputError(f"{stored.name} describes {len(stored)} images, but /y has {count}.")
+    unit = hdf5.text(group["angles"], "units") if "angles" in parts and "units" in group["angles"].attrs else ""
+    if unit.lower().startswith("rad"):
+        parts["angles"] = np.rad2deg(real(parts["angles"], "/operator/angles"))
     return kind.from_parts(image_shape, parts)
+
+
+def _check_masks(operator: Operator, first: int) -> None:
+    if "mask" in operator.per_image and not (used := operator.array.any((1, 2))).all():
+        raise InputError(f"the mask of image {first + used.argmin()} is empty, so nothing of it was measured.")
 
 
 def _check_names(group: h5py.Group, kind: type[Operator]) -> None:

@@ -25,13 +25,13 @@ _OPTIONAL = ("out_of_distribution", "ood_score", "gain", "held_back_coverage", "
 _WORDS = ("estimator", "verdict", "reasons")
 _DIAGNOSTICS = {name: f"diagnostics/{name}" for name in ("elbo", "misfit", "converged", *_OPTIONAL, *_WORDS)}
 _DRAWS = {"draws": "posterior/image", "latent": "posterior/latent", "log_prior": "posterior/log_prior"}
-_COMPANIONS = ("x_true", "image_id", "affine")
+_COMPANIONS = ("x_true", "image_id", "affine", "scan_info")
 _PLACES = _MAPS | _OPTIONAL_MAPS | _DIAGNOSTICS
 
 _IMAGE_AXES = ("channel", "row", "column")
 _DRAW_AXES = {"image": _IMAGE_AXES, "latent": ("latent_dim",), "log_prior": ()}
 _AXES = dict.fromkeys([*_MAPS.values(), *_OPTIONAL_MAPS.values(), "x_true"], _IMAGE_AXES)
-_AXES |= dict.fromkeys([*_DIAGNOSTICS.values(), "image_id"], ())
+_AXES |= dict.fromkeys([*_DIAGNOSTICS.values(), "image_id", "scan_info"], ())
 _AXES |= {_DIAGNOSTICS["elbo"]: ("step",), "affine": ("affine_row", "affine_column")}
 
 

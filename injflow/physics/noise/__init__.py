@@ -5,11 +5,20 @@ from torch import Tensor
 
 from injflow.core.errors import InputError
 from injflow.physics.noise.base import NoiseModel
+from injflow.physics.noise.counts import CountingNoise, PoissonNoise, TransmissionNoise
 from injflow.physics.noise.gaussian import GaussianNoise
 
-__all__ = ["NOISE_MODELS", "GaussianNoise", "NoiseModel", "noise_of"]
+__all__ = [
+    "NOISE_MODELS",
+    "CountingNoise",
+    "GaussianNoise",
+    "NoiseModel",
+    "PoissonNoise",
+    "TransmissionNoise",
+    "noise_of",
+]
 
-NOISE_MODELS: list[type[NoiseModel]] = [GaussianNoise]
+NOISE_MODELS: list[type[NoiseModel]] = [GaussianNoise, PoissonNoise, TransmissionNoise]
 
 
 def noise_of(physics: LinearPhysics, y: Tensor) -> NoiseModel:
@@ -17,7 +26,5 @@ def noise_of(physics: LinearPhysics, y: Tensor) -> NoiseModel:
     for kind in NOISE_MODELS:
         if (noise := kind.from_deepinv(physics.noise_model, y)) is not None:
             return noise
-    known = " or ".join(kind.__name__.removesuffix("Noise") for kind in NOISE_MODELS)
-    raise InputError(
-        f"the operator's noise is {type(physics.noise_model).__name__}, but only {known} noise can be modelled."
-    )
+    name = type(physics.noise_model).__name__
+    raise InputError(f"the operator's noise is {name}, but only Gaussian and Poisson noise can be modelled.")

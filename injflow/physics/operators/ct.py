@@ -24,13 +24,14 @@ _DETECTOR = ("detector_count", "detector_spacing", "centre_offset", "source_dist
 class Ct(Operator):
     """Line integrals of a square image, at the angles in `array` (degrees). y is (B, C, detectors, angles).
 
-    Lengths are in pixels, so y is in the image's units times pixels. `tomography` gives the geometry.
+    Lengths are in pixels, so y is in the image's units times pixels. `tomography` gives the geometry. With
+    `circle`, only the image's inscribed circle is measured, as in deepinv's `Tomography(circle=True)`.
     """
 
     kind = "ct"
     dataset = "angles"
-    attributes = (*_DETECTOR, "axis_position")
-    flags = ("angles", "arc", "fan", *_DETECTOR)
+    attributes = (*_DETECTOR, "axis_position", "circle")
+    flags = ("angles", "arc", "fan", "photons", "attenuation", *_DETECTOR)
     default_noise_std = 0.2
 
     def __init__(
@@ -43,6 +44,7 @@ class Ct(Operator):
         source_distance: float | None = None,
         detector_distance: float | None = None,
         axis_position: float | None = None,
+        circle: float | None = None,
     ) -> None:
         side = image_shape[2]
         if image_shape[1] != side:
@@ -58,6 +60,7 @@ class Ct(Operator):
         self.source_distance = None if source_distance is None else float(source_distance)
         self.detector_distance = None if detector_distance is None else float(detector_distance)
         self.axis_position = default_axis(side) if axis_position is None else float(axis_position)
+        self.circle = 1 if circle else None
         self._check_geometry(side)
 
     def _check_geometry(self, side: int) -> None:
@@ -105,6 +108,7 @@ class Ct(Operator):
             self.axis_position,
             self.source_distance or math.inf,
             self.detector_distance or 0.0,
+            bool(self.circle),
         )
 
     @property

@@ -49,7 +49,7 @@ class Mask(Masked):
     """y = mask ⊙ x, with the image's shape and units. It is zero where nothing was measured."""
 
     kind = "mask"
-    flags = ("fraction", "hole", "mask_per_image")
+    flags = ("fraction", "hole", "mask_per_image", "photons")
     default_noise_std = 0.02
 
     @classmethod

@@ -44,6 +44,7 @@ class Geometry:
     axis_position: float
     source_distance: float = math.inf
     detector_distance: float = 0.0
+    circle: bool = False
 
     @property
     def magnification(self) -> float:
@@ -75,6 +76,7 @@ class CtPhysics(LinearPhysics):
     least_batch = 16
     """Reading the weights costs more than using them, so this many images take hardly longer than one."""
     interpolation: Tensor | None
+    support: Tensor | None
 
     def __init__(self, geometry: Geometry, channels: int) -> None:
         side, crossings, interpolation = geometry.side, geometry.crossings, None
@@ -87,17 +89,24 @@ class CtPhysics(LinearPhysics):
             crossings, interpolation = coarse, torch.from_numpy(_cubic(crossings[:, None] - coarse)).float()
         self.register_buffer("interpolation", interpolation)
         margin = math.ceil(math.sqrt(2) * abs(geometry.axis_position - default_axis(side)))
-        self.projector = projector(*geometry.rays(crossings), diagonal(side) + 2 * margin, side)
+        steps = side if geometry.circle else diagonal(side) + 2 * margin
+        self.projector = projector(*geometry.rays(crossings), steps, side)
+        # In single precision, as deepinv decides for the pixels on the circle itself.
+        squares = (2 * torch.arange(side, dtype=torch.float32) / max(1, side - 1) - 1).square()
+        self.register_buffer("support", (squares + squares[:, None] <= 1).float() if geometry.circle else None)
 
     def A(self, x: Tensor, **kwargs: Any) -> Tensor:
-        views = self.projector(x.reshape(-1, self.geometry.side**2))
+        views = self.projector(self._inside(x).reshape(-1, self.geometry.side**2))
         views = views.reshape(*x.shape[:2], len(self.geometry.degrees), -1).mT
         return views.contiguous() if self.interpolation is None else self.interpolation @ views
 
     def A_adjoint(self, y: Tensor, **kwargs: Any) -> Tensor:
         views = y.mT if self.interpolation is None else y.mT @ self.interpolation
         images = self.projector.transposed(views.flatten(0, 1).flatten(1))
-        return images.reshape(*y.shape[:2], self.geometry.side, -1).contiguous()
+        return self._inside(images.reshape(*y.shape[:2], self.geometry.side, -1)).contiguous()
+
+    def _inside(self, x: Tensor) -> Tensor:
+        return x if self.support is None else x * self.support
 
     def A_dagger(self, y: Tensor, **kwargs: Any) -> Tensor:
         return self.fbp(y)
@@ -105,11 +114,19 @@ class CtPhysics(LinearPhysics):
     def fbp(self, y: Tensor, **kwargs: Any) -> Tensor:
         """Filtered back-projection. Each view has the same weight, as suits a half turn, or a fan's whole turn."""
         geometry = self.geometry
-        slant = torch.from_numpy(np.hypot(1, geometry.crossings / geometry.source_distance)).to(y)
-        filtered = RampFilter(dtype=y.dtype)(y / slant[:, None]) * (math.pi / 2 / len(geometry.degrees))
         if geometry.source_distance == math.inf and geometry.pitch <= 1:
-            return self.A_adjoint(filtered)
-        return _back_project(filtered, geometry) / geometry.pitch
+            return self.A_adjoint(_filtered(y, geometry))
+        return filtered_back_projection(y, geometry)
+
+
+def filtered_back_projection(y: Tensor, geometry: Geometry) -> Tensor:
+    """Images (B, C, H, H) from line integrals (B, C, detectors, angles), with no projector to build."""
+    return _back_project(_filtered(y, geometry), geometry) / geometry.pitch
+
+
+def _filtered(y: Tensor, geometry: Geometry) -> Tensor:
+    slant = torch.from_numpy(np.hypot(1, geometry.crossings / geometry.source_distance)).to(y)
+    return RampFilter(dtype=y.dtype)(y / slant[:, None]) * (math.pi / 2 / len(geometry.degrees))
 
 
 def _back_project(filtered: Tensor, geometry: Geometry) -> Tensor:

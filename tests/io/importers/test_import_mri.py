@@ -255,6 +255,18 @@ def test_what_is_ambiguous_or_damaged_names_its_cause_or_its_flag():
     refused("pair.cfl", "no such file", named="pair.hdr")
 
 
+def test_a_bart_pair_in_capitals_or_in_another_encoding():
+    kspace = scan()[1][0, 0]
+    write_bart("U", kspace)
+    Path("U.cfl").rename("U.CFL")
+    text = Path("U.hdr").rename("U.HDR").read_text()
+    Path("U.HDR").write_bytes(f"{text}# Command\nfft tête".encode("latin-1"))
+    for name in ("U.CFL", "U.HDR"):
+        np.testing.assert_array_equal(complex_y(imported(name)[0])[0, 0], kspace)
+    Path("U.HDR").write_text(text, "utf-16")
+    refused("U.CFL", "UTF-8", named="U.HDR")
+
+
 @pytest.mark.parametrize("name", ["scan.npy", "scan.npz", "scan.mat", "v73.mat", "scan.h5"])
 def test_a_file_cut_short_is_refused(name):
     kspace = scan()[1][0, 0]

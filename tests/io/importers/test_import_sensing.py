@@ -96,6 +96,7 @@ OPERATORS = {
     "denoising": (1, physics.Denoising),
     "mri": (2, lambda **noise: physics.MRI(columns(), (2, 8, 8), **noise)),
     "coils": (2, lambda **noise: physics.MultiCoilMRI(columns(), torch.randn(1, 3, 8, 8) + 1j, (8, 8), **noise)),
+    "ct in a circle": (1, lambda **noise: physics.Tomography(5, 8, circle=True, normalize=False, **noise)),
     "ct": (1, lambda **noise: physics.Tomography(5, 8, normalize=True, **noise)),
 }
 
@@ -106,6 +107,22 @@ def test_deepinvs_data_sets(channels, build):
     measured, _ = imported("dinv_dataset0.h5 --kind matrix")
     assert measured.noise_std == pytest.approx(0.02) and misfit(measured, images) == pytest.approx(0.02, rel=0.2)
     np.testing.assert_array_equal(load_companions(Path("out.h5"), 4, images.shape[1:])["x_true"], images)
+
+
+@pytest.mark.parametrize(
+    ("noise", "scale"),
+    [
+        (physics.PoissonNoise(0.01), 1),
+        (physics.PoissonNoise(0.01, normalize=False), 100),
+        (physics.PoissonGaussianNoise(0.01, 0.05), 1),
+    ],
+)
+def test_deepinvs_poisson_noise(noise, scale):
+    images = data_set(physics.Denoising(noise), 1)
+    measured, _ = imported("dinv_dataset0.h5")
+    target, std = measured.noise.expansion(measured.y, np.asarray(images))
+    np.testing.assert_allclose(target * scale, measured.y, rtol=1e-5)
+    assert ((target - np.asarray(images)) / std).std() == pytest.approx(1, abs=0.15)
 
 
 def test_deepinvs_masks_for_each_image_and_real_images():

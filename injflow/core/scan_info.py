@@ -1,0 +1,33 @@
+"""What a scanner says of an image besides its measurements. It travels with the image, from import to export."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+
+from injflow.core.errors import InputError
+
+
+class ScanInfo(BaseModel, frozen=True):
+    """Stored as JSON in /scan_info, one for each image."""
+
+    modality: Literal["MR", "CT"] | None = None
+    oriented: bool = True
+    """Whether the affine places the image in the scanner. If not, it gives only the voxel's size."""
+    index: dict[str, NonNegativeInt] = {}
+    """The image's place along each axis of the scan, such as slice, echo, frame and repetition."""
+    bart_axes: dict[str, NonNegativeInt] = {}
+    """For a scan from BART, the dimension that its rows, its columns and each axis of `index` had there."""
+    identifiers: dict[str, str] = {}
+    """The patient and the study, by DICOM's keywords."""
+
+    def as_json(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+
+def parse_scan_info(stored: Iterable[str | bytes]) -> list[ScanInfo]:
+    """The entries of /scan_info."""
+    try:
+        return [ScanInfo.model_validate_json(text) for text in stored]
+    except ValidationError:
+        raise InputError("/scan_info does not hold the JSON that injflow import writes.") from None

@@ -1,0 +1,43 @@
+"""Reconstruction from photon counts, with any method for Gaussian noise: two steps of Fisher scoring."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from injflow.core.posterior import Posterior
+from injflow.core.settings import ReconstructSettings
+from injflow.physics.noise import CountingNoise, GaussianNoise
+from injflow.physics.scans import ScanBatch
+
+Method = Callable[[ScanBatch, ReconstructSettings], Posterior]
+
+_PILOT_DRAWS = 2
+"""The first step is wanted only for its mean, and this is the least that has a spread."""
+
+
+def with_counts(method: Method, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
+    """Run `method` on the likelihood's Gaussian expansion. Scans with Gaussian noise go to it as they are.
+
+    The expansion is first taken about each entry's neighbours and, where photons are few, again about the result.
+    """
+    if not isinstance(noise := scans.noise, CountingNoise):
+        return method(scans, settings)
+
+    def expanded(clean: np.ndarray | None) -> ScanBatch:
+        target, std = noise.expansion(scans.y, clean)
+        return replace(scans, y=target * scans.operator.measured, noise=GaussianNoise(std))
+
+    if not noise.is_starved(scans.y):
+        return method(expanded(None), settings)
+    pilot = method(expanded(None), settings.model_copy(update={"draws": min(settings.draws, _PILOT_DRAWS)}))
+    return method(expanded(_measurements(pilot, scans)), settings)
+
+
+def _measurements(pilot: Posterior, scans: ScanBatch) -> np.ndarray:
+    """gain·A x, for the posterior's mean x."""
+    clean = scans.physics.A(pilot.mean.to(scans.device, torch.float32)).numpy(force=True)
+    if scans.gain is not None or pilot.gain is None:
+        return clean * (scans.gain or 1)
+    return clean * pilot.gain.numpy(force=True).reshape(-1, *[1] * (clean.ndim - 1))

@@ -1,0 +1,64 @@
+"""The angles of a CT scan, in degrees, whatever unit the file has them in."""
+
+import numpy as np
+
+from injflow.core.arrays import real
+from injflow.core.errors import InputError
+from injflow.core.settings import ImportSettings
+from injflow.io.importers.files import Arrays, as_text
+from injflow.io.importers.scan import Report
+
+_TURN = 2 * np.pi + 0.01
+"""In radians, with room for rounding."""
+_DOUBTFUL_TURNS = 4
+"""As degrees, this many turns' radians are 25°: an arc of tomosynthesis, but hardly of CT."""
+_GOLDEN_STEPS = np.pi * (np.sqrt(5) - 1) / 2, np.pi * (3 - np.sqrt(5))
+_UNIT_NAMES = ("units", "unit", "angle_units", "angle_unit", "angles_units", "theta_units")
+
+
+def read_degrees(
+    arrays: Arrays, name: str, views: int, settings: ImportSettings, report: Report, usual: str = ""
+) -> np.ndarray:
+    """The array of angles called `name`. `usual` is the unit that its format prescribes, if any."""
+    angles = real(arrays.whole(name), name).ravel()
+    if len(angles) != views:
+        raise InputError(f"{name} has {len(angles):,} angles, but the sinogram has {views:,} views.")
+    return in_degrees(angles, name, settings.angle_unit or stated_unit(arrays, name) or usual, report)
+
+
+def stated_unit(arrays: Arrays, name: str) -> str:
+    """The array's own attribute or, in a format that has none, a text beside it that names a unit of angle."""
+    group = name[: max(name.rfind("."), name.rfind("/")) + 1]
+    beside = [arrays[group + word] for word in _UNIT_NAMES if group + word in arrays]
+    texts = [text if isinstance(text, str) else as_text(text[()]) for text in beside if _is_text(text)]
+    named = (text for text in texts if text.lower().startswith(("rad", "deg")))
+    return arrays.attribute(name, "units", "unit", "Units") or next(named, "")
+
+
+def in_degrees(angles: np.ndarray, name: str, unit: str, report: Report) -> np.ndarray:
+    """A stated unit wins. With none, the span decides, and a span that could be either is told."""
+    span = np.ptp(angles) if len(angles) > 2 else 0
+    if unit.lower().startswith("rad"):
+        return np.rad2deg(angles)
+    if unit.lower().startswith(("deg", "°")):
+        if 0 < span <= _TURN:
+            report.doubt(f"{name} is said to be in degrees, but spans only {span:.2f}. Is it in radians?")
+        return angles
+    if unit:
+        raise InputError(f"{name} is in '{unit:.20}', which is neither degrees nor radians. Give --angle-unit.")
+    if 0 < span <= _TURN:
+        report.assumed(f"that {name} is in radians, since it spans only {span:.2f}.")
+        return np.rad2deg(angles)
+    if span and any(np.allclose(np.abs(np.diff(angles)), step, atol=1e-3) for step in _GOLDEN_STEPS):
+        report.assumed(f"that {name} is in radians, since its step is the golden angle.")
+        return np.rad2deg(angles)
+    if 0 < span <= _DOUBTFUL_TURNS * _TURN:
+        report.doubt(
+            f"{name} states no unit and spans {span:.2f}, which was read as degrees. "
+            f"If it is {span / _TURN:.1f} turns, give --angle-unit radians."
+        )
+    return angles
+
+
+def _is_text(stored: np.ndarray | str) -> bool:
+    return isinstance(stored, str) or (stored.dtype.kind in "SUO" and stored.shape in ((), (1,)))

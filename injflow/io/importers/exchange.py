@@ -1,0 +1,97 @@
+"""Data Exchange, the HDF5 layout of the Advanced Photon Source and TomoPy."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from injflow.core.errors import InputError, dimensions
+from injflow.core.settings import ImportSettings
+from injflow.io.importers.angles import in_degrees, read_degrees, stated_unit
+from injflow.io.importers.files import Arrays
+from injflow.io.importers.radiographs import Radiographs, line_integrals
+from injflow.io.importers.scan import Report
+from injflow.io.importers.sinograms import Rows, Sinograms, layout, read_rows
+
+EXCHANGE = "exchange/data"
+_LEVELS = {"dark": "dark_field_value", "white": "flat_field_value"}
+"""What stands under /process for frames that were not taken."""
+
+
+def read_exchange(arrays: Arrays, name: str, settings: ImportSettings, report: Report) -> Sinograms:
+    """The counts in `name`, with the angles and the dark and flat fields from beside them or from /process."""
+    data = arrays[name]
+    axes = settings.axes or _stated_axes(arrays, name)
+    views, count, detectors = layout(data, axes)
+    report.found(f"Data Exchange: {name}, {dimensions(data.shape)}, with the axes {', '.join(axes)}.")
+    degrees = _degrees(arrays, name.removesuffix("data") + "theta", views, settings, report)
+    flats, darks = (_frames(arrays, name, kind, axes, report) for kind in ("white", "dark"))
+    if flats is None:
+        raise InputError(
+            f"there is no flat field {name}_white, so counts cannot be turned into line integrals.\n"
+            "If they are line integrals already, save them as sinogram, beside angles."
+        )
+    counts = Radiographs(count, detectors, degrees, partial(read_rows, data, axes, name), flats, darks)
+    packed = data.chunks[axes.index("slice")] if data.compression and "slice" in axes else 1
+    return replace(line_integrals(counts, settings, report), packed_slices=packed)
+
+
+def _process(arrays: Arrays, *words: str) -> str | None:
+    """The array under /process whose path ends in the first of these that is used."""
+    names = [name for name in arrays.numeric() if name.startswith("process/")]
+    return next((name for word in words for name in names if name.endswith(f"/{word}")), None)
+
+
+def _degrees(arrays: Arrays, theta: str, views: int, settings: ImportSettings, report: Report) -> np.ndarray:
+    if theta in arrays:
+        return read_degrees(arrays, theta, views, settings, report)
+    if (listed := _process(arrays, "image_theta")) and arrays[listed].shape == (views,):
+        return read_degrees(arrays, listed, views, settings, report)
+    start = _process(arrays, "rotation_start", "rotation_start_angle", "rotation/start")
+    step = _process(arrays, "rotation_step", "angular_step", "rotation/step")
+    end = _process(arrays, "rotation_stop", "rotation_end", "rotation_end_angle", "rotation/stop", "rotation/end")
+    if not (stated := step or end):
+        report.doubt(f"there is no {theta}, so the views were assumed to be spread evenly over 180 degrees.")
+        return np.arange(views) * 180 / views
+    first = arrays.number(start) if start else 0.0
+    if step:
+        report.found(f"the angles' step in {step}.")
+        angles = first + arrays.number(step) * np.arange(views)
+    else:
+        report.doubt(f"there is no {theta} and no step, so the last view was assumed to lie one step before {end}.")
+        angles = np.linspace(first, arrays.number(stated), views, endpoint=False)
+    if views > 1 and np.ptp(angles) == 0:
+        raise InputError(f"there is no {theta}, and {stated} gives every view the same angle.")
+    return in_degrees(angles, stated, settings.angle_unit or stated_unit(arrays, stated), report)
+
+
+def _frames(arrays: Arrays, name: str, kind: str, axes: Sequence[str], report: Report) -> Rows | None:
+    stored, data = f"{name}_{kind}", arrays[name]
+    frames, level = arrays.get(stored), _process(arrays, _LEVELS[kind])
+    # A scan that took no such frames may still hold one of zeros, in their place.
+    if level and arrays.number(level) and (frames is None or not frames.size or not frames[0].any()):
+        report.found(f"the {kind} level {arrays.number(level):g} in {level}.")
+        even = np.broadcast_to(arrays.number(level), (1, *layout(data, axes)[1:]))
+        return partial(read_rows, even, ("angle", "slice", "detector"), level)
+    if frames is None:
+        return None
+    if frames.ndim == data.ndim - 1:
+        own: Sequence[str] = [axis for axis in axes if axis != "angle"]
+    else:
+        own = _stated_axes(arrays, stored) if "axes" in frames.attrs and axes == _stated_axes(arrays, name) else axes
+    if layout(frames, own)[1:] != layout(data, axes)[1:]:
+        raise InputError(f"{stored} is {dimensions(frames.shape)}, which does not fit {dimensions(data.shape)}.")
+    return partial(read_rows, frames, own, stored)
+
+
+def _stated_axes(arrays: Arrays, name: str) -> list[str]:
+    shape, names = arrays[name].shape, {"theta": "angle", "y": "slice", "x": "detector"}
+    stated = arrays.attribute(name, "axes") or ("theta:y:x" if len(shape) == 3 else "theta:x")
+    axes = [names.get(axis.partition("_")[0]) for axis in stated.split(":")]
+    if None in axes or len(axes) != len(shape):
+        raise InputError(
+            f"/{name} is {dimensions(shape)}, and its axes are not theta, y and x.\n"
+            "Name them with --axes, for example --axes angle,slice,detector."
+        )
+    return list(filter(None, axes))

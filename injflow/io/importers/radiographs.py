@@ -1,0 +1,167 @@
+"""From a detector's counts to line integrals, whichever format holds them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage, signal
+
+from injflow.core.errors import InputError
+from injflow.core.settings import ImportSettings
+from injflow.io.importers.ct_noise import photon_size
+from injflow.io.importers.scan import Report, chosen_slices, counted
+from injflow.io.importers.sinograms import Rows, Sinograms, some_slices
+from injflow.physics.noise.counts import LEAST_PHOTONS
+
+_LEAST_TRANSMISSION = 1e-4
+_MOST_FAULTY = 0.2
+_ODD_FRAME = 0.05
+"""The share of the beam by which a frame may differ from the others, as the beam drifts."""
+_SURELY_LIT = 20
+"""Among neighbours of this many photons, a count of zero has a chance of 2·10⁻⁹, so it is a fault."""
+_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Radiographs:
+    """Counts in the detector's units: through the object, with nothing in the way, and with no beam."""
+
+    count: int
+    detectors: int
+    degrees: np.ndarray
+    views: Rows
+    flats: Rows
+    darks: Rows | None
+
+
+def line_integrals(scan: Radiographs, settings: ImportSettings, report: Report) -> Sinograms:
+    """−ln((view − dark)/(flat − dark)), with the mean of the usable frames, and without the views that were blocked."""
+    sampled = some_slices(chosen_slices(scan.count, settings))
+    dark_rows = scan.darks or (lambda first, last: np.zeros((last - first, scan.detectors, 1)))
+    views, flats, darks = (
+        np.concatenate([rows(index, index + 1) for index in sampled]).astype(float)
+        for rows in (scan.views, scan.flats, dark_rows)
+    )
+    good_flats, good_darks = _usable_frames(flats, darks, report)
+
+    def fields(flats: np.ndarray, darks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        dark = darks[..., good_darks].mean(2, float, keepdims=True)
+        return _mean_flat(flats[..., good_flats] - dark), dark
+
+    beam, dark = fields(flats, darks)
+    _check_faulty(beam <= 0)
+    kept = _unblocked(views - dark, beam, report)
+    through = (views - dark)[..., kept]
+    photon = float(beam.mean()) / settings.photons if settings.photons else photon_size(through, beam)
+    frames = "the mean dark and white frames" if scan.darks else "the mean white frame, and no dark frame"
+    report.did(f"Counts become −ln((data − dark)/(white − dark)), with {frames}.")
+    warned = False
+
+    def read(first: int, last: int) -> np.ndarray:
+        nonlocal warned
+        beam, dark = fields(scan.flats(first, last), dark_rows(first, last))
+        through = scan.views(first, last)[..., kept] - dark
+        least = _LEAST_TRANSMISSION * beam if photon is None else np.array(LEAST_PHOTONS * photon)
+        faulty = through < least
+        if photon is not None and faulty.any():
+            faulty &= ndimage.median_filter(through, (1, 5, 5), mode="mirror") > _SURELY_LIT * photon
+            faulty |= _blocked(through, beam)[:, None]
+        faulty |= beam <= 0
+        _check_faulty(faulty)
+        if faulty.any() and not warned:
+            warned = True
+            report.doubt(
+                "some counts are no brighter than the dark frame, and were interpolated from their neighbours."
+            )
+        transmission = np.divide(np.maximum(through, least), beam, out=np.ones_like(through), where=beam > 0)
+        return _repaired(-np.log(transmission), faulty, scan.degrees[kept]).astype(np.float32)
+
+    def photons(first: int, last: int) -> np.ndarray:
+        beam = fields(scan.flats(first, last), dark_rows(first, last))[0]
+        return (np.where(beam > 0, beam, np.median(beam)) / photon).astype(np.float32)
+
+    return Sinograms(
+        scan.count, scan.degrees[kept], scan.detectors, read, scan.detectors, beam=photons if photon else None
+    )
+
+
+def _usable_frames(flats: np.ndarray, darks: np.ndarray, report: Report) -> tuple[np.ndarray, np.ndarray]:
+    """Which flat frames had the beam, and which dark frames did not, and are like the rest of their kind."""
+    floor = darks.mean((0, 1)).min()
+    brightness = flats.mean((0, 1)) - floor
+    if brightness.max() <= 0:
+        _check_faulty(np.ones(1))
+    beam = (
+        np.sort(brightness)[len(brightness) // 2]
+        if np.median(brightness) > 0.1 * brightness.max()
+        else brightness.max()
+    )
+    chosen = []
+    for kind, frames, good in (
+        ("flat", flats, brightness > beam / 2),
+        ("dark", darks, darks.mean((0, 1)) - floor < beam / 2),
+    ):
+        # Smoothed, so that neither the noise nor a stray hit counts against a frame.
+        shapes = ndimage.uniform_filter1d(frames, max(1, frames.shape[1] // 8), 1)
+        distance = np.sqrt(np.square(shapes - np.median(shapes[..., good], 2, keepdims=True)).mean((0, 1))) / beam
+        good &= distance <= max(_ODD_FRAME, 4 * np.median(distance[good]))
+        if not good.all():
+            report.doubt(f"left out {counted((~good).sum(), f'{kind} frame')} unlike the others: {_numbers(~good)}.")
+        elif len(good) == 2 and np.ptp(frames.mean((0, 1))) > 2 * _ODD_FRAME * beam:
+            report.doubt(f"its two {kind} frames differ by {np.ptp(frames.mean((0, 1))) / beam:.0%} of the beam.")
+        chosen.append(good)
+    return chosen[0], chosen[1]
+
+
+def _mean_flat(frames: np.ndarray) -> np.ndarray:
+    """The mean frame (b, detectors, 1), less as much of its roughness as its own noise explains.
+
+    That noise would be in every view alike, and so would draw rings.
+    """
+    mean, window = frames.mean(2, keepdims=True), frames.shape[1] // 4 | 1
+    if frames.shape[2] < 2 or window < 5:
+        return mean
+    noise = (frames - frames.mean(1, keepdims=True)).var(2, ddof=1).mean(1)[:, None, None] / frames.shape[2]
+    rough = mean - signal.savgol_filter(mean, window, 2, axis=1)
+    share = (noise / np.square(rough).mean(1, keepdims=True).clip(min=1e-300)).clip(max=1)
+    # Where the detectors' own differences are most of it, the mean stands.
+    return mean - np.where(share > 0.25, share, 0) * rough
+
+
+def _blocked(through: np.ndarray, beam: np.ndarray) -> np.ndarray:
+    """(b, views): far darker than other views, and either nearly black or within the noise of the dark frame."""
+    light = through.mean(1)
+    usual = np.quantile(light, 0.75, axis=1, keepdims=True)
+    chance = 4 * through.std(1) / np.sqrt(through.shape[1])
+    return (light < 0.02 * usual) & (light <= np.maximum(chance, 10 * _LEAST_TRANSMISSION * beam.mean(1)))
+
+
+def _unblocked(through: np.ndarray, beam: np.ndarray, report: Report) -> np.ndarray:
+    blocked = _blocked(through, beam).all(0)
+    if blocked.any():
+        report.doubt(
+            f"left out {counted(blocked.sum(), 'view')} no brighter than the dark frame, with their angles: "
+            f"{_numbers(blocked)}."
+        )
+    return ~blocked
+
+
+def _check_faulty(faulty: np.ndarray) -> None:
+    if faulty.mean() > _MOST_FAULTY:
+        raise InputError(f"{faulty.mean():.0%} of its counts are no brighter than the dark frame. Check the frames.")
+
+
+def _repaired(integrals: np.ndarray, missing: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+    """Along the detector or, where most of a view is missing, from the nearest angles."""
+    lost = missing.mean(1) > 0.5
+    for row, view in np.argwhere(missing.any(1) & ~lost):
+        known = np.flatnonzero(~missing[row, :, view])
+        integrals[row, :, view] = np.interp(np.arange(missing.shape[1]), known, integrals[row, known, view])
+    for row in np.flatnonzero(lost.any(1)):
+        _check_faulty(lost[row].all(keepdims=True))
+        for profile, gaps in zip(integrals[row], missing[row] & lost[row], strict=True):
+            profile[gaps] = np.interp(degrees[gaps], degrees[~gaps], profile[~gaps], period=360)
+    return integrals
+
+
+def _numbers(chosen: np.ndarray) -> str:
+    return ", ".join(map(str, np.flatnonzero(chosen)[:_NAMED])) + " and more" * bool(chosen.sum() > _NAMED)
