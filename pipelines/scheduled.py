@@ -10,6 +10,7 @@ from injflow.core.settings import ReconstructSettings, TrainSettings
 from injflow.service.arrival import SECONDS_TO_SETTLE
 from injflow.service.folder import ServiceFolder
 from injflow.service.inbox import SECONDS_OF_PATIENCE, process_inbox
+from injflow.service.waiting import note_reasons
 from injflow.tasks.artifacts import leave_picture, leave_report, leave_table
 from injflow.tasks.tracking import tracked
 
@@ -39,6 +40,7 @@ def inbox(
 
     with tracked():
         outcomes = process_inbox(service, reconstruct, settle_seconds, patience_seconds)
+    note_reasons(service.root, {each.file: each.reason for each in outcomes if each.state in ("waiting", "failed")})
     rows = [
         {"file": each.file, "state": each.state, "reason": each.reason}
         | ({"result": each.result.name, **facts.get(each.result, {})} if each.result else {})

@@ -14,6 +14,7 @@ import httpx
 from injflow.core.errors import InputError
 from injflow.io.storage.atomic import write_text, writing
 from injflow.io.storage.locks import exclusive
+from injflow.pipelines.catching_up import FirstTraining, resume_interrupted
 from injflow.pipelines.processes import Processes
 from injflow.service.folder import ServiceFolder
 from injflow.tasks import OFFLINE
@@ -46,8 +47,12 @@ def serve(folder: Path, port: int, prefect_port: int) -> None:
             if not any(service.priors.glob("*.h5")):
                 log.info("There is no prior yet. Put one in %s, or images in %s.", service.priors, service.images)
             log.info("The service is ready. Ctrl-C stops it.")
-            while True:
-                processes.watch()
+            with httpx.Client(base_url=f"{prefect}/api", trust_env=False, timeout=30) as api:
+                resume_interrupted(api, folder)
+                first_training = FirstTraining(service)
+                while True:
+                    processes.watch()
+                    first_training.look(api)
         except KeyboardInterrupt:
             log.info("Stopping the service.")
         finally:

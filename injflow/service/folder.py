@@ -14,9 +14,9 @@ log = logging.getLogger(__name__)
 
 
 class ServiceFolder:
-    def __init__(self, root: Path) -> None:
-        """Make whichever of its parts are missing."""
-        self.root = root
+    def __init__(self, root: Path, make: bool = True) -> None:
+        """With `make`, make whichever of its parts are missing."""
+        self.root, self._make = root, make
         self.inbox, self.measurements = self._part("inbox"), self._part("measurements")
         self.results, self.rejected = self._part("results"), self._part("rejected")
         self.images, self.priors = self._part("images"), self._part("priors")
@@ -24,8 +24,9 @@ class ServiceFolder:
         self._pointer = self.priors / "current.txt"
 
     def _part(self, name: str) -> Path:
-        with writing(self.root / name):
-            (self.root / name).mkdir(parents=True, exist_ok=True)
+        if self._make:
+            with writing(self.root / name):
+                (self.root / name).mkdir(parents=True, exist_ok=True)
         return self.root / name
 
     def current_prior(self) -> Path | None:

@@ -23,6 +23,7 @@ from injflow.io.storage.hdf5 import content_hash
 from injflow.io.storage.locks import exclusive
 from injflow.service import arrival, crashes
 from injflow.service.folder import ServiceFolder, made_from
+from injflow.service.waiting import noted_reasons
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +72,14 @@ def process_inbox(
             log.info("%s: %s. %s", outcome.file, outcome.state, outcome.reason)
             outcomes.append(outcome)
         return outcomes
+
+
+def backlog(folder: ServiceFolder) -> list[tuple[str, str]]:
+    """The name of each file that is still in the inbox, and why. Nothing is changed."""
+    reasons = noted_reasons(folder.root)
+    taken = [(path.name, "It is being reconstructed.") for path in _files(folder.inbox / ".taken")]
+    new = [(_plain_name(path.relative_to(folder.inbox)), "It waits for its turn.") for path in _files(folder.inbox)]
+    return [(name, reasons.get(name, otherwise)) for name, otherwise in taken + new]
 
 
 def _files(folder: Path) -> Iterator[Path]:

@@ -1,0 +1,28 @@
+"""Why files are still in the inbox. Each run of the inbox leaves its reasons in a hidden file, for the dashboard."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from injflow.core.errors import InputError
+from injflow.io.storage.atomic import write_text
+
+_RECORD = ".waiting.json"
+
+
+def note_reasons(root: Path, reasons: Mapping[str, str]) -> None:
+    """Replace the reasons of a service's folder, by file name. A full disk must not fail the run for this."""
+    with suppress(InputError, OSError):
+        if reasons:
+            write_text(root / _RECORD, json.dumps(reasons))
+        else:
+            (root / _RECORD).unlink(missing_ok=True)
+
+
+def noted_reasons(root: Path) -> dict[str, str]:
+    """What the last run left, or nothing."""
+    with suppress(OSError, ValueError, AttributeError):
+        if not (root / _RECORD).is_symlink():
+            return {name: str(reason) for name, reason in json.loads((root / _RECORD).read_bytes()).items()}
+    return {}
