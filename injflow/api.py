@@ -25,7 +25,7 @@ from injflow.inference.guide import Guide, with_guide
 from injflow.io.storage.calibration import read_calibration, write_calibration
 from injflow.io.storage.guide import read_guide, write_guide
 from injflow.io.storage.hdf5 import provenance
-from injflow.io.storage.prior import read_prior, write_prior
+from injflow.io.storage.prior import prior_file, read_prior, write_prior
 from injflow.model.prior import Prior
 from injflow.physics.adapters import blank_measurements
 from injflow.physics.noise import GaussianNoise, noise_of
@@ -78,7 +78,7 @@ def train(
 def adapt(
     images: Tensor | ArrayLike,
     physics: LinearPhysics,
-    prior: Prior,
+    prior: Prior | None = None,
     *,
     noise_std: Tensor | ArrayLike | None = None,
     subjects: Tensor | ArrayLike | None = None,
@@ -89,6 +89,7 @@ def adapt(
 
     `settings` are those of `injflow adapt`. The other arguments are as for `train` and `reconstruct`.
     """
+    prior = load_prior() if prior is None else prior
     chosen, own = checked(AdaptSettings, settings), _copy(prior, choose_device(device))
     stack, like = _fitting(images, chosen.size, prior.image_shape), _blank_scans(own, physics, noise_std)
     names = None if subjects is None else _array(subjects)
@@ -98,7 +99,7 @@ def adapt(
 def calibrate(
     images: Tensor | ArrayLike,
     physics: LinearPhysics,
-    prior: Prior,
+    prior: Prior | None = None,
     *,
     guide: Guide | None = None,
     noise_std: Tensor | ArrayLike | None = None,
@@ -110,6 +111,7 @@ def calibrate(
 
     `settings` are those of `injflow calibrate`. The other arguments are as for `train` and `reconstruct`.
     """
+    prior = load_prior() if prior is None else prior
     chosen, where = checked(CalibrateSettings, settings), choose_device(device)
     own = _copy(prior, where)
     stack, like = _fitting(images, chosen.size, prior.image_shape), _blank_scans(own, physics, noise_std)
@@ -148,17 +150,15 @@ def reconstruct(
     where, model = choose_device(device), None
     scans = _scans(y, physics, noise_std, 1.0 if gain is None else None, where)
     if needs_prior(chosen.method):
-        if prior is None:
-            raise InputError(f"the method '{chosen.method}' needs a prior.")
-        model = _copy(with_guide(prior, guide), where)
+        model = _copy(with_guide(load_prior() if prior is None else prior, guide), where)
     elif guide is not None or calibration is not None:
         raise InputError(f"the method '{chosen.method}' uses no prior, so it takes neither a guide nor a calibration.")
     return inference.reconstruct(model, scans, chosen, calibration).to(y.device)
 
 
-def load_prior(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Prior:
-    """Read a prior file, whichever device it was trained on."""
-    return read_prior(Path(path)).to(choose_device(device))
+def load_prior(path: str | os.PathLike[str] = "builtin", device: str | torch.device = "cpu") -> Prior:
+    """Read a prior file, whichever device it was trained on, or the built-in prior."""
+    return read_prior(prior_file(Path(path))).to(choose_device(device))
 
 
 def save_prior(prior: Prior, path: str | os.PathLike[str]) -> None:

@@ -5,24 +5,40 @@ from typing import Any
 
 from prefect import flow
 
-from injflow.core.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, SimulateSettings, TrainSettings
+from injflow.core.errors import InputError
+from injflow.core.settings import (
+    AdaptSettings,
+    CalibrateSettings,
+    ImportSettings,
+    ReconstructSettings,
+    SimulateSettings,
+    TrainSettings,
+)
 from injflow.io.storage.atomic import check_output
+from injflow.jobs.batch import for_each
 from injflow.jobs.cluster import choose_cluster
 from injflow.tasks.steps import (
     adapt_task,
+    builtin_task,
     calibrate_task,
     check_task,
     draw_task,
+    import_task,
     phantoms_task,
+    raw_scan_task,
     reconstruct_task,
     score_task,
     simulate_task,
     train_task,
 )
+from injflow.tasks.tracking import tracked
 
 _DEMO_SIZE = 32
 _DEMO_TRAINING_IMAGES = 8000
 _DEMO_SCANS = 8
+_DEMO_MRI_SIZE = 256
+_DEMO_MRI_IMAGES = 16
+_DEMO_ACCELERATION = 4
 
 
 @flow(name="train")
@@ -35,31 +51,36 @@ def train(
 
 @flow(name="adapt")
 def adapt(
-    images: Path, prior: Path, like: Path, out: Path, settings: AdaptSettings = AdaptSettings(), device: str = "auto"
+    images: Path,
+    prior: Path | None = None,
+    like: Path | None = None,
+    out: Path | None = None,
+    settings: AdaptSettings = AdaptSettings(),
+    device: str = "auto",
 ) -> dict[str, Any]:
-    """Train a guide for the protocol of the measurement file `like`."""
-    return adapt_task(images, prior, like, out, settings, device)
+    """Train a guide for the protocol of the measurement file `like`. No `prior` means the built-in one."""
+    return adapt_task(images, _prior(prior), _needed(like, "like"), _needed(out, "out"), settings, device)
 
 
 @flow(name="calibrate")
 def calibrate(
     images: Path,
-    prior: Path,
-    like: Path,
-    out: Path,
+    prior: Path | None = None,
+    like: Path | None = None,
+    out: Path | None = None,
     settings: CalibrateSettings = CalibrateSettings(),
     device: str = "auto",
     guide: Path | None = None,
 ) -> dict[str, Any]:
     """Find the interval width that covers held-out images, under the protocol of the measurement file `like`."""
-    return calibrate_task(images, prior, like, out, settings, device, guide)
+    return calibrate_task(images, _prior(prior), _needed(like, "like"), _needed(out, "out"), settings, device, guide)
 
 
 @flow(name="reconstruct")
 def reconstruct(
-    measurements: Path,
-    prior: Path | None,
-    out: Path,
+    measurements: Path | list[Path],
+    prior: Path | None = None,
+    out: Path | None = None,
     settings: ReconstructSettings = ReconstructSettings(),
     device: str = "auto",
     guide: Path | None = None,
@@ -67,10 +88,21 @@ def reconstruct(
     workers: int | None = None,
     scheduler: str | None = None,
     chunk: int | None = None,
-) -> dict[str, float]:
-    """Turn measurements into a result file, and score it. `workers` or a Dask `scheduler` share out the chunks."""
+    importing: ImportSettings | None = None,
+    operator_file: Path | None = None,
+) -> dict[str, Any]:
+    """Turn a raw scan or a measurement file into a result file, and score it. For several, or a folder, `out` is one.
+
+    No `prior` means the built-in one. `workers` or a Dask `scheduler` share out the chunks.
+    """
     cluster = choose_cluster(workers, scheduler)
-    return score_task(reconstruct_task(measurements, prior, out, settings, device, guide, calibration, cluster, chunk))
+
+    def one(scan: Path, result: Path, reuse: bool) -> dict[str, Any]:
+        job = scan, prior, result, settings, device, guide, calibration, cluster, chunk
+        return score_task(reconstruct_task(*job, importing, operator_file, reuse))
+
+    with tracked():
+        return for_each(measurements, _needed(out, "out"), one, [prior, guide, calibration, operator_file])
 
 
 @flow(name="study")
@@ -81,7 +113,7 @@ def study(
     training: TrainSettings = TrainSettings(),
     reconstruction: ReconstructSettings = ReconstructSettings(),
     device: str = "auto",
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Train, reconstruct, score and draw, into the folder `out`. A prior there that is up to date is kept."""
     prior, result, picture = (out / name for name in ("prior.h5", "result.h5", "result.png"))
     for path in (prior, result, picture):
@@ -94,9 +126,37 @@ def study(
 
 
 @flow(name="demo")
-def demo(out: Path, training: TrainSettings, device: str = "auto") -> dict[str, float]:
-    """The study, on phantoms measured by a random matrix with a quarter as many rows as pixels."""
+def demo(out: Path, training: TrainSettings | None = None, device: str = "auto") -> dict[str, Any]:
+    """Reconstruct a simulated multi-coil MRI scan from a quarter of its raw k-space, with the built-in prior.
+
+    With `training`, run the study instead, on phantoms measured by a random matrix. Either way `out` gets the files
+    that the example deployments name.
+    """
+    if training is not None:
+        return _study_on_phantoms(out, training, device)
+    phantoms_task(out / "train.npy", _DEMO_MRI_IMAGES, _DEMO_MRI_SIZE, seed=0)
+    scan, prior = raw_scan_task(out / "kspace.npy", _DEMO_MRI_SIZE), builtin_task(out / "prior.h5")
+    measurements = import_task(scan, out / "measurements.h5", ImportSettings(accelerate=_DEMO_ACCELERATION))
+    result = reconstruct_task(measurements, prior, out / "result.h5", ReconstructSettings(), device)
+    draw_task(result, out / "result.png")
+    return score_task(result)
+
+
+def _study_on_phantoms(out: Path, training: TrainSettings, device: str) -> dict[str, Any]:
     images = phantoms_task(out / "train.npy", _DEMO_TRAINING_IMAGES, _DEMO_SIZE, seed=0)
     unseen = phantoms_task(out / "test.npy", _DEMO_SCANS, _DEMO_SIZE, seed=1)
     measurements = simulate_task(unseen, out / "measurements.h5", SimulateSettings(operator="matrix"))
     return study(images, measurements, out, training, device=device)
+
+
+def _prior(path: Path | None) -> Path:
+    from injflow.io.storage.prior import prior_file
+
+    return prior_file(path)
+
+
+def _needed(path: Path | None, name: str) -> Path:
+    """These parameters follow the optional `prior`, so they cannot be declared without a default."""
+    if path is None:
+        raise InputError(f"the parameter {name} is needed.")
+    return path

@@ -1,11 +1,13 @@
 """Running a flow from a process that exits right after it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from prefect.settings import get_current_settings
 
 from injflow.core.errors import InputError
+from injflow.io.storage.locks import exclusive
 
 T = TypeVar("T")
 
@@ -14,18 +16,24 @@ def server_configured() -> bool:
     return get_current_settings().api.url is not None
 
 
-def launch(flow: Callable[..., T], *arguments: Any) -> T:
-    """Run a flow on the configured server or a temporary one, and wait until its records are stored."""
+def connect() -> None:
+    """Reach the configured server, or start the temporary one that this process then keeps."""
     from prefect.client.orchestration import get_client
 
-    from injflow.tasks.tracking import flush_records
-
-    with get_client(sync_client=True) as client:
+    # A temporary server makes or upgrades the database in Prefect's home, and two that do so at once collide.
+    database = nullcontext() if server_configured() else exclusive(get_current_settings().home / "injflow", wait=True)
+    with database, get_client(sync_client=True) as client:
         if client.api_healthcheck() is not None:
             raise InputError(
                 f"the Prefect server at {client.api_url.copy_with(userinfo=b'')} does not answer.\n"
                 "Start it, or unset PREFECT_API_URL to run without it."
             )
+
+
+def launch(flow: Callable[..., T], *arguments: Any) -> T:
+    """Run a flow, and wait until its records are stored."""
+    from injflow.tasks.tracking import flush_records
+
     try:
         return flow(*arguments)
     finally:

@@ -6,7 +6,14 @@ Each imports its job itself, so that registering the flows does not wait for tor
 from pathlib import Path
 from typing import Any
 
-from injflow.core.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, SimulateSettings, TrainSettings
+from injflow.core.settings import (
+    AdaptSettings,
+    CalibrateSettings,
+    ImportSettings,
+    ReconstructSettings,
+    SimulateSettings,
+    TrainSettings,
+)
 from injflow.jobs.cluster import Cluster
 from injflow.tasks.artifacts import leave_picture, leave_report, leave_table
 from injflow.tasks.policy import step
@@ -28,6 +35,32 @@ def simulate_task(images: Path, out: Path, settings: SimulateSettings) -> Path:
 
     with tracked() as run_id:
         simulate(images, out, settings, run_id)
+    return Path(out)
+
+
+@step("make-raw-scan")
+def raw_scan_task(out: Path, size: int) -> Path:
+    from injflow.jobs.demo import make_raw_scan
+
+    with tracked():
+        make_raw_scan(out, size)
+    return Path(out)
+
+
+@step("copy-prior")
+def builtin_task(out: Path) -> Path:
+    from injflow.jobs.demo import copy_builtin
+
+    copy_builtin(out)
+    return Path(out)
+
+
+@step("import")
+def import_task(scan: Path, out: Path, settings: ImportSettings) -> Path:
+    from injflow.jobs.importing import import_scan
+
+    with tracked() as run_id:
+        import_scan(scan, out, settings, flow_run_id=run_id)
     return Path(out)
 
 
@@ -93,18 +126,22 @@ def reconstruct_task(
     calibration: Path | None = None,
     cluster: Cluster | None = None,
     chunk_size: int | None = None,
+    importing: ImportSettings | None = None,
+    operator_file: Path | None = None,
+    reuse: bool = False,
 ) -> Path:
     """A second try goes on from the chunks that the first one finished."""
     from injflow.jobs.reconstruct import reconstruct
     from injflow.tasks.chunks import spread
 
     with tracked() as run_id:
-        reconstruct(measurements, prior, out, settings, device, run_id, guide, calibration, cluster, chunk_size, spread)
+        job = measurements, prior, out, settings, device, run_id, guide, calibration, cluster, chunk_size, spread
+        reconstruct(*job, importing, operator_file, reuse)
     return Path(out)
 
 
 @step("score")
-def score_task(result: Path) -> dict[str, float]:
+def score_task(result: Path) -> dict[str, Any]:
     from injflow.jobs import preview
     from injflow.jobs.score import score_file
 

@@ -10,6 +10,8 @@ from prefect.logging.handlers import APILogWorker
 from prefect.runtime import flow_run
 
 _SECONDS_TO_RECORD = 15.0
+_OURS = {"from_injflow": True}
+"""It tells the library's lines from Prefect's own, in the terminal."""
 
 
 class _Forwarder(logging.Handler):
@@ -18,7 +20,7 @@ class _Forwarder(logging.Handler):
         self._run_logger = get_run_logger()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._run_logger.log(record.levelno, "%s", record.getMessage(), exc_info=record.exc_info)
+        self._run_logger.log(record.levelno, "%s", record.getMessage(), exc_info=record.exc_info, extra=_OURS)
 
 
 @contextmanager
@@ -26,7 +28,7 @@ def tracked() -> Iterator[str | None]:
     """Send the library's log to the run, and give the flow run's id for the provenance."""
     library, forwarder = logging.getLogger("injflow"), _Forwarder()
     level, propagate, handlers = library.level, library.propagate, library.handlers
-    library.setLevel(logging.INFO)
+    library.setLevel(min(library.getEffectiveLevel(), logging.INFO))
     library.propagate = False
     # Inside another run, each line goes to the inner one alone.
     library.handlers = [*(other for other in handlers if not isinstance(other, _Forwarder)), forwarder]

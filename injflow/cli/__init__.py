@@ -3,25 +3,48 @@
 import os
 import signal
 import sys
+import traceback
+from argparse import Namespace
 from collections.abc import Sequence
 
-from injflow.cli.console import show_progress
+from injflow.cli.console import Facts, print_facts, print_json, show_progress
 from injflow.cli.parser import build_parser
+from injflow.cli.running import Incomplete
 from injflow.core.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """The status is 0, or 2 for bad input, 3 where `--strict` meets an image that is not trusted, and 130 on Ctrl-C."""
+    arguments = Namespace(json=False, verbose=False)
     try:
         arguments = build_parser().parse_args(argv)
-        with show_progress():
-            arguments.run(arguments)
+        with show_progress(arguments):
+            _show(arguments.run(arguments), arguments)
+    except Incomplete as outcome:
+        _show(outcome.facts, arguments)
+        print(f"error: {outcome}", file=sys.stderr)
+        return outcome.status
     except InputError as error:
+        if arguments.verbose:
+            traceback.print_exc()
+        if arguments.json:
+            print_json({"error": str(error)})
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Interrupted. Run it again, and training or reconstruction goes on from what was saved.", file=sys.stderr)
         return 130
     return 0
+
+
+def _show(facts: Facts | None, arguments: Namespace) -> None:
+    """`--quiet` keeps the facts of a command whose only product they are."""
+    out = getattr(arguments, "out", None)
+    if arguments.json:
+        if facts is not None or out is not None:
+            print_json({"out": out} if facts is None else facts)
+    elif facts is not None and not (arguments.quiet and out is not None):
+        print_facts(facts)
 
 
 def run() -> None:

@@ -3,43 +3,85 @@
 import json
 import logging
 import sys
-from collections.abc import Iterator, Mapping
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+Facts = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+"""What a command found: named values, or the rows of a table."""
+
+_PREFECT_RUNS = ("prefect.flow_runs", "prefect.task_runs")
+
 
 class _Console(logging.Handler):
-    """Progress goes to standard output, and warnings to standard error, each once however many chunks repeat it."""
+    """Progress goes to standard output, and warnings to standard error, each once however many chunks repeat it.
+
+    With `--json`, standard output is kept for JSON.
+    """
 
     def __init__(self) -> None:
         super().__init__()
+        self.start(Namespace(json=False, quiet=False, verbose=False))
+
+    def start(self, arguments: Namespace) -> None:
+        self._options = arguments
         self._warned: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        # A failed run is logged with its traceback, for Prefect's UI. Here `main` reports it.
-        if record.name in ("prefect.flow_runs", "prefect.task_runs") and record.levelno >= logging.ERROR:
+        options, message = self._options, self.format(record) if self._options.verbose else record.getMessage()
+        # A command that runs until it is stopped tells its facts on the way.
+        if options.json and hasattr(record, "facts"):
+            print_json(record.facts)
+        if not options.verbose and _is_prefects_own(record):
             return
-        message = record.getMessage()
         if record.levelno < logging.WARNING:
-            print(message, flush=True)
+            if not options.quiet:
+                print(message, file=sys.stderr if options.json else sys.stdout, flush=True)
         elif message not in self._warned:
             self._warned.add(message)
             print(f"warning: {message}", file=sys.stderr, flush=True)
 
 
+def _is_prefects_own(record: logging.LogRecord) -> bool:
+    """Its account of each state, and the traceback of a failed run, which `main` reports. A run's address is of use."""
+    if record.levelno >= logging.WARNING:
+        return record.name in _PREFECT_RUNS and record.levelno >= logging.ERROR
+    ours = record.name.startswith("injflow") or hasattr(record, "from_injflow")
+    return not ours and not record.getMessage().startswith("View at ")
+
+
+_CONSOLE = _Console()
+
+
 @contextmanager
-def show_progress() -> Iterator[None]:
-    console = _Console()
-    logging.getLogger("injflow").setLevel(logging.INFO)
-    # Prefect's own console handler would print each line again, and tracebacks too.
-    others, logging.root.handlers = logging.root.handlers, [console]
+def show_progress(arguments: Namespace) -> Iterator[None]:
+    """Show the library's log for the block, as `--json`, `--quiet` and `--verbose` ask."""
+    _CONSOLE.start(arguments)
+    logging.getLogger("injflow").setLevel(logging.DEBUG if arguments.verbose else logging.INFO)
+    others = logging.root.handlers
+    take_console()
     try:
         yield
     finally:
         logging.root.handlers = others
 
 
-def print_facts(facts: Mapping[str, Any], indent: str = "") -> None:
+def take_console() -> None:
+    """Importing Prefect sets a handler of its own, which would print each line again, and tracebacks too."""
+    logging.root.handlers = [_CONSOLE]
+
+
+def print_json(facts: Facts) -> None:
+    """JSON has no NaN or infinity, and other programs refuse Python's spelling of them."""
+    print(json.dumps(json.loads(json.dumps(facts, default=str), parse_constant=lambda _: None), indent=2), flush=True)
+
+
+def print_facts(facts: Facts, indent: str = "") -> None:
+    """Named values one to a line, or rows as a table."""
+    if not isinstance(facts, Mapping):
+        _print_table(facts)
+        return
     width = max(map(len, facts), default=0)
     for name, value in facts.items():
         if isinstance(value, Mapping):
@@ -49,6 +91,19 @@ def print_facts(facts: Mapping[str, Any], indent: str = "") -> None:
             print(f"{indent}{_plain(name)}", *(f"{indent}  {_plain(item)}" for item in value), sep="\n")
         else:
             print(f"{indent}{_plain(name):{width}}  {_plain(value)}")
+
+
+def _print_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    """A column that no row fills is left out."""
+    columns = list(dict.fromkeys(name for row in rows for name in row if any(r.get(name) is not None for r in rows)))
+    lines = [columns, *(["-" if row.get(name) is None else _cell(row[name]) for name in columns] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else _plain(value)
 
 
 def _plain(value: Any) -> str:

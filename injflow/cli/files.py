@@ -1,12 +1,11 @@
 """The commands that read a file out."""
 
-import json
 import re
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
 from injflow.cli import flags
-from injflow.cli.console import print_facts
+from injflow.cli.console import Facts
 from injflow.core.limits import MAX_IMAGES
 
 
@@ -25,7 +24,6 @@ def register(command: flags.Command) -> None:
     parser = command(inspect)
     parser.add_argument("file", type=Path, metavar="FILE", help="one of injflow's files, or a file or folder of images")
     parser.add_argument("--variable", metavar="NAME", help="the array of images, in a file that holds several")
-    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def export(arguments: Namespace) -> None:
@@ -36,16 +34,11 @@ def export(arguments: Namespace) -> None:
     export(arguments.result, arguments.out, images)
 
 
-def inspect(arguments: Namespace) -> None:
+def inspect(arguments: Namespace) -> Facts:
     """Check and describe images, or a prior, guide, calibration, checkpoint, measurement or result."""
     from injflow.jobs.inspect import inspect
 
-    facts = inspect(arguments.file, arguments.variable)
-    if arguments.json:
-        # JSON has no NaN or infinity, and other programs refuse Python's spelling of them.
-        print(json.dumps(json.loads(json.dumps(facts), parse_constant=lambda _: None), indent=2))
-    else:
-        print_facts(facts)
+    return inspect(arguments.file, arguments.variable)
 
 
 def _numbers(text: str) -> range:

@@ -5,17 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
+from injflow.cli.console import Facts
 from injflow.core.architecture import Record
 from injflow.core.settings import ReconstructSettings, TrainSettings
 
-Command = Callable[[Callable[[argparse.Namespace], None]], argparse.ArgumentParser]
+Command = Callable[[Callable[[argparse.Namespace], Facts | None]], argparse.ArgumentParser]
 """Adds a command that is named after a function, less any final underscore. Its docstring is the help."""
 
 IMAGES = "clean images: an array file, a TIFF, NIfTI or DICOM file, or a folder"
 SIZE = "resample so that the longer side has this many pixels"
 
 
-def setting(parser: argparse.ArgumentParser, kind: type[Record], name: str, convert: type, text: str) -> None:
+def setting(parser: argparse._ActionsContainer, kind: type[Record], name: str, convert: type, text: str) -> None:
     """A flag for a setting. It is None unless given, so that the default stays in one place."""
     field = kind.model_fields[name]
     default = "" if field.is_required() or field.default is None else f" (default: {field.default})"
@@ -39,11 +40,15 @@ def training(parser: argparse.ArgumentParser) -> None:
 
 
 def reconstruction(parser: argparse.ArgumentParser) -> None:
-    setting(parser, ReconstructSettings, "method", str, "what to estimate")
+    setting(parser, ReconstructSettings, "method", str, "what to estimate; see below")
     setting(parser, ReconstructSettings, "level", float, "probability that an interval should hold")
     setting(parser, ReconstructSettings, "draws", int, "posterior draws for each image")
     setting(parser, ReconstructSettings, "seed", int, "random seed")
-    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="inference settings; flags override them")
+    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="settings and models; flags override them")
+
+
+def prior(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--prior", type=Path, metavar="PRIOR.h5", help="default: builtin, the prior that ships")
 
 
 def variable(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from injflow import __version__
-from injflow.cli import files, priors, review, runs, scans, serve
+from injflow.cli import completion, examples, files, priors, review, runs, scans, serve
+from injflow.cli.console import Facts
 from injflow.core.errors import InputError
 
 
@@ -19,14 +20,34 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"injflow {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+    def command(run: Callable[[argparse.Namespace], Facts | None]) -> argparse.ArgumentParser:
         # Without abbreviations, a new flag can never make a working command ambiguous.
+        name = run.__name__.rstrip("_")
         added = subparsers.add_parser(
-            run.__name__.rstrip("_"), help=run.__doc__, description=run.__doc__, allow_abbrev=False
+            name,
+            help=run.__doc__,
+            description=run.__doc__,
+            epilog=examples.epilog(name),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
         )
         added.set_defaults(run=run)
+        output = added.add_argument_group("what is printed")
+        output.add_argument("--json", action="store_true", help="JSON, with any progress on standard error")
+        loudness = output.add_mutually_exclusive_group()
+        loudness.add_argument("--quiet", action="store_true", help="no progress: only warnings, errors and answers")
+        loudness.add_argument("--verbose", action="store_true", help="also the settings, Prefect's log and tracebacks")
         return added
+
+    def completion_(arguments: argparse.Namespace) -> Facts | None:
+        """Print the script with which a shell completes injflow's commands and flags."""
+        script = completion.script(arguments.shell, subparsers.choices)
+        if arguments.json:
+            return {"script": script}
+        print(script)
+        return None
 
     for group in (priors, scans, runs, files, review, serve):
         group.register(command)
+    command(completion_).add_argument("shell", choices=completion.SHELLS)
     return parser

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from injflow.cli import flags
-from injflow.cli.console import print_facts
-from injflow.cli.running import about_the_stack, check_files, launch, settings_of, tracked
+from injflow.cli.console import Facts
+from injflow.cli.running import about_the_stack, check_files, configured, launch, settings_of, tracked
 from injflow.core.settings import AdaptSettings, CalibrateSettings, EvaluateSettings, TrainSettings
 
 
@@ -41,7 +41,7 @@ def register(command: flags.Command) -> None:
 
 def _protocol(parser: ArgumentParser, images: str, out: str) -> None:
     parser.add_argument("images", type=Path, metavar="IMAGES", help=images)
-    parser.add_argument("--prior", type=Path, required=True, metavar="PRIOR.h5")
+    flags.prior(parser)
     parser.add_argument("--like", type=Path, required=True, metavar="MEAS.h5", help="gives the operator and the noise")
     flags.out(parser, out)
 
@@ -53,6 +53,12 @@ def _common(parser: ArgumentParser, kind: type[AdaptSettings | CalibrateSettings
     parser.add_argument("--config", type=Path, metavar="FILE.toml", help="settings; flags override them")
     flags.device(parser)
     flags.track(parser)
+
+
+def _protocol_files(arguments: Namespace) -> tuple[Path, Path, Path]:
+    from injflow.io.storage.prior import prior_file
+
+    return arguments.images, prior_file(arguments.prior), arguments.like
 
 
 def train(arguments: Namespace) -> None:
@@ -68,10 +74,10 @@ def train(arguments: Namespace) -> None:
             train(arguments.images, arguments.out, settings, arguments.device)
 
 
-def adapt(arguments: Namespace) -> None:
+def adapt(arguments: Namespace) -> Facts:
     """Train a guide for one protocol, which then gives each posterior in one pass."""
-    files = arguments.images, arguments.prior, arguments.like
-    given = *files, arguments.out, settings_of(AdaptSettings, arguments), arguments.device
+    settings, files = configured(AdaptSettings, arguments)[0], _protocol_files(arguments)
+    given = *files, arguments.out, settings, arguments.device
     check_files(arguments.out, *files, arguments.config)
     if tracked(arguments):
         report = launch("adapt", *given)
@@ -79,13 +85,13 @@ def adapt(arguments: Namespace) -> None:
         from injflow.jobs.adapt import adapt
 
         report = adapt(*given)
-    print_facts({name: report[name] for name in ("compared_images", "with_guide", "prior_alone")})
+    return {name: report[name] for name in ("compared_images", "with_guide", "prior_alone")}
 
 
-def calibrate(arguments: Namespace) -> None:
+def calibrate(arguments: Namespace) -> Facts:
     """Find the width at which intervals hold for one protocol, on held-out images."""
-    files = arguments.images, arguments.prior, arguments.like
-    given = *files, arguments.out, settings_of(CalibrateSettings, arguments), arguments.device, arguments.guide
+    settings, files = configured(CalibrateSettings, arguments)[0], _protocol_files(arguments)
+    given = *files, arguments.out, settings, arguments.device, arguments.guide
     check_files(arguments.out, *files, arguments.guide, arguments.config)
     if tracked(arguments):
         report = launch("calibrate", *given)
@@ -93,13 +99,14 @@ def calibrate(arguments: Namespace) -> None:
         from injflow.jobs.calibrate import calibrate
 
         report = calibrate(*given)
-    print_facts({name: value for name, value in report.items() if name != "curve"})
+    return {name: value for name, value in report.items() if name != "curve"}
 
 
-def evaluate(arguments: Namespace) -> None:
+def evaluate(arguments: Namespace) -> Facts:
     """Judge a prior on held-out images, and draw its samples and projections."""
     settings = settings_of(EvaluateSettings, arguments)
     out = arguments.out or arguments.prior.parent / f"{arguments.prior.stem}_evaluation"
+    from injflow.io.storage.prior import prior_file
     from injflow.jobs.evaluate import evaluate
 
-    print_facts(evaluate(arguments.prior, arguments.images, out, settings, arguments.device))
+    return evaluate(prior_file(arguments.prior), arguments.images, out, settings, arguments.device)

@@ -1,30 +1,71 @@
 """From parsed flags to a job, run directly or as a flow."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from injflow.cli.console import show_progress
+from injflow.cli.console import Facts, take_console
 from injflow.core.architecture import Record
 from injflow.core.errors import FileError, StackError, about, reading
-from injflow.core.settings import load_settings
+from injflow.core.settings import ImportSettings, load_settings
+from injflow.core.settings.base import read_toml, with_overrides
 from injflow.io.storage.atomic import check_output
 
+log = logging.getLogger(__name__)
+
 R = TypeVar("R", bound=Record)
+_MODELS = ("prior", "guide", "calibration")
+_BUILTIN = Path("builtin")
+
+
+class Incomplete(Exception):
+    """The command has facts to show, and must then exit with this status."""
+
+    def __init__(self, message: str, facts: Facts, status: int = 2) -> None:
+        super().__init__(message)
+        self.facts, self.status = facts, status
 
 
 def settings_of(kind: type[R], arguments: Namespace) -> R:
-    flags = {name: value for name, value in vars(arguments).items() if name in kind.model_fields}
-    return load_settings(kind, getattr(arguments, "config", None), flags)
+    """From the flags, and any `--config`."""
+    settings = load_settings(kind, getattr(arguments, "config", None), _flags(kind, arguments))
+    log.debug("Settings: %s", settings.model_dump_json())
+    return settings
+
+
+def configured(kind: type[R], arguments: Namespace) -> tuple[R, ImportSettings]:
+    """`settings_of`, for a command whose `--config` may also name its models and hold an `[import]` table.
+
+    A model that no flag names is set in `arguments`. Its path is relative to the file.
+    """
+    config = arguments.config
+    values = read_toml(config) if config else {}
+    for role in (role for role in _MODELS if role in values and role in arguments):
+        if not isinstance(name := values.pop(role), str):
+            raise FileError(f"{config}: {role} must be a file's name, in quotes.")
+        path = _BUILTIN if (role, Path(name)) == ("prior", _BUILTIN) else config.parent / Path(name).expanduser()
+        setattr(arguments, role, getattr(arguments, role) or path)
+    table = values.pop("import", {}) if "operator_file" in arguments else {}
+    settings = with_overrides(kind, values, config, _flags(kind, arguments))
+    log.debug("Settings: %s", settings.model_dump_json())
+    flags = _flags(ImportSettings, arguments) if "operator_file" in arguments else {}
+    return settings, with_overrides(ImportSettings, table, config, flags)
+
+
+def _flags(kind: type[Record], arguments: Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(arguments).items() if name in kind.model_fields}
 
 
 def check_files(out: Path, *inputs: Path | None) -> None:
     """Catch a mistyped name before the seconds that torch and Prefect take to start."""
     check_output(out, inputs)
     for path in filter(None, inputs):
-        if not path.is_dir():
+        if path != _BUILTIN and not path.is_dir():
             with about(path), reading("a file"):
                 path.open("rb").close()
 
@@ -40,13 +81,18 @@ def about_the_stack(arguments: Namespace) -> Iterator[None]:
 def tracked(arguments: Namespace) -> bool:
     from injflow.pipelines.launch import server_configured
 
+    take_console()
     return arguments.track or server_configured()
 
 
 def launch(name: str, *parameters: Any) -> Any:
     from injflow.pipelines import flows
-    from injflow.pipelines.launch import launch
+    from injflow.pipelines.launch import connect, launch
 
-    # Again, since importing Prefect takes over the console.
-    with show_progress():
-        return launch(getattr(flows, name), *parameters)
+    take_console()
+    # A temporary server starts in another process, and meanwhile this one has only to wait.
+    with ThreadPoolExecutor(1) as pool:
+        loading = pool.submit(import_module, "deepinv")
+        connect()
+        loading.result()
+    return launch(getattr(flows, name), *parameters)

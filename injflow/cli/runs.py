@@ -1,34 +1,46 @@
 """The commands that reconstruct."""
 
+import logging
+import os
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
-from injflow.cli import flags
-from injflow.cli.console import print_facts
-from injflow.cli.running import about_the_stack, check_files, launch, settings_of, tracked
-from injflow.core.settings import DEMO_MINUTES, ReconstructSettings, TrainSettings
+from injflow.cli import flags, scans
+from injflow.cli.console import Facts
+from injflow.cli.running import Incomplete, about_the_stack, check_files, configured, launch, settings_of, tracked
+from injflow.core.settings import ReconstructSettings, TrainSettings
 from injflow.io.storage.atomic import check_output
 from injflow.jobs.cluster import choose_cluster
+
+log = logging.getLogger(__name__)
+
+_NOT_TRUSTED = 3
+_BATCH_COLUMNS = ("file", "result", "images", "trusted", "check", "do_not_use", "estimator", "psnr", "coverage")
 
 
 def register(command: flags.Command) -> None:
     parser = command(demo)
     parser.add_argument("--out", type=Path, default=Path("data/demo"), metavar="DIR", help="default: %(default)s")
-    parser.add_argument("--minutes", type=float, default=DEMO_MINUTES, help="training time (default: %(default)s)")
+    parser.add_argument("--minutes", type=float, help="instead, train a small prior for this long, and run a study")
     flags.device(parser)
 
     parser = command(reconstruct)
-    parser.add_argument("measurements", type=Path, metavar="MEAS.h5")
-    parser.add_argument("--prior", type=Path, metavar="PRIOR.h5", help="needed by every method but dpi")
+    parser.add_argument(
+        "files", type=Path, nargs="+", metavar="FILE", help="a raw scan, a measurement file, or a folder of them"
+    )
+    parser.add_argument("--out", required=True, metavar="RESULT.h5|DIR", help="a folder, for several scans")
+    flags.prior(parser)
     parser.add_argument("--guide", type=Path, metavar="GUIDE.h5", help="made by adapt for this prior and protocol")
     parser.add_argument("--calibration", type=Path, metavar="CAL.h5", help="made by calibrate, to correct intervals")
-    flags.out(parser, "RESULT.h5")
     flags.reconstruction(parser)
+    parser.add_argument("--strict", action="store_true", help=f"exit with {_NOT_TRUSTED} unless every image is trusted")
     flags.device(parser)
     flags.track(parser)
     parser.add_argument("--workers", type=int, metavar="N", help="share the images among N one-thread processes")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="share them among the workers of this Dask scheduler")
     parser.add_argument("--chunk", type=int, metavar="N", help="images in one piece of work (default: by their size)")
+    scans.importing(parser.add_argument_group("for a raw scan, as in import; a prior of one size sets --size"))
 
     parser = command(study)
     parser.add_argument("images", type=Path, metavar="IMAGES", help=flags.IMAGES)
@@ -38,35 +50,67 @@ def register(command: flags.Command) -> None:
     flags.device(parser)
 
 
-def demo(arguments: Namespace) -> None:
-    """Run a whole study on phantoms, and draw the result."""
-    settings = settings_of(TrainSettings, arguments)
-    check_output(arguments.out / "result.png")
-    print_facts(launch("demo", arguments.out, settings, arguments.device))
-    print(f"The picture is {arguments.out / 'result.png'}")
+def demo(arguments: Namespace) -> Facts:
+    """Reconstruct a simulated multi-coil MRI scan with the built-in prior, and draw the result."""
+    training = None if arguments.minutes is None else settings_of(TrainSettings, arguments)
+    check_output(picture := arguments.out / "result.png")
+    log.info("Starting Prefect.")
+    return {**launch("demo", arguments.out, training, arguments.device), "picture": str(picture)}
 
 
-def reconstruct(arguments: Namespace) -> None:
-    """Turn measurements into images with error bars."""
-    job = arguments.measurements, arguments.prior, arguments.out, settings_of(ReconstructSettings, arguments)
-    guide, calibration = arguments.guide, arguments.calibration
-    cluster = choose_cluster(arguments.workers, arguments.scheduler)
-    check_files(arguments.out, arguments.measurements, arguments.prior, guide, calibration, arguments.config)
+def reconstruct(arguments: Namespace) -> Facts:
+    """Turn raw scans or measurement files into images with error bars."""
+    from injflow.jobs.batch import SomeFailed
+
+    try:
+        facts = _reconstructed(arguments)
+    except SomeFailed as error:
+        raise Incomplete(str(error), _shown(error.facts, arguments)) from None
+    doubted = sum(row["images"] - row["trusted"] for row in facts.get("files", [facts]))
+    if arguments.strict and doubted:
+        message = f"{doubted} image{'s are' if doubted > 1 else ' is'} not trusted."
+        raise Incomplete(message, _shown(facts, arguments), _NOT_TRUSTED)
+    return _shown(facts, arguments)
+
+
+def _reconstructed(arguments: Namespace) -> dict[str, Any]:
+    settings, importing = configured(ReconstructSettings, arguments)
+    files, out, device = [scans.bart_name(file) for file in arguments.files], Path(arguments.out), arguments.device
+    prior, guide, calibration = arguments.prior, arguments.guide, arguments.calibration
+    cluster, operator_file = choose_cluster(arguments.workers, arguments.scheduler), arguments.operator_file
+    given = files if len(files) > 1 or arguments.out.endswith(os.sep) else files[0]
+    others = [prior, guide, calibration, operator_file]
+    if given is files or files[0].is_dir() or out.is_dir():
+        check_files(out / "result", *others)
+    else:
+        check_files(out, *files, *others, arguments.config)
     if tracked(arguments):
         spread = arguments.workers, arguments.scheduler, arguments.chunk
-        print_facts(launch("reconstruct", *job, arguments.device, guide, calibration, *spread))
-    else:
-        from injflow.jobs.reconstruct import reconstruct
-        from injflow.jobs.score import score_file
+        job = given, prior, out, settings, device, guide, calibration, *spread, importing, operator_file
+        return dict(launch("reconstruct", *job))
+    from injflow.jobs.batch import for_each
+    from injflow.jobs.reconstruct import reconstruct
+    from injflow.jobs.score import score_file
 
-        reconstruct(*job, arguments.device, None, guide, calibration, cluster, arguments.chunk)
-        print_facts(score_file(arguments.out))
+    def one(scan: Path, result: Path, reuse: bool) -> dict[str, Any]:
+        job = scan, prior, result, settings, device, None, guide, calibration, cluster, arguments.chunk
+        reconstruct(*job, importing=importing, operator_file=operator_file, reuse=reuse)
+        return score_file(result)
+
+    return for_each(given, out, one, others)
 
 
-def study(arguments: Namespace) -> None:
+def _shown(facts: dict[str, Any], arguments: Namespace) -> Facts:
+    """A batch is a short table, unless JSON is asked for."""
+    if arguments.json or "files" not in facts:
+        return facts
+    return [{name: row.get(name) for name in _BATCH_COLUMNS} for row in facts["files"]]
+
+
+def study(arguments: Namespace) -> Facts:
     """Train unless the prior is up to date, then reconstruct, score and draw."""
     training = settings_of(TrainSettings, arguments)
     check_files(arguments.out / "result.h5", arguments.images, arguments.measurements)
     job = arguments.images, arguments.measurements, arguments.out, training, ReconstructSettings(seed=training.seed)
     with about_the_stack(arguments):
-        print_facts(launch("study", *job, arguments.device))
+        return dict(launch("study", *job, arguments.device))

@@ -19,7 +19,8 @@ def register(command: flags.Command) -> None:
     parser = command(import_)
     parser.add_argument("file", type=Path, metavar="FILE", help="a scan: HDF5, MATLAB, NumPy or BART")
     flags.out(parser, "MEAS.h5")
-    _importing(parser)
+    flags.setting(parser, ImportSettings, "seed", int, "random seed, for the lines that --accelerate keeps")
+    importing(parser)
 
 
 def simulate(arguments: Namespace) -> None:
@@ -33,29 +34,33 @@ def simulate(arguments: Namespace) -> None:
 
 def import_(arguments: Namespace) -> None:
     """Turn a scanner's file into a measurement file, and say what was found and assumed."""
-    settings, scan = settings_of(ImportSettings, arguments), arguments.file
-    # BART's own commands name a file without its extension.
-    if not scan.exists() and Path(f"{scan}.cfl").exists():
-        scan = Path(f"{scan}.cfl")
+    settings, scan = settings_of(ImportSettings, arguments), bart_name(arguments.file)
     check_files(arguments.out, scan, arguments.operator_file)
     from injflow.jobs.importing import import_scan
 
     import_scan(scan, arguments.out, settings, arguments.operator_file)
 
 
-def _importing(parser: argparse.ArgumentParser) -> None:
+def bart_name(scan: Path) -> Path:
+    """BART's own commands name a file without its extension."""
+    return Path(f"{scan}.cfl") if not scan.exists() and Path(f"{scan}.cfl").exists() else scan
+
+
+def importing(parser: argparse._ActionsContainer) -> None:
+    """The flags that `import` and `reconstruct` share."""
     setting, add = partial(flags.setting, parser, ImportSettings), parser.add_argument
     add("--kind", choices=("mri", "ct", "matrix"), help="the kind of scan (default: told from the content)")
     add("--variable", metavar="NAME", help="the array that holds the measurements")
     add("--axes", nargs="+", metavar="AXIS", help="that array's axes in order, such as row,column,coil")
-    add("--slices", nargs="+", metavar="N", help="the slices to take, counted from 0, such as 3 or 4:12")
+    add("--slices", nargs="+", metavar="N", help="the slices to take, counted from 0, such as 3, 4-11 or 4:12")
     setting("size", int, "side of the image, with the same field of view; k-space is cut about its centre")
     setting("accelerate", float, "undersample a full scan: keep one line of k-space, or one view, in this many")
-    setting("seed", int, "random seed, for the lines that --accelerate keeps")
     setting("noise_std", float, "standard deviation of the noise, in the file's units (default: estimated)")
     setting("gain", float, "factor from the prior's units to the scan's (default: unknown for mri and ct, else 1)")
     _switch(parser, "--trim", "mri: remove the readout's oversampling, as the header states it")
     setting("centre", float, "ct: the detector on which the axis falls, counted from 0 (default: estimated)")
+    add("--angle-unit", choices=("degrees", "radians"), help="ct: the angles' unit (default: the file's)")
+    setting("photons", float, "ct: photons in a ray of the open beam, for its noise (default: estimated from counts)")
     add("--operator-file", type=Path, metavar="F", help="matrix: the file of the matrix, or deepinv's .pt")
     add("--image-shape", nargs="+", type=int, metavar="N", help="matrix: H W or C H W (default: square)")
     add("--order", choices=("row", "column"), help="matrix: whether it takes pixels row by row, or as MATLAB does")
@@ -74,6 +79,8 @@ def _simulation(parser: argparse.ArgumentParser) -> None:
     _switch(parser, "--mask-per-image", "mask, mri: draw another mask for each image")
     setting("accelerate", float, "mri: keep one column of k-space in this many")
     setting("coils", int, "mri: number of receiver coils, in a ring about the image")
+    setting("photons", float, "Poisson noise; ct: photons in a ray of the open beam; mask: in a pixel of value 1")
+    setting("attenuation", float, "ct with --photons: of a pixel of value 1 (default: 8 over the image's side)")
     setting("angles", int, "ct: number of angles")
     setting("arc", float, "ct: degrees that the angles are spread over (default: 180, or 360 for a fan)")
     _switch(parser, "--fan", "ct: a fan beam, on a flat detector")
@@ -84,5 +91,5 @@ def _simulation(parser: argparse.ArgumentParser) -> None:
     setting("detector_distance", float, "ct: from the axis to a fan's detector, in pixels (default: the side)")
 
 
-def _switch(parser: argparse.ArgumentParser, flag: str, text: str) -> None:
+def _switch(parser: argparse._ActionsContainer, flag: str, text: str) -> None:
     parser.add_argument(flag, action="store_true", default=None, help=text)

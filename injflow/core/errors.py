@@ -83,6 +83,11 @@ def reading(form: str) -> Iterator[None]:
         raise InputError(f"cannot be read as {form}: it is truncated, damaged or another format.\n({detail})") from None
 
 
+def printable(text: str) -> str:
+    """Without the control characters that a terminal would obey."""
+    return text.translate(_CONTROL_CHARACTERS)
+
+
 def dimensions(shape: tuple[int, ...]) -> str:
     """A shape as a message gives it, such as 1×64×64."""
     return "×".join(map(str, shape)) or "a single number"

@@ -29,10 +29,23 @@ METHODS = (
     Method("range", "fixed_size", "on_range"),
     Method("projection", "fixed_size", "projection"),
     Method("csgm", "fixed_size", "csgm"),
+    Method("full", "grid", "grid_full"),
+    Method("full", "guided_grid", "grid_full"),
+    Method("range", "grid", "grid_range"),
+    Method("projection", "grid", "grid_range"),
+    Method("csgm", "grid", "grid_range"),
     Method("dpi", None, "dpi"),
+    Method("naive", None, "naive"),
+    Method("sense", None, "sense"),
+    Method("tv", None, "tv"),
 )
 
-PRIOR_CHECKS = {"fixed_size": "fixed_size.checks", "guided": "fixed_size.checks"}
+PRIOR_CHECKS = {
+    "fixed_size": "fixed_size.checks",
+    "guided": "fixed_size.checks",
+    "grid": "grid.checks",
+    "guided_grid": "grid.checks",
+}
 """For each kind of prior that cannot take every scan, the module in `injflow.inference` whose
 `check(prior, scans, calibration)` raises a `Mismatch` for those that it cannot."""
 

@@ -1,11 +1,13 @@
 """How good a result is."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
 from injflow.core.stored import StoredResult
+from injflow.core.verdict import VERDICTS
 
 _OBJECT_THRESHOLD = 0.05
 """The share of the intensity range above which a pixel belongs to the object. A convention, not tuned."""
@@ -19,37 +21,55 @@ def psnr(estimate: np.ndarray, truth: np.ndarray, peak: float = 1.0) -> float:
 
 
 def intensity_range(truth: np.ndarray) -> tuple[float, float]:
-    """[0, 1], or the images' own range where that is wider."""
-    return min(0.0, float(truth.min())), max(1.0, float(truth.max()))
+    """From 0, or the lowest value if that is lower, to the highest. Blank images get [0, 1]."""
+    low, high = min(0.0, float(truth.min())), max(0.0, float(truth.max()))
+    return (low, high) if high > low else (0.0, 1.0)
 
 
-def score(result: StoredResult) -> dict[str, float]:
+def in_object(truth: np.ndarray, low: float, high: float) -> np.ndarray:
+    """The pixels that coverage counts, for that intensity range."""
+    return truth > low + _OBJECT_THRESHOLD * (high - low)
+
+
+def misses(lower: np.ndarray, upper: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """How far each pixel's truth lies outside its interval."""
+    return np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0)
+
+
+def score(result: StoredResult) -> dict[str, Any]:
     """Counts and misfit and, over the images whose truth is known, accuracy and the quality of the intervals.
 
+    PSNR is over all pixels, and its peak is the intensity range of all the true images, so no score depends on units.
     Coverage counts the object alone (above 5% of the intensity range), since an empty background is easy to cover.
     The interval score is Winkler's, over all pixels: the width, plus 2/(1 − level) times any miss.
     """
     return score_parts(lambda: [result])
 
 
-def score_parts(parts: Callable[[], Iterable[StoredResult]]) -> dict[str, float]:
+def score_parts(parts: Callable[[], Iterable[StoredResult]]) -> dict[str, Any]:
     """`score` for a result that comes in parts. `parts` is called twice, since the intensity range comes first."""
     sums: dict[str, float] = defaultdict(float)
     extremes: list[float] = []
+    verdicts, estimators = Counter[str](), Counter[str]()
     for part in parts():
         sums["images"] += len(part.misfit)
         sums["converged"] += int(part.converged.sum())
         sums["misfit"] += float(part.misfit.sum(dtype=float))
+        verdicts.update(part.verdict)
+        estimators.update(part.estimator)
         if part.out_of_distribution is not None:
             sums["flagged"] += np.count_nonzero(part.out_of_distribution)
         if len(truth := _known(part)[0]):
-            extremes += intensity_range(truth)
-    scores: dict[str, float] = {name: int(sums[name]) for name in ("images", "converged", "flagged") if name in sums}
+            extremes += [float(truth.min()), float(truth.max())]
+    scores: dict[str, Any] = {"images": int(sums["images"])}
+    if verdicts:
+        scores |= {name.replace(" ", "_"): verdicts[name] for name in VERDICTS} | {"estimator": ", ".join(estimators)}
+    scores |= {name: int(sums[name]) for name in ("converged", "flagged") if name in sums}
     scores |= {"calibrated": part.calibrated, "misfit": round(sums["misfit"] / sums["images"], 3)}
-    return scores | _accuracy(parts(), min(extremes), max(extremes)) if extremes else scores
+    return scores | _accuracy(parts(), *intensity_range(np.array(extremes))) if extremes else scores
 
 
-def _accuracy(parts: Iterable[StoredResult], low: float, high: float) -> dict[str, float]:
+def _accuracy(parts: Iterable[StoredResult], low: float, high: float) -> dict[str, Any]:
     sums: dict[str, float] = defaultdict(float)
     for part in parts:
         truth, maps = _known(part)
@@ -58,15 +78,18 @@ def _accuracy(parts: Iterable[StoredResult], low: float, high: float) -> dict[st
         sums["images"] += len(truth)
         for label, name in _ESTIMATES.items():
             sums[label] += len(truth) * psnr(maps[name], truth, high - low)
-        miss = np.maximum(maps["lower"] - truth, 0) + np.maximum(truth - maps["upper"], 0)
-        for region, misses in (("image", miss), ("object", miss[truth > low + _OBJECT_THRESHOLD * (high - low)])):
-            sums[region] += misses.size
-            sums[f"covered {region}"] += np.count_nonzero(misses == 0)
+        miss = misses(maps["lower"], maps["upper"], truth)
+        for region, own in (("image", miss), ("object", miss[in_object(truth, low, high)])):
+            sums[region] += own.size
+            sums[f"covered {region}"] += np.count_nonzero(own == 0)
         sums["winkler"] += (maps["upper"] - maps["lower"] + 2 / (1 - part.level) * miss).sum(dtype=float)
-    scores = {label: round(sums[label] / sums["images"], 2) for label in _ESTIMATES}
+    scores: dict[str, Any] = {label: round(sums[label] / sums["images"], 2) for label in _ESTIMATES}
+    scores |= {"psnr_peak": float(f"{high - low:.4g}"), "psnr_pixels": "all"}
     if part.has_posterior:
         region = "object" if sums["object"] else "image"
         scores["coverage"] = round(float(sums[f"covered {region}"] / sums[region]), 3)
+        level = low + _OBJECT_THRESHOLD * (high - low)
+        scores["coverage_pixels"] = f"where the truth is above {level:.3g}" if sums["object"] else "all"
         scores["interval_score"] = float(f"{sums['winkler'] / sums['image']:.4g}")
     return scores
 

@@ -33,4 +33,7 @@ def calibrated(posterior: Posterior, calibration: Calibration, prior: BasePrior)
     std = calibration.factor * posterior.std
     reach = half_width(std, posterior.level)
     lower, upper = prior.clip(posterior.mean - reach), prior.clip(posterior.mean + reach)
+    if posterior.gain is not None:
+        # An estimated gain leaves the scan's units with no highest value.
+        lower, upper = lower.maximum(posterior.mean - reach), upper.maximum(posterior.mean + reach)
     return replace(posterior, std=std, lower=lower, upper=upper, calibrated=True)

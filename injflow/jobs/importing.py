@@ -16,13 +16,20 @@ def import_scan(
     scan: Path, out: Path, settings: ImportSettings, operator_file: Path | None = None, flow_run_id: str | None = None
 ) -> None:
     """Write the measurement file a few slices at a time, with what was found and assumed in its provenance."""
+    log.info("Wrote %s: %s.", out, write_scan(scan, out, settings, operator_file, flow_run_id))
+
+
+def write_scan(
+    scan: Path, out: Path, settings: ImportSettings, operator_file: Path | None = None, flow_run_id: str | None = None
+) -> str:
+    """`import_scan`, which returns a few words on what the file holds."""
     report = Report()
     with open_scan(scan, operator_file, settings, report) as (found, inputs):
         check_output(out, inputs.values())
         origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
         with writing_measurements(out, found.count, origin) as writer:
             for piece in found.pieces:
-                writer.add(piece.measured, piece.truth, piece.names, piece.affines)
+                writer.add(piece.measured, piece.truth, piece.names, piece.affines, piece.info)
             writer.record(origin | {"report": report.lines})
     kind = piece.measured.operator.kind
-    log.info("Wrote %s: %s measurements of %d image%s.", out, kind, found.count, "s" * (found.count > 1))
+    return f"{kind} measurements of {found.count} image{'s' * (found.count > 1)}"

@@ -1,4 +1,4 @@
-"""From a measurement file and a prior file to a result file, by chunks of images.
+"""From a raw scan or a measurement file, and a prior file, to a result file, by chunks of images.
 
 `make_plan` checks the inputs, `reconstruct_chunk` writes a file for some rows, in any process and any order, and
 `merge` joins those files into the result. They stay until then, so a run that was interrupted goes on from them.
@@ -10,27 +10,31 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from injflow.core.arrays import digest
 from injflow.core.devices import choose_device
 from injflow.core.errors import InputError, about, reading
 from injflow.core.registry import needs_prior
-from injflow.core.settings import ReconstructSettings
+from injflow.core.settings import ImportSettings, ReconstructSettings
 from injflow.core.verdict import doubts
 from injflow.io.storage import hdf5
 from injflow.io.storage.atomic import check_output
 from injflow.io.storage.chunks import Chunks, remove_chunks
 from injflow.io.storage.locks import exclusive
 from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
-from injflow.io.storage.result import write_result
+from injflow.io.storage.prior import prior_file
+from injflow.io.storage.result import read_verdicts, write_result
 from injflow.jobs.cluster import Cluster, map_unordered
-from injflow.jobs.solve import Models, solve
+from injflow.jobs.raw import imported, is_raw, refuse_import_flags, sized_for, traced_to_scan
+from injflow.jobs.solve import Models, load_prior, solve
+from injflow.physics.sampling import sampling
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +62,8 @@ class Plan:
     chunks: Chunks
     origin: hdf5.Provenance
     stamps: dict[Path, tuple[int, int]]
+    source: Path
+    """The file that the user gave, which messages name. `measurements` may have been imported from it."""
 
     def rows(self) -> Iterator[range]:
         return split(self.count, self.chunk_size)
@@ -75,10 +81,43 @@ def reconstruct(
     cluster: Cluster | None = None,
     chunk_size: int | None = None,
     spread: Callable[[Plan, list[range], Cluster], Iterable[range]] | None = None,
+    importing: ImportSettings | None = None,
+    operator_file: Path | None = None,
+    reuse: bool = False,
 ) -> None:
-    """`spread` computes chunks on the cluster, and gives each one's rows as it is finished. Plain Dask, by default."""
-    models = Models(prior, guide, calibration)
-    plan = make_plan(measurements, models, out, settings, device, flow_run_id, chunk_size, cluster is not None)
+    """`measurements` may be a raw scan, which `importing` and `operator_file` are for. No `prior` means the built-in.
+
+    `spread` computes chunks on the cluster, and gives each one's rows as it is finished. Plain Dask, by default.
+    With `reuse`, a result at `out` from the same inputs and settings is kept.
+    """
+    learned, importing = needs_prior(settings.method), importing or ImportSettings()
+    models = Models(prior_file(prior) if learned else prior, guide, calibration)
+    if raw := measurements if is_raw(measurements) else None:
+        check_output(out, vars(models).values())
+        importing = sized_for(load_prior(prior_file(prior), None, torch.device("cpu")) if learned else None, importing)
+    else:
+        refuse_import_flags(measurements, importing, operator_file)
+    with imported(raw, out, importing, operator_file) if raw else nullcontext(measurements) as path:
+        plan = make_plan(path, models, out, settings, device, flow_run_id, chunk_size, cluster is not None, raw)
+        if reuse and _is_up_to_date(plan):
+            log.info("%s is up to date.", out)
+        else:
+            _compute(plan, cluster, spread)
+    with hdf5.open_file(out, "result") as file:
+        words = read_verdicts(file)
+    for line in doubts(zip(words["verdict"], words["reasons"], strict=True)):
+        log.warning("%s: %s", out, line)
+
+
+def _is_up_to_date(plan: Plan) -> bool:
+    with suppress(InputError), hdf5.open_file(plan.chunks.out, "result") as file:
+        return hdf5.read_provenance(file).get("fingerprint") == plan.chunks.fingerprint
+    return False
+
+
+def _compute(
+    plan: Plan, cluster: Cluster | None, spread: Callable[[Plan, list[range], Cluster], Iterable[range]] | None
+) -> None:
     with _reserved(plan):
         plan.chunks.keep_only(plan.rows())
         if missing := [rows for rows in plan.rows() if not plan.chunks.has(rows)]:
@@ -99,8 +138,12 @@ def make_plan(
     flow_run_id: str | None = None,
     chunk_size: int | None = None,
     elsewhere: bool = False,
+    raw: Path | None = None,
 ) -> Plan:
-    """`elsewhere` is for chunks that other processes compute, which may have other devices and another folder."""
+    """`elsewhere` is for chunks that other processes compute, which may have other devices and another folder.
+
+    `raw` is the scan that `measurements` was imported from for this run.
+    """
     named = {"measurements": measurements, **vars(models)}
     check_output(out, named.values())
     if chunk_size is not None and chunk_size < 1:
@@ -117,9 +160,12 @@ def make_plan(
     # A fault in the last image is better found now.
     check_measurements(measurements, chunk_size)
     origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
+    origin = traced_to_scan(origin, measurements) if raw else origin
     contents = {role: facts["sha256"] for role, facts in origin["inputs"].items()}
-    chunks = Chunks(out, digest(json.dumps([contents, origin["settings"], origin["version"], device, _CHUNK_FORMAT])))
-    return Plan(measurements, Models(**named), settings, device, count, shape, chunk_size, chunks, origin, stamps)
+    causes = contents, origin["settings"], origin.get("import"), origin["version"], device, _CHUNK_FORMAT
+    origin["fingerprint"] = digest(json.dumps(causes))
+    layout = count, shape, chunk_size, Chunks(out, origin["fingerprint"])
+    return Plan(measurements, Models(**named), settings, device, *layout, origin, stamps, raw or measurements)
 
 
 def default_chunk_size(image_shape: tuple[int, ...]) -> int:
@@ -173,31 +219,34 @@ def reconstruct_chunk(plan: Plan, rows: range) -> range:
     with _SOLVING, _unchanged(plan):
         device = choose_device(plan.device)
         scans = load_measurements(plan.measurements, slice(rows.start, rows.stop))
-        posterior = solve(plan.measurements, scans, plan.models, plan.settings, device)
-    shared = {"calibrated": posterior.calibrated, "region_factor": posterior.region_factor, "device": device.type}
+        posterior = solve(plan.source, scans, plan.models, plan.settings, device)
+    shared: dict[str, object] = {"calibrated": posterior.calibrated, "region_factor": posterior.region_factor}
+    shared |= {"origin": {"device": device.type, "sampling": sampling(scans)}}
     plan.chunks.write(rows, posterior.arrays() | {"shared": json.dumps(shared)})
     return rows
 
 
 def merge(plan: Plan) -> None:
     """Replace the output in one step, and only then remove the chunks."""
-    judged: list[tuple[str, str]] = []
+    # An importer's truth is in the scanner's units, and maps that come with an estimated gain are in the prior's.
+    with hdf5.open_file(plan.measurements) as file:
+        imported_truth = "report" in hdf5.read_provenance(file)
 
     def arrays() -> Iterator[dict[str, np.ndarray]]:
         with _unchanged(plan):
             for rows in plan.rows():
                 chunk = plan.chunks.read(rows)
                 del chunk["shared"]
-                judged.extend(zip(chunk["verdict"].tolist(), chunk["reasons"].tolist(), strict=True))
                 part = slice(rows.start, rows.stop)
-                yield chunk | load_companions(plan.measurements, plan.count, plan.image_shape, part)
+                chunk |= load_companions(plan.measurements, plan.count, plan.image_shape, part)
+                if imported_truth and chunk.keys() >= {"x_true", "gain"}:
+                    chunk["x_true"] = chunk["x_true"] / chunk["gain"][:, None, None, None]
+                yield chunk
 
     shared = json.loads(str(plan.chunks.read(next(plan.rows()))["shared"]))
-    origin = plan.origin | {"device": shared.pop("device")}
+    origin = plan.origin | shared.pop("origin")
     write_result(plan.chunks.out, arrays(), plan.count, plan.settings.level, {}, origin, **shared)
     remove_chunks(plan.chunks.out)
-    for line in doubts(judged):
-        log.warning("%s: %s", plan.chunks.out, line)
     log.info("Wrote %s.", plan.chunks.out)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 from injflow.evaluation.scores import score_parts
 from injflow.io.storage.result import read_result, result_shape
@@ -9,7 +10,7 @@ from injflow.io.storage.result import read_result, result_shape
 _PIXELS_AT_ONCE = 2**18
 
 
-def score_file(path: Path) -> dict[str, float]:
+def score_file(path: Path) -> dict[str, Any]:
     """The scores of `evaluation.scores.score`, with a few images in memory at a time."""
     count, *shape = result_shape(path)
     step = max(1, _PIXELS_AT_ONCE // math.prod(shape))

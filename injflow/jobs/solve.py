@@ -18,7 +18,7 @@ from injflow.inference.reconstruct import check, reconstruct
 from injflow.io.storage.calibration import read_calibration
 from injflow.io.storage.guide import read_guide
 from injflow.io.storage.hdf5 import content_hash
-from injflow.io.storage.prior import read_prior
+from injflow.io.storage.prior import prior_file, read_prior
 from injflow.jobs.checks import size_error
 from injflow.model.base import BasePrior
 from injflow.physics.scans import ScanBatch
@@ -26,7 +26,7 @@ from injflow.physics.scans import ScanBatch
 
 @dataclass(frozen=True)
 class Models:
-    """The files of a prior, a guide and a calibration."""
+    """The files of a prior, a guide and a calibration. With no prior, a method that needs one takes the built-in."""
 
     prior: Path | None
     guide: Path | None = None
@@ -39,9 +39,7 @@ def solve(
     """The posterior of `scans`, which are some or all of the file at `path`. An error names the file at fault."""
     prior = None
     if needs_prior(settings.method):
-        if models.prior is None:
-            raise InputError(f"--method {settings.method} needs --prior.")
-        prior = load_prior(models.prior, models.guide, device)
+        prior = load_prior(prior_file(models.prior), models.guide, device)
     elif models.guide or models.calibration:
         raise InputError(f"--method {settings.method} uses no prior, so it takes neither --guide nor --calibration.")
     calibration = _calibration(models)
@@ -51,10 +49,8 @@ def solve(
 
 def mismatch(scans: ScanBatch, models: Models, settings: ReconstructSettings) -> str | None:
     """Why `solve` would refuse these models for these scans, or None if it would not."""
-    if models.prior is None:
-        return "there is no prior."
     try:
-        check(load_prior(models.prior, models.guide, scans.device), scans, settings, _calibration(models))
+        check(load_prior(prior_file(models.prior), models.guide, scans.device), scans, settings, _calibration(models))
     except SizeMismatch as error:
         return f"the prior was trained on {dimensions(error.trained)} images."
     except Mismatch as error:

@@ -49,16 +49,16 @@ class WhitenedOperator:
         self.pixels, self._flipped = offset.numel(), False
         self.batch_size = max(batch_size(self.shape, offset.device), getattr(physics, "least_batch", 1))
         self._blank = physics.A(offset[None].contiguous())
-        response = self.respond(self.random("operator", 8, self.pixels)).square().mean(0)
+        response = self.respond(self.random("operator", 8, self.pixels)).double().square().mean(0)
         measured = response > 0
         self.count = int(measured.sum())
         if self.count == 0:
             raise InputError("the operator measures nothing: it maps every image to zero.")
-        self.white_response = (response.sum() / self.count).sqrt()
+        self.white_response = (response.sum() / self.count).sqrt().to(offset.dtype)
         noise_std = noise_std.expand(self._blank.shape)
         noise_std = flat(torch.complex(noise_std, noise_std) if self._blank.is_complex() else noise_std)[0]
         self.weight = torch.where(measured, 1 / noise_std.maximum(MIN_NOISE * self.white_response), 0)
-        self.signal_to_noise = (response * self.weight.square()).sum() / self.count
+        self.signal_to_noise = (response * self.weight.double().square()).sum().to(offset.dtype) / self.count
         """The mean variance of a measurement, were x white noise of unit variance."""
 
     def with_noise(self, factor: float) -> "WhitenedOperator":
@@ -79,9 +79,13 @@ class WhitenedOperator:
     @cached_property
     def thinned(self) -> "WhitenedOperator":
         """The same operator, with no weight on a fixed random share of its measurements."""
+        return self.weighted(self.random("thinned", len(self.weight)) > NormalDist().inv_cdf(_SHARE_LEFT_OUT))
+
+    def weighted(self, factor: Tensor) -> "WhitenedOperator":
+        """The same operator, with each measurement's weight multiplied by `factor`, which broadcasts to (M,)."""
         other = copy.copy(self)
-        other.weight = self.weight * (self.random("thinned", len(self.weight)) > NormalDist().inv_cdf(_SHARE_LEFT_OUT))
-        return other._forgetting("spectrum", "normal_diagonal", "_weighted_normal", "mirrored")
+        other.weight = self.weight * factor
+        return other._forgetting("spectrum", "normal_diagonal", "_weighted_normal", "mirrored", "thinned")
 
     def flip(self, images: Tensor) -> Tensor:
         """Left to right, for rows (K, d)."""
@@ -164,7 +168,12 @@ class WhitenedOperator:
     def _weighted_normal(self) -> Callable[[Tensor], Tensor] | None:
         """The operator's own shortcut, if it has one."""
         shortcut = getattr(self.physics, "weighted_normal", None)
-        return None if shortcut is None else shortcut(self.weight.square().view(self._blank.shape))
+        if shortcut is None:
+            return None
+        # In very large or small units, the weights' squares would lie beyond single precision.
+        unit = self.weight.max()
+        normal = shortcut((self.weight / unit).square().view(self._blank.shape))
+        return lambda images: normal(images * unit) * unit
 
     def _for_physics(self, images: Tensor) -> Tensor:
         """In the operator's own shape, units and orientation. This map is its own adjoint."""

@@ -33,14 +33,16 @@ def channel_units(images: Tensor) -> tuple[Tensor, Tensor]:
     parts = images.split(max(1, _PIXELS_AT_ONCE // images[0].numel()))
     if all((part == images[0]).all() for part in parts):
         raise InputError("all the images are the same, so there is nothing to learn.")
-    variances, means = torch.stack([torch.stack(torch.var_mean(part, (0, 2, 3), correction=0)) for part in parts], 1)
+    # In double precision, since the squares of values in very large or small units lie beyond single.
+    moments = [torch.stack(torch.var_mean(part.double(), (0, 2, 3), correction=0)) for part in parts]
+    variances, means = torch.stack(moments, 1)
     shares = torch.tensor([[len(part) / len(images)] for part in parts])
     offset = (shares * means).sum(0)
     scale = (shares * (variances + (means - offset).square())).sum(0).sqrt()
     # A constant channel has no scale of its own. A small one keeps its error bars small.
     constant = torch.stack([(part == images[:1, :, :1, :1]).all((0, 2, 3)) for part in parts]).all(0)
     scale = torch.where(constant, 0.1 * scale[~constant].min(), scale)
-    return offset[:, None, None], scale[:, None, None]
+    return offset[:, None, None].to(images.dtype), scale[:, None, None].to(images.dtype)
 
 
 def is_symmetric(images: Tensor, training: Tensor, validation: Tensor) -> bool:
@@ -51,7 +53,7 @@ def is_symmetric(images: Tensor, training: Tensor, validation: Tensor) -> bool:
     if images[0].numel() <= LARGE_PIXELS:
         return False
     fitted, tried = (
-        torch.cat([adaptive_avg_pool2d(images[part], 32) for part in rows[:1024].split(16)])
+        torch.cat([adaptive_avg_pool2d(images[part], 32).double() for part in rows[:1024].split(16)])
         for rows in (training, validation)
     )
     mean = fitted.mean(0)

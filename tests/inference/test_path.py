@@ -68,7 +68,7 @@ def test_another_kind_of_prior_needs_only_its_method_and_one_entry(any_size, sha
 
 def test_a_method_that_a_prior_lacks_is_refused_with_those_that_it_has(any_size, unseen):
     y, physics, _ = measure(unseen[:1], "mask")
-    with pytest.raises(injflow.InputError, match=r"'csgm' does not work.*dpi, full"):
+    with pytest.raises(injflow.InputError, match=r"'csgm' does not work.*dpi, naive, sense, tv, full"):
         injflow.reconstruct(y, physics, any_size, method="csgm")
 
 
@@ -84,7 +84,7 @@ def test_another_noise_model_needs_only_one_entry(prior, unseen, monkeypatch):
         def std(self, y):
             return np.sqrt(self.photon * y.clip(min=self.photon))
 
-    monkeypatch.setattr(noise, "NOISE_MODELS", [*noise.NOISE_MODELS, ShotNoise])
+    monkeypatch.setattr(noise, "NOISE_MODELS", [ShotNoise, *noise.NOISE_MODELS])
     physics = deepinv.physics.Denoising(deepinv.physics.PoissonNoise(1 / 64))
     y = physics(unseen[:1])
     stated = injflow.reconstruct(y, physics, prior, noise_std=(y.clamp(min=1 / 64) / 64).sqrt(), **QUICK)

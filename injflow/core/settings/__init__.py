@@ -2,7 +2,6 @@
 
 from injflow.core.settings.base import checked, load_settings
 from injflow.core.settings.model import (
-    DEMO_MINUTES,
     AdaptSettings,
     CalibrateSettings,
     EvaluateSettings,
@@ -13,7 +12,6 @@ from injflow.core.settings.model import (
 from injflow.core.settings.scans import ImportSettings, SimulateSettings
 
 __all__ = [
-    "DEMO_MINUTES",
     "AdaptSettings",
     "CalibrateSettings",
     "EvaluateSettings",

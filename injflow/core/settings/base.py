@@ -29,10 +29,21 @@ def checked(kind: type[R], values: dict[str, Any]) -> R:
 
 def load_settings(kind: type[R], path: Path | None, overrides: dict[str, Any]) -> R:
     """The defaults, then a TOML file, then every override that is not None."""
-    values: dict[str, Any] = {}
+    return with_overrides(kind, {} if path is None else read_toml(path), path, overrides)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    with about(path), reading("TOML"):
+        try:
+            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except UnicodeDecodeError:
+            raise InputError("cannot be read as TOML, which must be UTF-8 text. Save it as UTF-8.") from None
+
+
+def with_overrides(kind: type[R], values: dict[str, Any], path: Path | None, overrides: dict[str, Any]) -> R:
+    """`load_settings`, for the values that were read from `path`."""
     if path is not None:
-        with about(path), reading("TOML"):
-            values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with about(path):
             checked(kind, values)
     given = {name: value for name, value in overrides.items() if value is not None}
     if "minutes" in given:

@@ -13,8 +13,6 @@ if TYPE_CHECKING:
 else:
     MethodName = Literal[METHOD_NAMES]
 
-DEMO_MINUTES = 0.75
-
 
 class Steps(Record):
     """Step counts in place of a time budget. `manifold` is for each block. `refiner` defaults to `residual`."""
@@ -33,7 +31,7 @@ class TrainSettings(Record):
     seed: Seed = 0
     size: PositiveInt | None = None
     variable: str | None = None
-    arch: Literal["default", "mflow", "meflow", "trumpet", "relu"] = "default"
+    arch: Literal["default", "mflow", "meflow", "trumpet", "relu", "grid", "fixed"] = "default"
     order: Literal["reverse", "joint"] = "reverse"
     latent_dim: PositiveInt | None = None
     architecture: Architecture | None = None
@@ -55,6 +53,8 @@ class ReconstructSettings(Record):
     level: Annotated[float, Field(gt=0, lt=1)] = 0.9
     seed: Seed = 0
     draws: Annotated[int, Field(ge=2, le=4096)] = 64
+    steps: Annotated[int, Field(ge=1, le=10_000)] = 24
+    self_check: bool = True
     projection_steps: NonNegativeInt = 100
     rounds: PositiveInt = 6
     svi_steps: PositiveInt = 40

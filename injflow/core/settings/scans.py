@@ -1,11 +1,11 @@
 """Settings for making measurement files."""
 
-import re
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from injflow.core.architecture import Record
+from injflow.core.ranges import python_range
 from injflow.core.registry import OPERATOR_CLASSES
 from injflow.core.settings.base import Fraction, Seed
 
@@ -46,6 +46,8 @@ class SimulateSettings(Record):
     centre_offset: float | None = None
     source_distance: PositiveFloat | None = None
     detector_distance: NonNegativeFloat | None = None
+    photons: Annotated[float, Field(gt=0, le=1e12)] | None = None
+    attenuation: PositiveFloat | None = None
 
 
 class ImportSettings(Record):
@@ -64,6 +66,8 @@ class ImportSettings(Record):
     centre: float | None = None
     image_shape: Annotated[list[PositiveInt], Field(min_length=2, max_length=3)] | None = None
     order: Literal["row", "column"] | None = None
+    angle_unit: Literal["degrees", "radians"] | None = None
+    photons: PositiveFloat | None = None
 
     @field_validator("axes")
     @classmethod
@@ -74,10 +78,7 @@ class ImportSettings(Record):
     @field_validator("slices")
     @classmethod
     def _check_slices(cls, items: list[str] | None) -> list[str] | None:
-        for word in _words(items):
-            if not re.fullmatch(r"\d{1,18}|\d{0,18}:\d{0,18}(:[1-9]\d{0,17})?", word):
-                raise ValueError(f"'{word:.40}' is neither a number from 0 nor a range such as 4:12")
-        return _words(items) or None
+        return [python_range(word) for word in _words(items)] or None
 
 
 def _words(items: list[str] | None) -> list[str]:

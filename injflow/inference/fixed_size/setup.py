@@ -46,6 +46,15 @@ class Setup:
     def stored_codes(self) -> StoredCodes:
         return StoredCodes(self.prior)
 
+    @cached_property
+    def without_ceiling(self) -> "Setup":
+        """For scans of unknown gain. A pixel may be brighter than any that the prior saw, and only 0 stays a bound."""
+        other = copy.copy(self)
+        other.prior = copy.copy(self.prior)
+        other.prior._buffers = dict(self.prior._buffers)
+        other.prior.bounds = self.prior.bounds.new_tensor([float(self.prior.bounds[0]), math.inf])
+        return other
+
     def chunk_size(self, settings: ReconstructSettings) -> int:
         """How many scans are solved together."""
         size = _MAX_DRAWN_PIXELS_AT_ONCE // (settings.draws * math.prod(self.prior.image_shape))
@@ -70,7 +79,7 @@ def setup_for(prior: BasePrior) -> Setup:
 @torch.no_grad()
 def in_chunks(solve: Solve, prior: BasePrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
     """Whiten the scans, `solve` a chunk at a time, and add the naive reconstruction and any estimated gain."""
-    setup, parts = setup_for(prior), []
+    setup, parts = setup_for(prior) if scans.gain is not None else setup_for(prior).without_ceiling, []
     remaining = setup.whitener.each(scans)
     while chunk := list(islice(remaining, setup.chunk_size(settings))):
         posterior = solve(setup, [WhitenedScan.of(y, operator, settings.seed) for y, operator, _ in chunk], settings)

@@ -4,12 +4,11 @@ import glob
 import os
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from injflow.core.errors import FileError
 
-# File systems allow 255 bytes in a name, and a hidden companion adds to its file's.
 _NAME_BYTES = 200
 """File systems allow 255 bytes in a name, and this leaves room for the dot and the ending."""
 
@@ -21,7 +20,7 @@ def check_output(out: Path, inputs: Iterable[Path | None] = ()) -> None:
             raise FileError(f"{out}: this is a folder or a device, and cannot be replaced. Give --out a file name.")
         if out.exists() and any(path is not None and path.exists() and out.samefile(path) for path in inputs):
             raise FileError(f"{out}: the output would replace one of the inputs. Give --out another name.")
-        folder = next(parent for parent in out.absolute().parents if parent.exists())
+        folder = next(parent for parent in _target(out).absolute().parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise FileError(f"{out}: cannot be written, because {folder} is not a writable folder.")
 
@@ -42,17 +41,40 @@ def hidden_beside(path: Path, ending: str) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name beside `path`, which takes its place if the block ends without an error."""
-    temporary = hidden_beside(path, f"{uuid.uuid4().hex[:8]}.tmp")
+    """A temporary name beside `path`, which takes its place if the block ends without an error.
+
+    A file that is replaced keeps its permissions. A symbolic link stays, and the file that it leads to is replaced.
+    """
+    target = _target(path)
+    temporary = hidden_beside(target, f"{uuid.uuid4().hex[:8]}.tmp")
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        old = target.stat() if target.exists() else None
         try:
+            if old is not None:
+                # What is to be private must be so while it is being written.
+                temporary.touch(0o600, exist_ok=False)
             yield temporary
             with temporary.open("r+b") as written:
                 os.fsync(written.fileno())
-            temporary.replace(path)
+            if old is not None:
+                _take_permissions(temporary, old)
+            temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def _target(path: Path) -> Path:
+    return Path(os.path.realpath(path)) if path.is_symlink() else path
+
+
+def _take_permissions(path: Path, old: os.stat_result) -> None:
+    """Only root may give a file away, only a member may give it to a group, and some shares have no modes."""
+    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+        with suppress(PermissionError):
+            os.chown(path, owner, group)
+    with suppress(PermissionError):
+        path.chmod(old.st_mode & 0o777)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -62,5 +84,6 @@ def write_text(path: Path, text: str) -> None:
 
 def remove_leftovers(path: Path) -> None:
     """Delete what killed processes had half written for `path`. No other process may be writing it now."""
+    path = _target(path)
     for leftover in path.parent.glob(f"{glob.escape(hidden_beside(path, '').name)}{'[0-9a-f]' * 8}.tmp"):
         leftover.unlink(missing_ok=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import h5py
 
-from injflow.core.errors import InputError
+from injflow.core.errors import InputError, about, reading
 from injflow.io.storage import hdf5
 from injflow.io.storage.result import read_verdicts, result_shape
 
@@ -18,6 +18,15 @@ def is_own(file: h5py.File) -> bool:
     labelled = "kind" in file.attrs and not {"format_version", "provenance"}.isdisjoint(file.attrs)
     measured = "operator" in file or ("y" in file and "noise_std" in (*file, *file["y"].attrs))
     return labelled or measured
+
+
+def own_kind(path: Path) -> str | None:
+    """Which of injflow's files this is meant as, or None for any other file."""
+    with about(path), reading("HDF5"):
+        if not path.is_file() or not h5py.is_hdf5(path):
+            return None
+        with h5py.File(path, "r") as file:
+            return hdf5.kind_of(file) if is_own(file) else None
 
 
 def describe(path: Path) -> dict[str, Any]:
@@ -57,10 +66,11 @@ def _stored_numbers(file: h5py.File) -> int:
 
 
 def _prior(file: h5py.File) -> dict[str, Any]:
-    architecture = _record(file, "architecture", "latent_dim")
+    any_size = _record(file, "architecture").get("kind") == "grid"
+    architecture = _record(file, "architecture", *["latent_dim"] * (not any_size))
     return {
         "image_shape": list(hdf5.image_shape(file)),
-        "latent_dim": architecture["latent_dim"],
+        **({"serves": "images of any size"} if any_size else {"latent_dim": architecture["latent_dim"]}),
         "stored_numbers": _stored_numbers(file),
         "architecture": architecture,
         "training": {name: value for name, value in _record(file, "training").items() if name != "settings"},

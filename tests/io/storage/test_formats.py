@@ -1,15 +1,16 @@
 """Files of every format version must keep opening, with the same meaning. Never regenerate those in formats/."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import arrays
+from helpers import arrays, rewrite
 
 import injflow
-from injflow.evaluation.scores import score
+from injflow.evaluation.scores import psnr, score
 from injflow.io.storage.checkpoint import read_checkpoint
 from injflow.io.storage.describe import describe
 from injflow.io.storage.measurement import load_measurements
@@ -42,7 +43,17 @@ def test_measurements_still_describe_their_images():
 
 
 def test_a_result_still_has_its_scores():
-    assert score(read_result(V1 / "result.h5"))["psnr"] == 23.95
+    result = read_result(V1 / "result.h5")
+    assert round(psnr(result.maps["mean"], result.truth), 2) == 23.95
+    assert score(result)["psnr"] == pytest.approx(23.95 + 20 * np.log10(result.truth.max()), abs=0.01)
+
+
+def test_a_result_from_before_verdicts_gets_them_from_its_diagnostics(tmp_path):
+    rewrite(path := shutil.copy(V1 / "result.h5", tmp_path), "diagnostics/converged", lambda _: [True, False])
+    rewrite(path, "diagnostics/misfit", lambda _: [1.0, 1.0])
+    result = read_result(Path(path))
+    assert (result.estimator, result.verdict) == (("full", "full"), ("trusted", "do not use"))
+    assert result.reasons == ("", "The fit did not converge.") and result.phase is None
 
 
 def test_a_checkpoint_still_fits_its_prior():

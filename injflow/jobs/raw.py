@@ -1,0 +1,58 @@
+"""A scanner's file where a measurement file is needed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from injflow.core.errors import FileError
+from injflow.core.settings import ImportSettings
+from injflow.io.importers.files import members_of
+from injflow.io.storage import hdf5
+from injflow.io.storage.atomic import check_output, hidden_beside, remove_leftovers
+from injflow.io.storage.describe import own_kind
+from injflow.io.storage.locks import exclusive
+from injflow.jobs.importing import write_scan
+from injflow.model.base import BasePrior
+from injflow.model.prior import Prior
+
+
+def is_raw(path: Path) -> bool:
+    """Whether the file must be imported: it is none of injflow's own."""
+    return own_kind(path) is None
+
+
+def sized_for(prior: BasePrior | None, settings: ImportSettings) -> ImportSettings:
+    """With the size of a prior that serves only one, unless a size is given. `size` makes only squares."""
+    if not isinstance(prior, Prior) or settings.size or prior.image_shape[1] != prior.image_shape[2]:
+        return settings
+    return settings.model_copy(update={"size": prior.image_shape[1]})
+
+
+def refuse_import_flags(path: Path, settings: ImportSettings, operator_file: Path | None) -> None:
+    """They would change nothing in a measurement file. The seed is the reconstruction's too."""
+    given = [*settings.model_dump(exclude_defaults=True, exclude={"seed"}), *["operator_file"] * bool(operator_file)]
+    if given:
+        raise FileError(f"{path}: --{given[0].replace('_', '-')} applies to a raw scan, but this is imported already.")
+
+
+@contextmanager
+def imported(scan: Path, out: Path, settings: ImportSettings, operator_file: Path | None) -> Iterator[Path]:
+    """The scan as a measurement file, which lasts for the block. It lies beside `out`, where every worker finds it."""
+    check_output(out, [*members_of(scan), operator_file])
+    hidden = hidden_beside(out, "imported")
+    with exclusive(hidden, wait=True):
+        remove_leftovers(hidden)
+        try:
+            write_scan(scan, hidden, settings, operator_file)
+            yield hidden
+        finally:
+            hidden.unlink(missing_ok=True)
+
+
+def traced_to_scan(origin: hdf5.Provenance, measurements: Path) -> hdf5.Provenance:
+    """A result's provenance, with the raw files and how they were imported in place of the measurement file."""
+    with hdf5.open_file(measurements) as file:
+        source = hdf5.read_provenance(file)
+    inputs = {"measurements" if role == "scan" else role: facts for role, facts in source["inputs"].items()}
+    record = {"settings": source["settings"], "report": source["report"]}
+    return origin | {"inputs": origin["inputs"] | inputs, "import": record}
