@@ -17,14 +17,19 @@ def open_alone(path: Path, name: str, kind: str | None) -> Iterator[h5py.File]:
         raise FileError(f"{name}: this is not a plain file.")
     try:
         with hdf5.open_file(path, kind) as file:
-            if file.id.links.visit(lambda place, link: _leads_out(file, place, link) or None, info=True):
-                raise InputError("it takes data from other files. Save a copy that holds all of its data itself.")
+            check_alone(file)
             yield file
     except FileError as error:
         raise FileError(f"{name}: {str(error).removeprefix(f'{path}: ')}") from None
     except (RuntimeError, TypeError) as error:
         # What h5py raises for a damaged index, or for a value of a type that has no meaning here.
         raise FileError(f"{name}: it is damaged ({error}).") from None
+
+
+def check_alone(file: h5py.File) -> None:
+    """Refuse an open file, of injflow's or not, that has a link or a dataset that leads to another file."""
+    if file.id.links.visit(lambda place, link: _leads_out(file, place, link) or None, info=True):
+        raise InputError("it takes data from other files. Save a copy that holds all of its data itself.")
 
 
 def _leads_out(file: h5py.File, place: bytes, link: h5py.h5l.LinkInfo) -> bool:
