@@ -6,17 +6,17 @@ from pathlib import Path
 
 from injflow.core.errors import InputError, about
 from injflow.core.settings import ImportSettings
-from injflow.io.importers.acquisitions import ismrmrd_kspace, likely_records
 from injflow.io.importers.ct import import_ct
 from injflow.io.importers.ct_formats import likely_sinograms, read_sinograms
 from injflow.io.importers.deepinv_sets import import_data_set, is_data_set, usual_operator_file
 from injflow.io.importers.exchange import EXCHANGE
 from injflow.io.importers.files import Arrays, members_of
 from injflow.io.importers.formats import open_arrays
-from injflow.io.importers.kspace import array_kspace, likely_kspace
+from injflow.io.importers.kspace import likely_kspace
 from injflow.io.importers.matrix import MATRIX_NAMES, import_matrix
-from injflow.io.importers.mri import import_mri
-from injflow.io.importers.scan import ImportedScans, Report
+from injflow.io.importers.mri_formats import read_mri
+from injflow.io.importers.records import likely_records
+from injflow.io.importers.scan import MRI_FILES, ImportedScans, Report
 
 __all__ = ["Report", "open_scan"]
 
@@ -47,8 +47,22 @@ def open_scan(
         elif kind == "ct":
             yield import_ct(read_sinograms(arrays, settings, report), settings, report), inputs
         else:
-            source = (ismrmrd_kspace if likely_records(arrays) else array_kspace)(arrays, settings, report)
-            yield import_mri(source, settings, report), inputs
+            files = {role: _named(name) for role in MRI_FILES if (name := getattr(settings, role))}
+            others = {role: opened.enter_context(open_arrays(file)) for role, file in files.items()}
+            with about(path):
+                yield read_mri(arrays, others, settings, report), inputs | _members(files)
+
+
+def _named(name: str) -> Path:
+    """BART's own commands name a file without its extension."""
+    return Path(f"{name}.cfl" if not Path(name).exists() and Path(f"{name}.cfl").exists() else name)
+
+
+def _members(files: dict[str, Path]) -> dict[str, Path]:
+    roles = {role: (role, f"{role}_header") for role in files}
+    return {
+        name: part for role, file in files.items() for name, part in zip(roles[role], members_of(file), strict=False)
+    }
 
 
 def _kind(arrays: Arrays, operator_file: Path | None, settings: ImportSettings) -> str:
@@ -59,6 +73,8 @@ def _kind(arrays: Arrays, operator_file: Path | None, settings: ImportSettings) 
         )
     if kind := settings.kind or certain:
         return kind
+    if any(getattr(settings, role) for role in MRI_FILES):
+        return "mri"
     if operator_file is not None or arrays.called(*MATRIX_NAMES):
         return "matrix"
     if likely_sinograms(arrays):

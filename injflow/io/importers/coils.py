@@ -7,6 +7,8 @@ from torch import Tensor
 
 from injflow.physics import espirit
 
+LEAST_CENTRE = 4
+"""A narrower centre earns a warning."""
 PHASE_WIDTH = 48
 """The most samples a side from which the image's phase is taken. A round number, with no recorded tuning."""
 _MAX_ESPIRIT_WIDTH = 24
@@ -18,10 +20,12 @@ _VIRTUAL_COILS = 16
 
 
 def to_image(kspace: np.ndarray, axes: tuple[int, ...] = (-2, -1)) -> np.ndarray:
+    """The centred orthonormal inverse Fourier transform."""
     return fft.fftshift(fft.ifftn(fft.ifftshift(kspace, axes), axes=axes, norm="ortho"), axes)
 
 
 def to_kspace(image: np.ndarray, axes: tuple[int, ...] = (-2, -1)) -> np.ndarray:
+    """The centred orthonormal Fourier transform."""
     return fft.fftshift(fft.fftn(fft.ifftshift(image, axes), axes=axes, norm="ortho"), axes)
 
 
@@ -42,8 +46,18 @@ def full_centre(mask: np.ndarray, most: int) -> tuple[int, int]:
     return espirit.full_centre(torch.tensor(mask), most)
 
 
-def has_centre_for_espirit(mask: np.ndarray) -> bool:
-    return min(full_centre(mask, espirit.MIN_CENTRE)) == espirit.MIN_CENTRE
+def blurred_views(kspace: np.ndarray, widths: tuple[int, int]) -> np.ndarray:
+    """Each coil's image (K, H, W), from a central block of these widths, over the largest sample's size."""
+    peak = float(np.abs(kspace).max()) or 1.0
+    return espirit.blurred_views(torch.from_numpy((kspace / peak).astype(np.complex64)), widths).numpy()
+
+
+def resampled(maps: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """Maps (K, h, w), interpolated to another grid on the same field of view."""
+    if maps.shape[1:] == sides:
+        return maps.astype(np.complex64)
+    rows, columns = map(_interpolation, sides, maps.shape[1:])
+    return (rows @ torch.tensor(maps, dtype=torch.complex64) @ columns.T).numpy()
 
 
 def coil_maps(kspace: np.ndarray, mask: np.ndarray, noise_std: float) -> np.ndarray:
@@ -53,7 +67,7 @@ def coil_maps(kspace: np.ndarray, mask: np.ndarray, noise_std: float) -> np.ndar
     """
     peak = float(np.abs(kspace).max()) or 1.0
     samples = torch.from_numpy((kspace / peak).astype(np.complex64))
-    if len(kspace) == 1 or not has_centre_for_espirit(mask) or not kspace.any():
+    if len(kspace) == 1 or min(full_centre(mask, espirit.MIN_CENTRE)) < espirit.MIN_CENTRE or not kspace.any():
         widths = full_centre(mask, PHASE_WIDTH if len(kspace) == 1 else _MAX_ESPIRIT_WIDTH)
         return espirit.unit(espirit.blurred_views(samples, widths)).numpy()
     maps = _espirit(samples, full_centre(mask, _MAX_ESPIRIT_WIDTH), noise_std / peak)

@@ -22,8 +22,9 @@ from injflow.io.importers.scan import (
     in_chunks,
     refuse_flags,
     scanner_gain,
+    some_slices,
 )
-from injflow.io.importers.sinograms import Rows, Sinograms, some_slices
+from injflow.io.importers.sinograms import Rows, Sinograms
 from injflow.physics.noise import GaussianNoise, TransmissionNoise
 from injflow.physics.operators import Ct
 from injflow.physics.operators.tomography import filtered_back_projection

@@ -31,6 +31,9 @@ def likely_sinograms(arrays: Arrays) -> list[str]:
 
 def read_sinograms(arrays: Arrays, settings: ImportSettings, report: Report) -> Sinograms:
     """The line integrals and the geometry, in whichever format the file has them."""
+    if settings.axes:
+        axes = ["slice" if axis == "frame" else axis for axis in settings.axes]
+        settings = settings.model_copy(update={"axes": axes})
     planes = [name for name in arrays.numeric() if sum(side > 1 for side in arrays[name].shape) >= 2]
     name = arrays.choose(settings.variable, likely_sinograms(arrays) or planes, "a sinogram")
     if arrays[name].dtype.kind == "c":

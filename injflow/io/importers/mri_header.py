@@ -13,42 +13,87 @@ from injflow.core.errors import InputError
 from injflow.core.limits import check_array_shape
 from injflow.io.readers.source import printable
 
+_IDENTIFIERS = {
+    "PatientName": "subjectInformation/patientName",
+    "PatientID": "subjectInformation/patientID",
+    "PatientBirthDate": "subjectInformation/patientBirthdate",
+    "PatientSex": "subjectInformation/patientGender",
+    "StudyDate": "studyInformation/studyDate",
+    "StudyTime": "studyInformation/studyTime",
+    "StudyID": "studyInformation/studyID",
+    "AccessionNumber": "studyInformation/accessionNumber",
+    "ReferringPhysicianName": "studyInformation/referringPhysicianName",
+    "StudyDescription": "studyInformation/studyDescription",
+    "StudyInstanceUID": "studyInformation/studyInstanceUID",
+    "FrameOfReferenceUID": "measurementInformation/frameOfReferenceUID",
+    "PatientPosition": "measurementInformation/patientPosition",
+    "ProtocolName": "measurementInformation/protocolName",
+}
+"""Where the header has each, by DICOM's keyword."""
+
 
 @dataclass(frozen=True)
 class Header:
     """Each triple is along the readout, the phase encoding and the slice. What is not stated is 0."""
 
+    trajectory: str
     matrix: tuple[int, ...]
     field_mm: tuple[float, ...]
-    oversampling: float
-    """The encoded field of view along the readout, over the one to be shown."""
-    centre_line: int
-    separate_calibration: bool
+    shown_matrix: tuple[int, ...]
+    shown_mm: tuple[float, ...]
+    """The matrix and the field of view of the image that the scanner would show."""
+    centre: tuple[int, ...]
+    """The counters' values at the centre of k-space, for the two phase encodings."""
+    noise_bandwidth: float
+    """The mean power of the noise over the receiver's band, as a share of its power where the image lies."""
+    identifiers: dict[str, str]
+
+    @property
+    def is_cartesian(self) -> bool:
+        return self.trajectory in ("", "cartesian")
+
+    @property
+    def oversampling(self) -> tuple[float, ...]:
+        """The encoded field of view over the one to be shown. Only a readout's follows from the matrices too."""
+        ratios = [
+            encoded / shown if encoded and shown else 0
+            for encoded, shown in zip(self.field_mm, self.shown_mm, strict=True)
+        ]
+        readout = self.matrix[0] / self.shown_matrix[0] if self.matrix[0] and self.shown_matrix[0] else 1.0
+        return ratios[0] or readout, ratios[1] or 1.0, ratios[2] or 1.0
+
+    @property
+    def thickness_mm(self) -> float:
+        """Of one slice, in a scan that is not a volume."""
+        return self.shown_mm[2] or self.field_mm[2]
 
 
 def non_cartesian(evidence: str) -> InputError:
-    return InputError(f"this is non-Cartesian data ({printable(evidence)}), and only Cartesian MRI can be imported.")
+    """The error for a scan that is not Cartesian, and whose trajectory is not known."""
+    return InputError(f"this is non-Cartesian data ({printable(evidence)}).\nGive its points with --trajectory.")
 
 
 def read_header(stored: Any) -> Header:
+    """From the XML in a dataset. Only the first encoding counts."""
     check_array_shape(stored.shape, "the header")
     root = ElementTree.fromstring(np.asarray(stored[()]).ravel()[0])
 
     def text(path: str) -> str:
-        return root.findtext("/".join(f"{{*}}{name}" for name in f"encoding[1]/{path}".split("/")), "").strip()
+        return root.findtext("/".join(f"{{*}}{name}" for name in path.split("/")), "").strip()
 
     def triple(path: str) -> tuple[float, ...]:
-        return tuple(float(text(f"{path}/{axis}") or 0) for axis in "xyz")
+        return tuple(float(text(f"encoding[1]/{path}/{axis}") or 0) for axis in "xyz")
 
-    if (trajectory := text("trajectory").lower()) not in ("", "cartesian"):
-        raise non_cartesian(f"its trajectory is {trajectory:.40}")
-    matrix, field = triple("encodedSpace/matrixSize"), triple("encodedSpace/fieldOfView_mm")
-    shown_matrix, shown_field = triple("reconSpace/matrixSize"), triple("reconSpace/fieldOfView_mm")
-    encoded, shown = (field[0], shown_field[0]) if field[0] and shown_field[0] else (matrix[0], shown_matrix[0])
+    if (trajectory := text("encoding[1]/trajectory").lower()[:40]) == "epi":
+        raise InputError("it is an echo-planar scan, which cannot be imported.")
+    bandwidth = float(text("acquisitionSystemInformation/relativeReceiverNoiseBandwidth") or 1)
     return Header(
-        matrix=tuple(map(int, matrix)),
-        field_mm=field,
-        oversampling=encoded / shown if encoded and shown else 1.0,
-        centre_line=int(text("encodingLimits/kspace_encoding_step_1/center") or 0),
-        separate_calibration=text("parallelImaging/calibrationMode") in ("separate", "external"),
+        trajectory=trajectory,
+        matrix=tuple(map(int, triple("encodedSpace/matrixSize"))),
+        field_mm=triple("encodedSpace/fieldOfView_mm"),
+        shown_matrix=tuple(map(int, triple("reconSpace/matrixSize"))),
+        shown_mm=triple("reconSpace/fieldOfView_mm"),
+        centre=tuple(int(text(f"encoding[1]/encodingLimits/kspace_encoding_step_{n}/center") or 0) for n in (1, 2)),
+        noise_bandwidth=bandwidth if 0 < bandwidth < np.inf else 1.0,
+        identifiers={name: value[:256] for name, path in _IDENTIFIERS.items() if (value := text(path))},
     )

@@ -8,8 +8,8 @@ from scipy import ndimage, signal
 from injflow.core.errors import InputError
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.ct_noise import photon_size
-from injflow.io.importers.scan import Report, chosen_slices, counted
-from injflow.io.importers.sinograms import Rows, Sinograms, some_slices
+from injflow.io.importers.scan import Report, chosen_slices, counted, some_slices
+from injflow.io.importers.sinograms import Rows, Sinograms
 from injflow.physics.noise.counts import LEAST_PHOTONS
 
 _LEAST_TRANSMISSION = 1e-4

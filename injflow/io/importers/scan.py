@@ -15,11 +15,13 @@ from injflow.physics.scans import ScanBatch
 
 log = logging.getLogger(__name__)
 
-MRI_FLAGS = ("trim",)
+MRI_FILES = ("trajectory", "coil_maps", "noise_covariance")
+MRI_FLAGS = ("trim", "roll", "hybrid", *MRI_FILES)
 CT_FLAGS = ("centre", "angle_unit", "photons")
 MATRIX_FLAGS = ("order", "image_shape")
 """The settings that belong to one kind of scan, and that the others refuse."""
 
+_SAMPLED_SLICES = 5
 _CHUNK_VALUES = 2**20
 _LARGEST_CHUNK = 2**25
 
@@ -84,6 +86,11 @@ def chosen_slices(count: int, settings: ImportSettings) -> np.ndarray:
             raise InputError(f"--slices {item} selects nothing: it has {counted(count, 'slice')}, numbered from 0.")
         chosen += taken
     return np.array(list(dict.fromkeys(chosen)))
+
+
+def some_slices(slices: np.ndarray) -> np.ndarray:
+    """A few of them, evenly spread, from which to estimate what all of them share."""
+    return np.unique(slices[np.arange(1, 2 * _SAMPLED_SLICES, 2) * len(slices) // (2 * _SAMPLED_SLICES)])
 
 
 def in_chunks(slices: np.ndarray, values_each: int, preferred: int = 1) -> Iterator[np.ndarray]:

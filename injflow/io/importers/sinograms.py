@@ -15,7 +15,6 @@ Rows = Callable[[int, int], np.ndarray]
 """Gives (b, detectors, frames) for the slices from a first up to a last."""
 
 _AXES = {"angle": (1, 1), "slice": (0, 1), "detector": (1, 1)}
-_SAMPLED_SLICES = 5
 
 
 @dataclass(frozen=True)
@@ -39,11 +38,6 @@ class Sinograms:
     slice_mm: float | None = None
     beam: Rows | None = None
     """Each ray's photons with nothing in the way, (b, detectors, 1), where the noise is that of counts."""
-
-
-def some_slices(slices: np.ndarray) -> np.ndarray:
-    """A few of them, evenly spread, from which to estimate what all of them share."""
-    return np.unique(slices[np.arange(1, 2 * _SAMPLED_SLICES, 2) * len(slices) // (2 * _SAMPLED_SLICES)])
 
 
 def layout(array: Any, axes: Sequence[str]) -> tuple[int, int, int]:

@@ -26,7 +26,7 @@ _MANY_PHOTONS = 100
 
 
 class CountingNoise(NoiseModel):
-    """Noise that follows the signal. A model is a dataclass of arrays that broadcast to y, which a file stores by name."""
+    """Noise that follows the signal: a dataclass of arrays that broadcast to y, which a file stores by name."""
 
     kind: ClassVar[str]
 

@@ -19,6 +19,8 @@ DEFAULT_ACCELERATION = 4.0
 """For `simulate`, as in fastMRI's 4× task."""
 CENTRE_SHARE = 1 / 3
 """Of the lines that are kept. At 4× that is 8% of all lines, as in fastMRI's masks."""
+_CENTRAL_SQUARE = 24
+"""The usual side of ESPIRiT's calibration region."""
 _RING_RADIUS = 1.5
 """In half-sides of the image. It is above √2, so that no wire lies inside the image."""
 _CACHED_SAMPLES = 2**17
@@ -142,6 +144,16 @@ def sampled_lines(total: int, acceleration: float, rng: np.random.Generator) -> 
     return np.isin(np.arange(total), priority.argsort()[:count])
 
 
+def sampled_points(sides: tuple[int, ...], acceleration: float, rng: np.random.Generator) -> np.ndarray:
+    """Which readouts of a volume to keep: a central square of up to a third of them, and fewer towards the edge."""
+    count = max(1, round(sides[0] * sides[1] / acceleration))
+    rows, columns = (np.arange(side) - side // 2 for side in sides)
+    priority = rng.random(sides) * (0.1 + np.hypot(rows[:, None] / sides[0], columns / sides[1])) ** 2
+    half = max(1, min(_CENTRAL_SQUARE, int(np.sqrt(count * CENTRE_SHARE))) // 2)
+    priority[np.outer(*((-half <= offsets) & (offsets < half) for offsets in (rows, columns)))] = -1
+    return priority.argsort(None).argsort().reshape(sides) < count
+
+
 def ring_of_coils(count: int, sides: tuple[int, ...]) -> np.ndarray:
     """The fields of straight wires in a ring about the image, scaled so that their squares sum to 1 at each pixel."""
     rows, columns = np.meshgrid(*(np.linspace(-1, 1, side) for side in sides), indexing="ij")
@@ -158,10 +170,11 @@ class Mri(Masked):
 
     `estimated_maps` is 1 where the maps were estimated from y itself, so that a method may estimate its own.
     `coil_mixing` (K, K) is the matrix that has been applied to the scanner's coils, to whiten their noise.
+    `calibration` (K, h, w) or (B, K, h, w) is a centre of k-space that was measured for the maps alone, mixed as y is.
     """
 
     kind = "mri"
-    optional_datasets = ("coil_maps", "coil_mixing")
+    optional_datasets = ("coil_maps", "coil_mixing", "calibration")
     attributes = ("estimated_maps",)
     flags = ("accelerate", "coils", "mask_per_image")
     default_noise_std = 0.01
@@ -173,15 +186,26 @@ class Mri(Masked):
         coil_maps: np.ndarray | None = None,
         coil_mixing: np.ndarray | None = None,
         estimated_maps: float | None = None,
+        calibration: np.ndarray | None = None,
     ) -> None:
         if image_shape[0] > 2:
             raise InputError(f"MRI needs images of one channel, or two (real, imaginary), not {image_shape[0]}.")
         super().__init__(image_shape, array)
-        self.coil_maps = None if coil_maps is None else _checked_maps(coil_maps, self.image_shape[1:])
+        self.coil_maps = None if coil_maps is None else checked_maps(coil_maps, self.image_shape[1:])
         self.coil_mixing, self.estimated_maps = coil_mixing, estimated_maps
         coils = 1 if self.coil_maps is None else self.coil_maps.shape[-3]
         if coil_mixing is not None and (coil_mixing.shape != (coils, coils) or not np.isfinite(coil_mixing).all()):
             raise InputError(f"/operator/coil_mixing must be {coils}×{coils}, with finite values.")
+        self.calibration = calibration
+        if calibration is not None and not (
+            calibration.ndim in (3, 4)
+            and calibration.shape[-3] == coils
+            and all(0 < n <= side for n, side in zip(calibration.shape[-2:], image_shape[1:], strict=True))
+            and np.isfinite(calibration).all()
+        ):
+            raise InputError(
+                f"/operator/calibration must be {coils}×h×w, no larger than the image, with finite values."
+            )
 
     @classmethod
     def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
@@ -202,7 +226,8 @@ class Mri(Masked):
         return MriPhysics(self.array, self.coil_maps, self.image_shape).to(device)
 
 
-def _checked_maps(maps: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+def checked_maps(maps: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """Coil maps (K, H, W) or (B, K, H, W) as complex64, or an `InputError`."""
     name = "/operator/coil_maps"
     if maps.ndim not in (3, 4) or maps.shape[-2:] != sides or maps.size == 0:
         size = dimensions(sides)

@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scanning import complex_y, folder, fourier, imported, naive, refused, write_v73  # noqa: F401
 
+from injflow.core.scan_info import parse_scan_info
 from injflow.io.storage.measurement import load_companions
 from injflow.phantoms import phantoms
 from injflow.physics.operators.mri import ring_of_coils
@@ -177,13 +178,15 @@ def test_fastmri_with_its_mask_and_an_oversampled_readout():
         file.update(kspace=wide, mask=columns, ismrmrd_header=HEADER.format(32, 16, 8, "cartesian"))
         file["reconstruction_rss"] = np.ones((3, 16, 16))
     measured, report = imported("scan.h5 --slices 1:")
-    np.testing.assert_array_equal(complex_y(measured), wide[1:] * columns)
+    np.testing.assert_allclose(fourier(complex_y(measured), -1), fourier(wide[1:] * columns, -1)[:, :, ::-1], atol=1e-5)
     assert "--trim" in report
-    trimmed, _ = imported("scan.h5 --slices 2 --trim")
-    np.testing.assert_allclose(complex_y(trimmed), kspace[2:] * columns, atol=1e-5)
+    trimmed, _ = imported("scan.h5 --slices 2 --trim --axes slice,coil,row,column")
+    upright = fourier(kspace[2:] * columns, -1)[:, :, ::-1]
+    np.testing.assert_allclose(fourier(complex_y(trimmed), -1), upright, atol=1e-5)
     companions = load_companions(Path("out.h5"), 1, (1, 16, 16))
     assert companions["image_id"].tolist() == [b"slice 2"]
     np.testing.assert_allclose(np.diag(companions["affine"][0]), [12.5, 12.5, 5, 1])
+    assert not parse_scan_info(companions["scan_info"])[0].oriented
 
 
 def test_ismrmrd_with_slices_averages_partial_fourier_and_other_records():
@@ -203,12 +206,13 @@ def test_ismrmrd_with_slices_averages_partial_fourier_and_other_records():
     np.testing.assert_allclose(affine @ [6, 9, 0, 1], [-35, -20, 30, 1])
 
 
-def test_what_is_not_a_cartesian_slice_is_refused_by_name():
+def test_what_cannot_be_imported_is_refused_by_name():
     line = noise(1, 16)
     for cause, lines, trajectory in [
         ("non-Cartesian data (its trajectory is spiral)", [(line, {}, {})], "spiral"),
-        ("three-dimensional", [(line, {"kspace_encode_step_2": step}, {}) for step in (0, 1)], "cartesian"),
-        ("reverse", [(line, {}, flag("REVERSE"))], "cartesian"),
+        ("three-dimensional", [(line, {"kspace_encode_step_2": step}, {}) for step in (0, 1)], "radial"),
+        ("reverse", [(line, {}, {}), (line, {"kspace_encode_step_1": 1}, flag("REVERSE"))], "cartesian"),
+        ("echo-planar", [(line, {}, {})], "epi"),
         ("no lines", [(line, {}, flag("NOISE_MEASUREMENT"))], "cartesian"),
     ]:
         Path("scan.h5").unlink(missing_ok=True)
@@ -218,10 +222,6 @@ def test_what_is_not_a_cartesian_slice_is_refused_by_name():
     spokes = np.exp(-np.abs(np.arange(32) - 16) / 2)[:, None] * (3 + noise(32, 24))
     write_bart("radial", spokes[None])
     refused("radial.cfl", "non-Cartesian", "radial")
-    np.savez("scan.npz", kspace=noise(8, 16), traj=np.ones((8, 16, 2)))
-    refused("scan.npz", "non-Cartesian", "traj")
-    write_bart("volume", noise(8, 8, 8))
-    refused("volume.cfl", "three-dimensional")
 
 
 def test_what_is_ambiguous_or_damaged_names_its_cause_or_its_flag():

@@ -1,0 +1,99 @@
+"""Which axis of an array of k-space is which, and one image's part of it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from injflow.core.errors import InputError, dimensions
+from injflow.io.importers.files import BART, MATLAB
+
+STACK_AXES = ("slice", "echo", "frame", "repetition")
+"""Each place along these is an image."""
+BART_DIMENSIONS = {"echo": 5, "frame": 10, "slice": 13}
+"""BART's own TE_DIM, TIME_DIM and SLICE_DIM."""
+_BART_COILS = 3
+
+
+def usual_axes(shape: tuple[int, ...], form: str, fastmri: bool) -> list[str]:
+    """The axes that the format prescribes or the shape leaves no doubt of. Otherwise an error suggests some."""
+    if form == BART:
+        space = ["row", "column"]
+        if min(shape[:3]) > 1:
+            return ["readout", *space, *bart_others(shape)]
+        space.insert(2 - shape[2::-1].index(1), "slice")
+        return [*space, *bart_others(shape)]
+    if sum(side > 1 for side in shape) == 2:
+        plane = iter(("row", "column"))
+        return [next(plane) if side > 1 else "slice" for side in shape]
+    coils_last = len(shape) > 2 and (shape[-1] <= shape[-3] / 2 or shape[-1] < shape[-2] == shape[-3])
+    if fastmri and len(shape) in (3, 4):
+        return ["slice", "coil", "row", "column"] if len(shape) == 4 else ["slice", "row", "column"]
+    if len(shape) == 3 and form != MATLAB and not coils_last:
+        return ["coil", "row", "column"]
+    if len(shape) < 3:
+        raise InputError(f"the array is {dimensions(shape)}, but k-space needs rows and columns.")
+    raise InputError(
+        f"the array is {dimensions(shape)}, and the file does not say which axes are coils and which are slices.\n"
+        f"Name them: {' or '.join('--axes ' + ','.join(axes) for axes in _readings(shape))}."
+    )
+
+
+def bart_others(shape: tuple[int, ...]) -> list[str]:
+    """The axes after BART's three of space: the coils, and then axes of images."""
+    names = {dimension: name for name, dimension in BART_DIMENSIONS.items()}
+    return ["coil", *(names.get(dimension, "slice") for dimension in range(_BART_COILS + 1, len(shape)))]
+
+
+def _readings(shape: tuple[int, ...]) -> list[list[str]]:
+    """The likeliest first. Rows and columns are the longest neighbours, and an axis of length 1 is not the coils'."""
+    first = max(range(len(shape) - 1), key=lambda place: min(shape[place : place + 2]))
+    others = [place for place in range(len(shape)) if place not in (first, first + 1)]
+    long = [place for place in others if shape[place] > 1] or others
+    # BART and MATLAB keep coils after space, and fastMRI just before it.
+    coils = sorted(long, key=lambda place: (place != _BART_COILS or first > 0, abs(place - first - 0.5)))[:2]
+    plane = {first: "row", first + 1: "column"}
+    readings = [[(plane | {coil: "coil"}).get(place, "slice") for place in range(len(shape))] for coil in coils]
+    if len(long) == 1:
+        return [*readings, [plane.get(place, "slice") for place in range(len(shape))]]
+    if len(shape) == 4:
+        space = ["readout", "row", "column"]
+        readings.append([*space, "coil"] if shape[-1] < shape[0] else ["coil", *space])
+    return readings
+
+
+class Stack:
+    """An array whose axes have names, as a list of images. The last of its axes of images varies fastest."""
+
+    def __init__(self, array: Any, axes: Sequence[str], inner: Sequence[str]) -> None:
+        """`inner` names the axes of one image, in the order in which they are wanted."""
+        self._array, self._axes, self._inner = array, list(axes), inner
+        self._outer = [place for place, axis in enumerate(axes) if axis not in (*inner, "part")]
+        self._lengths = [int(array.shape[place]) for place in self._outer]
+        self.count = math.prod(self._lengths)
+
+    @property
+    def places(self) -> dict[str, int]:
+        """The array's axis for each key of `index`. A name that several long axes share is numbered."""
+        long = [place for place in self._outer if self._array.shape[place] > 1]
+        names = [self._axes[place] for place in long]
+        return {
+            name if names.index(name) == order else f"axis{place}": place
+            for order, (name, place) in enumerate(zip(names, long, strict=True))
+        }
+
+    def index(self, number: int) -> dict[str, int]:
+        position = dict(zip(self._outer, np.unravel_index(number, self._lengths), strict=True))
+        return {name: int(position[place]) for name, place in self.places.items()} or {"slice": 0}
+
+    def read(self, number: int) -> np.ndarray:
+        """One image's complex values, with an axis of length 1 for any of `inner` that the array lacks."""
+        window = [slice(None)] * len(self._axes)
+        for place, first in zip(self._outer, np.unravel_index(number, self._lengths), strict=True):
+            window[place] = slice(int(first), int(first) + 1)
+        length = dict(zip(self._axes, self._array.shape, strict=True))
+        order = [self._axes.index(axis) for axis in ("part", *self._inner) if axis in self._axes]
+        block = np.asarray(self._array[tuple(window)]).transpose(*order, *self._outer)
+        block = block[0] + 1j * block[1] if "part" in self._axes else block
+        return block.reshape([length.get(axis, 1) for axis in self._inner])

@@ -1,0 +1,64 @@
+"""From a file of MRI in any format, with the files that go with it, to its images' measurements."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from injflow.core.settings import ImportSettings
+from injflow.io.importers import coils, own_coils
+from injflow.io.importers.acquisitions import ismrmrd_kspace
+from injflow.io.importers.files import Arrays
+from injflow.io.importers.kspace import array_kspace
+from injflow.io.importers.mri import import_mri
+from injflow.io.importers.mri_source import KSpace, Shots
+from injflow.io.importers.non_cartesian import blurred_views, import_shots
+from injflow.io.importers.records import likely_records, read_records
+from injflow.io.importers.scan import CT_FLAGS, ImportedScans, Report, refuse_flags
+from injflow.io.importers.trajectories import TRAJECTORY_NAMES, array_shots, ismrmrd_shots
+from injflow.io.importers.volumes import planes
+
+_CENTRE = 24
+
+
+def read_mri(arrays: Arrays, others: Mapping[str, Arrays], settings: ImportSettings, report: Report) -> ImportedScans:
+    """`others` holds the files of the trajectory, the coil maps and the noise covariance that were given."""
+    refuse_flags(settings, "MRI", *CT_FLAGS, "order")
+    source = _source(arrays, others.get("trajectory"), settings, report)
+    if settings.anonymous:
+        source = replace(source, info=source.info.model_copy(update={"identifiers": {}}))
+    elif source.info.identifiers:
+        report.did("The patient's and the study's identifiers are kept, for DICOM (--anonymous leaves them out).")
+    if "noise_covariance" in others:
+        source = own_coils.with_covariance(source, others["noise_covariance"], report)
+    if "coil_maps" in others:
+        views = partial(blurred_views, source) if isinstance(source, Shots) else partial(_views, source, settings)
+        source = own_coils.with_maps(source, others["coil_maps"], views, report)
+    if isinstance(source, Shots):
+        return import_shots(source, settings, report)
+    refuse_flags(settings, "Cartesian MRI", "image_shape")
+    return import_mri(planes(source, settings, report) if len(source.sides) == 3 else source, settings, report)
+
+
+def _source(arrays: Arrays, trajectory: Arrays | None, settings: ImportSettings, report: Report) -> KSpace | Shots:
+    if likely_records(arrays):
+        records = read_records(arrays, settings, report)
+        if trajectory is None and records.header.is_cartesian:
+            return ismrmrd_kspace(records, report)
+        return ismrmrd_shots(records, trajectory, settings, report)
+    if trajectory is not None or arrays.called(*TRAJECTORY_NAMES):
+        return array_shots(arrays, arrays if trajectory is None else trajectory, settings, report)
+    return array_kspace(arrays, settings, report)
+
+
+def _views(source: KSpace, settings: ImportSettings) -> np.ndarray:
+    """The first image's coils, blurred, on the grid of the file."""
+    samples = (source.calibration or source.read)(0)[0]
+    for axis, (name, side) in enumerate(zip(("row", "column", "readout"), source.sides, strict=False), 1):
+        if name not in (settings.hybrid or ()):
+            window = np.cos(np.pi * ((np.arange(side) - side // 2) / _CENTRE).clip(-0.5, 0.5), dtype=np.float32) ** 2
+            samples = coils.to_image(samples * window.reshape(-1, *[1] * (len(source.sides) - axis)), (axis,))
+        if name in (settings.roll or ()):
+            samples = np.fft.ifftshift(samples, axis)
+    return samples

@@ -1,0 +1,131 @@
+"""What each MRI format hands over: its images' samples, on a grid or on a trajectory, and where the images lie."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from injflow.core.arrays import real
+from injflow.core.errors import InputError, dimensions
+from injflow.core.limits import check_array_shape, check_image_shape
+from injflow.core.scan_info import ScanInfo
+from injflow.io.importers.coils import to_image, to_kspace
+
+MAX_COILS = 256
+LEAST_SIDE = 4
+MAX_VOLUME_SAMPLES = 2**29
+"""Over all coils. A volume is held whole while its planes are read, and this many take 4.3 GB."""
+
+Sampled = tuple[np.ndarray, np.ndarray]
+"""Samples (K, …), and the mask (…) of those that were measured."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MriSource:
+    """`count` images of `sides` pixels. Rows come first, then columns and, in a volume, the readout."""
+
+    count: int
+    coils: int
+    sides: tuple[int, ...]
+    field_mm: tuple[float, ...] = (0, 0, 0)
+    """Along rows and columns, and the thickness of a slice or a volume. 0 where it is not stated."""
+    placement: Callable[[int], np.ndarray] | None = None
+    """An image's 4×4 matrix, from millimetres about pixel N // 2 to NIfTI's millimetres."""
+    index: Callable[[int], dict[str, int]] = lambda number: {"slice": number}
+    info: ScanInfo = field(default_factory=ScanInfo)
+    noise: tuple[np.ndarray, float] | None = None
+    """The covariance between coils, and the number of samples behind it."""
+    maps: Callable[[int], np.ndarray] | None = None
+    """An image's coil maps (K, …), where the user gives them."""
+
+    def name(self, number: int) -> str:
+        return ", ".join(f"{axis} {place}" for axis, place in self.index(number).items())
+
+    def scan_info(self, number: int) -> ScanInfo:
+        facts = {"modality": "MR", "oriented": self.placement is not None, "index": self.index(number)}
+        return self.info.model_copy(update=facts)
+
+    def affine(self, number: int, sides: tuple[int, ...]) -> np.ndarray | None:
+        """(1, 4, 4), for the image on a grid of these sides. With no placement, it gives only the voxel's size."""
+        if not min(self.field_mm[:2]) > 0:
+            return None
+        matrix = self.to_millimetres(sides)
+        if self.placement is not None:
+            return (self.placement(number) @ matrix)[None]
+        matrix[2, 3] = matrix[2, 2] * self.index(number).get("plane", self.index(number).get("slice", 0))
+        return matrix[None]
+
+    def to_millimetres(self, sides: tuple[int, ...]) -> np.ndarray:
+        """From (row, column, 0, 1) to millimetres about pixel N // 2."""
+        steps = np.divide(self.field_mm[:2], sides)
+        matrix = np.diag([*steps, self.field_mm[2] or 1, 1])
+        matrix[:2, 3] = -steps * np.floor_divide(sides, 2)
+        return matrix
+
+
+@dataclass(frozen=True, kw_only=True)
+class KSpace(MriSource):
+    """Cartesian samples, centred at index N // 2."""
+
+    read: Callable[[int], Sampled]
+    readout_axis: int | None = 0
+    """None for the planes of a volume, whose axes are both phase encodings."""
+    oversampling: tuple[float, ...] = (1.0, 1.0, 1.0)
+    """Along each axis, the encoded field of view over the one to be shown."""
+    calibration: Callable[[int], Sampled] | None = None
+    """Lines that were measured for the coil maps alone, with those of the image that are marked as serving both."""
+    upside_down: bool = False
+
+    def finite(self, number: int) -> Sampled:
+        """`read`, in single precision, with an error for NaN."""
+        samples, mask = self.read(int(number))
+        return finite_samples(samples, f"the k-space of {self.name(int(number))}"), mask
+
+    def mapped(self, change: Callable[[np.ndarray, np.ndarray], Sampled], maps_too: bool = True) -> Self:
+        """With this change made to every image's samples and mask, and alike to its calibration and its maps."""
+        read, calibration, maps = self.read, self.calibration, self.maps
+
+        def changed_maps(number: int) -> np.ndarray:
+            assert maps is not None
+            spectra = to_kspace(maps(number))
+            return to_image(change(spectra, np.ones(spectra.shape[1:], bool))[0])
+
+        return replace(
+            self,
+            read=lambda number: change(*read(number)),
+            calibration=None if calibration is None else lambda number: change(*calibration(number)),
+            maps=changed_maps if maps is not None and maps_too else maps,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shots(MriSource):
+    """Samples on a trajectory."""
+
+    read: Callable[[int], np.ndarray]
+    """(K, shots, samples)."""
+    trajectory: Callable[[int], np.ndarray]
+    """(shots, samples, 2), in cycles per field of view along rows and columns."""
+
+
+def finite_samples(samples: np.ndarray, name: str) -> np.ndarray:
+    """As complex64, or an `InputError` that calls them `name`."""
+    return real(samples.real, name) + 1j * real(samples.imag, name)
+
+
+def check_layout(coils: int, sides: tuple[int, ...]) -> None:
+    """Refuse a slice or a volume that is above the limits, or too small to be one."""
+    check_image_shape(sides, "its k-space")
+    if len(sides) == 3 and coils * math.prod(sides) > MAX_VOLUME_SAMPLES:
+        raise InputError(
+            f"a volume is {dimensions(sides)} with {coils} coils, above the limit of {MAX_VOLUME_SAMPLES:,} samples.\n"
+            "Compress its coils first (bart cc)."
+        )
+    check_array_shape((coils, *sides), "one slice")
+    if not 1 <= coils <= MAX_COILS or min(sides[:2]) < LEAST_SIDE:
+        raise InputError(
+            f"it would have {coils:,} coils of {dimensions(sides)} samples, but 1 to {MAX_COILS} coils and "
+            f"{LEAST_SIDE} or more samples a side are needed.\nIf its axes are in another order, give --axes."
+        )

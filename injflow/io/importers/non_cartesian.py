@@ -1,0 +1,155 @@
+"""From samples on a trajectory to measurements of a complex image: coil maps from the centre, and the noise level."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import spatial
+from scipy.sparse.linalg import LinearOperator, cg
+
+from injflow.core.errors import InputError, dimensions
+from injflow.core.settings import ImportSettings
+from injflow.io.importers import coils
+from injflow.io.importers.mri_noise import whitening
+from injflow.io.importers.mri_source import Shots, finite_samples
+from injflow.io.importers.scan import (
+    ImportedScans,
+    Piece,
+    Report,
+    chosen_slices,
+    counted,
+    refuse_flags,
+    scanner_gain,
+    some_slices,
+)
+from injflow.physics.noise import GaussianNoise
+from injflow.physics.operators.non_cartesian import NonCartesian
+from injflow.physics.operators.nufft import density_weights, in_band, to_images, to_samples
+from injflow.physics.scans import ScanBatch
+
+_CENTRE_GRID = 48
+"""The side of the small image that is fitted to the central samples: twice the most that ESPIRiT is given."""
+_STEPS = 20
+_COVERED = 0.6
+"""In cycles. At the Nyquist rate no point is further than half a cycle from a shot."""
+_OVERSAMPLED = 0.6
+"""At steps shorter than this, in cycles, frequencies above 0.3 along a shot lie outside the field of view."""
+
+
+def import_shots(source: Shots, settings: ImportSettings, report: Report) -> ImportedScans:
+    """One complex image for each chosen slice or frame."""
+    refuse_flags(settings, "non-Cartesian MRI", "trim", "roll", "hybrid")
+    slices, sides = chosen_slices(source.count, settings), source.sides
+    first = source.trajectory(int(slices[0]))
+    shared = all(np.array_equal(source.trajectory(int(number)), first) for number in slices[1:])
+    report.found(
+        f"{counted(source.count, 'image')} of {dimensions(sides)}, each from {counted(len(first), 'shot')} of "
+        f"{first.shape[1]:,} samples, with {counted(source.coils, 'coil')}."
+    )
+    kept = np.arange(0, len(first), settings.accelerate or 1).astype(int)
+    if len(kept) < len(first):
+        report.did(f"Kept {len(kept)} of {len(first)} shots, evenly spread.")
+    if beyond := 1 - in_band(first, sides).mean():
+        report.did(f"Left out the {beyond:.1%} of the samples that are finer than a pixel.")
+    mixing, level = _noise(source, slices, settings, report)
+    if source.maps is None and source.coils > 1:
+        centre = coils.full_centre(_covered(first[kept].reshape(-1, 2), sides), _CENTRE_GRID // 2)
+        report.did(f"Estimated coil maps from the central {dimensions(centre)} cycles, which the shots cover.")
+        if min(centre) < coils.LEAST_CENTRE:
+            report.doubt("too little of the centre of k-space is covered for good coil maps. Give --coil-maps.")
+    gain = scanner_gain(settings, report)
+
+    def pieces() -> Iterator[Piece]:
+        for number in map(int, slices):
+            points = source.trajectory(number)[kept]
+            samples = _read(source, number)[:, kept] * in_band(points, sides)
+            if source.maps is not None:
+                maps = source.maps(number)
+            elif source.coils > 1:
+                maps = coils.coil_maps(*_gridded_centre(samples, points, sides), level)
+            else:
+                maps = np.ones((1, *sides), np.complex64)
+            if mixing is not None:
+                samples, maps = np.tensordot(mixing, samples, 1), np.tensordot(mixing, maps, 1)
+            operator = NonCartesian(
+                (2, *sides), points if shared else points[None], maps[None] if len(slices) > 1 else maps
+            )
+            y = np.stack([samples.real, samples.imag])[None]
+            yield Piece(
+                ScanBatch(y, GaussianNoise(np.array(level)), operator, gain),
+                names=[source.name(number)],
+                affines=source.affine(number, sides),
+                info=[source.scan_info(number)],
+            )
+
+    return ImportedScans(len(slices), pieces())
+
+
+def blurred_views(source: Shots) -> np.ndarray:
+    """The first image's coils (K, H, W), from the centre of k-space."""
+    kspace, mask = _gridded_centre(_read(source, 0), source.trajectory(0), source.sides)
+    return coils.blurred_views(kspace, coils.full_centre(mask, _CENTRE_GRID // 2))
+
+
+def _read(source: Shots, number: int) -> np.ndarray:
+    if not (samples := finite_samples(source.read(number), f"the k-space of {source.name(number)}")).any():
+        raise InputError(f"{source.name(number)} holds only zeros. Leave it out with --slices.")
+    return samples
+
+
+def _covered(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """The Cartesian samples of the central grid that have a point near them."""
+    grid = np.minimum(sides, _CENTRE_GRID)
+    cells = np.moveaxis(np.indices(tuple(grid)), 0, -1) - grid // 2
+    return spatial.KDTree(points).query(cells, p=np.inf)[0] <= _COVERED
+
+
+def _gridded_centre(samples: np.ndarray, points: np.ndarray, sides: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Cartesian k-space (K, H, W) and its mask, from a least-squares fit to each coil's central samples."""
+    grid, points = tuple(np.minimum(sides, _CENTRE_GRID).tolist()), points.reshape(-1, 2)
+    mask, central = _covered(points, sides), in_band(points, grid)
+    points, samples = points[central], samples.reshape(len(samples), -1)[:, central].astype(complex)
+    if not mask[grid[0] // 2, grid[1] // 2]:
+        raise InputError("its trajectory misses the centre of k-space, which must be at 0.")
+    weights, shape = density_weights(points, grid), (len(samples), *grid)
+
+    def normal(views: np.ndarray) -> np.ndarray:
+        return to_images(weights * to_samples(views.reshape(shape), points), points, grid).ravel()
+
+    rhs = to_images(weights * samples, points, grid).ravel()
+    views = cg(LinearOperator((rhs.size, rhs.size), normal, dtype=complex), rhs, rtol=1e-5, maxiter=_STEPS)[0]
+    return coils.centred(coils.to_kspace(views.reshape(shape)), sides), coils.centred(mask, sides)
+
+
+def _noise(
+    source: Shots, slices: np.ndarray, settings: ImportSettings, report: Report
+) -> tuple[np.ndarray | None, float]:
+    """The mixing that whitens the coils, if they need it, and the noise level."""
+    if source.noise is None:
+        found = [_beyond_the_object(_read(source, n), source.trajectory(n)) for n in map(int, some_slices(slices))]
+        covariance, count = np.mean([each[0] for each in found], 0), sum(each[1] for each in found)
+    else:
+        covariance, count = source.noise
+    mixing, level = whitening(covariance, count), float(np.sqrt(np.trace(covariance).real / source.coils / 2))
+    if mixing is not None:
+        report.did("The coils are mixed so that their noise is equal and independent.")
+    if settings.noise_std is None:
+        report.did(f"Estimated a noise level of {level:.3g} (--noise-std states it).")
+    return mixing, level if settings.noise_std is None else settings.noise_std
+
+
+def _beyond_the_object(samples: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, int]:
+    """The covariance of what varies along the shots too quickly to come from the field of view's inside.
+
+    The window leaves out the centre of k-space, where the signal is strong. Unless the shots are oversampled, some
+    signal may remain, so the count of samples is then 0, and no whitening follows.
+    """
+    radii = np.linalg.norm(points, axis=-1)
+    window = np.hanning(radii.shape[1] + 2)[1:-1] * radii**2
+    step = np.median(np.linalg.norm(np.diff(points, axis=1), axis=-1)) if radii.shape[1] > 1 else np.inf
+    # A receiver damps the very edge of its band.
+    low, high = (0.3, 0.4) if step < _OVERSAMPLED else (0.42, 0.5)
+    frequencies = np.abs(np.fft.fftfreq(radii.shape[1]))
+    band = (frequencies >= min(low, frequencies.max())) & (frequencies <= high)
+    rest = np.fft.fft(samples * window)[..., band].reshape(len(samples), -1)
+    covariance = rest @ rest.conj().T / (band.sum() * np.square(window, dtype=float).sum())
+    return covariance, rest.shape[1] // 2 if step < _OVERSAMPLED else 0

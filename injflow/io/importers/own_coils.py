@@ -1,0 +1,110 @@
+"""The user's own coil maps and noise covariance, as BART, SigPy or any array holds them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import permutations
+from typing import TypeVar
+
+import numpy as np
+
+from injflow.core.errors import InputError, about, dimensions
+from injflow.io.importers.files import BART, Arrays
+from injflow.io.importers.mri_source import MriSource, finite_samples
+from injflow.io.importers.scan import Report
+
+Source = TypeVar("Source", bound=MriSource)
+
+_MAP_NAMES = ("coil_maps", "maps", "mps", "smaps", "sens", "sensitivities", "csm")
+_COVARIANCE_NAMES = ("noise_covariance", "covariance", "cov", "covar", "psi", "noise")
+_BART_SETS = 4
+_POOR_FIT = 0.8
+"""Right maps explain nearly all of the coils' blurred views. Transposed or conjugated ones explain far less."""
+
+
+def with_maps(source: Source, arrays: Arrays, views: Callable[[], np.ndarray], report: Report) -> Source:
+    """With maps for all images, for each image or for each slice. `views` gives the first image's, blurred."""
+    with about(arrays.path):
+        name = _only(arrays, _MAP_NAMES, "coil maps")
+        stored = arrays.whole(name)
+        if arrays.form == BART and stored.ndim > _BART_SETS and stored.shape[_BART_SETS] > 1:
+            report.doubt(f"{arrays.path.name} has {stored.shape[_BART_SETS]} sets of maps. Only the first is used.")
+            stored = stored[:, :, :, :, :1]
+        slices = sorted({source.index(number).get("slice", 0) for number in range(source.count)})
+        readings = _readings(finite_samples(stored, name).squeeze(), source, (1, source.count, len(slices)))
+        if not readings:
+            raise InputError(
+                f"its coil maps are {dimensions(stored.shape)}, but the scan has {source.coils} coils and images of "
+                f"{dimensions(source.sides)}.\nThey are on a Cartesian scan's own grid, or a trajectory's --size."
+            )
+    blurred = views()
+    fits = [_fit(maps[0], blurred) for maps in readings]
+    maps, fit = readings[int(np.argmax(fits))], max(fits)
+    report.found(f"coil maps in {arrays.path.name}, {dimensions(stored.shape)}. The image left to find is complex.")
+    if fit < _POOR_FIT:
+        report.doubt(
+            f"the coil maps explain only {fit:.0%} of the centre of k-space. Are they this scan's, with its order of "
+            "coils, and neither flipped nor conjugated?"
+        )
+
+    def own(number: int) -> np.ndarray:
+        if len(maps) in (1, source.count):
+            return maps[number % len(maps)]
+        return maps[slices.index(source.index(number).get("slice", 0))]
+
+    return replace(source, maps=own)
+
+
+def with_covariance(source: Source, arrays: Arrays, report: Report) -> Source:
+    """With a covariance E[n nᴴ] between the coils, (K, K), or that of samples of noise alone, (K, n) or (n, K)."""
+    with about(arrays.path):
+        name, coils = _only(arrays, _COVARIANCE_NAMES, "a covariance"), source.coils
+        stored = finite_samples(arrays.whole(name), name).astype(complex)
+        long = [side for side in stored.shape if side > 1]
+        if stored.size == coils**2 and set(long) <= {coils}:
+            covariance, count = stored.reshape(coils, coils), math.inf
+            # BART's whiten stores the transpose.
+            covariance = covariance.T if arrays.form == BART else covariance
+        elif coils in (*stored.shape, 1) and stored.size >= 10 * coils**2:
+            samples = np.moveaxis(stored, stored.shape.index(coils) if coils > 1 else 0, 0).reshape(coils, -1)
+            covariance, count = samples @ samples.conj().T / samples.shape[1], samples.shape[1]
+        else:
+            raise InputError(
+                f"it is {dimensions(stored.shape)}, but the covariance of {coils} coils is {coils}×{coils}."
+            )
+        powers = np.linalg.eigvalsh(covariance)
+        if (
+            not np.allclose(covariance, covariance.conj().T, atol=1e-4 * abs(powers[-1]))
+            or powers[0] <= -1e-6 * powers[-1]
+            or powers[-1] <= 0
+        ):
+            raise InputError("it is no covariance: it must be Hermitian, with no negative eigenvalue.")
+    report.found(f"the noise's covariance in {arrays.path.name}.")
+    return replace(source, noise=(covariance, count))
+
+
+def _only(arrays: Arrays, usual: tuple[str, ...], what: str) -> str:
+    names = arrays.called(*usual) or [name for name in arrays.numeric() if math.prod(arrays[name].shape) > 1]
+    if len(names := names or arrays.numeric()) != 1:
+        raise InputError(f"it must hold one array of {what}, or one that is called {usual[0]}.")
+    return names[0]
+
+
+def _readings(stored: np.ndarray, source: MriSource, counts: tuple[int, ...]) -> list[np.ndarray]:
+    """Every order of the axes that has the shape (images, K, …), since no two programs agree on one."""
+    shapes = [(count, source.coils, *source.sides) for count in dict.fromkeys(counts)]
+    if stored.ndim > len(shapes[0]):
+        return []
+    orders = (stored.transpose(order) for order in permutations(range(stored.ndim)))
+    return [
+        maps.reshape(shape) for maps in orders for shape in shapes if maps.shape == tuple(n for n in shape if n > 1)
+    ]
+
+
+def _fit(maps: np.ndarray, views: np.ndarray) -> float:
+    """The share of the views' power that lies along the maps. Where they are zero they explain none."""
+    step = (slice(None), *(slice(None, None, -(-side // 32)) for side in maps.shape[1:]))
+    maps, views = maps[step].astype(complex), views[step].astype(complex)
+    length = np.square(np.abs(maps)).sum(0)
+    along = np.square(np.abs((maps.conj() * views).sum(0)))[length > 0] / length[length > 0]
+    return float(along.sum() / (np.square(np.abs(views)).sum() or 1))

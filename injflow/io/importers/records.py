@@ -1,0 +1,160 @@
+"""An ISMRMRD file's records, one for each readout: which image each belongs to, and where that image lies."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import h5py
+import numpy as np
+
+from injflow.core.errors import InputError
+from injflow.core.limits import check_image_count
+from injflow.core.settings import ImportSettings
+from injflow.io.importers.files import Arrays
+from injflow.io.importers.mri_header import Header, read_header
+from injflow.io.importers.scan import Report, counted, refuse_flags
+
+_COUNTERS = ("slice", "contrast", "phase", "repetition", "set")
+_NOT_IMAGING = (
+    "NOISE_MEASUREMENT",
+    "NAVIGATION_DATA",
+    "PHASECORR_DATA",
+    "HPFEEDBACK_DATA",
+    "DUMMYSCAN_DATA",
+    "RTFEEDBACK_DATA",
+    "SURFACECOILCORRECTIONSCAN_DATA",
+    "PHASE_STABILIZATION_REFERENCE",
+    "PHASE_STABILIZATION",
+)
+_RECORDS_AT_ONCE = 256
+_LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
+
+
+@dataclass(frozen=True)
+class Records:
+    """`images` and `calibration` hold the numbers of each image's records. The latter may be empty."""
+
+    header: Header
+    stored: h5py.Dataset
+    heads: np.ndarray
+    coils: int
+    labels: np.ndarray
+    """Each image's counters, with slices numbered by their position."""
+    images: list[np.ndarray]
+    calibration: list[np.ndarray]
+
+    def index(self, number: int) -> dict[str, int]:
+        counters = zip(_COUNTERS, self.labels[number], self.labels.max(0), strict=True)
+        return {counter: int(value) for counter, value, varies in counters if varies or counter == "slice"}
+
+    def each(self, numbers: np.ndarray) -> Iterator[np.void]:
+        """These records, which are in rising order, a few at a time."""
+        for first in range(0, len(numbers), _RECORDS_AT_ONCE):
+            yield from self.stored[numbers[first : first + _RECORDS_AT_ONCE]]
+
+    def samples(self, record: np.void) -> np.ndarray:
+        """(K, n), less those that the record says to discard."""
+        length = int(record["head"]["number_of_samples"])
+        if record["data"].size != 2 * self.coils * length:
+            raise InputError(
+                f"a record holds {record['data'].size} numbers, where {self.coils} coils of {length} samples are due."
+            )
+        return record["data"].astype(np.float32).view(np.complex64).reshape(self.coils, length)[:, kept(record)]
+
+    def noise(self) -> tuple[np.ndarray, int] | None:
+        """From any noise scan, the covariance between coils of the image's noise, and the samples behind it."""
+        heads = self.heads
+        scans = np.flatnonzero(flagged(heads, "NOISE_MEASUREMENT") & (heads["active_channels"] == self.coils))
+        if len(scans) == 0:
+            return None
+        samples = np.concatenate([self.samples(record) for record in self.each(scans[:_RECORDS_AT_ONCE])], 1)
+        if not samples.any() or not np.isfinite(samples).all():
+            return None
+        # The power of the noise is in proportion to the bandwidth.
+        dwells = heads["sample_time_us"][[scans[0], self.images[0][0]]].astype(float)
+        factor = (dwells[0] / dwells[1] if dwells.min() > 0 else 1) / self.header.noise_bandwidth
+        return factor * samples.astype(complex) @ samples.conj().T / samples.shape[1], samples.shape[1]
+
+    def placement(self, *axes: str) -> Callable[[int], np.ndarray] | None:
+        """Each image's matrix, for axes along these of "read", "phase" and "slice". None unless all state theirs."""
+        firsts = self.heads[[numbers[0] for numbers in self.images]]
+        matrices = np.tile(np.eye(4), (len(firsts), 1, 1))
+        matrices[:, :3] = np.stack([*(firsts[f"{axis}_dir"] for axis in axes), firsts["position"]], 2)
+        if not np.isfinite(matrices).all() or np.abs(np.linalg.det(matrices)).min() < 0.5:
+            return None
+        return lambda number: _LPS_TO_RAS @ matrices[number]
+
+
+def likely_records(arrays: Arrays) -> list[str]:
+    """The groups that hold a header and records."""
+    groups = [name.removesuffix("/xml") for name in arrays if name.endswith("/xml")]
+    return [
+        name for name in groups if f"{name}/data" in arrays and "head" in (arrays[f"{name}/data"].dtype.names or ())
+    ]
+
+
+def read_records(arrays: Arrays, settings: ImportSettings, report: Report) -> Records:
+    """Every record's head, and none of their samples."""
+    refuse_flags(settings, "ISMRMRD, which labels its own axes", "axes")
+    groups = likely_records(arrays)
+    group = groups[0] if settings.variable is None and len(groups) == 1 else (settings.variable or "").strip("/")
+    if group not in groups:
+        raise InputError(f"its ISMRMRD data sets are {groups[:8]}. Choose one with --variable.")
+    header, stored = read_header(arrays[f"{group}/xml"]), arrays[f"{group}/data"]
+    check_image_count(len(stored), "its list of lines")
+    starts = range(0, len(stored), _RECORDS_AT_ONCE)
+    heads = np.concatenate([stored[first : first + _RECORDS_AT_ONCE]["head"].copy() for first in starts or [0]])
+    lines = ~flagged(heads, *_NOT_IMAGING) & (heads["encoding_space_ref"] == 0)
+    both = flagged(heads, "PARALLEL_CALIBRATION_AND_IMAGING")
+    for_maps = lines & flagged(heads, "PARALLEL_CALIBRATION") & ~both
+    if len(used := np.flatnonzero(lines & ~for_maps)) == 0:
+        raise InputError(f"it holds no lines of k-space{' but those for calibration' * bool(for_maps.any())}.")
+    only = f"{for_maps.sum():,} for the coil maps alone, " * bool(for_maps.any())
+    others = counted(len(heads) - lines.sum(), "other record")
+    report.found(f"ISMRMRD: {counted(len(used), 'line')} of k-space, {only}and {others}.")
+    counters = np.stack([heads["idx"][name] for name in _COUNTERS], 1).astype(int)
+    counters[:, 0] = _slice_numbers(heads[used], report)[counters[:, 0]]
+    labels, images = _grouped(counters, used)
+    calibration = [used[:0]] * len(labels)
+    if for_maps.any():
+        own, references = _grouped(counters, np.flatnonzero(for_maps | lines & both))
+        calibration = [references[_nearest(own, label)] for label in labels]
+    return Records(header, stored, heads, int(heads["active_channels"][used[0]]), labels, images, calibration)
+
+
+def flagged(heads: np.ndarray, *names: str) -> np.ndarray:
+    """Which records have any of these flags."""
+    from ismrmrd import constants
+
+    bits = sum(1 << (getattr(constants, f"ACQ_IS_{name}") - 1) for name in names)
+    return heads["flags"] & np.uint64(bits) != 0
+
+
+def kept(record: np.void) -> slice:
+    """The samples that a record does not say to discard."""
+    head = record["head"]
+    return slice(int(head["discard_pre"]), max(0, int(head["number_of_samples"]) - int(head["discard_post"])))
+
+
+def _grouped(counters: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    labels, group = np.unique(counters[numbers], axis=0, return_inverse=True)
+    return labels, np.split(numbers[np.argsort(group, kind="stable")], np.cumsum(np.bincount(group))[:-1])
+
+
+def _nearest(labels: np.ndarray, label: np.ndarray) -> int:
+    """Calibration is often measured for only the first echo or repetition of each slice."""
+    if not (same_slice := labels[:, 0] == label[0]).any():
+        raise InputError(f"slice {label[0]} has no calibration lines, though others have.")
+    return int(np.where(same_slice, np.abs(labels - label).sum(1), np.inf).argmin())
+
+
+def _slice_numbers(lines: np.ndarray, report: Report) -> np.ndarray:
+    """For each value of the slice counter, the slice's number. Parallel slices are put in order of position."""
+    numbers = np.arange(2**16)
+    counters, firsts = np.unique(lines["idx"]["slice"], return_index=True)
+    normals = lines["slice_dir"][firsts]
+    heights = lines["position"][firsts] @ normals[0]
+    steps = np.diff(heights)
+    if (np.abs(normals @ normals[0]) > 0.999).all() and (steps > 0).any() and (steps < 0).any():
+        report.did("The slices were measured interleaved, and are numbered here by their position.")
+        numbers[counters[np.argsort(heights, kind="stable")]] = counters
+    return numbers

@@ -1,0 +1,153 @@
+"""The Fourier transform at any points of k-space, by FINUFFT, and the physics of MRI that samples it so.
+
+    (F x)(k) = Σ x[r] exp(−2πi k·r/N) / √(H W),    r = (row, column) − N // 2
+
+k is in cycles per field of view. At whole numbers this is the centred orthonormal transform, and it is BART's `nufft`.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from deepinv.physics import LinearPhysics
+from torch import Tensor
+
+from injflow.physics.operators.product import Map, Product
+
+_PRECISION = {np.dtype(np.complex64): 1e-5, np.dtype(np.complex128): 1e-10}
+"""Relative errors, far below any scanner's noise. The forward map and its adjoint agree to rounding whatever it is."""
+_DENSITY_STEPS = 4
+
+
+def to_samples(images: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """F x: from complex images (n, H, W) to (n, M), at the `points` (M, 2)."""
+    import finufft
+
+    sides, images = images.shape[1:], np.ascontiguousarray(images)
+    return finufft.nufft2d2(*_radians(points, sides, images), images, **_options(images)) / math.sqrt(math.prod(sides))
+
+
+def to_images(samples: np.ndarray, points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """Fᴴ v: from complex samples (n, M) to (n, H, W)."""
+    import finufft
+
+    samples = np.ascontiguousarray(samples)
+    images = finufft.nufft2d1(*_radians(points, sides, samples), samples, tuple(sides), **_options(samples))
+    return images / math.sqrt(math.prod(sides))
+
+
+def in_band(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """Which points (…, 2) an image of these sides has the frequency of."""
+    return (np.abs(points) <= np.divide(sides, 2) * (1 + 1e-6)).all(-1)
+
+
+def density_weights(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """The area of k-space that each point (M, 2) stands for, in Cartesian cells, and at most about 1.
+
+    It is Pipe and Menon's iteration w ← w / (w ∗ sinc²), whose kernel is the overlap of two samples' waves.
+    """
+    window = np.outer(*(1 - np.abs(np.arange(-side, side)) / side for side in sides)).astype(np.float32)
+    weights = in_band(points, sides).astype(np.complex64)[None]
+    for _ in range(_DENSITY_STEPS):
+        overlap = 4 * to_samples(to_images(weights, 2 * points, window.shape) * window, 2 * points).real
+        weights = weights / np.maximum(overlap, weights.real.clip(min=1e-12))
+    return weights[0].real
+
+
+def _radians(points: np.ndarray, sides: tuple[int, ...], like: np.ndarray) -> list[np.ndarray]:
+    return [(2 * np.pi * points[:, axis].astype(float) / sides[axis]).astype(like.real.dtype) for axis in (0, 1)]
+
+
+def _options(like: np.ndarray) -> dict[str, Any]:
+    """The oversampling is fixed, so that both directions choose one kernel and are each other's exact adjoints."""
+    return {"eps": _PRECISION[like.dtype], "upsampfac": 2.0, "nthreads": torch.get_num_threads()}
+
+
+class NufftPhysics(LinearPhysics):
+    """y_k = F(S_k x) on a trajectory, as (B, 2, K, shots, samples), for real images or two channels.
+
+    Each buffer has one row, or one for each image. FINUFFT runs on the CPU, but `weighted_normal` needs it only once.
+    """
+
+    exact_adjoint = True
+    trajectory: Tensor
+    maps: Tensor
+    inside: Tensor
+    density: Tensor
+
+    def __init__(self, trajectory: np.ndarray, coil_maps: np.ndarray, image_shape: tuple[int, ...]) -> None:
+        super().__init__(img_size=image_shape)
+        trajectory, maps = (part.reshape(-1, *part.shape[-3:]) for part in (trajectory, coil_maps))
+        density = [density_weights(each.reshape(-1, 2), image_shape[1:]).reshape(each.shape[:2]) for each in trajectory]
+        self.register_buffer("trajectory", torch.tensor(trajectory))
+        self.register_buffer("maps", torch.view_as_real(torch.tensor(maps, dtype=torch.complex64)))
+        self.register_buffer("inside", torch.tensor(in_band(trajectory, image_shape[1:]))[:, None, None].float())
+        self.register_buffer("density", torch.tensor(np.stack(density))[:, None, None])
+
+    @property
+    def crowding(self) -> Tensor:
+        """How many times denser each sample's neighbours lie than the sparsest do. It broadcasts to y."""
+        sparse = self.density.flatten(1).quantile(0.9, 1).view(-1, 1, 1, 1, 1)
+        return torch.where(self.density > 0, sparse / self.density, 1).clamp(min=1)
+
+    def A(self, x: Tensor, **kwargs: Any) -> Tensor:
+        return Product.apply(x.expand(self._count(x), -1, -1, -1), self._measure, self._gather)
+
+    def A_adjoint(self, y: Tensor, **kwargs: Any) -> Tensor:
+        return Product.apply(y, self._gather, self._measure)
+
+    def A_dagger(self, y: Tensor, **kwargs: Any) -> Tensor:
+        """Density-compensated gridding, with the coils combined by least squares. For real images, its magnitude."""
+        power = self.maps.square().sum((1, 4))[:, None]
+        image = self._combined(y * self.density) / power.maximum(1e-6 * power.amax((2, 3), keepdim=True))
+        return image.abs() if self.img_size[0] == 1 else self._channels(image)
+
+    def weighted_normal(self, weights: Tensor) -> Map:
+        """The map x ↦ Aᵀ(weights·A x). It is Toeplitz in each coil: a convolution on a grid of twice the sides."""
+        weights = weights.expand(1, 2, self.maps.shape[1], *self.trajectory.shape[1:3]) * self.inside[:1]
+        if max(len(self.trajectory), len(self.maps)) > 1 or not torch.equal(weights[:, 0], weights[:, 1]):
+            return lambda x: self.A_adjoint(weights * self.A(x))
+        rows = weights[0, 0] if (weights[0, 0] != weights[0, 0, :1]).any() else weights[0, 0, :1]
+        sides, points = self.img_size[1:], 2 * self.trajectory[0].flatten(0, 1).numpy(force=True)
+        kernel = to_images(rows.flatten(1).cdouble().numpy(force=True), points, tuple(2 * side for side in sides))
+        spectrum = torch.fft.fft2(torch.fft.ifftshift(torch.from_numpy(kernel), (1, 2))).real
+        convolve = partial(self._convolved, (2 * spectrum / math.sqrt(math.prod(sides))).to(weights))
+        return lambda x: Product.apply(x, convolve, convolve)
+
+    def _convolved(self, spectrum: Tensor, x: Tensor) -> Tensor:
+        """Coil by coil, which stays in the cache, and axis by axis, which leaves out the rows of padding."""
+        (height, width), maps, images = self.img_size[1:], torch.view_as_complex(self.maps)[0], self._complex(x)
+        total = torch.zeros_like(images)
+        for image, result in zip(images, total, strict=True):
+            for coil, gains in zip(maps, spectrum.expand(len(maps), -1, -1), strict=True):
+                padded = torch.fft.fft(torch.fft.fft(image * coil, 2 * height, -2), 2 * width, -1)
+                torch.view_as_real(padded).mul_(gains[..., None])
+                result.addcmul_(torch.fft.ifft(torch.fft.ifft(padded)[..., :width], dim=-2)[:, :height], coil.conj())
+        return self._channels(total)
+
+    def _count(self, batch: Tensor) -> int:
+        return max(len(batch), len(self.trajectory), len(self.maps))
+
+    def _points(self, count: int) -> np.ndarray:
+        return self.trajectory.flatten(1, 2).expand(count, -1, -1).numpy(force=True)
+
+    def _measure(self, x: Tensor) -> Tensor:
+        views = (self._complex(x) * torch.view_as_complex(self.maps)).numpy(force=True)
+        samples = torch.from_numpy(np.stack(list(map(to_samples, views, self._points(len(views)))))).to(x.device)
+        return torch.stack([samples.real, samples.imag], 1).unflatten(3, self.trajectory.shape[1:3]) * self.inside
+
+    def _gather(self, y: Tensor) -> Tensor:
+        return self._channels(self._combined(y))
+
+    def _combined(self, y: Tensor) -> Tensor:
+        samples = torch.complex(*(y * self.inside).unbind(1)).flatten(2).numpy(force=True)
+        views = np.stack(list(map(partial(to_images, sides=self.img_size[1:]), samples, self._points(len(samples)))))
+        return (torch.from_numpy(views).to(y.device) * torch.view_as_complex(self.maps).conj()).sum(1, keepdim=True)
+
+    def _complex(self, x: Tensor) -> Tensor:
+        return torch.complex(x[:, :1], x[:, 1:] if self.img_size[0] == 2 else torch.zeros_like(x))
+
+    def _channels(self, image: Tensor) -> Tensor:
+        return image.real.contiguous() if self.img_size[0] == 1 else torch.cat([image.real, image.imag], 1)
