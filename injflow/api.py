@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -11,29 +12,38 @@ from deepinv.physics import LinearPhysics
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from injflow.core.arrays import Shape, as_images, real
+from injflow.core.arrays import as_images, real
 from injflow.core.devices import choose_device
 from injflow.core.errors import InputError, SizeMismatch
-from injflow.core.posterior import Posterior as Result
 from injflow.core.registry import needs_prior
-from injflow.core.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, TrainSettings, checked
+from injflow.core.settings import (
+    AdaptSettings,
+    CalibrateSettings,
+    ImportSettings,
+    ReconstructSettings,
+    TrainSettings,
+    checked,
+)
 from injflow.evaluation.calibrate import calibrate as find_calibration
 from injflow.inference import reconstruct as inference
 from injflow.inference.calibration import Calibration
-from injflow.inference.fixed_size.checks import distinct_operators
-from injflow.inference.guide import Guide, with_guide
+from injflow.inference.guide import AnyGuide, GridGuide, Guide, with_guide
 from injflow.io.storage.calibration import read_calibration, write_calibration
 from injflow.io.storage.guide import read_guide, write_guide
 from injflow.io.storage.hdf5 import provenance
 from injflow.io.storage.prior import prior_file, read_prior, write_prior
+from injflow.jobs.raw import is_raw, sized_for
+from injflow.model.grid.prior import GridPrior
 from injflow.model.prior import Prior
+from injflow.notebook import Result, Scan, load_result, read_scan, result_of, save_result
 from injflow.physics.adapters import blank_measurements
 from injflow.physics.noise import GaussianNoise, noise_of
 from injflow.physics.operators.given import Given
 from injflow.physics.operators.mri import for_channels
 from injflow.physics.scans import ScanBatch
-from injflow.training.adaptation import train_guide
+from injflow.training.choice import guide_for, starting_prior, wants_grid
 from injflow.training.data import resize
+from injflow.training.grid.run import train_grid_prior
 from injflow.training.run import train_prior
 
 __all__ = [
@@ -42,66 +52,89 @@ __all__ = [
     "InputError",
     "Prior",
     "Result",
+    "Scan",
     "adapt",
     "calibrate",
     "load_calibration",
     "load_guide",
     "load_prior",
+    "load_result",
+    "read_scan",
     "reconstruct",
     "save_calibration",
     "save_guide",
     "save_prior",
+    "save_result",
     "train",
 ]
 
 M = TypeVar("M", bound=nn.Module)
+AnyPrior = Prior | GridPrior
+
+# To a caller, either kind is an `injflow.Prior`, and either guide an `injflow.Guide`.
+Prior.register(GridPrior)
+Guide.register(GridGuide)
 
 
 def train(
-    images: Tensor | ArrayLike,
+    images: Tensor | ArrayLike | Sequence[Tensor | ArrayLike],
     *,
     subjects: Tensor | ArrayLike | None = None,
     device: str | torch.device = "auto",
+    start: AnyPrior | str | os.PathLike[str] | None = None,
     **settings: Any,
-) -> Prior:
-    """Fit a prior to images (B, H, W) or (B, C, H, W), and return it on the images' device.
+) -> AnyPrior:
+    """Fit a prior to images (B, H, W) or (B, C, H, W), or to a list of any sizes, and return it on their device.
 
-    `settings` are those of `injflow train`, such as `minutes=5` or `seed=1`. With `subjects`, one for each image,
-    validation holds out whole subjects.
+    `start` is a prior to fine-tune, its path, or `"builtin"`. `settings` are those of `injflow train`, such as
+    `minutes=5` or `seed=1`. With `subjects`, one for each image, validation holds out whole subjects.
     """
-    stack = torch.from_numpy(as_images(_array(images)))
+    named = os.fspath(start) if isinstance(start, str | os.PathLike) else start and "a prior in memory"
+    chosen, where = checked(TrainSettings, settings | {"start": named}), choose_device(device)
+    first = None if start is None else starting_prior(start if isinstance(start, AnyPrior) else load_prior(start))
     names = None if subjects is None else _array(subjects)
-    prior = train_prior(stack, names, checked(TrainSettings, settings), choose_device(device))
+    if isinstance(images, list | tuple) and len({_array(image).shape for image in images}) > 1:
+        if chosen.names_fixed_size:
+            raise InputError("the images differ in size, but these settings are for a prior of one size.")
+        each = [_resized(_array(image)[None], chosen.size)[0] for image in images]
+        return train_grid_prior(each, names, chosen, where, first).cpu()
+    stack = torch.from_numpy(as_images(_array(images)))  # type: ignore[arg-type]
+    sized = resize(stack, chosen.size)
+    if wants_grid(chosen, sized):
+        prior: AnyPrior = train_grid_prior(sized.unbind(), names, chosen, where, first)
+    else:
+        prior = train_prior(stack, names, chosen, where)
     return prior.to(images.device if isinstance(images, Tensor) else "cpu")
 
 
 def adapt(
     images: Tensor | ArrayLike,
     physics: LinearPhysics,
-    prior: Prior | None = None,
+    prior: AnyPrior | None = None,
     *,
     noise_std: Tensor | ArrayLike | None = None,
     subjects: Tensor | ArrayLike | None = None,
     device: str | torch.device = "auto",
     **settings: Any,
-) -> Guide:
+) -> AnyGuide:
     """Train a guide for one operator and noise level on clean images, and return it on the prior's device.
 
     `settings` are those of `injflow adapt`. The other arguments are as for `train` and `reconstruct`.
     """
     prior = load_prior() if prior is None else prior
     chosen, own = checked(AdaptSettings, settings), _copy(prior, choose_device(device))
-    stack, like = _fitting(images, chosen.size, prior.image_shape), _blank_scans(own, physics, noise_std)
+    stack = _resized(images, chosen.size)
+    like = _blank_scans(own, stack, physics, noise_std)
     names = None if subjects is None else _array(subjects)
-    return train_guide(stack, names, own, distinct_operators(own, [like]), {}, chosen).to(prior.device)
+    return guide_for(own, stack, names, [like], chosen).to(prior.device)
 
 
 def calibrate(
     images: Tensor | ArrayLike,
     physics: LinearPhysics,
-    prior: Prior | None = None,
+    prior: AnyPrior | None = None,
     *,
-    guide: Guide | None = None,
+    guide: AnyGuide | None = None,
     noise_std: Tensor | ArrayLike | None = None,
     subjects: Tensor | ArrayLike | None = None,
     device: str | torch.device = "auto",
@@ -114,64 +147,86 @@ def calibrate(
     prior = load_prior() if prior is None else prior
     chosen, where = checked(CalibrateSettings, settings), choose_device(device)
     own = _copy(prior, where)
-    stack, like = _fitting(images, chosen.size, prior.image_shape), _blank_scans(own, physics, noise_std)
+    stack = _resized(images, chosen.size)
+    like = _blank_scans(own, stack, physics, noise_std)
     model = with_guide(own, None if guide is None else _copy(guide, where))
     inference.check(model, like, chosen)
     names = None if subjects is None else _array(subjects)
-    return find_calibration(stack, names, model, distinct_operators(model, [like]), {}, chosen)
+    return find_calibration(stack, names, model, [like], chosen)
 
 
 def reconstruct(
-    y: Tensor,
-    physics: LinearPhysics,
-    prior: Prior | None = None,
+    y: Tensor | Scan | str | os.PathLike[str],
+    physics: LinearPhysics | None = None,
+    prior: AnyPrior | None = None,
     *,
-    guide: Guide | None = None,
+    guide: AnyGuide | None = None,
     calibration: Calibration | None = None,
     gain: Literal["unknown"] | None = None,
     noise_std: Tensor | ArrayLike | None = None,
     device: str | torch.device = "auto",
     **settings: Any,
 ) -> Result:
-    """The posterior of each image behind the measurements y (B, …), on y's device.
+    """The posterior of each image behind the measurements y (B, …), on y's device. No `prior` means the built-in.
 
+    In place of y and its physics, give a `Scan` or the name of a scan's file.
     The noise level is that of the physics' `GaussianNoise`, unless `noise_std` gives one that broadcasts to y.
     With `gain="unknown"`, the scale between y and the prior's images is estimated.
     `settings` are those of `injflow reconstruct`, such as `method="range"`, `level=0.95` or `seed=1`.
     """
-    chosen = checked(ReconstructSettings, settings)
-    y = torch.as_tensor(y).detach()
+    chosen, where, model = checked(ReconstructSettings, settings), choose_device(device), None
+    if needs_prior(chosen.method):
+        prior = load_prior() if prior is None else prior
+        model = _copy(with_guide(prior, guide), where)
+    elif guide is not None or calibration is not None:
+        raise InputError(f"the method '{chosen.method}' uses no prior, so it takes neither a guide nor a calibration.")
+    if isinstance(y, Scan | str | os.PathLike):
+        if not (physics is None and gain is None and noise_std is None):
+            raise InputError("a scan has its own physics, gain and noise level. Give a prior by name, as prior=.")
+        size = sized_for(None if model is None else prior, ImportSettings()).size
+        scan = y if isinstance(y, Scan) else read_scan(y, size=size if is_raw(Path(y)) else None)
+        scans, home = scan.batch.to(where), torch.device("cpu")
+    else:
+        y = torch.as_tensor(y).detach()
+        scan, scans, home = None, _checked_scans(y, physics, noise_std, gain, where), y.device
+    posterior = inference.reconstruct(model, scans, chosen, calibration)
+    return result_of(posterior.to(home), chosen.model_dump(mode="json"), scan)
+
+
+def _checked_scans(
+    y: Tensor,
+    physics: LinearPhysics | None,
+    noise_std: Tensor | ArrayLike | None,
+    gain: str | None,
+    where: torch.device,
+) -> ScanBatch:
+    if physics is None:
+        raise InputError("measurements need their physics. Only a scan from read_scan has its own.")
     if y.ndim < 2 or len(y) == 0:
         raise InputError("y must have a batch axis first, with one image or more.")
     if not y.isfinite().all():
         raise InputError("y holds NaN or infinite values. Remove or repair them.")
     if gain not in (None, "unknown"):
         raise InputError(f"gain is {gain!r}, but it can only be 'unknown'. Divide y and its noise by a known one.")
-    where, model = choose_device(device), None
-    scans = _scans(y, physics, noise_std, 1.0 if gain is None else None, where)
-    if needs_prior(chosen.method):
-        model = _copy(with_guide(load_prior() if prior is None else prior, guide), where)
-    elif guide is not None or calibration is not None:
-        raise InputError(f"the method '{chosen.method}' uses no prior, so it takes neither a guide nor a calibration.")
-    return inference.reconstruct(model, scans, chosen, calibration).to(y.device)
+    return _scans(y, physics, noise_std, 1.0 if gain is None else None, where)
 
 
-def load_prior(path: str | os.PathLike[str] = "builtin", device: str | torch.device = "cpu") -> Prior:
+def load_prior(path: str | os.PathLike[str] = "builtin", device: str | torch.device = "cpu") -> AnyPrior:
     """Read a prior file, whichever device it was trained on, or the built-in prior."""
     return read_prior(prior_file(Path(path))).to(choose_device(device))
 
 
-def save_prior(prior: Prior, path: str | os.PathLike[str]) -> None:
+def save_prior(prior: AnyPrior, path: str | os.PathLike[str]) -> None:
     """Write a prior file, atomically."""
     write_prior(Path(path), prior, provenance(prior.report.get("settings", {}), {}))
 
 
-def load_guide(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Guide:
+def load_guide(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> AnyGuide:
     """Read a guide file."""
     return read_guide(Path(path)).to(choose_device(device))
 
 
-def save_guide(guide: Guide, path: str | os.PathLike[str]) -> None:
+def save_guide(guide: AnyGuide, path: str | os.PathLike[str]) -> None:
     """Write a guide file, atomically."""
     write_guide(Path(path), guide, provenance(guide.report.get("settings", {}), {}))
 
@@ -191,11 +246,8 @@ def _copy(model: M, device: torch.device) -> M:
     return copy.deepcopy(model).to(device).requires_grad_(False)
 
 
-def _fitting(images: Tensor | ArrayLike, size: int | None, shape: Shape) -> Tensor:
-    stack = resize(torch.from_numpy(as_images(_array(images))), size)
-    if stack.shape[1:] != shape:
-        raise SizeMismatch(tuple(stack.shape[1:]), shape)
-    return stack
+def _resized(images: Tensor | ArrayLike, size: int | None) -> Tensor:
+    return resize(torch.from_numpy(as_images(_array(images))), size)
 
 
 def _scans(
@@ -207,9 +259,13 @@ def _scans(
     return ScanBatch(_array(plain), noise, Given(physics), gain, device)
 
 
-def _blank_scans(prior: Prior, physics: LinearPhysics, noise_std: Tensor | ArrayLike | None) -> ScanBatch:
+def _blank_scans(
+    prior: AnyPrior, images: Tensor, physics: LinearPhysics, noise_std: Tensor | ArrayLike | None
+) -> ScanBatch:
     """Scans of an empty image, which carry the protocol: the operator and the noise level."""
-    shape = prior.image_shape
+    shape = tuple(images.shape[1:])
+    if not isinstance(prior, GridPrior) and shape != prior.image_shape:
+        raise SizeMismatch(shape, prior.image_shape)
     y = blank_measurements(for_channels(physics, shape[0]), shape, prior.flow.scale)
     return _scans(y, physics, noise_std, 1.0, prior.device)
 

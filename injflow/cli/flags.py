@@ -31,7 +31,8 @@ def setting(parser: argparse._ActionsContainer, kind: type[Record], name: str, c
 
 def training(parser: argparse.ArgumentParser) -> None:
     setting(parser, TrainSettings, "minutes", float, "wall-clock budget of all phases together")
-    setting(parser, TrainSettings, "arch", str, "the family of networks")
+    setting(parser, TrainSettings, "arch", str, "grid serves any size; fixed and the others, one; default chooses")
+    parser.add_argument("--from", dest="start", metavar="builtin|PRIOR.h5", help="fine-tune this prior of any size")
     setting(parser, TrainSettings, "order", str, "train the last block first, or all together")
     setting(parser, TrainSettings, "size", int, SIZE)
     variable(parser)

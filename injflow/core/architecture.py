@@ -123,3 +123,20 @@ class Architecture(Record):
     residual_width: PositiveInt = 16
     refiner: UnrolledSpec | None = None
     """A network that corrects the posterior's mean, for any operator."""
+
+
+Widths = Annotated[list[Annotated[int, Field(ge=2, le=1024)]], Field(min_length=3, max_length=3)]
+
+
+class GridArchitecture(Record):
+    """The prior of any size. A network's widths are its channels at each of the flow's three levels."""
+
+    kind: Literal["grid"] = "grid"
+    widths: Widths = [48, 80, 112]
+    """Of the soft projection's network. As wide as a CPU can train in two hours; not compared with wider ones."""
+    spread_widths: Widths = [32, 32, 48]
+    couplings: bool = True
+    any_pose: bool = False
+    """Whether it was trained on images turned every way, so that a reconstruction may turn them too."""
+    real_images: bool = False
+    """Whether it has known real images alone. deepinv's MRI operators are then taken to measure a real image."""

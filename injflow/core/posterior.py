@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.special import stdtrit
 from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
 class Posterior:
-    """What is known of each image x, given its scan y. `injflow.Result` is this class.
+    """What is known of each image x, given its scan y. `injflow.Result` adds what a notebook needs.
 
     `mean` and `std` are those of each pixel, and `lower` to `upper` should hold it with probability `level`.
     `projection` is the point of the flow's range that best fits y, and `naive` the estimate with no prior.
@@ -91,6 +92,11 @@ def concatenate(posteriors: list[Posterior]) -> Posterior:
     joined: dict[str, Any] = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
     joined |= {name: tuple(word for each in posteriors for word in each.words()[name]) for name in first.words()}
     return replace(first, **joined)
+
+
+def student_quantile(level: float, freedom: int) -> float:
+    """What takes the place of Φ⁻¹((1 + level)/2) where a variance is a mean of `freedom` squares."""
+    return float(stdtrit(freedom, (1 + level) / 2))
 
 
 def half_width(std: Tensor, level: float) -> Tensor:

@@ -53,6 +53,7 @@ OPERATOR_CLASSES = {
     "matrix": "matrix.Matrix",
     "mask": "mask.Mask",
     "mri": "mri.Mri",
+    "non_cartesian": "non_cartesian.NonCartesian",
     "ct": "ct.Ct",
     "single_pixel": "transforms.SinglePixel",
     "structured": "transforms.Structured",

@@ -1,27 +1,33 @@
-"""Calibrating a prior's intervals on simulated scans of held-out images."""
+"""Calibrating a prior's intervals, for pixels and for the means of regions, on scans whose truth is known."""
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from injflow.core.arrays import subject_numbers
-from injflow.core.errors import InputError
+from injflow.core.errors import InputError, SizeMismatch
+from injflow.core.posterior import student_quantile
 from injflow.core.settings import CalibrateSettings
+from injflow.evaluation.rehearsal import Rehearsal, Subject
 from injflow.evaluation.risk import Misses, certified_width, check_enough
-from injflow.evaluation.trials import trials
-from injflow.inference.calibration import Calibration
+from injflow.evaluation.trials import Outcomes, trials
+from injflow.inference.calibration import Calibration, width_settings
 from injflow.inference.compatibility import fingerprints
+from injflow.inference.fixed_size.checks import protocol_of
 from injflow.inference.fixed_size.setup import setup_for
+from injflow.inference.guide import grid_prior_in
 from injflow.model.base import BasePrior
 from injflow.model.prior import Prior
 from injflow.physics.protocol import Protocol
-from injflow.physics.whitened import WhitenedOperator
+from injflow.physics.scans import ScanBatch
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +36,8 @@ MIN_SUBJECTS = 50
 little wider than they need be."""
 _OBJECT = 0.05
 """The share of the intensity range above which a pixel belongs to the object, as in `evaluation.scores`."""
+_REGION_SIDES = (2, 4, 8, 16)
+"""The squares whose means are certified: from a small lesion to a large one."""
 _CURVE = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 """The levels at which the report gives the coverage."""
 _SECONDS_BETWEEN_REPORTS = 5.0
@@ -39,42 +47,39 @@ _SAME_CODE = 1e-3
 
 @torch.no_grad()
 def calibrate(
-    images: Tensor,
+    examples: Tensor | Sequence[Subject],
     subjects: np.ndarray | None,
     prior: BasePrior,
-    operators: Sequence[WhitenedOperator],
-    parts: Mapping[str, str],
+    like: Iterable[ScanBatch],
     settings: CalibrateSettings,
 ) -> Calibration:
-    """Find the factor on the intervals at which they hold `settings.level`, on simulated scans of the images.
+    """Find the factors at which intervals hold `settings.level`, for the protocol of the scans `like`.
 
-    `images` are (B, C, H, W), in the prior's units, and `subjects` (B,) names whose each is. `operators` are the
-    protocol's, and `parts` describes them for messages. The factor holds both on the object and on the whole image.
+    `examples` are images (B, C, H, W) or, for the prior of any size, full raw scans. `subjects` (B,) names whose each
+    is. The pixels' factor holds both on the object and on the whole image, and the regions' for every size of square.
     """
-    rows, units, word = choose(len(images), subjects, settings)
+    rows, units, word = choose(len(examples), subjects, settings)
     check_enough(int(units.max()) + 1, word, settings.level)
-    images = images[torch.from_numpy(rows)]
-    if familiar := _training_images_among(setup_for(prior).prior, images):
-        log.warning(
-            "At least %d of these images are the prior's own training images, so the intervals will be too narrow. "
-            "Calibrate on images that it has not seen.",
-            familiar,
-        )
-    misses, flagged = _count_misses(prior, operators, images, units, settings)
-    z = _z(settings.level)
-    factor = max(certified_width(each, settings.level) for each in misses.values()) / z
+    if settings.method not in ("full", "range"):
+        raise InputError(f"only the methods full and range can be calibrated, not {settings.method}.")
+    outcomes, protocol, bounds = _trials(prior, [examples[row] for row in rows], like, settings)
+    pixels, regions, flagged = _count_misses(prior, outcomes, units, bounds)
+    z, t = _z(settings.level), student_quantile(settings.level, settings.draws - 1)
+    factor = max(certified_width(each, settings.level) for each in pixels.values()) / z
+    region_factor = _region_factor(regions, settings.level, t)
     report: dict[str, Any] = {
         "level": settings.level,
         "factor": round(factor, 4),
-        "images": len(images),
+        "images": len(rows),
         "units": f"{units.max() + 1} {word}" + ", assumed independent" * (word == "images"),
         "flagged": flagged,
-        **{
-            name: {region: round(float(each.coverage(z * scale)), 4) for region, each in misses.items()}
-            for name, scale in (("coverage_before", 1), ("coverage_after", factor))
-        },
-        "curve": _curve(next(iter(misses.values())), factor, settings.level),
+        "coverage_before": _coverage(pixels, z),
+        "coverage_after": _coverage(pixels, z * factor),
+        "curve": _curve(next(iter(pixels.values())), factor, settings.level),
     }
+    if region_factor is not None:
+        before, after = _coverage(regions, t), _coverage(regions, t * region_factor)
+        report["regions"] = {"factor": round(region_factor, 4), "coverage_before": before, "coverage_after": after}
     of_prior, of_guide = fingerprints(prior)
     return Calibration(
         factor=factor,
@@ -82,8 +87,10 @@ def calibrate(
         method=settings.method,
         prior=of_prior,
         guide=of_guide,
-        protocol=Protocol.of(operators, parts),
+        protocol=protocol,
         report=report,
+        region_factor=region_factor,
+        settings=width_settings(settings.model_dump()),
     )
 
 
@@ -101,37 +108,81 @@ def choose(count: int, subjects: np.ndarray | None, settings: CalibrateSettings)
     return rows[taken], np.arange(len(taken)), "images"
 
 
+def _trials(
+    prior: BasePrior, examples: list[Subject], like: Iterable[ScanBatch], settings: CalibrateSettings
+) -> tuple[Outcomes, Protocol, tuple[float, float] | None]:
+    """Also the protocol that the trials stand for, and the darkest and brightest value, where all images share them."""
+    if (grid := grid_prior_in(prior)) is not None:
+        rehearsal = Rehearsal.of(grid, like)
+        protocol = rehearsal.protocol
+        if isinstance(examples[0], ScanBatch):
+            # Full scans bring their own noise, and the promise is for that.
+            thinned = Rehearsal.of(grid, (scans for _, scans in rehearsal.scans(examples, settings.seed))).protocol
+            protocol = replace(thinned, parts=protocol.parts)
+        return rehearsal.trials(prior, examples, settings), protocol, None
+    own, (operators, parts) = setup_for(prior).prior, protocol_of(prior, like)
+    images = torch.stack([image for image in examples if isinstance(image, Tensor)])
+    if images.shape[1:] != own.image_shape:
+        raise SizeMismatch(tuple(images.shape[1:]), own.image_shape)
+    if familiar := _training_images_among(own, images):
+        log.warning(
+            "At least %d of these images are the prior's own training images, so the intervals will be too narrow. "
+            "Calibrate on images that it has not seen.",
+            familiar,
+        )
+    low, high = own.bounds.tolist()
+    bounds = low if np.isfinite(low) else float(images.min()), high if np.isfinite(high) else float(images.max())
+    return trials(prior, operators, images, settings), Protocol.of(operators, parts), bounds
+
+
 def _count_misses(
-    prior: BasePrior,
-    operators: Sequence[WhitenedOperator],
-    images: Tensor,
-    units: np.ndarray,
-    settings: CalibrateSettings,
-) -> tuple[dict[str, Misses], int]:
-    if settings.method not in ("full", "range"):
-        raise InputError(f"only the methods full and range can be calibrated, not {settings.method}.")
-    low, high = setup_for(prior).prior.bounds.tolist()
-    darkest, brightest = low if np.isfinite(low) else images.min(), high if np.isfinite(high) else images.max()
-    threshold = float(darkest + _OBJECT * (brightest - darkest))
-    misses = {region: Misses.of_none(int(units.max()) + 1) for region in ("object", "image")}
+    prior: BasePrior, outcomes: Outcomes, units: np.ndarray, bounds: tuple[float, float] | None
+) -> tuple[dict[str, Misses], dict[str, Misses], int]:
+    """The misses of pixels, those of squares on the object, and the number of flagged scans."""
+    count = int(units.max()) + 1
+    pixels = {region: Misses.of_none(count) for region in ("object", "image")}
+    regions = {side: Misses.of_none(count) for side in _REGION_SIDES}
     done, flagged, reported = 0, 0, time.monotonic()
-    for truth, result in trials(prior, operators, images, settings):
-        # Intervals are clipped, so no width reaches a pixel beyond the bounds.
-        beyond = (truth - prior.clip(truth)).abs() > 1e-6 * float(brightest - darkest)
-        errors = ((truth - result.mean).abs() / result.std.clamp(min=1e-30)).masked_fill(beyond, torch.inf)
-        for error, on_object in zip(errors.cpu().numpy(), (truth > threshold).cpu().numpy(), strict=True):
-            misses["object"].add(units[done], error[on_object])
-            misses["image"].add(units[done], error)
+    for truths, result in outcomes:
+        assert result.draws is not None
+        for truth, mean, std, draws in zip(truths, result.mean, result.std, result.draws, strict=True):
+            darkest, brightest = bounds or (min(0, float(truth.min())), float(truth.max()))
+            on_object = truth > darkest + _OBJECT * (brightest - darkest)
+            # Intervals are clipped, so no width reaches a pixel beyond the bounds.
+            beyond = (truth - prior.clip(truth)).abs() > 1e-6 * (brightest - darkest)
+            errors = ((truth - mean).abs() / std.clamp(min=1e-30)).masked_fill(beyond, torch.inf)
+            pixels["object"].add(units[done], errors[on_object].cpu().numpy())
+            pixels["image"].add(units[done], errors.cpu().numpy())
+            for side in (side for side in _REGION_SIDES if 2 * side <= min(truth.shape[1:])):
+                spread, centre = torch.std_mean(avg_pool2d(draws.double(), side), 0)
+                errors = (avg_pool2d(truth, side) - centre).abs() / spread
+                regions[side].add(units[done], errors[avg_pool2d(on_object.float(), side) > 0.5].cpu().numpy())
             done += 1
         flagged += 0 if result.out_of_distribution is None else int(result.out_of_distribution.sum())
         if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
-            log.info("%d of %d images.", done, len(images))
+            log.info("%d of %d images.", done, len(units))
             reported = time.monotonic()
     if flagged > max(2, 0.1 * done):
         log.warning(
             "%d of these %d images are unlike the prior's. The promise will hold for their kind.", flagged, done
         )
-    return {region: each for region, each in misses.items() if each.units}, flagged
+    squares = {f"{side}×{side}": each for side, each in regions.items() if each.units}
+    return {region: each for region, each in pixels.items() if each.units}, squares, flagged
+
+
+def _region_factor(regions: dict[str, Misses], level: float, quantile: float) -> float | None:
+    """A size that too few images have on their object cannot be certified, and is taken out of `regions`."""
+    widths = []
+    for name, misses in list(regions.items()):
+        try:
+            widths.append(certified_width(misses, level))
+        except InputError:
+            del regions[name]
+    return max(widths) / quantile if widths else None
+
+
+def _coverage(misses: dict[str, Misses], width: float) -> dict[str, float]:
+    return {name: round(float(each.coverage(width)), 4) for name, each in misses.items()}
 
 
 def _training_images_among(prior: Prior, images: Tensor) -> int:

@@ -16,6 +16,9 @@ from injflow.model.base import BasePrior
 from injflow.physics.whitened import WhitenedOperator
 from injflow.physics.whitened_scan import WhitenedScan
 
+Outcomes = Iterable[tuple[Tensor, Posterior]]
+"""True images (B, C, H, W), each batch with its posterior."""
+
 
 @torch.no_grad()
 def trials(
@@ -34,7 +37,7 @@ def trials(
         yield truth, solve(setup, scans, settings)
 
 
-def accuracy(outcomes: Iterable[tuple[Tensor, Posterior]]) -> dict[str, float]:
+def accuracy(outcomes: Outcomes) -> dict[str, float]:
     """PSNR, coverage and interval score, as a result file would get them."""
     truths, results = zip(*outcomes, strict=True)
 

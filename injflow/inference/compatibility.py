@@ -3,21 +3,21 @@
 from injflow.core.errors import MadeForOther
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.calibration import Calibration
-from injflow.inference.guide import GuidedPrior
+from injflow.inference.guide import GuidedGridPrior, GuidedPrior
 from injflow.model.base import BasePrior
 from injflow.model.fingerprint import fingerprint
 
 
 def fingerprints(prior: BasePrior) -> tuple[str, str | None]:
     """Those of the prior's weights, and of its guide's if it has one."""
-    if isinstance(prior, GuidedPrior):
+    if isinstance(prior, GuidedPrior | GuidedGridPrior):
         return fingerprint(prior.prior), fingerprint(prior.guide)
     return fingerprint(prior), None
 
 
 def check_models(prior: BasePrior, calibration: Calibration | None, settings: ReconstructSettings) -> None:
     """Raise `MadeForOther` unless the guide and the calibration belong to this prior, method and level."""
-    if isinstance(prior, GuidedPrior):
+    if isinstance(prior, GuidedPrior | GuidedGridPrior):
         if prior.guide.prior != fingerprint(prior.prior):
             raise MadeForOther("guide", "another prior")
         if settings.method != "full":
@@ -39,4 +39,7 @@ def _calibration_difference(
         return f"the level {calibration.level:g}, not {settings.level:g}"
     if calibration.method != settings.method:
         return f"the method {calibration.method}, not {settings.method}"
+    for name, value in calibration.settings.items():
+        if value != getattr(settings, name):
+            return f"{name} = {value}, not {getattr(settings, name)}"
     return None

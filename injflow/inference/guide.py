@@ -1,18 +1,21 @@
 """Networks trained for one protocol, which give each posterior in one pass."""
 
+from abc import ABCMeta
 from typing import Any
 
 from torch import Tensor, nn
 
 from injflow.core.architecture import UnrolledSpec
 from injflow.core.arrays import Shape
+from injflow.core.errors import MadeForOther
 from injflow.model.base import BasePrior
+from injflow.model.grid.prior import GridPrior
 from injflow.model.spread import SpreadNetwork
 from injflow.model.unrolled import UnrolledNetwork
 from injflow.physics.protocol import Protocol
 
 
-class Guide(nn.Module):
+class Guide(nn.Module, metaclass=ABCMeta):
     """It works only with the prior whose `fingerprint` it holds, and on scans of its `protocol`.
 
     `report` says how training went, and how the guide scored beside the prior alone.
@@ -39,5 +42,40 @@ class GuidedPrior(BasePrior):
         return self.prior.clip(images)
 
 
-def with_guide(prior: BasePrior, guide: Guide | None) -> BasePrior:
-    return prior if guide is None else GuidedPrior(prior, guide)
+class GridGuide(nn.Module):
+    """A guide for the prior of any size: that prior's networks, `adapted` to one protocol. The rest is as `Guide`'s."""
+
+    def __init__(self, adapted: GridPrior, prior: str, protocol: Protocol) -> None:
+        super().__init__()
+        self.adapted, self.prior, self.protocol = adapted, prior, protocol
+        self.architecture, self.image_shape = adapted.architecture, adapted.image_shape
+        self.report: dict[str, Any] = {}
+
+
+class GuidedGridPrior(BasePrior):
+    """The prior of any size, with a guide."""
+
+    kind = "guided_grid"
+
+    def __init__(self, prior: GridPrior, guide: GridGuide) -> None:
+        super().__init__()
+        self.prior, self.guide = prior, guide
+
+
+AnyGuide = Guide | GridGuide
+
+
+def grid_prior_in(model: BasePrior) -> GridPrior | None:
+    """The prior of any size, with or without its guide, or None for the other kind."""
+    return model.prior if isinstance(model, GuidedGridPrior) else model if isinstance(model, GridPrior) else None
+
+
+def with_guide(prior: BasePrior, guide: AnyGuide | None) -> BasePrior:
+    """The prior and its guide as one model. A guide for the other kind of prior is refused."""
+    if guide is None:
+        return prior
+    if isinstance(prior, GridPrior) and isinstance(guide, GridGuide):
+        return GuidedGridPrior(prior, guide)
+    if isinstance(prior, GridPrior) or isinstance(guide, GridGuide):
+        raise MadeForOther("guide", "another prior")
+    return GuidedPrior(prior, guide)

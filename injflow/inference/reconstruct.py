@@ -19,10 +19,17 @@ from injflow.physics.scans import ScanBatch
 
 @torch.no_grad()
 def reconstruct(
-    prior: BasePrior | None, scans: ScanBatch, settings: ReconstructSettings, calibration: Calibration | None = None
+    prior: BasePrior | None,
+    scans: ScanBatch,
+    settings: ReconstructSettings,
+    calibration: Calibration | None = None,
+    checked: bool = True,
 ) -> Posterior:
-    """Run the method that `settings` names for this kind of prior. The prior and the scans share a device."""
-    if prior is not None:
+    """Run the method that `settings` names for this kind of prior. The prior and the scans share a device.
+
+    Trials on scans that were made for the purpose need not be `checked` against a guide's protocol.
+    """
+    if prior is not None and checked:
         check(prior, scans, settings, calibration)
     method = load_method(settings.method, None if prior is None else prior.kind)
     posterior = _judged(with_counts(partial(method.reconstruct, prior), scans, settings), settings.method)

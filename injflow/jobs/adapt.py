@@ -9,7 +9,6 @@ import torch
 
 from injflow.core.arrays import digest
 from injflow.core.devices import choose_device
-from injflow.core.errors import about
 from injflow.core.settings import AdaptSettings, ReconstructSettings
 from injflow.io.readers import read_images
 from injflow.io.storage import hdf5
@@ -17,10 +16,9 @@ from injflow.io.storage.atomic import check_output
 from injflow.io.storage.guide import write_guide
 from injflow.io.storage.prior import read_prior
 from injflow.jobs.checkpoints import checkpoint_of, resume_and_save
-from injflow.jobs.checks import check_size
-from injflow.jobs.like import operators_like
+from injflow.jobs.like import about_images, scans_like
 from injflow.jobs.solve import Models
-from injflow.training.adaptation import train_guide
+from injflow.training.choice import guide_for
 
 log = logging.getLogger(__name__)
 
@@ -40,18 +38,17 @@ def adapt(
         check_output(path, inputs.values())
     chosen = choose_device(device)
     model = read_prior(prior).to(chosen)
-    operators, parts = operators_like(like, model, Models(prior), ReconstructSettings(), chosen)
+    scans = scans_like(like, model, Models(prior), ReconstructSettings(), chosen)
     data = read_images(images, settings.size, settings.variable)
-    check_size(images, data.images.shape[1:], prior, model.image_shape)
     origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
     contents = [facts["sha256"] for facts in origin["inputs"].values()]
     origin |= {
         "fingerprint": digest(json.dumps([contents, origin["settings"], origin["version"]])),
         "device": chosen.type,
     }
-    with about(images):
-        given = torch.from_numpy(data.images), data.subjects, model, operators, parts, settings
-        guide = train_guide(*given, *resume_and_save(checkpoint, origin))
+    with about_images(images, prior):
+        stack = torch.from_numpy(data.images)
+        guide = guide_for(model, stack, data.subjects, scans, settings, *resume_and_save(checkpoint, origin))
     write_guide(out, guide, origin)
     checkpoint.unlink(missing_ok=True)
     log.info("Wrote %s.", out)

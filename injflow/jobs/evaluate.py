@@ -14,43 +14,59 @@ from injflow.core.errors import FileError
 from injflow.core.settings import EvaluateSettings
 from injflow.evaluation import flow_fit
 from injflow.evaluation.scores import intensity_range, psnr
+from injflow.evaluation.standard_scans import reconstruction_scores
+from injflow.inference.grid.estimate import peak_of
 from injflow.io.exporters.plots import draw_prior
 from injflow.io.readers import read_images
 from injflow.io.storage import hdf5
 from injflow.io.storage.atomic import check_output, replacing
-from injflow.io.storage.prior import read_prior
+from injflow.io.storage.prior import prior_file, read_prior
 from injflow.jobs.checks import check_size, was_trained_on
 from injflow.jobs.export import save_figure
+from injflow.model.grid.prior import GridPrior
+from injflow.physics.espirit import central
 
 log = logging.getLogger(__name__)
 
 _DRAWN = 8
+_PATCH = 64
+"""The flow of the prior of any size is judged on patches of this side, since the exact likelihood costs n passes."""
 
 
 def evaluate(prior: Path, images: Path, out: Path, settings: EvaluateSettings, device: str) -> dict[str, Any]:
     """Write `evaluation.json` and `evaluation.png` in the folder `out`, and return the figures."""
-    report_path, picture_path = out / "evaluation.json", out / "evaluation.png"
+    report_path, picture_path, prior = out / "evaluation.json", out / "evaluation.png", prior_file(prior)
     for path in (report_path, picture_path):
         check_output(path, [prior, images])
     model = read_prior(prior).to(choose_device(device))
-    flow, stack = model.flow, read_images(images, settings.size, settings.variable).images
-    if len(stack) < 2:
+    data = read_images(images, settings.size, settings.variable, mixed=isinstance(model, GridPrior))
+    if len(data.images) < 2:
         raise FileError(f"{images}: it has one image, but two halves need two or more.")
     # Shuffled, so that a file sorted by subject or class still gives two halves that are alike.
-    chosen = np.random.default_rng(settings.seed).permutation(len(stack))[: flow_fit.MAX_IMAGES]
-    x = torch.from_numpy(stack[chosen]).to(flow.scale)
-    check_size(images, x.shape[1:], prior, model.image_shape)
+    each, chosen = (
+        data.each(),
+        np.random.default_rng(settings.seed).permutation(len(data.images))[: flow_fit.MAX_IMAGES],
+    )
+    if isinstance(model, GridPrior):
+        x = _middles([each[row] for row in chosen]).to(model.scale)
+        flow = model.flow_for(tuple(x.shape[1:]), peak_of(x.transpose(0, 1).flatten(1, 2)[None])[0])
+        more = {"reconstruction": reconstruction_scores(model, [each[row] for row in chosen])}
+    else:
+        flow, more = model.flow, {}
+        x = torch.from_numpy(data.images[chosen]).to(flow.scale)
+        check_size(images, x.shape[1:], prior, model.image_shape)
     origin = hdf5.provenance(settings.model_dump(mode="json"), {"prior": prior, "images": images})
     if was_trained_on(prior, origin["inputs"]["images"]["sha256"]):
         log.warning("%s is the file that this prior was trained on, which flatters it.", images)
 
-    truth, projections = x.cpu().numpy(), in_batches(flow.project, x, model.batch_size).cpu().numpy()
+    truth, projections = x.cpu().numpy(), in_batches(flow.project, x, flow.batch_size).cpu().numpy()
     low, high = intensity_range(truth)
     gap, likelihood = flow_fit.embedding_gap(flow, x), flow_fit.likelihood_gaps(flow, x)
     samples = model.clip(flow_fit.sample(flow, max(len(x) // 2, min(len(x), _DRAWN)), settings.seed))
     to_samples, between_halves = flow_fit.wasserstein_beside_floor(samples, x)
     report = {
         "images": len(x),
+        **more,
         "projection_psnr": round(psnr(projections, truth, high - low), 2),
         "embedding_gap": _rounded(estimate_from_below=gap.below, estimate_from_above=gap.above),
         "wasserstein_2": _rounded(samples_to_images=to_samples, between_halves=between_halves),
@@ -64,12 +80,25 @@ def evaluate(prior: Path, images: Path, out: Path, settings: EvaluateSettings, d
     return report
 
 
-def held_out_score(prior: Path, images: Path, size: int | None, device: str) -> float:
-    """How badly the prior explains the images, in nats for each pixel. Lower is better."""
+def held_out_score(prior: Path, images: Path, size: int | None, device: str, rival: Path | None = None) -> float:
+    """How badly the prior explains the images, in nats for each pixel. Lower is better.
+
+    The prior of any size gives an image no likelihood. Where it or the `rival` is of that kind, the score is minus
+    the PSNR of simulated scans.
+    """
     model, stack = read_prior(prior).to(choose_device(device)), read_images(images, size).images
-    check_size(images, stack.shape[1:], prior, model.image_shape)
-    chosen = np.sort(np.random.default_rng(0).permutation(len(stack))[: flow_fit.MAX_IMAGES])
-    return flow_fit.negative_log_likelihood(model, torch.from_numpy(stack[chosen]))
+    if not isinstance(model, GridPrior):
+        check_size(images, stack.shape[1:], prior, model.image_shape)
+    chosen = np.random.default_rng(0).permutation(len(stack))[: flow_fit.MAX_IMAGES]
+    if isinstance(model, GridPrior) or (rival is not None and isinstance(read_prior(rival), GridPrior)):
+        return -reconstruction_scores(model, [stack[row] for row in chosen])["psnr"]
+    return flow_fit.negative_log_likelihood(model, torch.from_numpy(stack[np.sort(chosen)]))
+
+
+def _middles(images: list[np.ndarray]) -> torch.Tensor:
+    """A patch from the middle of each image (C, H, W), all of one size."""
+    sides = np.min([(_PATCH, _PATCH), *(image.shape[1:] for image in images)], axis=0)
+    return torch.stack([central(torch.from_numpy(image), tuple(sides.tolist())) for image in images])
 
 
 def _rounded(**figures: float) -> dict[str, float]:

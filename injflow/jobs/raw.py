@@ -13,6 +13,7 @@ from injflow.io.storage.describe import own_kind
 from injflow.io.storage.locks import exclusive
 from injflow.jobs.importing import write_scan
 from injflow.model.base import BasePrior
+from injflow.model.grid.prior import GridPrior
 from injflow.model.prior import Prior
 
 
@@ -21,9 +22,20 @@ def is_raw(path: Path) -> bool:
     return own_kind(path) is None
 
 
+def was_imported(measurements: Path) -> bool:
+    """Whether an importer wrote the file. Its truth is then in the scanner's units, and not in a prior's."""
+    with hdf5.open_file(measurements) as file:
+        return "report" in hdf5.read_provenance(file)
+
+
 def sized_for(prior: BasePrior | None, settings: ImportSettings) -> ImportSettings:
     """With the size of a prior that serves only one, unless a size is given. `size` makes only squares."""
-    if not isinstance(prior, Prior) or settings.size or prior.image_shape[1] != prior.image_shape[2]:
+    if (
+        isinstance(prior, GridPrior)
+        or not isinstance(prior, Prior)
+        or settings.size
+        or prior.image_shape[1] != prior.image_shape[2]
+    ):
         return settings
     return settings.model_copy(update={"size": prior.image_shape[1]})
 

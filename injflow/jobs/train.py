@@ -1,9 +1,12 @@
 """From a file of images to a prior file."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from injflow import __version__
@@ -11,11 +14,17 @@ from injflow.core.arrays import digest
 from injflow.core.devices import choose_device
 from injflow.core.errors import InputError, StackError, about
 from injflow.core.settings import TrainSettings
+from injflow.io.importers.full_scans import combined_image, full_scans, raw_files
 from injflow.io.readers import read_images
 from injflow.io.storage import hdf5
 from injflow.io.storage.atomic import check_output
-from injflow.io.storage.prior import read_prior, write_prior
+from injflow.io.storage.prior import prior_file, read_prior, write_prior
 from injflow.jobs.checkpoints import checkpoint_of, resume_and_save
+from injflow.model.fingerprint import fingerprint as weights_digest
+from injflow.model.grid.prior import GridPrior
+from injflow.model.prior import Prior
+from injflow.training.choice import starting_prior, wants_grid
+from injflow.training.grid.run import train_grid_prior
 from injflow.training.run import train_prior
 
 log = logging.getLogger(__name__)
@@ -28,25 +37,51 @@ def train(
 
     With `reuse`, a prior at `out` that was made from the same content and settings is kept.
     """
-    checkpoint = checkpoint_of(out)
+    checkpoint, inputs = checkpoint_of(out), {"images": images}
+    if settings.start is not None:
+        inputs["start"] = prior_file(Path(settings.start))
     for path in (out, checkpoint):
-        check_output(path, [images])
+        check_output(path, inputs.values())
     chosen = choose_device(device)
-    data = read_images(images, settings.size, settings.variable)
-    subjects = "" if data.subjects is None else str(data.subjects.tolist())
-    fingerprint = digest(data.images, subjects, settings.model_dump_json(), __version__)
+    content, fit = _read(images, inputs.get("start"), settings, chosen)
+    fingerprint = digest(*content, settings.model_dump_json(exclude={"start"}), __version__)
     if reuse and (report := _report_if_current(out, fingerprint)):
         log.info("Skipping training: %s was made from the same images and settings.", out)
         return report
-    origin = hdf5.provenance(settings.model_dump(mode="json"), {"images": images}, flow_run_id)
+    origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
     origin |= {"fingerprint": fingerprint, "device": chosen.type}
     resume, save = resume_and_save(checkpoint, origin)
     with about(images, unless=StackError):
-        prior = train_prior(torch.from_numpy(data.images), data.subjects, settings, chosen, resume, save, data.bounds)
+        prior = fit(resume=resume, save=save)
     write_prior(out, prior, origin)
     checkpoint.unlink(missing_ok=True)
     log.info("Wrote %s.", out)
     return prior.report
+
+
+def _read(
+    path: Path, start: Path | None, settings: TrainSettings, device: torch.device
+) -> tuple[list[np.ndarray | str], Callable[..., Prior | GridPrior]]:
+    """What identifies the training data, and the run that fits the right kind of prior to it."""
+    first = None
+    if start is not None:
+        with about(start):
+            first = starting_prior(read_prior(start))
+    content: list[np.ndarray | str]
+    subjects: np.ndarray | None
+    if settings.names_grid and (files := raw_files(path, settings.variable)):
+        scans = [(number, combined_image(scan)) for number, scan in full_scans(files, settings.size, settings.variable)]
+        subjects, images = np.array([number for number, _ in scans]), [image for _, image in scans]
+        content = [*images, str(subjects.tolist())]
+    else:
+        data = read_images(path, settings.size, settings.variable, mixed=not settings.names_fixed_size)
+        subjects, stack = data.subjects, torch.from_numpy(data.images)
+        content = [data.images, "" if subjects is None else str(subjects.tolist())]
+        if not wants_grid(settings, stack if data.sides is None else None):
+            return content, partial(train_prior, stack, subjects, settings, device, bounds=data.bounds)
+        images = data.each()
+    content += [] if first is None else [weights_digest(first)]
+    return content, partial(train_grid_prior, list(map(torch.from_numpy, images)), subjects, settings, device, first)
 
 
 def _report_if_current(prior: Path, fingerprint: str) -> dict[str, Any] | None:

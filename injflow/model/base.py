@@ -1,11 +1,12 @@
 """What the path from a scan to its posterior knows of a prior."""
 
+from abc import ABCMeta
 from typing import ClassVar
 
 from torch import Tensor, nn
 
 
-class BasePrior(nn.Module):
+class BasePrior(nn.Module, metaclass=ABCMeta):
     """`kind` chooses its methods in `injflow.core.registry`. All else about it is known to those methods alone."""
 
     kind: ClassVar[str]

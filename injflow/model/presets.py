@@ -25,7 +25,7 @@ def choose_architecture(settings: TrainSettings, image_shape: Shape, count: int)
     if settings.architecture is not None:
         return settings.architecture
     pixels = math.prod(image_shape)
-    refined = settings.arch == "default" and pixels > LARGE_PIXELS
+    refined = settings.arch in ("default", "fixed") and pixels > LARGE_PIXELS
     most = _MAX_LATENT_DIM_WITH_REFINER if refined else _MAX_LATENT_DIM
     architecture = PRESETS[settings.arch](
         image_shape, settings.latent_dim or max(1, min(most, pixels // 8, count // 16))
@@ -106,6 +106,7 @@ def _latent_couplings(n: int, splines: bool = False) -> list[LayerSpec]:
 
 PRESETS: dict[str, Callable[[Shape, int], Architecture]] = {
     "default": _default,
+    "fixed": _default,
     "mflow": _mflow,
     "meflow": _meflow,
     "trumpet": _trumpet,

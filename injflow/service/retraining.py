@@ -19,6 +19,7 @@ from injflow.io.readers import ImageSet, read_images
 from injflow.io.storage import hdf5
 from injflow.io.storage.atomic import replacing, write_text
 from injflow.io.storage.locks import exclusive
+from injflow.io.storage.prior import is_grid
 from injflow.jobs.checks import check_size
 from injflow.jobs.evaluate import held_out_score
 from injflow.service import arrival
@@ -78,11 +79,11 @@ def _retrain(
     del data
     makers.train(training, candidate, settings, device, reuse=True)
     entry: Entry = {"images": images, "candidate": name, "held_out_images": int(held.sum())}
-    entry["candidate_score"] = score = held_out_score(candidate, held_out, None, device)
+    entry["candidate_score"] = score = held_out_score(candidate, held_out, None, device, old)
     better = math.isfinite(score)
     # The candidate is current already if a run was killed just before its last step.
     if old and old.name != name:
-        old_score = held_out_score(old, held_out, None, device)
+        old_score = held_out_score(old, held_out, None, device, candidate)
         entry |= {"previous": old.name, "previous_score": old_score}
         if better := better and not old_score <= score:
             entry["remade"] = remake(folder, old, candidate, training, held_out, makers, device)
@@ -101,7 +102,9 @@ def _read(folder: ServiceFolder, old: Path | None, size: int | None) -> ImageSet
     if old is None:
         return read_images(folder.images, size)
     with hdf5.open_file(old, "prior") as file:
-        shape = hdf5.image_shape(file)
+        shape, any_size = hdf5.image_shape(file), is_grid(file)
+    if any_size:
+        return read_images(folder.images, size, mixed=True)
     data = read_images(folder.images, size or max(shape[1:]))
     check_size(folder.images, data.images.shape[1:], old, shape)
     return data

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from injflow.core.settings import AdaptSettings, ReconstructSettings
-from injflow.evaluation.trials import accuracy, trials
+from injflow.evaluation.trials import Outcomes, accuracy, trials
 from injflow.inference.guide import Guide, with_guide
 from injflow.inference.linear.initial import InitialEstimator
 from injflow.model.fingerprint import fingerprint
@@ -103,10 +103,16 @@ def _comparison(
     prior: Prior, guide: Guide, operators: Sequence[WhitenedOperator], validation: Tensor
 ) -> dict[str, Any]:
     images = prior.flow.to_units(validation[: min(32, max(4, _COMPARED_PIXELS // validation[0].numel()))])
-    guided, alone = (
-        accuracy(trials(with_guide(prior, model), operators, images, ReconstructSettings())) for model in (guide, None)
+    return comparison(
+        *(trials(with_guide(prior, model), operators, images, ReconstructSettings()) for model in (guide, None))
     )
+
+
+def comparison(with_it: Outcomes, without_it: Outcomes) -> dict[str, Any]:
+    """The scores of trials with a guide and with the prior alone, and whether the guide is better."""
+    outcomes = list(with_it)
+    guided, alone, count = accuracy(outcomes), accuracy(without_it), sum(len(truth) for truth, _ in outcomes)
     better = guided["psnr"] > alone["psnr"] and guided["interval_score"] < alone["interval_score"]
     if not better:
         log.warning("The guide is no better than the prior alone on validation images. Give it more minutes or images.")
-    return {"compared_images": len(images), "with_guide": guided, "prior_alone": alone, "better": better}
+    return {"compared_images": count, "with_guide": guided, "prior_alone": alone, "better": better}

@@ -38,11 +38,32 @@ class TrainSettings(Record):
     validation_fraction: Annotated[float, Field(gt=0, le=0.5)] = 0.1
     keep_training_codes: bool = True
     mirror: bool | None = None
+    start: str | None = None
+    """`builtin` or the path of a prior, to fine-tune it. The flag is `--from`."""
+
+    @property
+    def names_grid(self) -> bool:
+        """Whether these settings ask for the prior of any size."""
+        return self.start is not None or self.arch == "grid"
+
+    @property
+    def names_fixed_size(self) -> bool:
+        """Whether they give something that belongs to the fixed-size prior. `steps` alone does so too."""
+        return self._describes_a_stack or (self.steps is not None and not self.names_grid)
+
+    @property
+    def _describes_a_stack(self) -> bool:
+        given = self.architecture, self.latent_dim, self.mirror
+        return self.arch not in ("default", "grid") or self.order != "reverse" or given != (None, None, None)
 
     @model_validator(mode="after")
     def _one_description(self) -> Self:
         if self.architecture is not None and (self.latent_dim is not None or self.arch != "default"):
             raise ValueError("give either an architecture, or arch and latent_dim")
+        if self.names_grid and self._describes_a_stack:
+            raise ValueError(
+                "the prior of any size takes no other arch, and no architecture, latent_dim, order or mirror"
+            )
         return self
 
 

@@ -24,7 +24,10 @@ def check(prior: BasePrior, scans: ScanBatch, calibration: Calibration | None) -
             raise MadeForOther("calibration", reason)
 
 
-def distinct_operators(prior: BasePrior, batches: Iterable[ScanBatch]) -> list[WhitenedOperator]:
-    """Every distinct pair of operator and noise level in the scans: the protocol to adapt to, or calibrate for."""
-    whitener = setup_for(prior).whitener
-    return list(dict.fromkeys(operator for scans in batches for operator in whitener.operators(scans)))
+def protocol_of(prior: BasePrior, batches: Iterable[ScanBatch]) -> tuple[list[WhitenedOperator], dict[str, str]]:
+    """Every distinct pair of operator and noise level in the scans, and a description of the operator."""
+    whitener, operators, parts = setup_for(prior).whitener, dict[WhitenedOperator, None](), dict[str, str]()
+    for scans in batches:
+        operators |= dict.fromkeys(whitener.operators(scans))
+        parts = parts or scans.operator.describe()
+    return list(operators), parts

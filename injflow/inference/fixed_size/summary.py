@@ -8,10 +8,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from injflow.core.posterior import Posterior, half_width
+from injflow.core.posterior import Posterior, half_width, student_quantile
 from injflow.inference.linear.draws import Draws
 from injflow.model.prior import Prior
 from injflow.physics.whitened_scan import WhitenedScan
+
+_ENOUGH_DRAWS = 64
+"""The default, at which coverage was measured. A variance from fewer is widened by Student's t. A guide's is not from
+the draws."""
 
 
 def point_estimate(
@@ -54,6 +58,8 @@ def summarise(prior: Prior, scans: list[WhitenedScan], outcomes: list[ScanDraws]
     codes, projection = (torch.stack([getattr(each, name) for each in outcomes]) for name in ("codes", "projection"))
     mean = prior.clip(prior.to_images(torch.stack([each.mean for each in drawn])))
     std = torch.stack([each.variance for each in drawn]).sqrt().view_as(mean) * flow.scale
+    if any(each.estimator != "guided" for each in outcomes) and (count := codes.shape[1]) < _ENOUGH_DRAWS:
+        std *= student_quantile(level, count) / student_quantile(level, _ENOUGH_DRAWS)
     reach = half_width(std, level)
     solved = torch.tensor([each.fitted and each.draws.solved for each in outcomes], device=codes.device)
     return Posterior(

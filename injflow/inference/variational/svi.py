@@ -25,7 +25,7 @@ _FINAL_SHARE_OF_RATE = 0.05
 """The rate falls geometrically to this share, which quiets the last steps' noise. A round number, with no recorded
 tuning."""
 # Pyro keeps its handlers and parameters in globals.
-_PYRO = threading.Lock()
+PYRO_LOCK = threading.Lock()
 
 
 class _Codes(TorchDistribution):
@@ -98,7 +98,7 @@ def fit_by_svi(
 
     decay = _FINAL_SHARE_OF_RATE ** (1 / steps)
     optimiser = ClippedAdam({"lr": _LEARNING_RATE, "lrd": decay, "betas": (0.8, 0.99), "eps": 1e-2})
-    with _PYRO, pyro.get_param_store().scope():
+    with PYRO_LOCK, pyro.get_param_store().scope():
         with torch.enable_grad():
             svi = SVI(model, variational, optimiser, loss)
             for step_noise in noise:

@@ -10,10 +10,10 @@ from injflow.core.errors import InputError, about
 from injflow.core.settings import ImportSettings
 from injflow.io.folders import files_under
 from injflow.io.importers import Report, open_scan
-from injflow.io.importers.acquisitions import likely_records
 from injflow.io.importers.coils import to_image
 from injflow.io.importers.formats import open_arrays
 from injflow.io.importers.kspace import likely_kspace
+from injflow.io.importers.records import likely_records
 from injflow.io.storage.measurement import load_measurements, measurement_layout
 from injflow.physics.operators.mri import Mri
 from injflow.physics.scans import ScanBatch

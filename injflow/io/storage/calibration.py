@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from injflow.core.errors import InputError
-from injflow.inference.calibration import Calibration
+from injflow.inference.calibration import Calibration, width_settings
 from injflow.io.storage import hdf5
 from injflow.io.storage.protocol import json_object, read_protocol, write_protocol
 
@@ -19,7 +19,10 @@ def write_calibration(path: Path, calibration: Calibration, origin: hdf5.Provena
             prior=calibration.prior,
             guide=calibration.guide or "",
             report=json.dumps(calibration.report),
+            settings=json.dumps(calibration.settings),
         )
+        if calibration.region_factor is not None:
+            file.attrs["region_factor"] = calibration.region_factor
         write_protocol(file, calibration.protocol)
 
 
@@ -31,6 +34,12 @@ def read_calibration(path: Path) -> Calibration:
             raise InputError(f"its factor is {factor:g}, but it must be positive.")
         if not 0 < level < 1:
             raise InputError(f"its level is {level:g}, but it must lie between 0 and 1.")
+        region_factor = hdf5.number(file, "region_factor") if "region_factor" in file.attrs else None
+        if region_factor is not None and region_factor <= 0:
+            raise InputError(f"its region_factor is {region_factor:g}, but it must be positive.")
+        # Version 1 has its settings only in its provenance, and only if the command made it.
+        first = hdf5.format_version(file) == 1
+        settings = hdf5.read_provenance(file).get("settings", {}) if first else json_object(file, "settings")
         return Calibration(
             factor=factor,
             level=level,
@@ -39,4 +48,6 @@ def read_calibration(path: Path) -> Calibration:
             guide=hdf5.text(file, "guide") or None,
             protocol=read_protocol(file),
             report=json_object(file, "report"),
+            region_factor=region_factor,
+            settings=width_settings(settings),
         )

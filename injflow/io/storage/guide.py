@@ -7,13 +7,13 @@ import torch
 
 from injflow.core.architecture import UnrolledSpec
 from injflow.core.settings import checked
-from injflow.inference.guide import Guide
+from injflow.inference.guide import AnyGuide, GridGuide, Guide
 from injflow.io.storage import hdf5
-from injflow.io.storage.prior import check_weights, read_tensors, write_tensors
+from injflow.io.storage.prior import blank_grid_prior, check_weights, is_grid, read_tensors, write_tensors
 from injflow.io.storage.protocol import json_object, read_protocol, write_protocol
 
 
-def write_guide(path: Path, guide: Guide, origin: hdf5.Provenance) -> None:
+def write_guide(path: Path, guide: AnyGuide, origin: hdf5.Provenance) -> None:
     """Write a guide file, atomically."""
     with hdf5.create(path, "guide", origin) as file:
         file.attrs.update(
@@ -26,14 +26,18 @@ def write_guide(path: Path, guide: Guide, origin: hdf5.Provenance) -> None:
         write_tensors(file.create_group("weights"), guide.state_dict())
 
 
-def read_guide(path: Path) -> Guide:
+def read_guide(path: Path) -> AnyGuide:
     """Read and check a guide file, on the CPU."""
     with hdf5.open_file(path, "guide") as file:
-        architecture = checked(UnrolledSpec, json_object(file, "architecture"))
-        weights = read_tensors(hdf5.group(file, "weights"))
-        with torch.random.fork_rng([]):
-            guide = Guide(architecture, hdf5.image_shape(file), hdf5.text(file, "prior"), read_protocol(file))
+        weights, made_for = read_tensors(hdf5.group(file, "weights")), (hdf5.text(file, "prior"), read_protocol(file))
+        guide: AnyGuide
+        if is_grid(file):
+            guide = GridGuide(blank_grid_prior(file), *made_for)
+        else:
+            architecture = checked(UnrolledSpec, json_object(file, "architecture"))
+            with torch.random.fork_rng([]):
+                guide = Guide(architecture, hdf5.image_shape(file), *made_for)
         check_weights(weights, guide.state_dict())
-        guide.to(weights["mean.position"].dtype).load_state_dict(weights)
+        guide.to(weights["adapted.scale" if is_grid(file) else "mean.position"].dtype).load_state_dict(weights)
         guide.report = json_object(file, "report")
     return guide.requires_grad_(False).eval()

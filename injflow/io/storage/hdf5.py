@@ -17,7 +17,7 @@ from injflow.core.errors import InputError, about, reading
 from injflow.io.folders import files_under
 from injflow.io.storage.unbuffered import replacing_hdf5
 
-FORMAT_VERSIONS = {"prior": 2, "guide": 1, "calibration": 1, "checkpoint": 1, "measurement": 1, "result": 1}
+FORMAT_VERSIONS = {"prior": 3, "guide": 2, "calibration": 2, "checkpoint": 1, "measurement": 1, "result": 1}
 
 Provenance = dict[str, Any]
 

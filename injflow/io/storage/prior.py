@@ -8,10 +8,12 @@ import h5py
 import torch
 from torch import Tensor
 
-from injflow.core.architecture import Architecture
+from injflow.core.architecture import Architecture, GridArchitecture
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import checked
 from injflow.io.storage import hdf5
+from injflow.io.storage.protocol import json_object
+from injflow.model.grid.prior import GridPrior
 from injflow.model.prior import Prior
 
 BUILTIN = Path(__file__).parents[2] / "model" / "builtin.h5"
@@ -35,7 +37,7 @@ def read_tensors(group: h5py.Group) -> dict[str, Tensor]:
     return {name: torch.from_numpy(hdf5.numeric(group, name)) for name in group}
 
 
-def write_prior(path: Path, prior: Prior, origin: hdf5.Provenance) -> None:
+def write_prior(path: Path, prior: Prior | GridPrior, origin: hdf5.Provenance) -> None:
     """Write a prior file, atomically."""
     with hdf5.create(path, "prior", origin) as file:
         file.attrs.update(
@@ -46,20 +48,35 @@ def write_prior(path: Path, prior: Prior, origin: hdf5.Provenance) -> None:
         write_tensors(file.create_group("weights"), prior.state_dict())
 
 
-def read_prior(path: Path) -> Prior:
+def read_prior(path: Path) -> Prior | GridPrior:
     """Read and check a prior file, on the CPU."""
     with hdf5.open_file(path, "prior") as file:
-        architecture = checked(Architecture, json.loads(hdf5.text(file, "architecture")))
         weights = read_tensors(hdf5.group(file, "weights"))
-        shape = hdf5.image_shape(file)
-        if hdf5.format_version(file) == 1:
-            weights["held_out"] = torch.zeros(0, *shape)
-        with torch.random.fork_rng([]):
-            prior = Prior(architecture, shape, _rows(weights.get("codes")), _rows(weights.get("held_out")))
+        prior = blank_grid_prior(file) if is_grid(file) else _blank_prior(file, weights)
         check_weights(weights, prior.state_dict())
-        prior.to(weights["codes"].dtype).load_state_dict(weights)
+        prior.to(weights["scale" if is_grid(file) else "codes"].dtype).load_state_dict(weights)
         prior.report = json.loads(hdf5.text(file, "training"))
     return prior.requires_grad_(False).eval()
+
+
+def is_grid(file: h5py.File) -> bool:
+    """Whether a prior's or a guide's file is of the kind that serves any size."""
+    return json_object(file, "architecture").get("kind") == "grid"
+
+
+def blank_grid_prior(file: h5py.File) -> GridPrior:
+    """An untrained prior of the architecture that the file describes."""
+    with torch.random.fork_rng([]):
+        return GridPrior(checked(GridArchitecture, json_object(file, "architecture")), hdf5.image_shape(file))
+
+
+def _blank_prior(file: h5py.File, weights: dict[str, Tensor]) -> Prior:
+    """Version 1 held no images, so `weights` gains an empty set of them."""
+    architecture, shape = checked(Architecture, json_object(file, "architecture")), hdf5.image_shape(file)
+    if hdf5.format_version(file) == 1:
+        weights["held_out"] = torch.zeros(0, *shape)
+    with torch.random.fork_rng([]):
+        return Prior(architecture, shape, _rows(weights.get("codes")), _rows(weights.get("held_out")))
 
 
 def _rows(weight: Tensor | None) -> int:

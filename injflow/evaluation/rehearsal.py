@@ -1,0 +1,118 @@
+"""Scans whose truth is known, in the protocol of a user's own: simulated from images, or thinned from full scans."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from injflow.core.arrays import derived_seed
+from injflow.core.errors import InputError, dimensions
+from injflow.core.posterior import Posterior
+from injflow.core.settings import ReconstructSettings
+from injflow.inference.grid.checks import protocol_operators
+from injflow.inference.grid.prepared import image_shape
+from injflow.inference.grid.raw import is_raw, zero_filled
+from injflow.inference.reconstruct import reconstruct
+from injflow.model.base import BasePrior
+from injflow.model.grid.prior import GridPrior
+from injflow.physics.adapters import flat, for_each_image
+from injflow.physics.noise import GaussianNoise
+from injflow.physics.operators.given import Given
+from injflow.physics.operators.mri import Mri
+from injflow.physics.protocol import Protocol
+from injflow.physics.scans import ScanBatch
+from injflow.physics.whitened import WhitenedOperator, normal_numbers
+
+_TEMPLATES = 32
+"""The most scans of a protocol that are kept to copy. A round number that bounds memory."""
+
+Subject = Tensor | ScanBatch
+"""A clean image (C, H, W), or one fully sampled raw scan."""
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """`templates` are single scans of one `protocol`, which lend their operator and noise to others."""
+
+    prior: GridPrior
+    templates: list[ScanBatch]
+    protocol: Protocol
+
+    @classmethod
+    def of(cls, prior: GridPrior, like: Iterable[ScanBatch]) -> "Rehearsal":
+        templates: list[ScanBatch] = []
+        parts: dict[str, str] = {}
+
+        def operators() -> Iterator[WhitenedOperator]:
+            for scans in like:
+                templates.extend(_singly(scans, _TEMPLATES - len(templates)))
+                parts.update(scans.operator.describe())
+                yield from protocol_operators(prior, scans)
+
+        return cls(prior, templates, Protocol.of(operators(), parts))
+
+    def scans(self, subjects: Iterable[Subject], seed: int) -> Iterator[tuple[Tensor, ScanBatch]]:
+        """Each subject's true image (1, C, H, W), as a result would show it, and its scan. Templates take turns."""
+        for index, (subject, template) in enumerate(zip(subjects, cycle(self.templates))):
+            if isinstance(subject, ScanBatch):
+                yield zero_filled(subject, self.prior.scale), _thinned(subject, template)
+            else:
+                yield self._simulated(subject, template, derived_seed(f"{seed} {index}"))
+
+    def trials(
+        self, model: BasePrior, subjects: Sequence[Subject], settings: ReconstructSettings
+    ) -> Iterator[tuple[Tensor, Posterior]]:
+        """Each subject's truth, and what `model`, the prior with or without a guide, makes of its scan."""
+        for truth, scans in self.scans(subjects, settings.seed):
+            yield truth, reconstruct(model, scans, settings, checked=False)
+
+    def fitted(self, image: Tensor, template: ScanBatch) -> Tensor:
+        """The image (C, H, W) as the template's operator takes it, (1, C, H, W). A real one may stand for a complex."""
+        shape, x = image_shape(self.prior, template), image[None].to(self.prior.scale)
+        x = torch.cat([x, torch.zeros_like(x)], 1) if (len(image), shape[0]) == (1, 2) else x
+        if x.shape[1:] != shape:
+            raise InputError(
+                f"the images are {dimensions(image.shape)}, but the scans to be matched are of {dimensions(shape)}.\n"
+                "--size resamples clean images."
+            )
+        return x
+
+    def _simulated(self, image: Tensor, template: ScanBatch, seed: int) -> tuple[Tensor, ScanBatch]:
+        x = self.fitted(image, template)
+        own, std, physics = next(template.each(tuple(x.shape[1:]), x))
+        y = physics.A(x)
+        if template.gain is None or is_raw(template):
+            # The scanner's units are not the images', so the signal is made as strong as the template's.
+            strength = float(flat(own).double().norm() / flat(y).double().norm().clamp(min=1e-30))
+            x, y = x * strength, y * strength
+        measured = torch.tensor(template.operator.measured, device=y.device)
+        std = std[measured.expand(std.shape)].min() if is_raw(template) else std
+        noise = torch.view_as_complex(normal_numbers(seed, (*y.shape, 2), x))
+        y = y + std * measured * (noise if y.is_complex() else noise.real)
+        gain = None if template.gain is None else 1.0
+        scans = replace(template, y=y.cpu().numpy(), noise=GaussianNoise(std.cpu().numpy()), gain=gain)
+        return x.norm(dim=1, keepdim=True) if x.shape[1] == 2 else x, scans
+
+
+def _singly(scans: ScanBatch, most: int) -> Iterator[ScanBatch]:
+    std = np.broadcast_to(scans.noise_std, scans.y.shape)
+    if isinstance(scans.operator, Given):
+        y = torch.tensor(scans.y).to(scans.device)
+        probe = torch.ones(1, *scans.image_shape, dtype=y.real.dtype, device=y.device)
+        operators = iter(map(Given, for_each_image(scans.physics, y, probe)))
+    for row in range(min(most, len(scans))):
+        operator = next(operators) if isinstance(scans.operator, Given) else scans.operator.take(slice(row, row + 1))
+        yield replace(scans, y=scans.y[row : row + 1], noise=GaussianNoise(std[row : row + 1]), operator=operator)
+
+
+def _thinned(full: ScanBatch, template: ScanBatch) -> ScanBatch:
+    own, sides = full.operator, full.y.shape[-2:]
+    assert isinstance(own, Mri)
+    if template.operator.kind != "mri" or template.y.shape[-2:] != sides:
+        raise InputError(f"these are MRI scans of {dimensions(sides)}, but the scans to be matched are not.")
+    mask = (own.array * template.operator.array).reshape(sides)
+    operator = Mri(own.image_shape, mask, own.coil_maps, own.coil_mixing, own.estimated_maps)
+    return replace(full, y=full.y * (mask != 0), operator=operator, device=template.device)

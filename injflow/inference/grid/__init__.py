@@ -1,0 +1,1 @@
+"""The tools of the methods for the prior of any size."""

@@ -1,0 +1,45 @@
+"""Whether scans have the protocol of a guide or a calibration for the prior of any size."""
+
+from collections.abc import Iterator
+
+import torch
+
+from injflow.core.errors import MadeForOther
+from injflow.inference.calibration import Calibration
+from injflow.inference.grid.prepared import image_shape, unit_of
+from injflow.inference.grid.raw import is_raw, raw_samples
+from injflow.inference.guide import GuidedGridPrior
+from injflow.model.grid.prior import GridPrior
+from injflow.physics.operators.mri import MriPhysics
+from injflow.physics.scans import ScanBatch
+from injflow.physics.whitened import WhitenedOperator
+
+
+def check(prior: GridPrior | GuidedGridPrior, scans: ScanBatch, calibration: Calibration | None) -> None:
+    """Raise `MadeForOther` for another operator or noise level. The prior itself takes any scan."""
+    own, guide = (prior, None) if isinstance(prior, GridPrior) else (prior.prior, prior.guide)
+    if guide is None and calibration is None:
+        return
+    parts = scans.operator.describe()
+    for operator in protocol_operators(own, scans):
+        if guide is not None and (reason := guide.protocol.difference(operator, parts)):
+            raise MadeForOther("guide", reason)
+        if calibration is not None and (reason := calibration.protocol.difference(operator, parts)):
+            raise MadeForOther("calibration", reason)
+
+
+def protocol_operators(prior: GridPrior, scans: ScanBatch) -> Iterator[WhitenedOperator]:
+    """Each scan's operator and its noise, for images as bright as the prior's or, with no known gain, as the scan's.
+
+    A raw scan's coil maps differ with every subject, so its protocol is its mask.
+    """
+    like, shape = prior.scale, image_shape(prior, scans)
+    blank, one = like.new_zeros(shape), like.new_ones(())
+    if is_raw(scans):
+        for samples in raw_samples(scans, like):
+            physics = MriPhysics(samples.mask.cpu().numpy(), None, shape).to(like)
+            yield WhitenedOperator(physics, torch.full_like(one, samples.noise), blank, one)
+        return
+    for y, noise_std, physics in scans.each(shape, like):
+        peak = like if scans.gain is not None else unit_of(y, noise_std, physics, blank)
+        yield WhitenedOperator(physics, noise_std / peak, blank, one)

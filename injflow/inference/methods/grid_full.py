@@ -1,0 +1,90 @@
+"""`full` for the prior of any size: an estimate, the scan's check on it, SVI for its scales, and joint draws."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from injflow.core.arrays import derived_seed
+from injflow.core.batching import batch_size
+from injflow.core.posterior import Posterior, concatenate
+from injflow.core.settings import ReconstructSettings
+from injflow.core.verdict import CHECK, DO_NOT_USE, Finding, conclude, findings
+from injflow.inference.grid import held_back
+from injflow.inference.grid.estimate import estimate
+from injflow.inference.grid.gaussian import SOLVER_STEPS, LocalGaussian
+from injflow.inference.grid.prepared import PreparedScan
+from injflow.inference.grid.scales import fit_scales
+from injflow.inference.grid.scans import prepare
+from injflow.inference.grid.summary import summarise
+from injflow.inference.guide import GuidedGridPrior
+from injflow.model.grid.prior import GridPrior
+from injflow.physics.scans import ScanBatch
+
+_UNSETTLED = 0.05
+"""The last step's distance from the average, as a share of the peak, beyond which the iteration has not converged."""
+_SURPRISING, _WILD = 1.6, 4.0
+"""Held-back misses, as multiples of what was expected."""
+_SPIKE = 40.0
+"""Noise alone reaches about 12 in a scan of 100,000 samples."""
+
+
+def reconstruct(prior: GridPrior | GuidedGridPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
+    """Each scan's posterior, in the scanner's units. With a guide, its adapted networks stand in for the prior's."""
+    own, name = (prior, "grid") if isinstance(prior, GridPrior) else (prior.guide.adapted, "guided grid")
+    posterior = concatenate([_posterior(own, scan, settings) for scan in prepare(own, scans, settings.seed)])
+    gain = torch.ones_like(posterior.misfit) if scans.gain is None else None
+    return replace(posterior, estimator=(name,) * len(scans), gain=gain)
+
+
+def _posterior(prior: GridPrior, scan: PreparedScan, settings: ReconstructSettings) -> Posterior:
+    found = estimate(prior, scan.model, settings.steps, scan.revise)
+    model, inferred = found.model, found.inferred()
+    held = held_back.check(prior, scan, model) if settings.self_check else None
+    misfit = model.residual_std(found.image) / found.noise
+    scales = fit_scales(held, misfit[0], settings.svi_steps)
+    gaussian = LocalGaussian.about(prior, found, inferred).rescaled(scales.bands, scales.noise)
+    deviations = _deviations(gaussian, scan, settings)
+    display = scan.display(found)
+    posterior = summarise(prior, scan, display, deviations, inferred, settings.level)
+    settled = display.linear(found.wobble).square().mean().sqrt() < _UNSETTLED * found.peak
+    unknown = misfit.new_full((), torch.nan)
+    error, coverage = (unknown, unknown) if held is None else (held.error, held.coverage(settings.level))
+    converged = settled & posterior.converged
+    doubts = findings(bool(converged), float(misfit), False, "") + _doubts(float(error), held_back.spike(scan, found))
+    verdict, reasons = conclude(doubts)
+    return replace(
+        posterior,
+        misfit=misfit,
+        converged=converged,
+        elbo=scales.elbo[None],
+        ood_score=error.nan_to_num(0)[None] / _SURPRISING,
+        out_of_distribution=error[None] > _SURPRISING,
+        held_back_error=error[None],
+        held_back_coverage=coverage[None],
+        verdict=(verdict,),
+        reasons=(reasons,),
+    )
+
+
+def _deviations(gaussian: LocalGaussian, scan: PreparedScan, settings: ReconstructSettings) -> Tensor:
+    size, steps = batch_size(scan.model.shape, gaussian.noise.device), min(SOLVER_STEPS, settings.solver_steps)
+    return torch.cat(
+        [
+            gaussian.deviations(derived_seed(f"{scan.stream} {first}"), min(size, settings.draws - first), steps)
+            for first in range(0, settings.draws, size)
+        ]
+    )
+
+
+def _doubts(error: float, spike: float) -> list[Finding]:
+    doubts = []
+    if error > _SURPRISING:
+        reason = (
+            f"Held-back measurements missed their predictions by {error:.2g} times as much as expected, as they do "
+            "with motion, an understated noise level or an unfamiliar object."
+        )
+        doubts.append((DO_NOT_USE if error > _WILD else CHECK, reason))
+    if spike > _SPIKE:
+        doubts.append((CHECK, "One sample of k-space stands far out from its neighbours, as a spike does."))
+    return doubts

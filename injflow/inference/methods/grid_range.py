@@ -1,0 +1,70 @@
+"""`projection`, `csgm` and `range` for the prior of any size: images confined to the flow's range.
+
+G is linear, so the code that best fits a scan is one linear solve. T0 is a bijection, so a search over z finds the
+same point. The range holds an eighth of the resolution, so these show what the rest of the model adds.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from injflow.core.posterior import Posterior, concatenate
+from injflow.core.settings import ReconstructSettings
+from injflow.inference.grid.estimate import Estimate, peak_of
+from injflow.inference.grid.iteration import regularised_solve
+from injflow.inference.grid.prepared import PreparedScan
+from injflow.inference.grid.scans import prepare
+from injflow.inference.grid.summary import summarise
+from injflow.inference.linear.conjugate_gradients import SmallResidual, Solution, conjugate_gradients, dot
+from injflow.model.grid.frame import smooth_phase
+from injflow.model.grid.prior import GridPrior
+from injflow.model.grid.transform import CELL
+from injflow.physics.scans import ScanBatch
+from injflow.physics.whitened import normal_numbers
+
+_TOLERANCE = 1e-8
+"""The share of the squared residual at which a solve is finished."""
+
+
+def reconstruct(prior: GridPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
+    """The mean of the code under a wide Gaussian prior and, for `range`, its draws."""
+    posterior = concatenate([_on_range(prior, scan, settings) for scan in prepare(prior, scans, settings.seed)])
+    return replace(posterior, gain=torch.ones_like(posterior.misfit) if scans.gain is None else None)
+
+
+def _on_range(prior: GridPrior, scan: PreparedScan, settings: ReconstructSettings) -> Posterior:
+    model, (planes, *sides) = scan.model, scan.model.shape
+    rough = regularised_solve(model, model.backprojection, 0.05, model.steps)
+    phase = torch.ones_like(rough) if model.real else smooth_phase(rough)
+    flow = prior.flow_for(((1 if model.real else 2) * planes, *sides), prior.scale.new_ones(()))
+    # A code is CELL times the mean of its block, which is no more than the peak.
+    spread = CELL * peak_of(rough)
+    ridge = (model.noise / spread).square()
+
+    def images(codes: Tensor) -> Tensor:
+        x = flow.decode(codes)
+        return (x if model.real else torch.complex(*x.chunk(2, 1))) * phase
+
+    def adjoint(x: Tensor) -> Tensor:
+        with torch.enable_grad():
+            codes = spread.new_zeros(len(x), flow.latent_dim).requires_grad_()
+            return torch.autograd.grad(images(codes), codes, x)[0]
+
+    def solve(rhs: Tensor) -> Solution:
+        rule = SmallResidual(_TOLERANCE * dot(rhs, rhs))
+        return conjugate_gradients(
+            lambda u: adjoint(model.normal(images(u))) + ridge * u, rhs, rule, settings.solver_steps
+        )
+
+    fit = solve(adjoint(model.backprojection))
+    found, deviations = Estimate(model, images(fit.value), torch.zeros_like(rough), peak_of(rough)), None
+    if settings.method == "range":
+        of_prior = ridge * spread * normal_numbers(scan.stream, (settings.draws, flow.latent_dim), spread)
+        of_noise = adjoint(model.adjoint(model.random_noise(scan.stream + 1, settings.draws, model.noise)))
+        deviations = images(solve(of_prior + of_noise).value)
+    posterior = summarise(
+        prior, scan, scan.display(found, put_back=False), deviations, found.inferred(), settings.level
+    )
+    misfit = model.residual_std(found.image) / found.noise
+    return replace(posterior, misfit=misfit, converged=posterior.converged & fit.converged, projection=posterior.mean)

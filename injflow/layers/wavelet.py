@@ -1,0 +1,134 @@
+"""One level of a learned wavelet transform: squeeze 2×2, Haar, and two additive couplings.
+
+    (c, d) = Haar(x)      c is (C, H/2, W/2), and the details d are (3C, H/2, W/2)
+    d ← d − P ∗ c         predict the details from the coarse image
+    c ← c + U ∗ d         update the coarse image from what is left of them
+
+Each step is undone by changing its sign, whatever the kernels, and keeps volume. Channels are treated alike and apart.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import conv2d, conv_transpose2d, pad
+
+from injflow.core.arrays import Shape
+from injflow.layers.base import Layer, require_image
+
+_HAAR = ((1, 1, 1, 1), (1, -1, 1, -1), (1, 1, -1, -1), (1, -1, -1, 1))
+"""Twice the orthonormal matrix from a 2×2 block, row by row, to its mean and its three differences."""
+
+
+def haar(x: Tensor) -> Tensor:
+    """From (B, C, 2h, 2w) to the four bands (B, 4C, h, w), the coarse one first. It is orthonormal."""
+    count, channels, height, width = x.shape
+    blocks = x.permute(0, 2, 3, 1).reshape(count, height // 2, 2, width // 2, 2 * channels).transpose(2, 3)
+    return (blocks.flatten(3) @ _haar_matrix(channels, x)).permute(0, 3, 1, 2)
+
+
+def inverse_haar(bands: Tensor) -> Tensor:
+    """From (B, 4C, h, w) to (B, C, 2h, 2w)."""
+    return unsqueeze((bands.permute(0, 2, 3, 1) @ _haar_matrix(bands.shape[1] // 4, bands)).permute(0, 3, 1, 2))
+
+
+def unsqueeze(blocks: Tensor) -> Tensor:
+    """From (B, 4C, h, w) to (B, C, 2h, 2w). Unlike torch's pixel shuffle, it moves whole channels-last pixels."""
+    count, channels, height, width = blocks.shape
+    rows = blocks.permute(0, 2, 3, 1).reshape(count, height, width, 2, channels // 2).transpose(2, 3)
+    return rows.reshape(count, 2 * height, 2 * width, channels // 4).permute(0, 3, 1, 2)
+
+
+def _haar_matrix(channels: int, like: Tensor) -> Tensor:
+    return torch.kron(like.new_tensor(_HAAR) / 2, torch.eye(channels, dtype=like.dtype, device=like.device))
+
+
+class Lifting(nn.Module):
+    """The kernels P and U, and the level that they define on images of any even size.
+
+    Without `couplings` both stay zero, and the level is Haar's.
+    """
+
+    def __init__(self, couplings: bool = True) -> None:
+        super().__init__()
+        self.couplings = couplings
+        self.predict = nn.Parameter(torch.zeros(3, 1, 3, 3))
+        self.update = nn.Parameter(torch.zeros(1, 3, 3, 3))
+
+    def analyse(self, x: Tensor, present: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """From x (B, C, H, W) to c and d. Details that are not `present` must be zero after Haar, and stay so."""
+        coarse, details = haar(x).tensor_split([x.shape[1]], 1)
+        if self.couplings:
+            predict, update = self._kernels(x.shape[1])
+            details = details - _masked(conv2d(coarse, predict, padding=1), present)
+            coarse = coarse + conv2d(details, update, padding=1)
+        return coarse, details
+
+    def synthesise(self, coarse: Tensor, details: Tensor, present: Tensor | None = None) -> Tensor:
+        """The inverse of `analyse`."""
+        if self.couplings:
+            predict, update = self._kernels(coarse.shape[1])
+            coarse = coarse - conv2d(details, update, padding=1)
+            details = details + _masked(conv2d(coarse, predict, padding=1), present)
+        return inverse_haar(torch.cat([coarse, details], 1))
+
+    def synthesis_adjoint(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The transpose of `synthesise`. It differs from `analyse`, since the couplings are not orthogonal."""
+        coarse, details = haar(x).tensor_split([x.shape[1]], 1)
+        if self.couplings:
+            predict, update = self._kernels(x.shape[1])
+            coarse = coarse + conv_transpose2d(details, predict, padding=1)
+            details = details - conv_transpose2d(coarse, update, padding=1)
+        return coarse, details
+
+    def _kernels(self, channels: int) -> tuple[Tensor, Tensor]:
+        """P sums to zero, so that a flat image has no details."""
+        identity = torch.eye(channels, dtype=self.update.dtype, device=self.update.device)
+        predict, update = (
+            torch.einsum("oihw,cd->ocidhw", kernel, identity).flatten(2, 3).flatten(0, 1)
+            for kernel in (self.predict - self.predict.mean((2, 3), keepdim=True), self.update)
+        )
+        return predict, update
+
+
+def _masked(details: Tensor, present: Tensor | None) -> Tensor:
+    return details if present is None else details * present
+
+
+def halved(shape: Shape) -> Shape:
+    """The shape of the coarse image, for an image (C, H, W)."""
+    return shape[0], -(-shape[1] // 2), -(-shape[2] // 2)
+
+
+class Wavelet(Layer):
+    """A bijection from c and d, flattened and joined in that order, to an image of `shape`.
+
+    An odd side is made even by repeating its last line. The differences across that line are then zero, and are no
+    part of d. The repeated line counts twice, so the log-volume is −½ log 2 for each of its pixels.
+    """
+
+    present: Tensor
+
+    def __init__(self, shape: Shape, lifting: Lifting) -> None:
+        super().__init__((math.prod(shape),), require_image(shape))
+        channels, height, width = shape
+        self.lifting, self.coarse_shape = lifting, halved(shape)
+        present = torch.ones(3, *self.coarse_shape, dtype=torch.bool)
+        present[[0, 2], :, :, width // 2 :] = present[[1, 2], :, height // 2 :] = False
+        self.register_buffer("present", present.flatten(0, 1), persistent=False)
+        self._log_volume = -channels * (height % 2 * width + width % 2 * height) * math.log(2) / 2
+
+    def push(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        coarse, kept = x.tensor_split([math.prod(self.coarse_shape)], 1)
+        details = x.new_zeros(len(x), self.present.numel()).index_copy(1, self._places(), kept)
+        bands = coarse.unflatten(1, self.coarse_shape), details.unflatten(1, self.present.shape)
+        image = self.lifting.synthesise(*bands, self.present)
+        return image[..., : self.shape_out[1], : self.shape_out[2]], x.new_full((len(x),), self._log_volume)
+
+    def pseudo_inverse(self, y: Tensor) -> Tensor:
+        even = pad(y, (0, y.shape[3] % 2, 0, y.shape[2] % 2), "replicate")
+        coarse, details = self.lifting.analyse(even, self.present)
+        return torch.cat([coarse.flatten(1), details.flatten(1).index_select(1, self._places())], 1)
+
+    def _places(self) -> Tensor:
+        return self.present.flatten().nonzero()[:, 0]

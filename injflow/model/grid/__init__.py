@@ -1,0 +1,1 @@
+"""The prior of any size, whose latent is a grid."""

@@ -1,0 +1,59 @@
+"""How an image is shown to the networks: its smooth phase taken off, shifted and turned, as two real channels."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from injflow.model.grid.transform import wrapped
+
+_PHASE_BLUR = 4.0
+"""In pixels. At a side of 256 it passes about the 20 central lines that scans sample in full. Not tuned."""
+
+
+def channels(z: Tensor) -> Tensor:
+    """From complex (B, H, W) to (B, 2, H, W), without a copy."""
+    return torch.view_as_real(z.resolve_conj()).permute(0, 3, 1, 2)
+
+
+def complex_image(x: Tensor) -> Tensor:
+    """The inverse of `channels`."""
+    return torch.view_as_complex(x.permute(0, 2, 3, 1).contiguous())
+
+
+def blurred(z: Tensor, width: float) -> Tensor:
+    """The periodic convolution of (…, H, W) with a Gaussian whose standard deviation is `width` pixels."""
+    rows, columns = (
+        torch.exp(-2 * (math.pi * width * torch.fft.fftfreq(side, device=z.device)) ** 2) for side in z.shape[-2:]
+    )
+    return torch.fft.ifft2(torch.fft.fft2(z) * (rows[:, None] * columns))
+
+
+def smooth_phase(z: Tensor) -> Tensor:
+    """exp(iφ), for the phase φ of the blurred images (…, H, W). With it taken off, the global phase is of no matter."""
+    return (blurred(z.detach(), _PHASE_BLUR) + 1e-9).sgn()
+
+
+@dataclass(frozen=True)
+class Pose:
+    """A shift in pixels, then perhaps a transposition, then a flip of some axes, which also conjugates.
+
+    The flow's grid favours some places and directions. Another pose at each step averages that out.
+    """
+
+    shift: tuple[int, int] = (0, 0)
+    transposed: bool = False
+    flipped: tuple[int, ...] = ()
+
+    def apply(self, z: Tensor) -> Tensor:
+        """Images (…, H, W) in this pose, with sides that the flow takes."""
+        z = wrapped(z.roll(self.shift, (-2, -1)))
+        z = z.mT.contiguous() if self.transposed else z
+        return z.flip(self.flipped).conj() if self.flipped else z
+
+    def undo(self, z: Tensor, sides: tuple[int, ...]) -> Tensor:
+        """The inverse of `apply`, for images that had these sides."""
+        z = z.flip(self.flipped).conj().resolve_conj() if self.flipped else z
+        z = z.mT if self.transposed else z
+        return z[..., : sides[0], : sides[1]].roll((-self.shift[0], -self.shift[1]), (-2, -1))

@@ -1,0 +1,80 @@
+"""The U-Net that reads an image in the flow's coordinates, and gives numbers for each of its coefficients."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from injflow.layers.coupling import zeroed
+from injflow.layers.wavelet import haar, unsqueeze
+from injflow.model.precision import mixed_precision
+
+OUTPUTS = 16
+"""Channels for each level. Convolutions are no quicker with fewer."""
+_FINEST_INPUTS, _COARSER_INPUTS = 32, 8
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(width, width, 3, padding=1)
+        self.second = nn.Conv2d(width, width, 3, padding=1, bias=False)
+        # The block starts near the identity.
+        self.second.weight.data *= 0.3
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.first(x).relu_())
+
+
+class LevelNetwork(nn.Module):
+    """It has `widths` channels at a half, a quarter and an eighth of the resolution, and starts at zero."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        finest = nn.Conv2d(_FINEST_INPUTS, widths[0], 3, padding=1)
+        self.read = nn.ModuleList([finest, *(nn.Conv2d(_COARSER_INPUTS, width, 1) for width in widths[1:])])
+        self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, 2, bias=False) for fine, coarse in pairwise(widths))
+        self.up = nn.ModuleList(nn.Conv2d(coarse, 4 * fine, 1, bias=False) for fine, coarse in pairwise(widths))
+        self.encode = nn.ModuleList(map(_Block, widths))
+        self.decode = nn.ModuleList(map(_Block, widths))
+        self.heads = nn.ModuleList(zeroed(nn.Conv2d(width, OUTPUTS, 3, padding=1)) for width in widths)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def kernels(self) -> list[nn.Parameter]:
+        """The weights between hidden layers, which suit Muon."""
+        return [weight for weight in self.parameters() if weight.ndim == 4 and min(weight.shape[:2]) > OUTPUTS]
+
+    def forward(
+        self, pyramid: Sequence[tuple[Tensor, Tensor]], hints: Sequence[Tensor], level: Tensor, noise: Tensor
+    ) -> list[Tensor]:
+        """(B, `OUTPUTS`, h, w) for each level of the image's `pyramid`, from the finest.
+
+        The image's peak is near 1. The two `hints` (B, 2, H, W) are small images that tell of its error. `level` is
+        the size of error to expect and `noise` that of the scan's noise, both (B, 1, 1, 1).
+        """
+        inputs = _inputs(pyramid, hints, level, noise)
+        with mixed_precision(level):
+            skips: list[Tensor] = []
+            for index, features in enumerate(inputs):
+                hidden = self.read[index](features.contiguous(memory_format=torch.channels_last))
+                skips.append(self.encode[index](hidden + self.down[index - 1](skips[-1]) if skips else hidden))
+            outputs: list[Tensor] = []
+            for index, skip in reversed(list(enumerate(skips))):
+                hidden = self.decode[index](skip + unsqueeze(self.up[index](hidden)) if outputs else skip)
+                outputs.append(self.heads[index](hidden).to(level.dtype))
+        return outputs[::-1]
+
+
+def _inputs(
+    pyramid: Sequence[tuple[Tensor, Tensor]], hints: Sequence[Tensor], level: Tensor, noise: Tensor
+) -> list[Tensor]:
+    """The factors only bring each channel to order one. tanh lets a detail near the noise be seen beside an edge."""
+
+    def squashed(x: Tensor) -> Tensor:
+        return 2 * torch.tanh(x * (0.25 / level))
+
+    (coarse, details), *others = pyramid
+    condition = torch.cat([(level.log() + 4) / 2, noise / level], 1).expand(-1, -1, *coarse.shape[2:])
+    finest = torch.cat([coarse, 4 * details, squashed(torch.cat([details, *map(haar, hints)], 1)), condition], 1)
+    return [finest, *(torch.cat([c / 2**depth, squashed(d / 2**depth)], 1) for depth, (c, d) in enumerate(others, 1))]

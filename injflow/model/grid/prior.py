@@ -1,0 +1,110 @@
+"""A prior for images of any size, real or complex."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from injflow.core.architecture import GridArchitecture
+from injflow.core.arrays import Shape
+from injflow.layers.base import Chain, Layer
+from injflow.layers.shaping import ZeroPad
+from injflow.layers.wavelet import Wavelet, halved
+from injflow.model.base import BasePrior
+from injflow.model.flow import InjectiveFlow
+from injflow.model.grid.density import CodeDensity
+from injflow.model.grid.frame import Pose, channels, complex_image, smooth_phase
+from injflow.model.grid.network import LevelNetwork
+from injflow.model.grid.transform import Transform
+
+_OPEN = 3.0
+"""A gate's logit before training, at which it keeps 95% of a detail."""
+_TYPICAL_ERROR = 0.02
+"""Of a reconstruction whose peak is 1. The spread network's inputs and outputs are in units of it."""
+_WIDEST_LOG_SCALE = 5.0
+"""Bounds a scale to between 1e-4 and 3 times the image's peak."""
+
+
+class GridPrior(BasePrior):
+    """An injective flow whose latent is a grid, and two networks for what its range misses.
+
+        x ↔ (d1, d2, d3, c)        `transform`, a bijection
+        F(z) = x at c = T0(z), d = 0
+        d ~ N(b, s²)               b from `soft_project`, and s from `scales`
+
+    Images reach the networks as complex (B, H, W), scaled so that their peak is near 1. `image_shape` and `scale`
+    are the size and the peak of a typical training image. They serve `flow` alone, and limit nothing.
+    """
+
+    kind = "grid"
+    scale: Tensor
+
+    def __init__(self, architecture: GridArchitecture, image_shape: Shape) -> None:
+        super().__init__()
+        self.architecture, self.image_shape = architecture, tuple(image_shape)
+        self.transform = Transform(architecture.couplings)
+        self.density = CodeDensity()
+        self.gates = LevelNetwork(architecture.widths)
+        self.spread = LevelNetwork(architecture.spread_widths)
+        self.register_buffer("scale", torch.ones(()))
+        self.report: dict[str, Any] = {}
+
+    @property
+    def device(self) -> torch.device:
+        return self.scale.device
+
+    @property
+    def flow(self) -> InjectiveFlow:
+        """F, for images of `image_shape`."""
+        return self.flow_for(self.image_shape)
+
+    def flow_for(self, shape: Shape, scale: Tensor | None = None) -> InjectiveFlow:
+        """F, as Eq. 1's stack for images of `shape` (C, H, W) and of peak `scale`. It shares this prior's weights."""
+        layers: list[Layer] = []
+        coarse = tuple(shape)
+        for lifting in self.transform:
+            layers = [ZeroPad(halved(coarse), (math.prod(coarse),)), Wavelet(coarse, lifting), *layers]
+            coarse = halved(coarse)
+        flow = InjectiveFlow(self.density.sized(coarse), Chain((math.prod(coarse),), layers), shape).to(self.scale)
+        flow.scale.copy_(self.scale if scale is None else scale)
+        return flow
+
+    def soft_project(
+        self, image: Tensor, hints: Sequence[Tensor], level: Tensor, noise: Tensor, real: bool, pose: Pose
+    ) -> Tensor:
+        """The soft form of F∘F†, which would set every d to zero: d ← g·d + b, with gates g between 0 and 1.
+
+        `hints` are two images of its shape: the data-consistency step that led to `image`, and the move before that.
+        `level` (B,) is the size of the error to expect, and `noise` (B,) that of the scan's noise.
+        """
+        phase = image.new_ones(()) if real else smooth_phase(image)
+        x, *shown = map(channels, pose.apply(torch.stack([image, *hints]) * phase.conj()))
+        level, pyramid = level[:, None, None, None], self.transform.pyramid(x)
+        outputs = self.gates(pyramid, shown, level, noise[:, None, None, None])
+        cleaned = pose.undo(complex_image(self.cleaned(x, pyramid, outputs, level)), image.shape[1:])
+        return cleaned.real.to(image.dtype) if real else cleaned * phase
+
+    def cleaned(
+        self, x: Tensor, pyramid: Sequence[tuple[Tensor, Tensor]], outputs: Sequence[Tensor], level: Tensor
+    ) -> Tensor:
+        """The image that the network's outputs make of the `pyramid` of x (B, 2, H, W), from the code upwards."""
+        coarse = pyramid[-1][0]
+        for lifting, (_, details), output in reversed(list(zip(self.transform, pyramid, outputs, strict=True))):
+            coarse_shift, shift, logit, _ = output.split([2, 6, 6, 2], 1)
+            coarse = lifting.synthesise(
+                coarse + level * coarse_shift, details * torch.sigmoid(logit + _OPEN) + level * shift
+            )
+        return coarse
+
+    def scales(self, image: Tensor, hints: Sequence[Tensor], noise: Tensor) -> list[Tensor]:
+        """The standard deviation s of each band [d1, d2, d3, c] about a finished estimate, with no phase on it.
+
+        `hints` are the part of the estimate that the measurements do not fix, and how much the last steps differed.
+        """
+        x, *shown = map(channels, Pose().apply(torch.stack([image, *hints])))
+        noise = noise[:, None, None, None]
+        outputs = self.spread(self.transform.pyramid(x), shown, (noise.square() + _TYPICAL_ERROR**2).sqrt(), noise)
+        logs = [*(output[:, 2:8] for output in outputs), outputs[-1][:, :2]]
+        return [_TYPICAL_ERROR * (_WIDEST_LOG_SCALE * torch.tanh(log / _WIDEST_LOG_SCALE)).exp() for log in logs]

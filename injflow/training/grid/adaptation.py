@@ -1,0 +1,89 @@
+"""Training a guide for the prior of any size: its networks, fine-tuned on one protocol."""
+
+import copy
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from injflow.core.settings import AdaptSettings, ReconstructSettings
+from injflow.evaluation.rehearsal import Rehearsal
+from injflow.inference.grid.estimate import peak_of
+from injflow.inference.grid.iteration import regularised_solve
+from injflow.inference.grid.prepared import PreparedScan
+from injflow.inference.grid.scans import prepare
+from injflow.inference.guide import GridGuide, GuidedGridPrior
+from injflow.model.fingerprint import fingerprint
+from injflow.training.adaptation import comparison
+from injflow.training.data import validation_mask
+from injflow.training.grid.chance import one_of
+from injflow.training.grid.phases import plan
+from injflow.training.grid.problems import Problem, with_noise
+from injflow.training.grid.run import examples_of, fixed_problems, learning_rate
+from injflow.training.grid.scenes import Example, cut
+from injflow.training.schedule import Checkpoint, Save, Schedule
+
+log = logging.getLogger(__name__)
+
+_PIXELS = 2**14
+"""In a batch, about as many as the prior was trained with."""
+_COMPARED_PIXELS = 2**16
+"""Bounds the time of the final comparison."""
+
+
+@torch.no_grad()
+def train_grid_guide(
+    images: Sequence[Tensor],
+    subjects: np.ndarray | None,
+    rehearsal: Rehearsal,
+    settings: AdaptSettings,
+    resume: Checkpoint | None = None,
+    save: Save | None = None,
+) -> GridGuide:
+    """Fit a guide to simulated scans of the images (C, H, W), on the prior's device."""
+    schedule, prior = Schedule(settings.minutes, settings.seed, resume, save), rehearsal.prior
+    for image in {image.shape: image for image in images}.values():
+        rehearsal.fitted(image, rehearsal.templates[0])
+    held = validation_mask(len(images), subjects, settings.validation_fraction, settings.seed)
+    training, validation = ([images[row] for row in np.flatnonzero(rows)] for rows in (~held, held))
+    log.info("Adapting on %d images, and validating on %d, on %s.", len(training), len(validation), prior.device)
+    scans = [(next(prepare(prior, template, 0)), template.gain is not None) for template in rehearsal.templates]
+    adapted = copy.deepcopy(prior)
+    adapted.architecture = prior.architecture.model_copy(update={"any_pose": False})
+    with torch.random.fork_rng([prior.device] if prior.device.type == "cuda" else []):
+        source, checks = (partial(_problem, examples_of(part), scans) for part in (training, validation))
+        rate, steps = learning_rate(settings.minutes, True), [settings.steps] * 2
+        report = schedule.run(adapted, plan(adapted, source, fixed_problems(checks, settings.minutes), rate, steps))
+    guide = GridGuide(adapted, fingerprint(prior), rehearsal.protocol)
+    compared = validation[: max(2, _COMPARED_PIXELS // validation[0].numel())]
+    quick = ReconstructSettings(draws=16)
+    guide.report = {
+        "training_images": len(training),
+        "validation_images": len(validation),
+        **comparison(*(rehearsal.trials(model, compared, quick) for model in (GuidedGridPrior(prior, guide), prior))),
+        "settings": settings.model_dump(mode="json"),
+        **report,
+    }
+    return guide
+
+
+def _problem(examples: Sequence[Example], scans: Sequence[tuple[PreparedScan, bool]]) -> Problem:
+    """Whole images under one scan's operator. With each scan comes whether its units are the images' own."""
+    scan, known_units = one_of(scans)
+    model, (planes, height, width) = scan.model, scan.model.shape
+    count = max(1, _PIXELS // (planes * height * width))
+    chosen = [one_of(examples) for _ in range(count * planes)]
+    truth = torch.stack([cut(example, (height, width), model.real, False) for example in chosen]).to(model.noise.device)
+    truth = truth.unflatten(0, (count, planes))
+    if not model.real:
+        # A second plane holds only what wraps round.
+        truth[:, 1:] = 0
+    if known_units:
+        peaks = torch.tensor([example.peak / scan.unit for example in chosen[::planes]]).to(model.noise)
+    else:
+        peaks = peak_of(regularised_solve(model, model.backprojection, 0.05, model.steps)).expand(count)
+    return Problem(truth, with_noise(replace(model, data=model.forward(truth)), model.noise / peaks))

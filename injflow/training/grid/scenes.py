@@ -1,0 +1,175 @@
+"""Patches to train on: cut from an image as it is, or varied into what another scan of something like it would show."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, avg_pool2d, grid_sample, interpolate, pad
+
+from injflow.inference.grid.estimate import peak_of
+from injflow.training.grid.chance import Sides, field, frequencies, happens, log_uniform, one_of, texture, uniform
+
+_EMPTY, _TRIES = 0.06, 5
+"""A patch whose mean magnitude is below this is cut again, up to this many times."""
+
+
+@dataclass(frozen=True)
+class Example:
+    """One real or complex `image` (H, W), in any units. `zoom` is the middle of the range that it is varied over."""
+
+    image: Tensor
+    zoom: float = 1.0
+
+    @property
+    def peak(self) -> float:
+        largest = float(self.image.abs().max()) or 1.0
+        return largest * float(peak_of(self.image[None, None] / largest))
+
+    def scaled(self, real: bool) -> Tensor:
+        """With a peak of 1. A complex image's magnitude stands in where a `real` one is wanted."""
+        return (self.image.abs() if real and self.image.is_complex() else self.image) / self.peak
+
+
+def cut(example: Example, sides: Sides, real: bool, any_pose: bool) -> Tensor:
+    """A complex patch of the image at its own scale. A real image gets a phase, unless a `real` patch is wanted."""
+    image = example.scaled(real)
+    if any_pose:
+        image = (image.T if happens(0.5) else image).flip(one_of([(), (0,)]))
+    rows, columns = (max(0, side - own) for side, own in zip(sides, image.shape, strict=True))
+    image = pad(image, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
+    for _ in range(_TRIES):
+        top, left = (one_of(range(own - side + 1)) for side, own in zip(sides, image.shape, strict=True))
+        if (patch := image[top : top + sides[0], left : left + sides[1]]).abs().mean() > _EMPTY:
+            break
+    if not (real or patch.is_complex()):
+        patch = with_phase(patch, patch.abs(), 1)
+    return patch.to(torch.cfloat) * uniform(0.9, 1.1)
+
+
+def varied(example: Example, sides: Sides, real: bool) -> Tensor:
+    """A complex patch in another pose, scale and contrast, with shading, fat, vessels, texture and phase.
+
+    It is made at twice the resolution. Cutting its spectrum then gives the ringing that MRI has at a sharp edge.
+    """
+    fine = 2 * sides[0], 2 * sides[1]
+    tissue = _resampled(example.scaled(True), example.zoom * log_uniform(0.62, 1.6), sides)
+    x = torch.lerp(tissue, _curve(tissue, 0), uniform(0.4, 1)) if happens(0.7) else tissue
+    if happens(0.35):
+        bright = _blobs(fine, uniform(30, 90), 0.5, 4) * torch.sigmoid((tissue - uniform(0.4, 0.8)) * 12)
+        x = x * (1 + uniform(0.3, 2.5) * bright)
+    x = x * (field(fine, uniform(60, 200)) * uniform(0, 0.35)).exp() * (1 + texture(fine) * log_uniform(0.01, 0.12))
+    if happens(0.6):
+        x = _with_fat(x, tissue, real)
+    if happens(0.4):
+        vessels = torch.sigmoid((field(fine, uniform(2, 6)) + field(fine, uniform(8, 30)) / 2 - uniform(2, 3)) * 8)
+        x = x * (1 + vessels * (uniform(-1, 1.2) if real else complex(uniform(-1.6, 1.2), uniform(-1, 1))))
+    if not real:
+        x = with_phase(x, tissue, 2)
+    elif happens(0.1):
+        x = x - uniform(0, 0.6) * x.max()
+    x = _band_limited(x, sides) if happens(0.3 if real else 0.85) else x.view(sides[0], 2, sides[1], 2).mean((1, 3))
+    x = (x.real if real else x).to(torch.cfloat)
+    return x / peak_of(x[None, None]) * uniform(0.45, 1.25)
+
+
+def with_phase(x: Tensor, tissue: Tensor, samples: int) -> Tensor:
+    """x with a phase: smooth, rough, and that follows the `tissue`'s brightness. A pixel is `samples` entries wide."""
+    sides = x.shape[0], x.shape[1]
+    phase = field(sides, samples * uniform(40, 125)) * log_uniform(0.1, 2) + uniform(0, 2 * math.pi)
+    phase = phase + field(sides, samples * uniform(4, 20)) * log_uniform(0.003, 0.15)
+    if happens(0.6):
+        local = field(sides, samples * 30) if happens(0.5) else 1
+        phase = phase + _curve(tissue, -1) * log_uniform(0.05, 1.5) * local
+    if happens(0.15):
+        # As beside the sinuses, where air distorts the field.
+        phase = phase + field(sides, samples * uniform(5, 15)) * uniform(0.5, 2) * _blobs(sides, samples * 30, 1, 4)
+    return x * torch.polar(torch.ones(sides), phase)
+
+
+def _resampled(image: Tensor, zoom: float, sides: Sides) -> Tensor:
+    """A turned, stretched and perhaps mirrored patch, on a grid twice as fine as `sides`."""
+    height, width = image.shape
+    for _ in range(_TRIES):
+        angle = uniform(0, 2 * math.pi) if happens(0.5) else one_of(range(4)) * math.pi / 2 + uniform(-0.1, 0.1)
+        stretch, cos, sin = log_uniform(0.8, 1.25), math.cos(angle), math.sin(angle)
+        down, across = sides[0] / zoom * stretch, sides[1] / zoom / stretch * one_of([-1, 1])
+        matrix = [
+            [cos * across / width, -sin * down / width, uniform(-0.6, 0.6)],
+            [sin * across / height, cos * down / height, uniform(-0.6, 0.6)],
+        ]
+        grid = affine_grid(torch.tensor([matrix]), [1, 1, 2 * sides[0], 2 * sides[1]], align_corners=False)
+        if (patch := grid_sample(image[None, None], grid, "bicubic", align_corners=False)[0, 0]).mean() > _EMPTY:
+            break
+    return patch.clamp(min=0)
+
+
+def _curve(x: Tensor, lowest: float) -> Tensor:
+    """x through a random piecewise-linear function that keeps 0 at 0. More often than not it is increasing."""
+    pieces = one_of(range(3, 10))
+    if happens(0.6):
+        knots = pad(torch.rand(pieces).square().cumsum(0), (1, 0))
+        knots = knots / knots[-1]
+    else:
+        knots = pad(lowest + (1 - lowest) * torch.rand(pieces), (1, 0))
+    place = (x / 1.25).clamp(0, 1) * pieces
+    piece = place.long().clamp(max=pieces - 1)
+    return torch.lerp(knots[piece], knots[piece + 1], place - piece)
+
+
+def _blobs(sides: Sides, width: float, threshold: float, sharpness: float) -> Tensor:
+    return torch.sigmoid((field(sides, width) - threshold) * sharpness)
+
+
+def _with_fat(x: Tensor, tissue: Tensor, real: bool) -> Tensor:
+    """Bright tissue under the skin, or in blobs, gets its own brightness and phase, and a chemical shift."""
+    sides = x.shape[0], x.shape[1]
+    if happens(0.65):
+        reach, air = one_of([5, 7, 9]), avg_pool2d((tissue < 0.04).float()[None, None], 4, ceil_mode=True)
+        near_air = avg_pool2d(pad(air, [reach // 2] * 4, "replicate"), reach, 1)
+        where = (interpolate(near_air, sides, mode="bilinear")[0, 0] * 12 - 0.7).clamp(0, 1)
+    else:
+        where = _blobs(sides, uniform(15, 60), uniform(0.3, 1), 6)
+    mottled = tissue * (1 + texture(sides) * uniform(0, 0.4))
+    fat = where * torch.sigmoid((mottled - uniform(0.2, 0.55)) * log_uniform(10, 60))
+    gain = log_uniform(0.7, 2.5) * (texture(sides) * uniform(0, 0.35)).exp()
+    if not real:
+        gain = torch.polar(gain, torch.tensor(uniform(-math.pi, math.pi) * one_of([0.15, 1, 1])))
+    return x * (1 - fat) + (x * fat * gain).roll(one_of(range(4)), one_of([0, 1]))
+
+
+def _band_limited(x: Tensor, sides: Sides) -> Tensor:
+    """The middle of x's spectrum, often sharpened, since stored images are smoother than raw scans."""
+    down, across = frequencies(sides)
+    rows, columns = (down[:, 0] * sides[0]).round().long(), (across[0] * sides[1]).round().long()
+    sharpening = 1 + max(0, uniform(-3, 4)) * (down.square() + across.square())
+    return torch.fft.ifft2(torch.fft.fft2(x)[rows][:, columns] * sharpening)
+
+
+def dead_leaves(side: int) -> Tensor:
+    """An image (side, side) of warped discs, bars and rings that cover each other, at every scale.
+
+    Such images have the edges and the spectrum of natural ones, and belong to no anatomy.
+    """
+    sides, warp = (side, side), uniform(12, 60)
+    places = torch.stack(torch.meshgrid(*[torch.arange(float(side))] * 2, indexing="ij"))
+    places += torch.stack([field(sides, warp), field(sides, warp)]) * warp * uniform(0, 0.25)
+    image, grain, shading = torch.full(sides, uniform(0, 0.5)), texture(sides), field(sides, 40)
+    for _ in range(int(log_uniform(30, 900))):
+        radius, angle = min(3 / uniform(1e-6, 1) ** 0.8, side / 3), uniform(0, 2 * math.pi)
+        centre, reach = (one_of(range(side)), one_of(range(side))), int(radius + 16)
+        near = tuple(slice(max(0, middle - reach), middle + reach) for middle in centre)
+        y, x = ((axis[near] - middle) / radius for axis, middle in zip(places, centre, strict=True))
+        u, v = (
+            y * math.cos(angle) + x * math.sin(angle),
+            (x * math.cos(angle) - y * math.sin(angle)) * log_uniform(1, 8),
+        )
+        distance = torch.hypot(u, v) if happens(0.8) else u.abs().maximum(v.abs())
+        hole = 1 - uniform(1.5, 6) / radius if happens(0.25) else -1
+        surface = 1 + uniform(-0.2, 0.2) * shading[near] + 0.2 * uniform(0, 1) ** 3 * grain[near]
+        image[near] = torch.where(
+            (hole < distance) & (distance < 1), uniform(0, 1) * happens(0.85) * surface, image[near]
+        )
+    if happens(0.6):
+        image *= torch.hypot(*(places - side / 2)) < side * uniform(0.3, 0.5)
+    return image.clamp(0, 1.2)
