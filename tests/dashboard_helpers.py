@@ -24,7 +24,10 @@ MARKUP = "<img src=x onerror=window.ran=1> & #1?"
 
 
 def make_result(path, shape=(3, 1, 12, 20), draws=(2, 20), std=0.03, seed=0, calibrated=False, **replaced):
-    """An honest Gaussian posterior, not square so that swapped axes show. None leaves a dataset out."""
+    """An honest Gaussian posterior, not square so that swapped axes show. None leaves a dataset out.
+
+    Results with the same seed are of the same scan.
+    """
     random, count = np.random.default_rng(seed), shape[0]
     mean = random.uniform(0.2, 1, shape)
     datasets = {
@@ -44,7 +47,8 @@ def make_result(path, shape=(3, 1, 12, 20), draws=(2, 20), std=0.03, seed=0, cal
         datasets["diagnostics/elbo"] = np.tile(-1 / np.arange(1.0, 31), (count, 1))
     places = {place.rpartition("/")[2]: place for place in datasets}
     datasets |= {places.get(name, name): values for name, values in replaced.items()}
-    origin = {"inputs": {"prior": {"name": MARKUP, "sha256": "ab" * 32}}, "seed": seed, "flow_run_id": RUN_ID}
+    inputs = {"prior": {"name": MARKUP, "sha256": "ab" * 32}, "measurements": {"sha256": f"{seed:064}"}}
+    origin = {"inputs": inputs, "seed": seed, "flow_run_id": RUN_ID}
     path.parent.mkdir(parents=True, exist_ok=True)
     with h5py.File(path, "w") as file:
         file.attrs.update(kind="result", format_version=1, provenance=json.dumps(origin))
@@ -57,9 +61,9 @@ def make_result(path, shape=(3, 1, 12, 20), draws=(2, 20), std=0.03, seed=0, cal
 
 
 @contextmanager
-def running_dashboard(folder, **environment):
+def running_dashboard(folder, port=0, **environment):
     """The command itself, as its own process. Gives its address."""
-    command = [sys.executable, "-m", "injflow", "dashboard", str(folder), "--port", "0"]
+    command = [sys.executable, "-m", "injflow", "dashboard", str(folder), "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment) as process:
         try:
             yield re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline()).group()
@@ -82,7 +86,8 @@ class PretendPrefect:
         @app.post(f"/api/deployments/{deployment}/create_flow_run")
         def create():
             wanted = DeploymentFlowRunCreate(**request.json)
-            self.runs.append({"id": str(uuid.uuid4()), "parameters": wanted.parameters, "tags": wanted.tags})
+            times = {"created": "2026-03-04T12:00:00Z", "start_time": None, "estimated_run_time": 0}
+            self.runs.append({"id": str(uuid.uuid4()), "parameters": wanted.parameters, "tags": wanted.tags, **times})
             self.set_state("SCHEDULED")
             return self.runs[-1], 201
 

@@ -1,45 +1,55 @@
-"""The Dash application: its frame, its pages, and the two plain routes."""
+"""The Dash application: its frame and its pages."""
 
 import logging
 from pathlib import Path
-from urllib.parse import parse_qs
 
 from dash import Dash, Input, Output, dcc, html, set_props
 from dash.development.base_component import Component
-from flask import Flask, Response, request
 
 from injflow.core.errors import InputError
-from injflow.dashboard import decisions, guard, uploads
+from injflow.dashboard import guard
 from injflow.dashboard.catalogue import Catalogue
+from injflow.dashboard.routes import add_routes
 from injflow.dashboard.runs import Prefect
-from injflow.dashboard.views import ask, check, decide, launch, queue, result, viewer
+from injflow.dashboard.views import ask, check, decide, launch, queue, result
 from injflow.dashboard.views.parts import problem
-from injflow.dashboard.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-_PAGES = {"/": "Queue", "/launch": "Launch"}
-_MAX_REQUEST_BYTES = 2 * 10**6
+_IMPORTED_SCRIPTS = r"^(?!main\.).*\.mjs$"
+_LOST = "Contact with the dashboard is lost. What you typed is kept, and what you asked for is done when it is back."
 
 
 def create_app(catalogue: Catalogue, prefect: Prefect | None = None, password: str | None = None) -> Dash:
+    """The dashboard of one folder. Without `prefect` it launches nothing, and without `password` it is for loopback."""
     app = Dash(
         __name__,
         assets_folder=str(Path(__file__).with_name("assets")),
+        assets_ignore=_IMPORTED_SCRIPTS,
         title="injflow",
         update_title="",
         serve_locally=True,
         suppress_callback_exceptions=True,
         add_log_handler=False,
+        health_endpoint="health",
         on_error=_report,
     )
     folder = html.Span(f"Folder: {catalogue.workspace.root.name}", className="folder")
-    header = html.Header([html.Strong("injflow"), html.Nav(id="links"), folder])
-    app.layout = html.Div([dcc.Location(id="address"), header, html.Div(id="banner"), html.Main(id="page")])
+    app.layout = html.Div(
+        [
+            dcc.Location(id="address", refresh=False),
+            dcc.Store(id="last-queue", storage_type="session"),
+            html.Header([html.Strong("injflow"), html.Nav(id="links"), folder]),
+            html.Div(_LOST, id="contact", role="alert"),
+            html.Div(id="banner"),
+            html.Main(id="page"),
+        ]
+    )
 
-    @app.callback(Output("links", "children"), Input("address", "pathname"))
-    def navigation(path: str) -> list[Component]:
-        return [dcc.Link(name, href=to, className="current" * (to == path)) for to, name in _PAGES.items()]
+    @app.callback(Output("links", "children"), Input("address", "pathname"), Input("last-queue", "data"))
+    def navigation(path: str, last_queue: str | None) -> list[Component]:
+        pages = {"Queue": ("/", last_queue or "/"), "Launch": ("/launch", "/launch")}
+        return [dcc.Link(name, href=to, className="current" * (own == path)) for name, (own, to) in pages.items()]
 
     @app.callback(
         Output("page", "children"),
@@ -51,38 +61,19 @@ def create_app(catalogue: Catalogue, prefect: Prefect | None = None, password: s
         if path == "/launch":
             return launch.page(prefect), None
         if path != "/result":
-            return queue.page(), None
+            return queue.page(query or ""), None
         try:
-            return result.page(catalogue, parse_qs((query or "").removeprefix("?")).get("name", [""])[0]), None
+            return result.page(catalogue, query or ""), None
         except InputError as error:
             return html.Div([problem(error), dcc.Link("Back to the queue", href="/")]), None
 
-    for view in (queue, viewer, ask, decide):
+    for view in (queue, ask, decide):
         view.register(app, catalogue)
     check.register(app, catalogue, prefect)
     launch.register(app, catalogue, prefect)
-    _add_routes(app.server, catalogue.workspace)
+    add_routes(app.server, catalogue)
     guard.protect(app.server, password, app.csp_hashes())
     return app
-
-
-def _add_routes(server: Flask, workspace: Workspace) -> None:
-    server.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST_BYTES
-
-    @server.get("/decisions.csv")
-    def export() -> Response:
-        # The byte-order mark tells Excel that this is UTF-8.
-        content = decisions.as_csv(decisions.load(workspace)).encode("utf-8-sig")
-        return Response(content, mimetype="text/csv", headers={"Content-Disposition": "attachment"})
-
-    @server.put("/upload")
-    def upload() -> dict[str, str]:
-        request.max_content_length = uploads.MAX_BYTES
-        return {"name": uploads.save_upload(workspace, request.args.get("name", ""), request.stream)}
-
-    @server.errorhandler(InputError)
-    def refuse(error: InputError) -> tuple[dict[str, str], int]:
-        return {"error": str(error)}, 400
 
 
 def _report(error: Exception) -> None:

@@ -10,6 +10,7 @@ from injflow.evaluation.scores import intensity_range
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _OBJECT_THRESHOLD = 0.05
+"""The share of the range above which a pixel belongs to the object, as in the scores."""
 
 
 @dataclass(frozen=True)

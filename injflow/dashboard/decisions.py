@@ -3,6 +3,7 @@
 import csv
 import io
 import sqlite3
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -19,18 +20,24 @@ SCHEMA_VERSION = 1
 VERDICTS = ("accept", "reject", "rescan")
 MAX_NOTE = 10_000
 MAX_REVIEWER = 100
+"""In characters. Round numbers, which only keep one request from filling the page."""
 
 _SECONDS_TO_WAIT = 30
+"""For another reviewer's write, which takes a moment."""
 _EXPORTED = ("time", "result", "sha256", "decision", "reviewer", "note")
 _SCHEMA = """CREATE TABLE decisions (
     id INTEGER PRIMARY KEY, time TEXT NOT NULL, result TEXT NOT NULL, sha256 TEXT NOT NULL, decision TEXT NOT NULL,
     reviewer TEXT NOT NULL, note TEXT NOT NULL, size INTEGER NOT NULL, modified INTEGER NOT NULL
 )"""
+# Only a shortcut: a file without this table, or a decision without its row, gives the same standings.
+_SAMPLES = "CREATE TABLE IF NOT EXISTS samples (sha256 TEXT PRIMARY KEY, sample TEXT NOT NULL)"
 _COLUMNS = ", ".join((*_EXPORTED, "size", "modified"))
 
 
 @dataclass(frozen=True)
 class Decision:
+    """One row of the table `decisions`. The manual describes its columns."""
+
     time: str
     result: str
     sha256: str
@@ -39,26 +46,35 @@ class Decision:
     note: str
     size: int
     modified: int
-    """With the size, this tells which files are worth hashing to find the result again."""
+    """With the name and the size, this tells that a file is untouched, without hashing it."""
 
 
 def record(workspace: Workspace, name: str, seen: str, verdict: str, reviewer: str, note: str) -> None:
-    """Decide on a result, if it is still the version that the reviewer has `seen`."""
+    """Decide on a result, if it is still the version that the reviewer has `seen`.
+
+    A decision that only repeats the reviewer's last one, as a double click does, is not stored again.
+    """
     if verdict not in VERDICTS:
         raise InputError(f"a decision is one of {', '.join(VERDICTS)}.")
     if len(note) > MAX_NOTE or len(reviewer) > MAX_REVIEWER:
         raise InputError(f"a note holds up to {MAX_NOTE:,} characters, and a name up to {MAX_REVIEWER}.")
     stamp, sha256 = workspace.stamp(name), workspace.digest(name)
+    if not identity(reviewer):
+        raise InputError("type your name, so that your decision is told apart from other reviewers'.")
+    sample = workspace.sample(name, stamp)
     # After hashing, so that a file replaced meanwhile is noticed too.
     with open_result(workspace, name, seen):
         now = datetime.now(UTC).isoformat(timespec="seconds")
-    row = astuple(Decision(now, name, sha256, verdict, reviewer.strip(), note.strip(), stamp.size, stamp.modified))
+    new = Decision(now, name, sha256, verdict, reviewer.strip(), note.strip(), stamp.size, stamp.modified)
     with _connect(workspace) as database:
         database.execute("BEGIN IMMEDIATE")
         if _schema_version(database) == 0:
             database.execute(_SCHEMA)
             database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
-        database.execute(f"INSERT INTO decisions ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        if not _repeats(database, new):
+            database.execute(f"INSERT INTO decisions ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", astuple(new))
+        database.execute(_SAMPLES)
+        database.execute("INSERT OR IGNORE INTO samples VALUES (?, ?)", (sha256, sample))
         database.execute("COMMIT")
 
 
@@ -73,33 +89,58 @@ def load(workspace: Workspace) -> list[Decision]:
 
 
 def by_result(workspace: Workspace, entries: Iterable[Entry], made: Sequence[Decision]) -> dict[str, list[Decision]]:
-    """The decisions on each file's present content. Only a file that was touched or moved since is hashed."""
-    by_content = defaultdict(list)
+    """The decisions on each file's present content, under whichever name they were made.
+
+    A result may take gigabytes, so a file is hashed only if it has the size and the sample of a decided one.
+    """
+    samples = _samples(workspace) if made else {}
+    by_content, samples_by_size = defaultdict(list), defaultdict(set)
     for decision in made:
         by_content[decision.sha256].append(decision)
+        samples_by_size[decision.size].add(samples.get(decision.sha256))
     untouched = {(each.result, each.size, each.modified): each.sha256 for each in made}
-    names, marks = {each.result for each in made}, {(each.size, each.modified) for each in made}
     found = {}
     for entry in entries:
-        mark = entry.stamp.size, entry.stamp.modified
-        if entry.name in names or mark in marks:
-            with suppress(InputError):  # It has gone since it was listed.
-                found[entry.name] = by_content[untouched.get((entry.name, *mark)) or workspace.digest(entry.name)]
+        sha256, wanted = untouched.get((entry.name, *entry.stamp[:2])), samples_by_size[entry.stamp.size]
+        with suppress(InputError):  # It has gone since it was listed.
+            if not sha256 and wanted and (None in wanted or workspace.sample(entry.name, entry.stamp) in wanted):
+                sha256 = workspace.digest(entry.name)
+            found[entry.name] = by_content[sha256] if sha256 else []
     return found
 
 
+def identity(reviewer: str) -> str:
+    """A name without what does not tell people apart: case, spacing, unseen characters, and how accents are coded."""
+    words = unicodedata.normalize("NFKC", reviewer).casefold().split()
+    return " ".join("".join(filter(str.isprintable, " ".join(words))).split())
+
+
 def standing(made: Sequence[Decision]) -> str:
-    """Each reviewer's last word counts."""
-    verdicts = set({decision.reviewer: decision.decision for decision in made}.values())
+    """Each reviewer's last word counts. So does every older decision with no name, since anyone may have made it."""
+    verdicts = set({identity(each.reviewer) or row: each.decision for row, each in enumerate(made)}.values())
     return "disputed" if len(verdicts) > 1 else next(iter(verdicts), "undecided")
 
 
 def as_csv(made: Iterable[Decision]) -> str:
+    """A heading and a row for each decision, with no cell that a spreadsheet would run."""
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
     writer.writerow(_EXPORTED)
     writer.writerows([_inert(getattr(decision, name)) for name in _EXPORTED] for decision in made)
     return text.getvalue()
+
+
+def _repeats(database: sqlite3.Connection, new: Decision) -> bool:
+    """The page empties the note once it is saved, so the second click may come with none."""
+    rows = database.execute("SELECT reviewer, decision, note FROM decisions WHERE sha256 = ? ORDER BY id", [new.sha256])
+    own = [(verdict, note) for reviewer, verdict, note in rows if identity(reviewer) == identity(new.reviewer)]
+    return bool(own) and own[-1][0] == new.decision and new.note in ("", own[-1][1])
+
+
+def _samples(workspace: Workspace) -> dict[str, str]:
+    with _connect(workspace) as database:
+        kept = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'samples'").fetchone()
+        return dict(database.execute("SELECT sha256, sample FROM samples")) if kept else {}
 
 
 def _inert(cell: str) -> str:

@@ -21,6 +21,7 @@ def is_loopback(host: str) -> bool:
 
 
 def check_exposure(host: str, password: str | None) -> None:
+    """Refuse to listen on any address but loopback without a password."""
     if not password and not is_loopback(host):
         raise InputError(
             f"--host {host} would open the results to other machines, so it needs a password.\n"
@@ -29,6 +30,7 @@ def check_exposure(host: str, password: str | None) -> None:
 
 
 def protect(server: Flask, password: str | None, script_hashes: Sequence[str]) -> None:
+    """Admit only loopback or the password, refuse other sites' requests, and run only the page's own scripts."""
     policy = (
         f"default-src 'self'; script-src 'self' {' '.join(script_hashes)}; style-src 'self' 'unsafe-inline'; "
         "img-src 'self' data: blob:; frame-ancestors 'none'"

@@ -11,12 +11,16 @@ import numpy as np
 
 from injflow.core import limits
 from injflow.core.errors import InputError, dimensions
-from injflow.dashboard.workspace import Workspace
+from injflow.dashboard.workspace import Stamp, Workspace
 from injflow.io.storage import hdf5
+from injflow.io.storage.result import read_verdicts, region_factor
 
 MAX_PIXELS = 2048 * 2048
+"""Each step sends a whole slice to the browser: at this size, 16 MB for each panel."""
 _MAX_SERIES = 1_000_000
+"""A small file can declare any number of draws or steps, and each would be read."""
 _BLOCK_VALUES = 2**22
+"""16 MB of float32, so that memory does not grow with the number of slices."""
 _MAPS = {
     "mean": "summary/mean",
     "std": "summary/std",
@@ -24,10 +28,11 @@ _MAPS = {
     "upper": "summary/upper",
     "naive": "reconstruction/naive",
 }
+_OPTIONAL_MAPS = {"truth": "x_true", "phase": "summary/phase", "inferred": "summary/inferred"}
 
 
 class ResultFile:
-    """Shapes are checked at once; values are read when asked for."""
+    """Shapes are checked at once; values are read when asked for. Each of `maps` is (B, C, H, W)."""
 
     def __init__(self, file: h5py.File) -> None:
         self._file = file
@@ -39,14 +44,14 @@ class ResultFile:
             raise InputError(f"its images are {dimensions(self.shape[2:])}; the dashboard shows {MAX_PIXELS:,} pixels.")
         self.count = self.shape[0]
         self.maps = {name: self._shaped(place, self.shape) for name, place in _MAPS.items()}
-        if "x_true" in file:
-            self.maps["truth"] = self._shaped("x_true", self.shape)
+        self.maps |= {name: self._shaped(place, self.shape) for name, place in _OPTIONAL_MAPS.items() if place in file}
         self._draws = self._shaped("posterior/image", (None, None, *self.shape)) if "posterior" in file else None
         self.draw_count = 0 if self._draws is None else math.prod(self._draws.shape[:2])
         summary = file["summary"]
         self.level, self.calibrated = hdf5.number(summary, "level"), bool(hdf5.number(summary, "calibrated"))
         if not 0 < self.level < 1:
             raise InputError(f"the level of /summary is {self.level}, but it must lie between 0 and 1.")
+        self.region_factor = region_factor(file)
         self.misfit = self._shaped("diagnostics/misfit", self.shape[:1])[()]
         self.converged = self._shaped("diagnostics/converged", self.shape[:1])[()].astype(bool)
 
@@ -56,12 +61,21 @@ class ResultFile:
         return self._shaped(place, self.shape[:1])[()] if place in self._file else None
 
     def elbo(self, index: int) -> np.ndarray | None:
+        """One slice's value at each step of its fit, or None for a method that has none."""
         if "diagnostics/elbo" not in self._file:
             return None
         return self._shaped("diagnostics/elbo", (self.count, None))[index]
 
     def plane(self, name: str, index: int, channel: int) -> np.ndarray:
+        """One of `maps` in one slice and channel: (H, W) float32."""
         return self.maps[name][index, channel].astype(np.float32)
+
+    def pixel_aspect(self, index: int) -> float:
+        """A pixel's height over its width. It is 1 where the file has no usable affine."""
+        if "affine" not in self._file:
+            return 1.0
+        height, width = np.linalg.norm(self._shaped("affine", (self.count, 4, 4))[index, :3, :2].astype(float), axis=0)
+        return float(height / width) if 0 < height < math.inf and 0 < width < math.inf else 1.0
 
     def truth(self, index: int, channel: int) -> np.ndarray | None:
         """None where it is not known, which a file marks with NaN."""
@@ -88,7 +102,20 @@ class ResultFile:
             raise InputError(f"/image_id must hold one name for each of the {self.count} images.")
         return [name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in stored[()].tolist()]
 
+    @cached_property
+    def words(self) -> dict[str, tuple[str, ...]]:
+        """Each slice's `estimator`, `verdict` and `reasons`."""
+        return read_verdicts(self._file)
+
+    def scan_hash(self) -> str | None:
+        """The SHA-256 of the measurements, where the provenance has it."""
+        match hdf5.read_provenance(self._file):
+            case {"inputs": {"measurements": {"sha256": str(found)}}}:
+                return found
+        return None
+
     def provenance(self) -> dict[str, Any]:
+        """The inputs, settings and version that made the result."""
         origin = hdf5.read_provenance(self._file)
         if not isinstance(origin, dict):
             raise InputError("its provenance is not a JSON object.")
@@ -111,12 +138,18 @@ class ResultFile:
 
 
 def version(workspace: Workspace, name: str) -> str:
-    """What a page keeps of the file that it shows. It is text, since a browser would round such large numbers."""
-    return "-".join(map(str, workspace.stamp(name)))
+    """What a page keeps of the file that it shows, to notice when it has changed."""
+    return version_of(workspace.stamp(name))
+
+
+def version_of(stamp: Stamp) -> str:
+    """A stamp as text, since a browser would round such large numbers."""
+    return "-".join(map(str, stamp))
 
 
 @contextmanager
 def open_result(workspace: Workspace, name: str, seen: str | None = None) -> Iterator[ResultFile]:
+    """Open a result of the workspace. With `seen`, any other version of it is refused."""
     with workspace.open(name, "result") as file:
         if seen is not None and version(workspace, name) != seen:
             raise InputError("it has changed since this page opened. Reload the page to see the new content.")

@@ -1,6 +1,7 @@
 """Starting and watching runs of the `reconstruct` deployment, through Prefect's REST API."""
 
 import re
+import threading
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,28 +11,41 @@ from typing import Any
 
 import httpx
 
-from injflow.core.errors import InputError, dimensions
-from injflow.core.settings import ReconstructSettings
-from injflow.dashboard.catalogue import Catalogue
-from injflow.dashboard.uploads import plain_stem
+from injflow.core import errors
+from injflow.core.errors import InputError
 from injflow.dashboard.workspace import Workspace
-from injflow.io.storage import hdf5
 
 DEPLOYMENT = "reconstruct/reconstruct"
 _TAG = "dashboard"
+_MODELS = ("prior", "guide", "calibration")
+_UNFINISHED = ("SCHEDULED", "PENDING", "RUNNING")
 _RUNS_SHOWN = 20
+_RUNS_ASKED_FOR = 100
+"""More than are shown, since dashboards of other folders may share the server."""
 _SECONDS_TO_ANSWER = 20
+_INTERRUPTED = (
+    "It was interrupted: the service stopped, or the run was killed, perhaps for lack of memory. "
+    "The next start of `injflow serve` goes on from its finished images, and so does Retry on its Prefect run."
+)
 
 
 @dataclass(frozen=True)
 class Run:
+    """One launch. Its files are named as in the workspace."""
+
     id: str
     measurements: str
     out: str
+    models: tuple[str, ...]
+    """The prior, and any guide and calibration."""
+    time: datetime
+    """When it began or, until then, when it was asked for."""
+    seconds: float
     state: str
     """Prefect's type of state, such as SCHEDULED or FAILED."""
     state_name: str
     message: str
+    """Why there is no result, in plain words."""
 
 
 class Prefect:
@@ -46,6 +60,7 @@ class Prefect:
             raise InputError(f"PREFECT_API_URL is not an address: {error}.") from None
         self.address = str(api.copy_with(userinfo=b""))
         self._pages = re.sub(r"//[^/]*@", "//", ui_url or self.address.removesuffix("/api")).rstrip("/")
+        self._starting = threading.Lock()
         self._client = httpx.Client(
             base_url=api,
             headers={"Authorization": f"Bearer {key}"} if key else None,
@@ -60,22 +75,29 @@ class Prefect:
         except ValueError:
             return None
 
-    def start(self, parameters: Mapping[str, object]) -> None:
-        deployment = self._call("GET", f"/deployments/name/{DEPLOYMENT}")
-        self._call("POST", f"/deployments/{deployment['id']}/create_flow_run", parameters=parameters, tags=[_TAG])
+    def start(self, parameters: Mapping[str, object]) -> bool:
+        """Start a run, unless one with the same inputs is under way, as after a double click. Says whether it did."""
+        inputs = {name: value for name, value in parameters.items() if name != "out"}
+        with self._starting:
+            deployment = self._call("GET", f"/deployments/name/{DEPLOYMENT}")
+            unfinished = (run for run in self._latest() if run["state"]["type"] in _UNFINISHED)
+            if any(inputs.items() <= run["parameters"].items() for run in unfinished):
+                return False
+            self._call("POST", f"/deployments/{deployment['id']}/create_flow_run", parameters=parameters, tags=[_TAG])
+            return True
 
     def runs(self, workspace: Workspace) -> list[Run]:
         """The latest runs that a dashboard started in this workspace, the newest first."""
-        wanted = {"tags": {"all_": [_TAG]}}
-        found = []
-        for run in self._call(
-            "POST", "/flow_runs/filter", flow_runs=wanted, sort="EXPECTED_START_TIME_DESC", limit=100
-        ):
-            paths = [Path(str(run["parameters"].get(role))) for role in ("measurements", "out")]
-            if all(path.is_relative_to(workspace.root) for path in paths) and (state := run["state"]):
-                measurements, out = (path.relative_to(workspace.root).as_posix() for path in paths)
-                found.append(Run(run["id"], measurements, out, state["type"], state["name"], state["message"] or ""))
-        return found[:_RUNS_SHOWN]
+
+        def is_own(run: dict[str, Any]) -> bool:
+            paths = (Path(str(run["parameters"].get(role))) for role in ("measurements", "out"))
+            return all(path.is_relative_to(workspace.root) for path in paths)
+
+        return [_read_run(run, workspace) for run in filter(is_own, self._latest())][:_RUNS_SHOWN]
+
+    def _latest(self) -> list[dict[str, Any]]:
+        wanted = {"flow_runs": {"tags": {"all_": [_TAG]}}, "sort": "EXPECTED_START_TIME_DESC", "limit": _RUNS_ASKED_FOR}
+        return [run for run in self._call("POST", "/flow_runs/filter", **wanted) if run["state"]]
 
     def _call(self, method: str, place: str, **body: object) -> Any:
         try:
@@ -99,36 +121,31 @@ class Prefect:
             ) from None
 
 
-def run_parameters(
-    catalogue: Catalogue, measurements: str | None, prior: str | None, guide: str | None, calibration: str | None
-) -> dict[str, Any]:
-    """The flow's parameters for files of the workspace, with a new name for the result."""
-    if not measurements or not prior:
-        raise InputError("Choose a measurement and a prior.")
-    scan, model = catalogue.entry(measurements, "measurement"), catalogue.entry(prior, "prior")
-    if scan.image_shape != model.image_shape:
-        raise InputError(
-            f"{measurements} holds {dimensions(scan.image_shape)} images, but {prior} was trained on "
-            f"{dimensions(model.image_shape)}.\nChoose a prior of the same size."
-        )
-    names = {"measurements": measurements, "prior": prior}
-    for kind, name in (("guide", guide), ("calibration", calibration)):
-        if name:
-            names[kind] = catalogue.entry(name, kind).name
-    # The random part keeps apart the results of runs that have not written theirs yet.
-    names["out"] = f"results/{plain_stem(measurements)}-{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}.h5"
-    paths = {role: str(catalogue.workspace.path(name)) for role, name in names.items()}
-    # None is sent too, or the deployment's own default would take the place of what was left empty.
-    parameters: dict[str, Any] = {"guide": None, "calibration": None, **paths}
-    if calibration:
-        parameters["settings"] = _calibrated_settings(catalogue.workspace, calibration)
-    return parameters
+def _read_run(run: dict[str, Any], workspace: Workspace) -> Run:
+    given, state = run["parameters"], run["state"]
+    return Run(
+        id=run["id"],
+        measurements=workspace.plain(str(given["measurements"])),
+        out=workspace.plain(str(given["out"])),
+        models=tuple(workspace.plain(str(given[role])) for role in _MODELS if given.get(role)),
+        time=datetime.fromisoformat(run["start_time"] or run["created"]),
+        seconds=run["estimated_run_time"],
+        state=state["type"],
+        state_name=state["name"],
+        message=workspace.plain(_plain_words(state["type"], state["name"], state["message"] or "")),
+    )
 
 
-def _calibrated_settings(workspace: Workspace, calibration: str) -> dict[str, Any]:
-    """A calibration holds only for the level and the inference settings that it was made with."""
-    with workspace.open(calibration, "calibration") as file:
-        match hdf5.read_provenance(file):
-            case {"settings": dict(settings)}:
-                return {name: value for name, value in settings.items() if name in ReconstructSettings.model_fields}
-        raise InputError("its provenance has no settings. Make it again with `injflow calibrate`.")
+def _plain_words(state: str, name: str, message: str) -> str:
+    """Prefect wraps an error's own message in its words, and the name of the error's class."""
+    if state == "SCHEDULED":
+        return "Waiting for a worker" + (": is one running?" if name == "Late" else "")
+    if state == "CRASHED":
+        return _INTERRUPTED
+    if state != "FAILED":
+        return "It was cancelled." if state == "CANCELLED" else ""
+    found = re.search(r"encountered an exception:? ([\w.]+): (.*)", message, re.DOTALL)
+    if found and isinstance(kind := getattr(errors, found[1], None), type) and issubclass(kind, InputError):
+        return found[2]
+    cause = f"{found[1]}: {found[2]}" if found else message
+    return f"It failed for a reason that injflow did not foresee. Its Prefect run has the log.\n({cause:.300})"

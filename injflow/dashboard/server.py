@@ -17,11 +17,13 @@ from injflow.dashboard.workspace import Workspace
 log = logging.getLogger(__name__)
 
 _THREADS = 8
+"""More than the six connections that one browser opens."""
 _SECONDS_TO_READ_FIRST = 10
+"""So that the queue usually opens in its final order, and a large folder does not keep it closed."""
 
 
 def serve(folder: Path, host: str, port: int, prefect: Prefect | None) -> None:
-    """Port 0 takes any that is free."""
+    """Serve a folder until Ctrl-C. Port 0 takes any that is free."""
     password = os.environ.get(PASSWORD_VARIABLE)
     check_exposure(host, password)
     if not 0 <= port < 2**16:

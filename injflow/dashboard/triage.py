@@ -4,14 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from injflow.core.verdict import CHECK, DO_NOT_USE, TRUSTED, VERDICTS
 from injflow.dashboard.results import ResultFile
 
 POOR_MISFIT = 2.0
 HIGH_UNCERTAINTY = 0.1
+"""Both are rules of thumb for ordering the work, with no stated error rate."""
+
+_NOT_FINITE = "Its mean or its standard deviation holds NaN."
 
 
 @dataclass(frozen=True)
 class Summary:
+    """What the queue and the captions need of a result whose maps have this `shape`, (B, C, H, W)."""
+
     shape: tuple[int, ...]
     draws: int
     calibrated: bool
@@ -21,43 +27,64 @@ class Summary:
     misfit: np.ndarray
     uncertainty: np.ndarray
     """(B,): the root mean square of the std over the range of the file's mean, in the slice's worst channel."""
+    excess: np.ndarray
+    """(B,): the largest of the misfit, the uncertainty and the out-of-distribution score, each over its threshold."""
     ranges: np.ndarray
     """(C, 2): each channel's least and greatest mean."""
     names: list[str]
+    verdicts: list[str]
+    reasons: list[str]
+    scan: str | None
+    """The SHA-256 of the measurements, where the file records it."""
+
+    @property
+    def intervals(self) -> str:
+        """Their kind, in words."""
+        return "point estimate" if not self.draws else "calibrated" if self.calibrated else "not calibrated"
+
+    @property
+    def verdict(self) -> str:
+        """The worst slice's."""
+        return max(self.verdicts, key=VERDICTS.index)
 
     def concerns(self, index: int | None = None) -> list[str]:
         """Of one slice, or of any."""
         return [name for name, raised in self.flags.items() if (raised.any() if index is None else raised[index])]
 
     def doubt(self) -> tuple[float, ...]:
-        return (*(float(raised.any()) for raised in self.flags.values()), float(self.uncertainty.max()))
+        """A key that sorts results: by verdict, by their gravest concerns, and then by degree."""
+        raised = [float(slices.any()) for slices in self.flags.values()]
+        degree = self.excess.max() if self.verdict != TRUSTED or any(raised) else self.uncertainty.max()
+        return VERDICTS.index(self.verdict), *raised, float(degree)
 
     def most_doubtful_slice(self) -> int:
-        """The first slice, unless another raises a concern."""
-        return int(np.lexsort([~raised for raised in reversed(self.flags.values())])[0])
+        """Of the slices with the worst verdict, one with NaN, or else the one that is furthest past a threshold."""
+        ranks = np.array([VERDICTS.index(verdict) for verdict in self.verdicts])
+        return int(np.lexsort([-self.excess, ~self.flags["NaN values"], -ranks])[0])
+
+
+def verdict_style(verdict: str) -> str:
+    """The class of a verdict's badge."""
+    return {TRUSTED: "good", CHECK: "doubtful", DO_NOT_USE: "concern"}[verdict]
 
 
 def summarise(result: ResultFile) -> Summary:
-    lows, highs, spreads, finite = [], [], [], []
-    for rows in result.blocks():
-        mean, std = result.maps["mean"][rows].astype(np.float32), result.maps["std"][rows].astype(np.float32)
-        known = np.isfinite(mean) & np.isfinite(std)
-        lows.append(mean.min((0, 2, 3), where=known, initial=np.inf))
-        highs.append(mean.max((0, 2, 3), where=known, initial=-np.inf))
-        spreads.append(np.sqrt(np.square(np.where(known, std, 0), dtype=np.float64).mean((2, 3))))
-        finite.append(known.all((1, 2, 3)))
-    low, high = (np.nan_to_num(end, posinf=0, neginf=0).astype(float) for end in (np.min(lows, 0), np.max(highs, 0)))
-    high = np.where(high > low, high, low + np.maximum(1, np.abs(low)))
-    uncertainty = (np.concatenate(spreads) / (high - low)).max(1)
-    unlike = result.optional("out_of_distribution")
+    """Reads the whole mean and standard deviation, a block at a time, and no draw."""
+    ranges, spreads, finite = _extent(result)
+    uncertainty = (spreads / (ranges[:, 1] - ranges[:, 0])).max(1)
+    unlike, score = result.optional("out_of_distribution"), result.optional("ood_score")
     misfit = np.where(np.isnan(result.misfit), np.inf, result.misfit)
+    excess = np.maximum(misfit / POOR_MISFIT, uncertainty / HIGH_UNCERTAINTY)
+    verdicts, reasons = list(result.words["verdict"]), list(result.words["reasons"])
+    for index in np.flatnonzero(~finite):
+        verdicts[index], reasons[index] = DO_NOT_USE, f"{_NOT_FINITE} {reasons[index]}".strip()
     return Summary(
         shape=result.shape,
         draws=result.draw_count,
         calibrated=result.calibrated,
         checked_distribution=unlike is not None,
         flags={
-            "NaN values": ~np.concatenate(finite),
+            "NaN values": ~finite,
             "out of distribution": np.zeros(result.count, bool) if unlike is None else unlike.astype(bool),
             "not converged": ~result.converged,
             "poor data fit": misfit > POOR_MISFIT,
@@ -65,6 +92,27 @@ def summarise(result: ResultFile) -> Summary:
         },
         misfit=misfit,
         uncertainty=uncertainty,
-        ranges=np.stack([low, high], 1),
+        excess=excess if score is None else np.fmax(excess, score),
+        ranges=ranges,
         names=result.names,
+        verdicts=verdicts,
+        reasons=reasons,
+        scan=result.scan_hash(),
     )
+
+
+def _extent(result: ResultFile) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean's ranges (C, 2), the std's root mean squares (B, C), and which slices (B,) are finite throughout."""
+    lows, highs, spreads, finite = [], [], [], []
+    for rows in result.blocks():
+        mean, std = (result.maps[name][rows].astype(np.float32, copy=False) for name in ("mean", "std"))
+        known = np.isfinite(mean) & np.isfinite(std)
+        finite.append(known.all((1, 2, 3)))
+        if not finite[-1].all():
+            mean, std = np.where(known, mean, np.nan), np.where(known, std, 0)
+        lows.append(np.fmin.reduce(mean, (0, 2, 3)))
+        highs.append(np.fmax.reduce(mean, (0, 2, 3)))
+        spreads.append(np.sqrt(np.einsum("bchw,bchw->bc", std, std, dtype=float) / std[0, 0].size))
+    low, high = np.nan_to_num([np.fmin.reduce(lows), np.fmax.reduce(highs)]).astype(float)
+    high = np.where(high > low, high, low + np.maximum(1, np.abs(low)))
+    return np.stack([low, high], 1), np.concatenate(spreads), np.concatenate(finite)

@@ -1,4 +1,4 @@
-"""Measurement files that arrive through the page."""
+"""Scans that arrive through the page."""
 
 import itertools
 import shutil
@@ -7,14 +7,19 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
+import h5py
+
 from injflow.core.errors import FileError
+from injflow.dashboard.raw import raw_ending
 from injflow.dashboard.workspace import Workspace
 from injflow.io.storage import hdf5
 from injflow.io.storage.confined import open_alone
 
 MAX_MEGABYTES = 500
 MAX_BYTES = MAX_MEGABYTES * 10**6
+"""An upload is held in the system's temporary folder while it arrives, so it needs a bound."""
 _STEM_BYTES = 120
+"""File systems allow 255 bytes in a name, and this leaves room for what a result's name adds."""
 
 
 def plain_stem(name: str) -> str:
@@ -24,7 +29,9 @@ def plain_stem(name: str) -> str:
 
 
 def save_upload(workspace: Workspace, name: str, content: IO[bytes]) -> str:
-    """Keep a measurement file under a name that is free, and return that name. Anything else leaves no file."""
+    """Keep a raw scan or a measurement file under a free name, and return that. Anything else leaves no file."""
+    if PureWindowsPath(name).suffix.lower() in (".cfl", ".hdr"):
+        raise FileError(f"{name}: a BART scan is two files, .cfl and .hdr. Copy both into the folder instead.")
     folder = workspace.path("measurements")
     temporary = folder / f".{uuid.uuid4().hex}.tmp"
     try:
@@ -32,21 +39,32 @@ def save_upload(workspace: Workspace, name: str, content: IO[bytes]) -> str:
         try:
             with temporary.open("xb") as copy:
                 shutil.copyfileobj(content, copy)
-            with open_alone(temporary, name, "measurement") as file:
-                hdf5.dataset(file, "y")
-                hdf5.image_shape(hdf5.group(file, "operator"))
-            return temporary.replace(_claim(folder, plain_stem(name))).relative_to(workspace.root).as_posix()
+            if not (ending := raw_ending(temporary, name)):
+                _check_measurement(temporary, name)
+            kept = temporary.replace(_claim(folder, plain_stem(name), ending or ".h5"))
+            return kept.relative_to(workspace.root).as_posix()
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise FileError(f"{name}: cannot be saved in measurements/: {error.strerror}.") from None
 
 
-def _claim(folder: Path, stem: str) -> Path:
+def _check_measurement(path: Path, name: str) -> None:
+    if not h5py.is_hdf5(path):
+        raise FileError(
+            f"{name}: this is not an HDF5, MATLAB or NumPy file, or it is truncated.\n"
+            "A vendor's raw data must first be converted, for example to ISMRMRD."
+        )
+    with open_alone(path, name, "measurement") as file:
+        hdf5.dataset(file, "y")
+        hdf5.image_shape(hdf5.group(file, "operator"))
+
+
+def _claim(folder: Path, stem: str, ending: str) -> Path:
     numbers = itertools.count(2)
-    path = folder / f"{stem}.h5"
+    path = folder / f"{stem}{ending}"
     while True:
         with suppress(FileExistsError):
             path.touch(exist_ok=False)
             return path
-        path = folder / f"{stem}-{next(numbers)}.h5"
+        path = folder / f"{stem}-{next(numbers)}{ending}"

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from statistics import NormalDist
 
@@ -22,13 +23,14 @@ from helpers import arrays
 from injflow.core.errors import InputError
 from injflow.core.settings import CalibrateSettings, ReconstructSettings
 from injflow.dashboard import catalogue as catalogue_module
-from injflow.dashboard import decisions, questions
+from injflow.dashboard import decisions, questions, worklist
+from injflow.dashboard.address import View
 from injflow.dashboard.catalogue import Catalogue
 from injflow.dashboard.coverage import LEVELS, coverage
+from injflow.dashboard.parameters import run_parameters
 from injflow.dashboard.results import open_result, version
-from injflow.dashboard.runs import Prefect, run_parameters
-from injflow.dashboard.views import queue
-from injflow.dashboard.views.ask import question_of
+from injflow.dashboard.runs import Prefect
+from injflow.dashboard.search import matches
 from injflow.dashboard.workspace import Workspace
 from injflow.evaluation.scores import score
 from injflow.io.storage import hdf5
@@ -56,7 +58,7 @@ def listed(catalogue):
 
 
 def queued(catalogue):
-    return queue.rows(catalogue, catalogue.entries(None), decisions.load(catalogue.workspace))
+    return worklist.rows(catalogue, catalogue.entries(None), decisions.load(catalogue.workspace))
 
 
 def decide(folder, name, verdict="accept", reviewer="A", note=""):
@@ -77,7 +79,7 @@ def test_the_most_doubtful_come_first(tmp_path, catalogue):
     make_result(tmp_path / "f-unlike.h5", out_of_distribution=[False, False, True], converged=[False, True, True])
     found = [(row.name, row.summary.concerns(), row.summary.most_doubtful_slice()) for row in queued(catalogue)]
     assert found == [
-        ("f-unlike.h5", ["out of distribution", "not converged"], 2),
+        ("f-unlike.h5", ["out of distribution", "not converged"], 0),
         ("deep/e-unsettled.h5", ["not converged"], 1),
         ("d-misfit.h5", ["poor data fit"], 2),
         ("c-wide.h5", ["high uncertainty"], 0),
@@ -86,19 +88,69 @@ def test_the_most_doubtful_come_first(tmp_path, catalogue):
     ]
 
 
+@pytest.mark.parametrize(
+    ("replaced", "verdict"),
+    [
+        ({"misfit": [2.1, 1, 48, 3.5]}, "do not use"),
+        ({"misfit": [1, 1.1, 1.3, 1.2]}, "trusted"),
+        ({"out_of_distribution": [True] * 4, "diagnostics/ood_score": [1.1, np.nan, 7, 2]}, "check"),
+        ({"summary/std": np.array([0.1, 0.2, 0.4, 0.3]).reshape(4, 1, 1, 1) * np.ones((4, 1, 12, 20))}, "trusted"),
+        (
+            {"diagnostics/verdict": [b"trusted", b"trusted", b"check", b"trusted"], "diagnostics/reasons": [b"x"] * 4},
+            "check",
+        ),
+    ],
+)
+def test_a_result_opens_at_its_worst_slice_and_not_its_first(tmp_path, catalogue, replaced, verdict):
+    make_result(tmp_path / "a.h5", shape=(4, 1, 12, 20), **replaced)
+    summary = catalogue.summary("a.h5")
+    assert (summary.most_doubtful_slice(), summary.verdict) == (2, verdict)
+
+
+@pytest.mark.parametrize(
+    ("search", "expected"),
+    [
+        ("calibrated", "a"),
+        ("Not  calib", "b"),
+        ("decided", ""),
+        ("undecided knee", "b"),
+        ("do not use", "b"),
+        ("not", "b"),
+        ("nee", "ab"),
+        ("(", ""),
+    ],
+)
+def test_a_search_does_not_take_a_denial_for_the_word(search, expected):
+    labels = {"a": ["trusted", "calibrated", "accepted"], "b": ["do not use", "not calibrated", "undecided"]}
+    assert "".join(name for name, own in labels.items() if matches(search, [f"knee-{name}.h5"], own)) == expected
+
+
+def test_an_address_keeps_what_makes_sense_and_names_the_rest():
+    view, faulty = View.of("?name=a+b.h5&slice=-1&level=nan&zoom=1,2,3&hide=naive&shape=box&points=1,2,3&window=2")
+    assert view == View(name="a b.h5", zoom=(1, 2, 3), hide=("naive",), window=2)
+    assert faulty == ["level", "points", "slice"]
+
+
 def test_the_next_undecided_result_is_further_down_and_then_at_the_top(tmp_path, folder, catalogue):
     for seed, name in enumerate("abcd"):
         make_result(tmp_path / f"{name}.h5", std=0.05 / (1 + seed), seed=seed)
     decide(folder, "c.h5")
     every = queued(catalogue)
-    assert [queue.next_undecided(every, f"{name}.h5") for name in "abcdx"] == ["b.h5", "d.h5", "d.h5", "a.h5", "a.h5"]
-    assert queue.next_undecided(every[:1], "a.h5") is None
+    assert [worklist.next_undecided(every, f"{name}.h5") for name in "abcdx"] == [
+        "b.h5",
+        "d.h5",
+        "d.h5",
+        "a.h5",
+        "a.h5",
+    ]
+    assert worklist.next_undecided(every[:1], "a.h5") is None
 
 
 def test_nan_is_never_taken_for_a_good_result(tmp_path, catalogue):
     make_result(tmp_path / "mean.h5", mean=np.full((3, 1, 12, 20), np.nan))
     make_result(tmp_path / "misfit.h5", misfit=[1, np.nan, 1])
     assert [row.summary.concerns() for row in queued(catalogue)] == [["NaN values"], ["poor data fit"]]
+    assert [row.summary.verdict for row in queued(catalogue)] == ["do not use"] * 2
 
 
 def test_a_file_is_read_again_only_when_it_changes(tmp_path, catalogue):
@@ -154,12 +206,9 @@ def test_an_unforeseen_failure_hides_no_other_file(tmp_path, catalogue, monkeypa
 @pytest.mark.parametrize(
     ("shape", "expected"),
     [
-        (
-            {"type": "rect", "x0": 7.3, "x1": 1.8, "y0": 2.6, "y1": 5.2},
-            lambda r, c: (abs(r - 4) < 2) & (c > 1) & (c < 8),
-        ),
-        ({"type": "rect", "x0": 17, "x1": 99, "y0": -9, "y1": 1}, lambda r, c: (r <= 1) & (c >= 17)),
-        ({"type": "path", "path": "M-0.5,-5e-1L9,-0.5L-0.5,9Z"}, lambda r, c: r + c <= 8),
+        ("box&points=7.6,2.4,1.4,5.6", lambda r, c: (abs(r - 4) < 2) & (c > 1) & (c < 8)),
+        ("box&points=17,-9,99,2", lambda r, c: (r <= 1) & (c >= 17)),
+        ("outline&points=-0.5,-5e-1,9,-0.5,-0.5,9", lambda r, c: r + c <= 8),
     ],
 )
 def test_a_region_is_answered_from_the_draws(tmp_path, folder, shape, expected):
@@ -167,11 +216,12 @@ def test_a_region_is_answered_from_the_draws(tmp_path, folder, shape, expected):
     mask = expected(*np.indices((12, 20)))
     means = stored["posterior/image"][:, :, 2, 1][..., mask].mean(-1, dtype=float).ravel()
     with open_result(folder, "a.h5") as result:
-        found = questions.average(result, 2, 1, *questions.pixels_inside(question_of(shape)["points"], (12, 20)))
-    assert found.pixels == mask.sum()
+        pixels = questions.pixels_of(View.of(f"shape={shape}")[0], (12, 20))
+        found = questions.about_region(result, 2, 1, *pixels)
+    np.testing.assert_array_equal(pixels, np.nonzero(mask))
     np.testing.assert_allclose(found.draws, means)
-    np.testing.assert_allclose(found.interval(0.9), np.percentile(means, [5, 95]))
-    assert found.exceeding(np.sort(means)[-8]) == 7
+    np.testing.assert_allclose((found.low, found.high), np.percentile(means, [5, 95]))
+    assert found.draws_above(np.sort(means)[-8]) == 7
     assert found.truth == pytest.approx(stored["x_true"][2, 1][mask].mean())
 
 
@@ -220,6 +270,43 @@ def test_a_decision_follows_the_content_and_leaves_the_file_alone(tmp_path, fold
     make_result(path, seed=1)
     standings = {row.name: row.standing for row in queued(catalogue)}
     assert standings == {"a.h5": "undecided", "moved.h5": "reject"}
+
+
+@pytest.mark.parametrize("sampled", [True, False])
+def test_a_copy_has_the_decisions_of_its_original(tmp_path, folder, catalogue, monkeypatch, sampled):
+    path = make_result(tmp_path / "a.h5")
+    decide(folder, "a.h5", "reject")
+    if not sampled:
+        with closing(sqlite3.connect(tmp_path / decisions.FILE_NAME)) as database:
+            database.execute("DROP TABLE samples")
+    (tmp_path / "copy.h5").write_bytes(path.read_bytes())
+    make_result(tmp_path / "same-size.h5", seed=1)
+    path.unlink()
+    hashed, content_hash = [], hdf5.content_hash
+    monkeypatch.setattr(hdf5, "content_hash", lambda path: hashed.append(path.name) or content_hash(path))
+    assert {row.name: row.standing for row in queued(catalogue)} == {"copy.h5": "reject", "same-size.h5": "undecided"}
+    assert hashed == (["copy.h5"] if sampled else ["copy.h5", "same-size.h5"])
+
+
+def test_a_reviewer_is_a_name_however_it_is_typed(tmp_path, folder):
+    make_result(tmp_path / "a.h5")
+    for blank in ("", " \t", "\u200b"):
+        with pytest.raises(InputError, match="type your name"):
+            decide(folder, "a.h5", reviewer=blank)
+    decide(folder, "a.h5", "accept", "Zoë A")
+    decide(folder, "a.h5", "reject", " ZOE\u0308  a\u200b")
+    made = decisions.load(folder)
+    assert decisions.standing(made) == "reject"
+    assert decisions.standing([replace(each, reviewer="") for each in made]) == "disputed"
+
+
+def test_only_a_decision_that_adds_something_is_stored(tmp_path, folder):
+    make_result(tmp_path / "a.h5")
+    clicks = [("reject", "A", "x"), ("reject", "a", "x"), ("reject", "A", ""), ("reject", "B", "x")]
+    clicks += [("reject", "A", "y"), ("accept", "A", ""), ("reject", "A", "y")]
+    for click in clicks:
+        decide(folder, "a.h5", *click)
+    assert [(each.decision, each.reviewer, each.note) for each in decisions.load(folder)] == [clicks[0], *clicks[3:]]
 
 
 def test_a_result_that_changed_since_it_was_seen_cannot_be_decided(tmp_path, folder):
@@ -295,6 +382,26 @@ def test_a_launch_checks_its_files_and_never_reuses_a_name(tmp_path, catalogue):
         run_parameters(catalogue, "measurement.h5", "prior.h5", None, None)
 
 
+def test_a_raw_scan_and_the_built_in_prior_fit_any_size(tmp_path, catalogue):
+    shutil.copy(V1 / "prior.h5", tmp_path)
+    np.savez(tmp_path / "a.npz", kspace=np.ones((2, 9, 9), complex))
+    with h5py.File(tmp_path / "b.h5", "w") as file:
+        file["kspace"] = np.ones((2, 9, 9), complex)
+    for name in ("c.cfl", "c.hdr", "headless.cfl"):
+        (tmp_path / name).touch()
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "a.npz").read_bytes()[:200])
+    kinds = {name: entry.kind for name, entry in listed(catalogue).items()}
+    scans = ["a.npz", "b.h5", "c.cfl"]
+    assert kinds == dict.fromkeys(scans, "measurement") | {
+        "cut.npz": "broken",
+        "headless.cfl": "broken",
+        "prior.h5": "prior",
+    }
+    for scan in scans:
+        assert run_parameters(catalogue, scan, "builtin", None, None)["prior"] == "builtin"
+        assert run_parameters(catalogue, scan, "prior.h5", None, None)["measurements"] == str(tmp_path / scan)
+
+
 def test_a_launch_takes_the_settings_of_its_calibration(tmp_path, catalogue):
     for name in ("prior.h5", "measurement.h5"):
         shutil.copy(V1 / name, tmp_path)
@@ -315,6 +422,23 @@ def test_only_this_folders_runs_are_listed(tmp_path, folder, server):
         ("scan.h5", "results/scan.h5", "SCHEDULED")
     ]
     assert (server.logins[0].username, server.logins[0].password) == ("user", "pass:word")
+
+
+@pytest.mark.parametrize(
+    ("state", "message", "expected"),
+    [
+        ("FAILED", "Flow run encountered an exception: FileError: {}/a.h5: no.\nDo this.", "a.h5: no.\nDo this."),
+        ("FAILED", "Flow run encountered an exception: KeyError: 'y'", "It failed for a reason that injflow did not"),
+        ("CRASHED", "Flow run process exited with non-zero status code -9.", "It was interrupted"),
+    ],
+)
+def test_a_failure_is_told_in_plain_words_and_may_be_launched_again(tmp_path, folder, server, state, message, expected):
+    prefect, inputs = Prefect(f"{server.address}/api"), {"measurements": f"{tmp_path}/a.h5", "prior": "builtin"}
+    assert [prefect.start(inputs | {"out": f"{tmp_path}/{name}.h5"}) for name in "bc"] == [True, False]
+    server.set_state(state, message.format(tmp_path))
+    (run,) = prefect.runs(folder)
+    assert run.message.startswith(expected) and run.models == ("builtin",)
+    assert prefect.start(inputs | {"out": f"{tmp_path}/d.h5"})
 
 
 def test_a_server_that_cannot_launch_says_why(server):

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from dashboard_helpers import V1, make_result
+from scipy.io import savemat
 
 from injflow.cli import main
 from injflow.core.errors import InputError
@@ -13,10 +14,11 @@ from injflow.dashboard import decisions, uploads
 from injflow.dashboard.app import create_app
 from injflow.dashboard.catalogue import Catalogue
 from injflow.dashboard.guard import PASSWORD_VARIABLE, check_exposure, is_loopback
-from injflow.dashboard.runs import run_parameters
+from injflow.dashboard.parameters import run_parameters
 from injflow.dashboard.workspace import Workspace
 
 PLACES = ["/", "/result?name=a.h5", "/decisions.csv", "/_dash-layout", "/_dash-dependencies", "/assets/style.css"]
+PLACES += ["/slice?name=a.h5", "/health"]
 SCAN = (V1 / "measurement.h5").read_bytes()
 
 
@@ -107,6 +109,8 @@ def test_no_name_leads_out_of_the_folder(root):
     for name in ("../outside/private.h5", str(private), "link.h5", "linked/private.h5", ".hidden/b.h5", "a.h5\0"):
         page = open_page(served, name).text
         assert "lies outside" in page and '"panels"' not in page
+        assert "lies outside" in served.get("/slice", query_string={"name": name}).json["error"]
+        assert "lies outside" in open_page(served, f"a.h5&compare={name}").text
         with pytest.raises(InputError, match="lies outside"):
             run_parameters(catalogue, name, name, None, None)
         with pytest.raises(InputError, match="lies outside"):
@@ -132,6 +136,13 @@ def test_no_file_leads_out_of_the_folder(root, way):
     served = client(root)
     assert "takes data from other files" in open_page(served, "a.h5").text
     assert "takes data from other files" in served.put("/upload?name=s.h5", data=(root / "scan.h5").read_bytes()).text
+    with h5py.File(root / "scan.h5", "r+") as file:
+        del file["operator"]
+        file.attrs.clear()
+        file.move("y", "kspace")
+    assert "takes data from other files" in served.put("/upload?name=s.h5", data=(root / "scan.h5").read_bytes()).text
+    with pytest.raises(InputError, match="takes data from other files"):
+        run_parameters(Catalogue(Workspace(root)), "scan.h5", "builtin", None, None)
 
 
 def test_nothing_is_written_through_a_link(root):
@@ -149,6 +160,23 @@ def test_an_upload_stays_in_its_folder_and_replaces_nothing(root):
     assert names == [f"measurements/{stem}.h5" for stem in ("s", "s-2", "s-3", "two_lines", "scan", "é" * 60)]
     assert files(root.parent) == {"outside/private.h5", "served/a.h5", *(f"served/{name}" for name in names)}
     assert all((root / name).read_bytes() == SCAN for name in names)
+
+
+def test_a_raw_scan_is_kept_under_the_ending_of_its_content(root, tmp_path):
+    served, kspace = client(root), np.ones((2, 8, 8), np.complex64)
+    np.save(tmp_path / "a.npy", kspace)
+    np.savez(tmp_path / "a.npz", kspace=kspace)
+    savemat(tmp_path / "a.mat", {"kspace": kspace})
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["kspace"] = kspace
+    for ending in (".npy", ".npz", ".mat", ".h5"):
+        answer = served.put("/upload?name=s.dat", data=(tmp_path / f"a{ending}").read_bytes())
+        assert answer.json == {"name": f"measurements/s{ending}"}
+    np.save(tmp_path / "objects.npy", np.array([{}]))
+    for content in ((tmp_path / "a.npy").read_bytes()[:-1], (tmp_path / "objects.npy").read_bytes(), b"twix"):
+        assert served.put("/upload?name=bad.npy", data=content).status_code == 400
+    assert "two files" in served.put("/upload?name=bad.cfl", data=kspace.tobytes()).text
+    assert len(files(root / "measurements")) == 4
 
 
 def test_a_refused_upload_leaves_no_file(root, monkeypatch):

@@ -6,8 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from dash import Dash, Input, Output, State, html, no_update
+from dash import Dash, Input, Output, html, no_update
 from dash.development.base_component import Component
+from dash.exceptions import PreventUpdate
 
 from injflow.core.errors import InputError
 from injflow.dashboard.catalogue import Catalogue
@@ -17,17 +18,19 @@ from injflow.dashboard.runs import Prefect
 from injflow.dashboard.triage import POOR_MISFIT
 from injflow.dashboard.views import parts
 from injflow.dashboard.views.parts import number, percent
-from injflow.dashboard.views.viewer import within
 
 _BLUE, _ORANGE = parts.COLOURS
 _GUIDE_LINE = {"color": "#8a94a0", "dash": "dash", "width": 1}
 
 
 def layout() -> Component:
+    """The place for the checks, which are made when their tab is chosen."""
     return html.Div(id="check", hidden=True)
 
 
 def register(app: Dash, catalogue: Catalogue, prefect: Prefect | None) -> None:
+    """The callback that shows the checks of the slice in view."""
+
     @lru_cache(maxsize=64)
     def covered(name: str, seen: str) -> Coverage | None:
         with open_result(catalogue.workspace, name, seen) as result:
@@ -38,17 +41,18 @@ def register(app: Dash, catalogue: Catalogue, prefect: Prefect | None) -> None:
         Output("check", "hidden"),
         Output("ask", "hidden"),
         Input("tab", "value"),
-        Input("slice", "value"),
-        State("opened", "data"),
+        Input("question", "data"),
         prevent_initial_call=True,
     )
-    def show(tab: str, index: int | None, opened: dict[str, str]) -> tuple[Any, bool, bool]:
+    def show(tab: str, question: dict[str, Any] | None) -> tuple[Any, bool, bool]:
+        if not question:
+            raise PreventUpdate
         if tab != "check":
             return no_update, True, False
+        opened, index = question["sides"][0], question["slice"]
         try:
             found = covered(opened["name"], opened["version"])
             with open_result(catalogue.workspace, opened["name"], opened["version"]) as result:
-                index = within(index, result.count)
                 charts = [_elbo(result, index), _misfit(result, index), _coverage(result, found)]
                 facts = [parts.hint(_diagnostics(result, index)), *_provenance(result.provenance(), prefect)]
         except InputError as error:
@@ -59,7 +63,10 @@ def register(app: Dash, catalogue: Catalogue, prefect: Prefect | None) -> None:
 def _elbo(result: ResultFile, index: int) -> list[Component]:
     trace, heading = result.elbo(index), html.H3(f"ELBO of slice {index}")
     if trace is None or not trace.size:
-        return [heading, parts.hint("A point estimate has no ELBO.")]
+        return [
+            heading,
+            parts.hint("This method has no ELBO." if result.draw_count else "A point estimate has no ELBO."),
+        ]
     if trace.size == 1:
         return [heading, html.P(number(trace[0])), parts.hint("A guide gives the posterior in one pass: no trace.")]
     line = {"y": trace.tolist(), "mode": "lines", "line": {"color": _BLUE, "width": 1.5}}
@@ -96,13 +103,16 @@ def _coverage(result: ResultFile, found: Coverage | None) -> list[Component]:
 
 def _diagnostics(result: ResultFile, index: int) -> str:
     unlike, score, gain = (result.optional(name) for name in ("out_of_distribution", "ood_score", "gain"))
-    facts = ["converged" if result.converged[index] else "not converged", f"misfit {result.misfit[index]:.2f}"]
+    facts = [f"estimator {result.words['estimator'][index]}"]
+    facts += ["converged" if result.converged[index] else "not converged", f"misfit {result.misfit[index]:.2f}"]
     if unlike is None:
         facts.append("not checked against the training images")
     else:
         facts.append("out of distribution" if unlike[index] else "in distribution")
     if score is not None and np.isfinite(score[index]):
         facts.append(f"out-of-distribution score {score[index]:.2f} (above 1 is flagged)")
+    if (held := result.optional("held_back_coverage")) is not None and np.isfinite(held[index]):
+        facts.append(f"{percent(held[index])} of its held-back measurements within their intervals")
     if gain is not None:
         facts.append(f"estimated gain {number(gain[index])}")
     return f"Slice {index}: {', '.join(facts)}."

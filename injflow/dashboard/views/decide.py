@@ -6,37 +6,49 @@ from dash import Dash, Input, Output, State, ctx, dcc, html, no_update
 from dash.development.base_component import Component
 
 from injflow.core.errors import InputError
-from injflow.dashboard import decisions
+from injflow.dashboard import decisions, worklist
 from injflow.dashboard.catalogue import Catalogue
-from injflow.dashboard.views import parts, queue
+from injflow.dashboard.views import parts
+from injflow.dashboard.workspace import Workspace
 
 _BUTTONS = {"accept": "Accept", "reject": "Reject", "rescan": "Ask for a rescan"}
-_POLL_MILLISECONDS = 10_000
+_POLL_SECONDS = 10
 
 
-def layout() -> Component:
+def layout(workspace: Workspace, name: str) -> Component:
+    """The form for one result. The browser keeps the name, and each result's note until it is saved."""
     buttons = [html.Button(label, id=verdict, className=verdict) for verdict, label in _BUTTONS.items()]
     heading = [
         html.H2(["Decide ", parts.only_first()]),
         html.Span(id="standing", className="grow"),
         html.Span(id="onward"),
     ]
+    reviewer = dcc.Input(id="reviewer", placeholder="Your name", maxLength=decisions.MAX_REVIEWER, persistence=True)
+    note = dcc.Textarea(
+        "",
+        id="note",
+        placeholder="Note (a decision covers all slices)",
+        maxLength=decisions.MAX_NOTE,
+        persistence=str(workspace.root / name),
+    )
     return html.Section(
         [
             html.Div(heading, className="toolbar"),
-            dcc.Input(id="reviewer", placeholder="Your name", maxLength=decisions.MAX_REVIEWER, persistence=True),
-            dcc.Textarea(id="note", placeholder="Note (a decision covers all slices)", maxLength=decisions.MAX_NOTE),
+            parts.field("Your name", reviewer, "unseen"),
+            parts.field("Note", note, "unseen"),
             html.Div(buttons, className="toolbar"),
+            html.P("This note is saved with your decision. Until then, this browser keeps it.", id="unsaved"),
             html.Div(id="decision-problem"),
             html.Div(id="history"),
             dcc.Store(id="decided"),
-            dcc.Interval(id="history-clock", interval=_POLL_MILLISECONDS),
+            parts.clock("history-clock", _POLL_SECONDS),
         ],
         className="card decide",
     )
 
 
 def register(app: Dash, catalogue: Catalogue) -> None:
+    """The callbacks that save a decision and list those made."""
     workspace = catalogue.workspace
 
     @app.callback(
@@ -47,14 +59,15 @@ def register(app: Dash, catalogue: Catalogue) -> None:
             State("reviewer", "value"),
             State("note", "value"),
         ],
-        running=[(Output(verdict, "disabled"), True, False) for verdict in _BUTTONS],
+        # The note too, since the answer empties it.
+        running=[(Output(each, "disabled"), True, False) for each in (*_BUTTONS, "note")],
         prevent_initial_call=True,
     )
     def decide(clicks: list[int | None], opened: dict[str, str], reviewer: str | None, note: str | None) -> list[Any]:
         try:
             decisions.record(workspace, opened["name"], opened["version"], ctx.triggered_id, reviewer or "", note or "")
         except InputError as error:
-            return [no_update, no_update, parts.problem(f"Not saved. {error}")]
+            return [no_update, no_update, parts.problem(f"Not saved: {error}")]
         return [clicks, "", None]
 
     @app.callback(
@@ -63,24 +76,23 @@ def register(app: Dash, catalogue: Catalogue) -> None:
         Output("onward", "children"),
         Input("opened", "data"),
         Input("decided", "data"),
-        Input("history-clock", "n_intervals"),
+        Input("history-clock", "n_clicks"),
     )
     def history(opened: dict[str, str], *_: Any) -> tuple[Any, Any, Any]:
         name = opened["name"]
         try:
             made = decisions.load(workspace)
-            sha256 = workspace.digest(name) if made else None
+            current = decisions.by_result(workspace, [catalogue.entry(name, "result")], made).get(name, [])
+            following = worklist.next_undecided(worklist.rows(catalogue, catalogue.entries(), made), name)
         except InputError as error:
             return None, parts.problem(error), None
-        standing = decisions.standing([each for each in made if each.sha256 == sha256])
-        own = [_entry(each, each.sha256 == sha256) for each in made if sha256 == each.sha256 or name == each.result]
-        following = queue.next_undecided(queue.rows(catalogue, catalogue.entries(), made), name)
+        own = [_entry(each, each in current) for each in made if each in current or name == each.result]
         onward = dcc.Link("Next undecided →", href=parts.result_address(following)) if following else None
-        return parts.standing_badge(standing), own[::-1], onward
+        return parts.standing_badge(decisions.standing(current)), own[::-1], onward
 
 
 def _entry(decision: decisions.Decision, current: bool) -> Component:
-    by = f" by {decision.reviewer}" if decision.reviewer else ""
+    by = f" by {decision.reviewer}" if decision.reviewer else " with no name"
     when = f"{by}, {decision.time[:16].replace('T', ' ')} UTC" + (
         "" if current else ", on an earlier version of this file"
     )

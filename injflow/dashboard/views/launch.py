@@ -1,4 +1,4 @@
-"""Launch: choose or upload a measurement, start its reconstruction, and watch it."""
+"""Launch: choose or upload a scan, start its reconstruction, and watch it."""
 
 from typing import Any
 
@@ -8,9 +8,11 @@ from dash.exceptions import PreventUpdate
 
 from injflow.core.errors import InputError, dimensions
 from injflow.dashboard.catalogue import Catalogue, Entry
-from injflow.dashboard.runs import Prefect, Run, run_parameters
+from injflow.dashboard.parameters import run_parameters
+from injflow.dashboard.runs import Prefect
+from injflow.dashboard.service import BUILTIN, service_state
 from injflow.dashboard.uploads import MAX_BYTES, MAX_MEGABYTES
-from injflow.dashboard.views import parts
+from injflow.dashboard.views import parts, runs
 
 _LABELS = {
     "measurement": "Measurement",
@@ -18,45 +20,44 @@ _LABELS = {
     "guide": "Guide (optional: faster)",
     "calibration": "Calibration (optional: calibrated error bars)",
 }
-_MAKERS = {
-    "measurement": "upload one",
-    "prior": "injflow train",
-    "guide": "injflow adapt",
-    "calibration": "injflow calibrate",
-}
-_STYLES = {"COMPLETED": "accept", "FAILED": "reject", "CRASHED": "reject", "CANCELLED": "rescan"}
-_POLL_MILLISECONDS = 2000
+_MAKERS = {"measurement": "upload one", "guide": "injflow adapt", "calibration": "injflow calibrate"}
+_SHAPELESS = {"measurement": ["raw"], "prior": ["any size"]}
+_IN_USE = "current: the inbox uses it"
+_POLL_SECONDS = 2
 
 
 def page(prefect: Prefect | None) -> Component:
+    """The form and the list of runs. Without a server, Start is disabled and the list says why."""
     fields = [parts.field(label, dcc.Dropdown([], id=f"choose-{kind}")) for kind, label in _LABELS.items()]
     limit: Any = {"data-limit": MAX_BYTES, "data-limit-text": f"{MAX_MEGABYTES} MB"}
     upload = [
-        html.Button("Upload a measurement…", id="upload", **limit),
-        html.Span(f"An .h5 file of up to {MAX_MEGABYTES} MB", className="hint"),
+        html.Button("Upload a scan…", id="upload", **limit),
+        html.Span(f"Raw or imported, up to {MAX_MEGABYTES} MB", className="hint"),
     ]
     start = html.Button("Start the reconstruction", id="start", className="primary", disabled=prefect is None)
     form = [
         html.H1("Launch"),
         fields[0],
         html.Div(upload, className="toolbar"),
-        html.Div(id="upload-state"),
+        html.Div(id="upload-state", role="status"),
         *fields[1:],
     ]
-    runs = [html.H2("Runs"), html.Div(None if prefect else _no_server(), id="runs")]
+    listed = [html.H2("Runs"), html.Div(None if prefect else runs.no_server(), id="runs", className="wide")]
     return html.Div(
         [
             html.Section([*form, start, html.Div(id="launch-problem")], className="card form"),
-            html.Section(runs, className="card grow"),
+            html.Section(listed, className="card grow"),
             *(dcc.Store(id=name) for name in ("uploaded", "started", "choices-shown")),
-            dcc.Interval(id="launch-clock", interval=_POLL_MILLISECONDS),
-            dcc.Interval(id="runs-clock", interval=_POLL_MILLISECONDS, max_intervals=1, disabled=prefect is None),
+            parts.clock("launch-clock", _POLL_SECONDS),
         ],
         className="below",
+        key="launch",
     )
 
 
 def register(app: Dash, catalogue: Catalogue, prefect: Prefect | None) -> None:
+    """The callbacks that offer the folder's files and, with a server, start and watch runs."""
+
     @app.callback(
         output=[
             [[Output(f"choose-{kind}", name) for name in ("options", "placeholder", "value")] for kind in _LABELS],
@@ -64,7 +65,7 @@ def register(app: Dash, catalogue: Catalogue, prefect: Prefect | None) -> None:
         ],
         inputs=[
             Input("uploaded", "data"),
-            Input("launch-clock", "n_intervals"),
+            Input("launch-clock", "n_clicks"),
             State("choices-shown", "data"),
             [State(f"choose-{kind}", "value") for kind in _LABELS],
         ],
@@ -76,7 +77,7 @@ def register(app: Dash, catalogue: Catalogue, prefect: Prefect | None) -> None:
         if fresh:
             catalogue.entry(fresh, "measurement")
         entries = [entry for entry in catalogue.entries() if entry.kind in _LABELS]
-        current = catalogue.current_prior()
+        current = state.prior if (state := service_state(catalogue)) else None
         content = hash((current, *((each.name, each.stamp) for each in entries)))
         showing = {"uploaded": uploaded, "content": str(content)}
         if showing == shown:
@@ -84,15 +85,15 @@ def register(app: Dash, catalogue: Catalogue, prefect: Prefect | None) -> None:
         choices = []
         for kind, picked in zip(_LABELS, chosen, strict=True):
             own = sorted((each for each in entries if each.kind == kind), key=lambda each: -each.stamp.modified)
-            value: Any = no_update
-            if kind == "measurement" and fresh:
-                value = fresh
-            elif not picked and any(each.name == current for each in own):
-                value = current
-            elif not picked and len(own) == 1 and kind in ("measurement", "prior"):
-                value = own[0].name
-            empty = f"None in the folder yet ({_MAKERS[kind]})"
-            choices.append([[_option(entry, current) for entry in own], "Choose…" if own else empty, value])
+            options, value = [_option(entry, current) for entry in own], None
+            if kind == "prior":
+                options.append(_labelled("built-in prior", BUILTIN, _SHAPELESS[kind], current))
+                value = None if picked else current or (options[0]["value"] if len(own) <= 1 else None)
+            elif kind == "measurement":
+                # Only as the page opens: later, an empty choice may stand for an upload that was refused.
+                value = fresh or (own[0].name if len(own) == 1 and not shown else None)
+            placeholder = "Choose…" if options else f"None in the folder yet ({_MAKERS[kind]})"
+            choices.append([options, placeholder, value or no_update])
         return [choices, showing]
 
     if prefect is None:
@@ -110,52 +111,33 @@ def register(app: Dash, catalogue: Catalogue, prefect: Prefect | None) -> None:
         clicks: int, measurements: str | None, prior: str | None, guide: str | None, calibration: str | None
     ) -> Any:
         try:
-            prefect.start(run_parameters(catalogue, measurements, prior, guide, calibration))
+            is_new = prefect.start(run_parameters(catalogue, measurements, prior, guide, calibration))
         except InputError as error:
             return no_update, parts.problem(error)
-        return clicks, None
+        return clicks, None if is_new else parts.hint("This reconstruction is under way already.")
 
-    @app.callback(
-        Output("runs", "children"),
-        Output("runs-clock", "max_intervals"),
-        Input("runs-clock", "n_intervals"),
-        Input("started", "data"),
+    # What stands under Start is about the files that were chosen then.
+    app.clientside_callback(
+        "() => null",
+        Output("launch-problem", "children", allow_duplicate=True),
+        *(Input(f"choose-{kind}", "value") for kind in _LABELS),
+        Input("upload-state", "children"),
+        prevent_initial_call=True,
     )
-    def watch(tick: int | None, started: int | None) -> tuple[Component, int]:
-        """The clock waits for each answer. Otherwise a slow server's answers would all be dropped as out of date."""
+
+    @app.callback(Output("runs", "children"), Input("launch-clock", "n_clicks"), Input("started", "data"))
+    def watch(tick: int | None, started: int | None) -> Component:
         try:
-            lines = [_run(run, prefect) for run in prefect.runs(catalogue.workspace)]
+            return runs.table(prefect.runs(catalogue.workspace), prefect)
         except InputError as error:
-            return parts.problem(error), (tick or 0) + 1
-        heading = html.Thead(html.Tr([html.Th(name) for name in ("Measurement", "State", "Result", "")]))
-        table = html.Table([heading, html.Tbody(lines)], className="reasons")
-        return table if lines else parts.hint("Runs that you start here are listed with their state."), (tick or 0) + 1
+            return parts.problem(error)
 
 
 def _option(entry: Entry, current: str | None) -> dict[str, str]:
-    facts = [dimensions(entry.image_shape)] if entry.image_shape else []
-    facts += [f"for {entry.prior}"] * bool(entry.prior) + ["current"] * (entry.name == current)
-    return {"label": f"{entry.name} ({', '.join(facts)})" if facts else entry.name, "value": entry.name}
+    facts = [dimensions(entry.image_shape)] if entry.image_shape else _SHAPELESS.get(entry.kind, [])
+    return _labelled(entry.name, entry.name, facts + [f"for {entry.prior}"] * bool(entry.prior), current)
 
 
-def _run(run: Run, prefect: Prefect) -> Component:
-    outcome: Any = ""
-    if run.state == "COMPLETED":
-        outcome = dcc.Link("Open the result", href=parts.result_address(run.out), title=run.out)
-    elif run.state == "SCHEDULED":
-        outcome = "Waiting for a worker" + (": is one running?" if run.state_name == "Late" else "")
-    elif run.state in _STYLES:
-        outcome = run.message
-    state = parts.badges([run.state_name], _STYLES.get(run.state, ""))
-    link = html.A("Prefect run", href=prefect.link(run.id), target="_blank", rel="noreferrer")
-    return parts.row([run.measurements, state, outcome, link])
-
-
-def _no_server() -> list[Component]:
-    return [
-        html.P("Launching needs a Prefect server and a worker, and this dashboard was started without one."),
-        html.P([html.Code("make serve"), " starts the server, a worker and the dashboard together."]),
-        html.P(
-            ["To use a server that runs already, set ", html.Code("PREFECT_API_URL"), " and start the dashboard again."]
-        ),
-    ]
+def _labelled(label: str, value: str, facts: list[str], current: str | None) -> dict[str, str]:
+    facts = facts + [_IN_USE] * (value == current)
+    return {"label": f"{label} ({', '.join(facts)})" if facts else label, "value": value}

@@ -21,22 +21,27 @@ STANDINGS = {"accept": "accepted", "reject": "rejected", "rescan": "rescan"}
 
 
 def result_address(name: str) -> str:
+    """The page of a result, at its most doubtful slice."""
     return f"/result?{urlencode({'name': name})}"
 
 
 def problem(error: object) -> Component:
+    """A message in red, which a screen reader announces."""
     return html.P(str(error), className="problem", role="alert")
 
 
 def hint(*text: Any) -> Component:
+    """A paragraph in small grey type."""
     return html.P(list(text), className="hint")
 
 
 def badges(texts: Iterable[str], style: str) -> list[Component]:
+    """A small label for each text, coloured by the class `style`."""
     return [html.Span(text, className=f"badge {style}") for text in texts]
 
 
 def standing_badge(standing: str) -> Component:
+    """For a decision, or for `undecided` or `disputed`."""
     return html.Span(STANDINGS.get(standing, standing), className=f"badge {standing}")
 
 
@@ -45,25 +50,29 @@ def only_first() -> Component:
     return html.Span("A", className="badge side-A only-first")
 
 
-def interval_kind(draws: int, calibrated: bool) -> str:
-    return "point estimate" if not draws else "calibrated" if calibrated else "not calibrated"
+def field(label: str, control: Component, style: str = "") -> Component:
+    """A control with its label: above it, `beside` it, or `unseen` but for a screen reader."""
+    return html.Div([html.Label(label, htmlFor=getattr(control, "id", None)), control], className=f"field {style}")
 
 
-def field(label: str, control: Component, style: str = "", hidden: bool = False) -> Component:
-    return html.Div(
-        [html.Label(label, htmlFor=getattr(control, "id", None)), control], className=f"field {style}", hidden=hidden
-    )
+def clock(name: str, seconds: int) -> Component:
+    """Its `n_clicks` changes about this often, unless contact is lost or a request is open (`assets/contact.mjs`)."""
+    beats: Any = {"data-beats": seconds}
+    return html.Span(id=name, hidden=True, **beats)
 
 
 def row(cells: Iterable[Any]) -> Component:
+    """A table's row."""
     return html.Tr([html.Td(cell) for cell in cells])
 
 
 def number(value: float) -> str:
+    """To four significant digits, or whole where an exponent would be harder to read."""
     return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def percent(share: float) -> str:
+    """A share of 1, to three significant digits."""
     return f"{100 * share:.3g}%"
 
 

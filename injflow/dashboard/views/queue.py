@@ -1,97 +1,34 @@
 """Queue: every result, the most doubtful first."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import datetime
+from contextlib import suppress
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 from dash import ALL, Dash, Input, Output, State, ctx, dcc, html
 from dash.development.base_component import Component
 from dash.exceptions import PreventUpdate
 
-from injflow.core.errors import InputError, dimensions
+from injflow.core.errors import InputError
 from injflow.dashboard import decisions
 from injflow.dashboard.catalogue import Catalogue, Entry
-from injflow.dashboard.triage import HIGH_UNCERTAINTY, POOR_MISFIT, Summary
-from injflow.dashboard.views import parts
+from injflow.dashboard.search import matches
+from injflow.dashboard.service import service_state
+from injflow.dashboard.views import parts, service
+from injflow.dashboard.views.columns import COLUMNS
+from injflow.dashboard.worklist import Row, rows
 
 PAGE_ROWS = 25
-_POLL_MILLISECONDS = 3000
+_POLL_SECONDS = 3
+_FIRST_ORDER: dict[str, Any] = {"column": "Verdict", "descending": True}
 
 
-@dataclass(frozen=True)
-class Row:
-    name: str
-    modified: int
-    summary: Summary
-    standing: str
-
-    @property
-    def intervals(self) -> str:
-        return parts.interval_kind(self.summary.draws, self.summary.calibrated)
-
-    def matches(self, search: str) -> bool:
-        standing = parts.STANDINGS.get(self.standing, self.standing)
-        return _matches(search, self.name, self.intervals, standing, *self.summary.concerns(), *self.summary.names)
-
-
-@dataclass(frozen=True)
-class _Column:
-    key: Callable[[Row], Any]
-    descending: bool
-    help: str
-
-
-_COLUMNS = {
-    "Result": _Column(lambda row: row.name.casefold(), False, "The file's name in the folder"),
-    "Concerns": _Column(lambda row: row.summary.doubt(), True, "The gravest first, then by uncertainty"),
-    "Misfit": _Column(
-        lambda row: row.summary.misfit.max(),
-        True,
-        f"The worst slice's data misfit over the noise level: near 1 is good, above {POOR_MISFIT:g} is poor",
-    ),
-    "Uncertainty": _Column(
-        lambda row: row.summary.uncertainty.max(),
-        True,
-        f"The worst slice's standard deviation over the range of the mean: above {HIGH_UNCERTAINTY:.0%} is high",
-    ),
-    "Intervals": _Column(lambda row: row.intervals, False, "Whether the error bars were calibrated"),
-    "Slices": _Column(lambda row: row.summary.shape, True, "How many images, and their size"),
-    "Written": _Column(lambda row: row.modified, True, "In the server's time zone"),
-    "Decision": _Column(lambda row: row.standing, True, "Disputed means that reviewers disagree"),
-}
-_FIRST_ORDER: dict[str, Any] = {"column": "Concerns", "descending": True}
-
-
-def rows(catalogue: Catalogue, entries: list[Entry], made: list[decisions.Decision]) -> list[Row]:
-    """The results among `entries`, the most doubtful first."""
-    decided = decisions.by_result(catalogue.workspace, (entry for entry in entries if entry.summary), made)
-    found = [
-        Row(entry.name, entry.stamp.modified, entry.summary, decisions.standing(decided.get(entry.name, [])))
-        for entry in entries
-        if entry.summary
-    ]
-    return sorted(found, key=_COLUMNS["Concerns"].key, reverse=True)
-
-
-def next_undecided(every: list[Row], name: str) -> str | None:
-    """Further down the queue and then from its top, so that a reviewer can pass over a result."""
-    here = next((index for index, row in enumerate(every) if row.name == name), -1)
-    return next((row.name for row in every[here + 1 :] + every[: max(here, 0)] if row.standing == "undecided"), None)
-
-
-def page() -> Component:
-    search = dcc.Input(
-        id="search",
-        type="search",
-        placeholder="Search names, concerns and decisions",
-        debounce=0.2,
-        persistence=True,
-        persistence_type="session",
-    )
+def page(query: str) -> Component:
+    """The queue, with the search, order and page that an address's query names."""
+    words, order, number = _place(query)
+    search = dcc.Input(words, id="search", type="search", placeholder="Search names, verdicts, decisions", debounce=0.2)
     toolbar = [
         html.H1("Queue"),
-        search,
+        parts.field("Search", search, "unseen"),
         html.Span(id="queue-count", className="grow"),
         html.Button("Previous", id="previous-page", disabled=True),
         html.Button("Next", id="next-page", disabled=True),
@@ -99,34 +36,39 @@ def page() -> Component:
     ]
     headings = [
         html.Th(html.Button(name, id={"sort": name}, title=column.help), scope="col")
-        for name, column in _COLUMNS.items()
+        for name, column in COLUMNS.items()
     ]
+    table = html.Table([html.Thead(html.Tr(headings)), html.Tbody(id="queue-rows")], id="queue", hidden=True)
     return html.Div(
         [
             html.Div(toolbar, className="toolbar"),
             html.Div(id="queue-notes"),
-            html.Table([html.Thead(html.Tr(headings)), html.Tbody(id="queue-rows")], id="queue", hidden=True),
+            html.Div(table, className="wide"),
             html.Div(id="queue-problems"),
-            dcc.Store(id="queue-order", storage_type="session"),
-            dcc.Store(id="queue-shown"),
-            dcc.Interval(id="queue-clock", interval=_POLL_MILLISECONDS),
-        ]
+            html.Span(id="queue-address", hidden=True),
+            dcc.Store(id="queue-order", data=order),
+            dcc.Store(id="queue-shown", data={"view": [words, order], "page": number, "turned": 0}),
+            parts.clock("queue-clock", _POLL_SECONDS),
+        ],
+        key=f"queue {query}",
     )
 
 
 def register(app: Dash, catalogue: Catalogue) -> None:
+    """The callbacks that sort, search and turn the queue, and keep it up to date."""
+
     @app.callback(
         Output("queue-order", "data"),
         Input({"sort": ALL}, "n_clicks"),
         State("queue-order", "data"),
         prevent_initial_call=True,
     )
-    def sort(clicks: list[int | None], order: dict[str, Any] | None) -> dict[str, Any]:
+    def sort(clicks: list[int | None], order: dict[str, Any]) -> dict[str, Any]:
         if not any(clicks):
             raise PreventUpdate
-        column, order = ctx.triggered_id["sort"], order or _FIRST_ORDER
+        column = ctx.triggered_id["sort"]
         again = column == order["column"]
-        return {"column": column, "descending": not order["descending"] if again else _COLUMNS[column].descending}
+        return {"column": column, "descending": not order["descending"] if again else COLUMNS[column].descending}
 
     @app.callback(
         output={
@@ -137,33 +79,35 @@ def register(app: Dash, catalogue: Catalogue) -> None:
             "notes": Output("queue-notes", "children"),
             "problems": Output("queue-problems", "children"),
             "ends": [Output("previous-page", "disabled"), Output("next-page", "disabled")],
+            "address": [Output("queue-address", "data-address"), Output("last-queue", "data")],
             "shown": Output("queue-shown", "data"),
         },
         inputs={
             "search": Input("search", "value"),
             "order": Input("queue-order", "data"),
             "turns": [Input("previous-page", "n_clicks"), Input("next-page", "n_clicks")],
-            "tick": Input("queue-clock", "n_intervals"),
+            "tick": Input("queue-clock", "n_clicks"),
             "shown": State("queue-shown", "data"),
         },
     )
     def show(
-        search: str | None, order: dict[str, Any] | None, turns: list[int | None], tick: int | None, shown: Any
+        search: str | None, order: dict[str, Any], turns: list[int | None], tick: int | None, shown: dict[str, Any]
     ) -> dict[str, Any]:
-        search, order, entries, notes = search or "", order or _FIRST_ORDER, catalogue.entries(), []
+        search, entries, state = search or "", catalogue.entries(), service_state(catalogue)
+        notes = [service.status(state)] if state else []
         try:
             made = decisions.load(catalogue.workspace)
         except InputError as error:
-            made, notes = [], [parts.problem(error)]
+            made, notes = [], [parts.problem(error), *notes]
         # The page is worked out from totals, so that a click that meets a tick of the clock is not lost.
         view, turned = [search, order], (turns[1] or 0) - (turns[0] or 0)
-        number = shown["page"] + turned - shown["turned"] if shown and shown["view"] == view else 0
-        content = str(hash((*((entry.name, entry.stamp) for entry in entries), len(made), catalogue.unread)))
+        number = shown["page"] + turned - shown["turned"] if shown["view"] == view else 0
+        content = str(hash((*((entry.name, entry.stamp) for entry in entries), len(made), catalogue.unread, state)))
         if shown == {"view": view, "page": number, "turned": turned, "content": content}:
             raise PreventUpdate
         every = rows(catalogue, entries, made)
-        found = [row for row in every if row.matches(search)]
-        found.sort(key=_COLUMNS[order["column"]].key, reverse=order["descending"])
+        found = [row for row in every if _is_found(row, search)]
+        found.sort(key=COLUMNS[order["column"]].key, reverse=order["descending"])
         last = max(0, len(found) - 1) // PAGE_ROWS
         number = min(max(number, 0), last)
         visible = found[number * PAGE_ROWS :][:PAGE_ROWS]
@@ -171,44 +115,41 @@ def register(app: Dash, catalogue: Catalogue) -> None:
         if catalogue.unread:
             notes.append(parts.hint(f"Still reading {catalogue.unread:,} files, so the order may change."))
         elif not every:
-            notes.append(_welcome(catalogue))
+            notes.append(service.welcome(catalogue.workspace.root, state is not None))
         arrow = "descending" if order["descending"] else "ascending"
         return {
-            "rows": [_cells(row) for row in visible],
+            "rows": [parts.row(column.cell(row) for column in COLUMNS.values()) for row in visible],
             "hidden": not every,
-            "arrows": [arrow if name == order["column"] else "" for name in _COLUMNS],
+            "arrows": [arrow if name == order["column"] else "" for name in COLUMNS],
             "count": _count(every, len(found), number * PAGE_ROWS, len(failed)),
             "notes": notes,
-            "problems": _problems(
-                [entry for entry in failed if _matches(search, entry.name, entry.kind, entry.reason)]
-            ),
+            "problems": _problems([each for each in failed if matches(search, [each.name, each.reason], [each.kind])]),
             "ends": [number == 0, number == last],
+            "address": [_address(search, order, number)] * 2,
             "shown": {"view": view, "page": number, "turned": turned, "content": content},
         }
 
 
-def _matches(search: str, *texts: str) -> bool:
-    whole = " ".join(texts).casefold() if search else ""
-    return all(word in whole for word in search.casefold().split())
+def _place(query: str) -> tuple[str, dict[str, Any], int]:
+    """The search, the order, and the page counted from 0. `_address` is its inverse."""
+    given, number = dict(parse_qsl(query.removeprefix("?"))), 0
+    sort = given.get("sort", "")
+    order = {"column": sort.removeprefix("-"), "descending": sort.startswith("-")}
+    with suppress(ValueError):
+        number = int(given.get("page", 1)) - 1
+    return given.get("search", ""), order if order["column"] in COLUMNS else _FIRST_ORDER, number
 
 
-def _cells(row: Row) -> Component:
-    summary = row.summary
-    count, raised = summary.shape[0], {name: int(summary.flags[name].sum()) for name in summary.concerns()}
-    concerns = [name if count == 1 else f"{name} ({slices} of {count})" for name, slices in raised.items()]
-    unconcerned = "none" if summary.checked_distribution else "none (distribution not checked)"
-    return parts.row(
-        [
-            dcc.Link(row.name, href=parts.result_address(row.name)),
-            parts.badges(concerns, "concern") or unconcerned,
-            f"{summary.misfit.max():.2f}",
-            f"{summary.uncertainty.max():.1%}" if summary.draws else "–",
-            row.intervals,
-            f"{count:,} ({dimensions(summary.shape[2 if summary.shape[1] == 1 else 1 :])})",
-            f"{datetime.fromtimestamp(row.modified / 1e9):%Y-%m-%d %H:%M}",
-            parts.standing_badge(row.standing),
-        ]
-    )
+def _address(search: str, order: dict[str, Any], number: int) -> str:
+    sort = "" if order == _FIRST_ORDER else "-" * order["descending"] + order["column"]
+    given = {"search": search, "sort": sort, "page": number and number + 1}
+    return f"/?{urlencode({name: value for name, value in given.items() if value})}".removesuffix("?")
+
+
+def _is_found(row: Row, search: str) -> bool:
+    summary, standing = row.summary, parts.STANDINGS.get(row.standing, row.standing)
+    labels = [summary.verdict, summary.intervals, standing, *summary.concerns()]
+    return matches(search, [row.name, *summary.names], labels)
 
 
 def _count(every: list[Row], found: int, first: int, failed: int) -> list[Any]:
@@ -224,17 +165,3 @@ def _count(every: list[Row], found: int, first: int, failed: int) -> list[Any]:
 def _problems(failed: list[Entry]) -> list[Component]:
     lines = [parts.row([entry.name, parts.badges([entry.kind], "concern"), entry.reason]) for entry in failed]
     return [html.H2("Files that cannot be used"), html.Table(html.Tbody(lines), className="reasons")] if lines else []
-
-
-def _welcome(catalogue: Catalogue) -> Component:
-    root = catalogue.workspace.root
-    steps: list[list[Any]] = [
-        ["Copy result files into ", html.Code(str(root)), ". They appear here within seconds."],
-        ["Make one there: ", html.Code("injflow reconstruct MEAS.h5 --prior PRIOR.h5 --out RESULT.h5")],
-        ["Upload a measurement and start its reconstruction under ", dcc.Link("Launch", href="/launch"), "."],
-        ["With no data at hand, ", html.Code("injflow demo --out DIR"), " makes a prior, a measurement and a result."],
-    ]
-    return html.Section(
-        [html.H2("No results yet"), html.P("Any of these gives you one:"), html.Ul([html.Li(step) for step in steps])],
-        className="card",
-    )

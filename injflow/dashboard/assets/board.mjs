@@ -1,0 +1,92 @@
+// The panels of one result, or of two, on scales that they share.
+import { badge, element } from "./dom.mjs";
+import { Panel } from "./panel.mjs";
+
+// The room in a saved picture for a panel's title, and for the ends of its scale, in screen pixels.
+const LINE = 20;
+
+export class Board {
+  /** Fills the elements #panels, #captions and #reasons within `root`. */
+  constructor(root, size, scales) {
+    const [grid, captions, reasons] = ["#panels", "#captions", "#reasons"].map((id) => root.querySelector(id));
+    Object.assign(this, { grid, captions, reasons, size, scales, made: new Map(), shown: [] });
+  }
+
+  /** Show each result's slice, as `readSlice` gives it, with `grey` as the [black, white] of the images. */
+  show(slices, view, grey) {
+    const maps = slices.flatMap((slice) => slice.maps);
+    const top = (scale) => Math.max(0, ...maps.filter((map) => map.scale === scale).map((map) => map.top)) || 1;
+    const ranges = { grey, spread: [0, top("spread")], signed: [-top("signed"), top("signed")] };
+    ranges.phase = [-Math.PI, Math.PI];
+    const wanted = (map) => !view.hide.includes(map.key);
+    const columns = [...new Set(maps.filter(wanted).toSorted((a, b) => a.order - b.order).map((map) => map.key))];
+    const shown = slices.flatMap((slice, side) => slice.maps.filter(wanted).map((map) => {
+      const panel = this.panel(`${map.key}-${"AB"[side]}`);
+      const std = view.overlay && map.key === "mean" && slice.maps.find((each) => each.key === "std");
+      const title = slices.length > 1 ? `${"AB"[side]}: ${map.title}` : map.title;
+      panel.show({ ...map, title }, ranges[map.scale], std?.planes?.length && { ...std, range: ranges.spread });
+      panel.figure.style.cssText = `--row: ${side + 1}; --column: ${columns.indexOf(map.key) + 1};
+        --shape: ${this.size[0] / (this.size[1] * slice.aspect)}`;
+      return panel;
+    }));
+    // A canvas that is taken out of the page loses the drag that began on it.
+    if (shown.length !== this.shown.length || shown.some((panel, at) => panel !== this.shown[at])) {
+      this.grid.replaceChildren(...shown.map((panel) => panel.figure));
+    }
+    this.shown = shown;
+    this.grid.style.setProperty("--columns", columns.length);
+    this.grid.classList.toggle("compared", slices.length > 1);
+    this.describe(slices);
+  }
+
+  /** In place of the panels, so that no old picture passes for the one that was asked for. */
+  fail(message) {
+    this.shown = [];
+    this.grid.replaceChildren(element("p", { className: "problem", role: "alert" }, message));
+    this.reasons.replaceChildren();
+  }
+
+  draw(zoom, marks) {
+    this.shown.forEach((panel) => panel.draw(zoom, marks));
+  }
+
+  /** Download the panels as they are on the screen, as one PNG file. */
+  save(name) {
+    const frame = this.grid.getBoundingClientRect();
+    const picture = element("canvas", { width: frame.width * devicePixelRatio, height: frame.height * devicePixelRatio });
+    const context = picture.getContext("2d");
+    context.scale(devicePixelRatio, devicePixelRatio);
+    context.fillStyle = "#fff";
+    context.fillRect(0, 0, frame.width, frame.height);
+    Object.assign(context, { fillStyle: "#000", font: "13px sans-serif", textAlign: "center", textBaseline: "middle" });
+    for (const { canvas, title, bar } of this.shown.filter((panel) => panel.planes.length)) {
+      const box = canvas.getBoundingClientRect();
+      const [x, y] = [box.x - frame.x, box.y - frame.y];
+      const ends = `${bar.firstChild.textContent} to ${bar.lastChild.textContent}`;
+      context.drawImage(canvas, x, y, box.width, box.height);
+      context.fillText(title.textContent, x + box.width / 2, y - LINE / 2, box.width);
+      context.fillText(ends, x + box.width / 2, y + box.height + LINE / 2, box.width);
+    }
+    element("a", { href: picture.toDataURL(), download: `${name}.png` }).click();
+  }
+
+  panel(key) {
+    if (!this.made.has(key)) {
+      this.made.set(key, new Panel(this.size, this.scales));
+      this.made.get(key).figure.id = `panel-${key}`;
+    }
+    return this.made.get(key);
+  }
+
+  describe(slices) {
+    const letter = (side) => (slices.length > 1 ? [badge("AB"[side], `side-${"AB"[side]}`)] : []);
+    const caption = (slice, side) => {
+      const badges = slice.badges.map(([text, style]) => badge(text, style));
+      const words = [element("h1", {}, slice.name), element("span", {}, slice.label)];
+      return element("div", { className: "caption" }, ...letter(side), ...words, ...badges);
+    };
+    const why = (slice, side) => (slice.reasons ? element("p", {}, ...letter(side), slice.reasons) : "");
+    this.captions.replaceChildren(...slices.map(caption));
+    this.reasons.replaceChildren(...slices.map(why));
+  }
+}

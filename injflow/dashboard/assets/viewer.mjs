@@ -1,0 +1,138 @@
+// The viewer. One object, the view, says what is shown (`dashboard/address.py` lists its fields). The controls and the
+// pointer change it; the panels, the address and the answers below follow it.
+import { addressWriter, queryOf } from "./address.mjs";
+import { Board } from "./board.mjs";
+import { TOOLS, addControls } from "./controls.mjs";
+import { clamp } from "./dom.mjs";
+import { fitted } from "./geometry.mjs";
+import { followPointer } from "./pointer.mjs";
+import { readSlice } from "./slices.mjs";
+
+// The address and the answers wait for this long a pause. Browsers limit how often an address may change.
+const PAUSE_MILLISECONDS = 150;
+
+class Viewer {
+  slices = [];
+  shownQueries = null;
+  sentQuestion = null;
+
+  constructor(root, signal) {
+    this.facts = JSON.parse(root.dataset.facts);
+    Object.assign(this, { root, signal, view: this.facts.view, size: this.facts.size, sentTab: this.facts.view.tab });
+    this.board = new Board(root, this.size, this.facts.scales);
+    this.writeAddress = addressWriter();
+  }
+
+  /** The result, and any that it is compared with. */
+  sides = () => [this.facts.own, ...this.facts.others.filter(({ name }) => name === this.view.compare)];
+
+  /** The greatest value of each whole number in the view. */
+  lasts = () => ({
+    slice: this.facts.own.count - 1,
+    channel: this.facts.ranges.length - 1,
+    draw: Math.max(...this.sides().map(({ draws }) => draws)),
+  });
+
+  /** The least and greatest mean in the channels that are shown, over all slices. */
+  span = () => {
+    const { ranges } = this.facts;
+    const ends = this.view.colour && ranges.length === 3 ? ranges.flat() : ranges[this.view.channel];
+    return [Math.min(...ends), Math.max(...ends)];
+  };
+
+  grey = () => {
+    const [low, high] = this.span();
+    return { level: this.view.level ?? (low + high) / 2, window: this.view.window ?? high - low };
+  };
+
+  offers = (key) => this.slices.some(({ maps }) => maps.some((map) => map.key === key));
+
+  save = () => this.board.save(`${this.view.name.split("/").pop()}-slice-${this.view.slice}`);
+
+  reading = (text) => (this.root.querySelector("#reading").textContent = text || TOOLS[this.view.tool][1]);
+
+  sketch = (mark) => this.board.draw(this.view.zoom, [mark?.shape === "zoom" || !mark ? this.view : null, mark]);
+
+  change = (changes) => {
+    const view = Object.assign(this.view, changes);
+    for (const [name, last] of Object.entries(this.lasts())) view[name] = clamp(Math.round(view[name]), 0, last);
+    view.zoom = fitted(view.zoom, this.size);
+    this.root.dataset.tool = view.tool;
+    this.root.querySelector("#mismatch").textContent = this.sides()[1]?.warning ?? "";
+    this.reading("");
+    this.updateControls();
+    if (String(this.queries()) === this.shownQueries) this.render();
+    else this.load();
+    document.body.classList.toggle("asking", JSON.stringify(this.question()) !== this.sentQuestion);
+    clearTimeout(this.pause);
+    this.pause = setTimeout(this.publish, PAUSE_MILLISECONDS);
+  };
+
+  queries() {
+    const { slice, channel, draw, colour } = this.view;
+    return this.sides().map(({ name, version }) => new URLSearchParams({ name, version, slice, channel, draw, colour }));
+  }
+
+  /** One request at a time, always for the latest view, so that a held key shows as many slices as can be had. */
+  async load() {
+    const { grid } = this.board;
+    if (grid.ariaBusy === "true") return;
+    grid.ariaBusy = "true";
+    while (String(this.queries()) !== this.shownQueries && !this.signal.aborted) {
+      const queries = this.queries();
+      try {
+        this.slices = await Promise.all(queries.map((query) => readSlice(query, this.size[0] * this.size[1])));
+      } catch (error) {
+        this.slices = [];
+        this.board.fail(error.message);
+      }
+      this.shownQueries = String(queries);
+      this.updateControls();
+      this.render();
+    }
+    grid.ariaBusy = "false";
+  }
+
+  render() {
+    if (!this.slices.length) return;
+    const { level, window: width } = this.grey();
+    this.board.show(this.slices, this.view, [level - width / 2, level + width / 2]);
+    this.sketch(null);
+  }
+
+  /** What the server needs for the answers below the panels. */
+  question() {
+    const { slice, channel, shape, points } = this.view;
+    return { slice, channel, shape, points, sides: this.sides().map(({ name, version }) => ({ name, version })) };
+  }
+
+  publish = () => {
+    if (this.signal.aborted) return;
+    const { set_props: set } = window.dash_clientside;
+    const question = JSON.stringify(this.question());
+    if (question !== this.sentQuestion) set("question", { data: JSON.parse(question) });
+    if (this.view.tab !== this.sentTab) set("tab", { value: this.view.tab });
+    Object.assign(this, { sentQuestion: question, sentTab: this.view.tab });
+    document.body.classList.remove("asking");
+    this.writeAddress(queryOf(this.view, this.facts.defaults));
+  };
+}
+
+/** Run the viewer in `root`, which the server has laid out, until `signal` aborts. */
+export function startViewer(root, signal) {
+  const viewer = new Viewer(root, signal);
+  viewer.updateControls = addControls(root, viewer, signal);
+  followPointer(viewer.board.grid, viewer);
+  const resizes = new ResizeObserver(() => viewer.sketch(null));
+  resizes.observe(viewer.board.grid);
+  signal.addEventListener("abort", () => resizes.disconnect());
+  // These two controls are Dash's, and the view only notes them for the address.
+  const note = ({ target }) => {
+    if (target.id === "threshold") viewer.change({ threshold: target.value === "" ? null : target.valueAsNumber });
+    if (target.closest("#tab")) viewer.change({ tab: (viewer.sentTab = target.value) });
+  };
+  document.addEventListener("input", note, { signal });
+  // Before a link is followed, so that Back finds the view as it was left.
+  document.addEventListener("click", (event) => event.target.closest("a") && viewer.publish(), { capture: true, signal });
+  viewer.change({});
+}
