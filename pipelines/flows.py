@@ -101,8 +101,9 @@ def reconstruct(
         job = scan, prior, result, settings, device, guide, calibration, cluster, chunk
         return score_task(reconstruct_task(*job, importing, operator_file, reuse))
 
+    others = [prior, guide, calibration, operator_file, *(importing.files if importing else ())]
     with tracked():
-        return for_each(measurements, _needed(out, "out"), one, [prior, guide, calibration, operator_file])
+        return for_each(measurements, _needed(out, "out"), one, others)
 
 
 @flow(name="study")

@@ -87,10 +87,15 @@ def print_facts(facts: Facts, indent: str = "") -> None:
         if isinstance(value, Mapping):
             print(f"{indent}{_plain(name)}")
             print_facts(value, indent + "  ")
-        elif isinstance(value, list) and value and all(isinstance(item, Mapping) for item in value):
+        elif isinstance(value, list) and value and all(map(_needs_a_line, value)):
             print(f"{indent}{_plain(name)}", *(f"{indent}  {_plain(item)}" for item in value), sep="\n")
         else:
             print(f"{indent}{_plain(name):{width}}  {_plain(value)}")
+
+
+def _needs_a_line(item: Any) -> bool:
+    """A record, or a sentence."""
+    return isinstance(item, Mapping) or (isinstance(item, str) and item.endswith("."))
 
 
 def _print_table(rows: Sequence[Mapping[str, Any]]) -> None:

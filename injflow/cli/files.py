@@ -1,48 +1,92 @@
 """The commands that read a file out."""
 
-import re
-from argparse import ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from injflow.cli import flags
+from injflow.cli import flags, scans
 from injflow.cli.console import Facts
-from injflow.core.limits import MAX_IMAGES
+from injflow.cli.running import settings_of
+from injflow.core.errors import InputError
+from injflow.core.ranges import as_slice
+from injflow.core.settings import ImportSettings
+from injflow.core.settings.figure import PANELS, FigureSettings
 
 
 def register(command: flags.Command) -> None:
     parser = command(export)
-    parser.add_argument("result", type=Path, metavar="RESULT.h5")
-    flags.out(parser, "FILE.{png,pdf,nii.gz,tif,npz}")
+    parser.add_argument("result", type=Path, metavar="RESULT.h5", help="or a measurement file, for a picture of it")
+    flags.out(parser, "FILE.{png,pdf,nii.gz,tif,npz,cfl}")
+    parser.add_argument("--format", choices=["dicom"], help="write a folder of DICOM series (default: by the name)")
+    _images(parser, "the first few in a picture, and otherwise all")
     parser.add_argument(
-        "--images",
-        type=_numbers,
-        nargs="+",
-        metavar="I",
-        help="which images, from 0, such as 3 10-19 (default: the first few in a picture, and otherwise all)",
+        "--pixel-size", type=float, nargs="+", metavar="MM", help="one side, or height and width (default: the file's)"
     )
+    add = parser.add_argument_group("for a result's picture").add_argument
+    add("--panels", nargs="+", choices=PANELS, metavar="PANEL", help=f"in this order, from: {', '.join(PANELS)}")
+    add("--window", type=float, metavar="W", help="width of the grey scale, in the scanner's units")
+    add("--level", type=float, metavar="L", help="centre of the grey scale")
+    add("--crop", nargs=2, metavar=("ROWS", "COLUMNS"), help="the part to show, such as 40:200 60:180")
+    add("--dpi", type=int, help="dots per inch (default: 150, or enough for every pixel)")
+
+    parser = command(compare)
+    parser.add_argument("results", type=Path, nargs="+", metavar="RESULT.h5", help="results that hold their truth")
+    parser.add_argument("--out", type=Path, metavar="TABLE.csv|TABLE.json", help="also write the table")
+
+    parser = command(region)
+    parser.add_argument("result", type=Path, metavar="RESULT.h5")
+    parser.add_argument("mask", type=Path, metavar="MASK", help="not zero in the region: one image, or one for each")
+    parser.add_argument("--threshold", type=float, metavar="T", help="give the probability that the mean is above T")
+    parser.add_argument("--level", type=float, help="probability that the interval holds (default: the result's)")
+    _images(parser, "all that the mask marks")
+    parser.add_argument("--channel", type=int, default=0, metavar="C", help="from 0 (default: %(default)s)")
 
     parser = command(inspect)
-    parser.add_argument("file", type=Path, metavar="FILE", help="one of injflow's files, or a file or folder of images")
-    parser.add_argument("--variable", metavar="NAME", help="the array of images, in a file that holds several")
+    parser.add_argument("file", type=Path, metavar="FILE", help="one of injflow's files, a raw scan, or images")
+    scans.importing(parser.add_argument_group("for a raw scan, as in import; --variable serves images too"))
+
+
+def _images(parser: ArgumentParser, default: str) -> None:
+    text = f"which images, from 0, such as 3, 10-19 or 10:20 (default: {default})"
+    parser.add_argument("--images", type=_ranges, nargs="+", metavar="I", help=text)
+
+
+def _ranges(text: str) -> list[slice]:
+    try:
+        return [as_slice(word) for word in text.replace(",", " ").split()]
+    except InputError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+def _chosen(arguments: Namespace) -> list[slice] | None:
+    return arguments.images and [part for parts in arguments.images for part in parts]
 
 
 def export(arguments: Namespace) -> None:
-    """Write a result's mean, standard deviation and interval as PNG, PDF, NIfTI, TIFF or NPZ."""
+    """Write a result as a figure, NIfTI, TIFF, NPZ, BART's .cfl or DICOM, or draw a measurement file."""
+    settings = settings_of(FigureSettings, arguments)
     from injflow.jobs.export import export
 
-    images = arguments.images and [number for numbers in arguments.images for number in numbers]
-    export(arguments.result, arguments.out, images)
+    export(arguments.result, arguments.out, _chosen(arguments), settings, arguments.format)
+
+
+def compare(arguments: Namespace) -> Facts:
+    """Put results in one table: PSNR, SSIM and NMSE as in fastMRI, coverage, interval score and CRPS."""
+    from injflow.jobs.compare import compare
+
+    return compare(arguments.results, arguments.out)
+
+
+def region(arguments: Namespace) -> Facts:
+    """Give a region's mean, its interval, and how much of it was measured."""
+    from injflow.jobs.region import region
+
+    question = _chosen(arguments), arguments.channel, arguments.threshold, arguments.level
+    return region(arguments.result, arguments.mask, *question)
 
 
 def inspect(arguments: Namespace) -> Facts:
-    """Check and describe images, or a prior, guide, calibration, checkpoint, measurement or result."""
+    """Check and describe a raw scan, images, or a prior, guide, calibration, checkpoint, measurement or result."""
+    settings = settings_of(ImportSettings, arguments)
     from injflow.jobs.inspect import inspect
 
-    return inspect(arguments.file, arguments.variable)
-
-
-def _numbers(text: str) -> range:
-    match = re.fullmatch("([0-9]{1,9})(?:-([0-9]{1,9}))?", text)
-    if not match or not int(match[1]) <= (last := int(match[2] or match[1])) < MAX_IMAGES:
-        raise ArgumentTypeError(f"{text!r} is not an image's number, such as 3, or a range, such as 10-19")
-    return range(int(match[1]), last + 1)
+    return inspect(scans.bart_name(arguments.file), settings, arguments.operator_file)

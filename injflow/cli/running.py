@@ -53,6 +53,8 @@ def configured(kind: type[R], arguments: Namespace) -> tuple[R, ImportSettings]:
     table = values.pop("import", {}) if "operator_file" in arguments else {}
     settings = with_overrides(kind, values, config, _flags(kind, arguments))
     log.debug("Settings: %s", settings.model_dump_json())
+    if table:
+        table = with_overrides(ImportSettings, table, config, {}).within(config.parent).model_dump()
     flags = _flags(ImportSettings, arguments) if "operator_file" in arguments else {}
     return settings, with_overrides(ImportSettings, table, config, flags)
 

@@ -34,6 +34,8 @@ def register(command: flags.Command) -> None:
     parser.add_argument("--guide", type=Path, metavar="GUIDE.h5", help="made by adapt for this prior and protocol")
     parser.add_argument("--calibration", type=Path, metavar="CAL.h5", help="made by calibrate, to correct intervals")
     flags.reconstruction(parser)
+    check = "skip the test on held-back measurements, which is quicker"
+    parser.add_argument("--no-self-check", dest="self_check", action="store_false", default=None, help=check)
     parser.add_argument("--strict", action="store_true", help=f"exit with {_NOT_TRUSTED} unless every image is trusted")
     flags.device(parser)
     flags.track(parser)
@@ -84,6 +86,7 @@ def _reconstructed(arguments: Namespace) -> dict[str, Any]:
         check_files(out / "result", *others)
     else:
         check_files(out, *files, *others, arguments.config)
+    others += importing.files
     if tracked(arguments):
         spread = arguments.workers, arguments.scheduler, arguments.chunk
         job = given, prior, out, settings, device, guide, calibration, *spread, importing, operator_file

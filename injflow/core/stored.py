@@ -33,3 +33,7 @@ class StoredResult:
     region_factor: float | None = None
     affine: np.ndarray | None = None
     """(B, 4, 4), from (row, column, 0, 1) to millimetres: right, anterior and superior."""
+    oriented: tuple[bool, ...] = ()
+    """For each affine, whether it places the image in the scanner. If not, it gives only the pixel's size."""
+    origin: tuple[str, ...] = ()
+    """The name of the scan's file, and how sparsely it was measured."""

@@ -64,7 +64,7 @@ def name_results(given: Sequence[Path], out: Path, others: Sequence[Path]) -> li
     scans = list({os.path.realpath(scan): (scan, name) for scan, name in _scans(given, others)}.values())
     if not scans:
         raise FileError(f"{_some(given)}: there is no scan in it.")
-    candidates = [_names(scan, name) for scan, name in scans]
+    candidates = [_names(row, *each) for row, each in enumerate(scans)]
     taken = {_key(path) for path in [*others, *(scan for scan, _ in scans)]}
     results: dict[int, Path] = {}
     while pending := {row: out / next(names) for row, names in enumerate(candidates) if row not in results}:
@@ -76,17 +76,18 @@ def name_results(given: Sequence[Path], out: Path, others: Sequence[Path]) -> li
 
 def _scans(given: Sequence[Path], others: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
     """Each scan, and its name within the folder that was given. BART's pair counts as its `.cfl`."""
-    inputs = set(map(os.path.realpath, others))
+    inputs = {os.path.realpath(data_file(path)) for path in others}
     for path in given:
-        found = list(files_under(path)) if path.is_dir() else [path]
-        skipped = {file for file in found if file != path and (os.path.realpath(file) in inputs or _is_other(file))}
+        found = list(map(data_file, files_under(path))) if path.is_dir() else [data_file(path)]
+        skipped = {file for file in found if path.is_dir() and (os.path.realpath(file) in inputs or _is_other(file))}
         if skipped:
             log.info("Passing over what is not a scan: %s.", _some(sorted(skipped)))
-        for file in (_data_of(file) for file in found if file not in skipped):
+        for file in (file for file in found if file not in skipped):
             yield file, file.relative_to(path if path.is_dir() else path.parent)
 
 
-def _data_of(path: Path) -> Path:
+def data_file(path: Path) -> Path:
+    """The `.cfl` beside a BART header, and otherwise the file itself."""
     if path.suffix.lower() != ".hdr":
         return path
     return next(filter(Path.exists, map(path.with_suffix, (".cfl", ".CFL"))), path)
@@ -98,7 +99,7 @@ def _is_other(path: Path) -> bool:
     return False
 
 
-def _names(scan: Path, name: Path) -> Iterator[Path]:
+def _names(row: int, scan: Path, name: Path) -> Iterator[Path]:
     """`scan.h5`, then `scan-mat.h5`, `ward-scan-mat.h5` and so on up its folders, and at last with a number."""
     yield name.with_name(f"{name.stem}.h5")
     stem = f"{name.stem}-{name.suffix[1:] or 'raw'}"
@@ -106,8 +107,7 @@ def _names(scan: Path, name: Path) -> Iterator[Path]:
     for folder in Path(os.path.realpath(scan)).parents[:-1]:
         stem = f"{folder.name}-{stem}"
         yield name.with_name(f"{stem}.h5")
-    status = scan.stat().st_ino if scan.exists() else id(scan)
-    yield from (name.with_name(f"{name.stem}-{status + number}.h5") for number in count())
+    yield from (name.with_name(f"{stem}-{row}-{number}.h5") for number in count(1))
 
 
 def _key(path: Path) -> str:

@@ -1,58 +1,130 @@
-"""From a result file to a picture, or to a file that other programs open."""
+"""From a result file to a picture, or to a file that other programs open. A measurement file gives a picture."""
 
+import io
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 from matplotlib.figure import Figure
 
 from injflow.core.errors import FileError, about
-from injflow.io.exporters import pictures
-from injflow.io.exporters.formats import ARRAYS, PICTURES
+from injflow.core.settings.figure import FigureSettings
+from injflow.core.verdict import doubts
+from injflow.io.exporters import bart, dicom, pictures
+from injflow.io.exporters.formats import ARRAYS, PHASE_APART, PICTURES
 from injflow.io.exporters.selection import Selection, checked_shape, select
 from injflow.io.storage.atomic import check_output, replacing
+from injflow.io.storage.describe import own_kind
 
 log = logging.getLogger(__name__)
 
+Images = Sequence[int | slice] | None
 
-def export(result: Path, out: Path, images: Sequence[int] | None = None) -> None:
-    """The end of `out`'s name chooses the format. Without `images`, a picture has the first ones and an array all."""
+
+def export(
+    result: Path, out: Path, images: Images = None, settings: FigureSettings = FigureSettings(), form: str | None = None
+) -> None:
+    """The end of `out`'s name chooses the format. Without `images`, a picture has the first ones and an array all.
+
+    With the `form` "dicom", `out` is a folder.
+    """
+    if form == "dicom" or out.suffix.lower() == ".cfl":
+        _refuse_flags(settings, out, "pixel_size")
+        _export_set(result, out, form == "dicom", images, settings)
+        return
     check_output(out, [result])
     endings = [*PICTURES, *ARRAYS]
     ending = next(filter(out.name.lower().endswith, endings), None)
     if ending is None:
-        raise FileError(f"{out}: export writes {', '.join(endings)} files. End the name with one of those.")
+        raise FileError(f"{out}: export writes {', '.join(endings)} or .cfl files, or DICOM with --format dicom.")
     if ending in ARRAYS:
-        _export_arrays(result, out, images, ARRAYS[ending])
+        _refuse_flags(settings, out, "pixel_size")
+        _export_arrays(result, out, ending, images, settings)
         return
-    shape = checked_shape(result)
-    with about(result), replacing(out) as temporary, temporary.open("wb") as file:
-        drawn = PICTURES[ending](result, shape, images, file)
-    rest = " Choose others with --images." if images is None and drawn < shape[0] else ""
-    log.info("Wrote %s: %d of %d images.%s", out, drawn, shape[0], rest)
+    if own_kind(result) == "measurement":
+        _refuse_flags(settings, result, "dpi")
+        drawn, count = _draw_measurements(result, out, images, settings.dpi)
+    else:
+        count = (shape := checked_shape(result))[0]
+        with about(result), _drawn_into(out) as file:
+            drawn = PICTURES[ending](result, shape, images, settings, file)
+    rest = " Choose others with --images." if images is None and drawn < count else ""
+    log.info("Wrote %s: %d of %d images.%s", out, drawn, count, rest)
 
 
 def save_figure(figure: Figure, out: Path) -> None:
     """Write a figure atomically, in the format of `out`'s ending."""
-    with replacing(out) as temporary:
-        figure.savefig(temporary, format=out.suffix[1:].lower(), dpi=pictures.DPI)
+    with _drawn_into(out) as file:
+        figure.savefig(file, format=out.suffix[1:].lower(), dpi=pictures.DPI)
     log.info("Wrote %s.", out)
 
 
-def _export_arrays(
-    result: Path, out: Path, images: Sequence[int] | None, write: Callable[[Selection, IO[bytes]], None]
-) -> None:
-    with select(result, images) as chosen, replacing(out) as temporary, temporary.open("wb") as file:
-        write(chosen, file)
+@contextmanager
+def _drawn_into(out: Path) -> Iterator[IO[bytes]]:
+    """A picture is finished in memory, since matplotlib's PDF writer cannot close a file after a failed write."""
+    yield (content := io.BytesIO())
+    with replacing(out) as temporary:
+        temporary.write_bytes(content.getbuffer())
+
+
+def _refuse_flags(settings: FigureSettings, path: Path, allowed: str) -> None:
+    for name in settings.model_dump(exclude_none=True, exclude={allowed}):
+        raise FileError(f"{path}: --{name.replace('_', '-')} applies only to the picture of a result.")
+
+
+def _draw_measurements(path: Path, out: Path, images: Images, dpi: int | None) -> tuple[int, int]:
+    """Returns how many images were drawn, and how many there are. Only this needs torch."""
+    from injflow.io.exporters.scan_page import draw_scans
+    from injflow.io.storage.measurement import load_measurements, measurement_layout
+
+    count, shape = measurement_layout(path)
+    with about(path), _drawn_into(out) as file:
+        rows = pictures.page_rows((count, 1, *shape[1:]), images)
+        figure = draw_scans(path.name, [(row, load_measurements(path, slice(row, row + 1)), 0) for row in rows])
+        figure.set_dpi(dpi or figure.dpi)
+        pictures.save(figure, file, out.suffix[1:].lower())
+    return len(rows), count
+
+
+def _export_arrays(result: Path, out: Path, ending: str, images: Images, settings: FigureSettings) -> None:
+    """The maps and their phase take their names together, once both are written."""
+    with select(result, images) as chosen, ExitStack() as written:
+        if size := settings.pixel_size:
+            chosen = replace(chosen, pixel_size=(size[0], size[-1]))
+        parts = {out: chosen}
+        if "phase" in chosen.summary and ending in PHASE_APART:
+            beside = out.with_name(f"{out.name[: -len(ending)]}_phase{out.name[-len(ending) :]}")
+            check_output(beside, [result])
+            parts[beside] = replace(chosen, maps=("phase",))
+        for path, part in parts.items():
+            with written.enter_context(replacing(path)).open("wb") as file:
+                ARRAYS[ending](part, file)
+    _report(chosen, list(parts))
+
+
+def _export_set(result: Path, out: Path, as_dicom: bool, images: Images, settings: FigureSettings) -> None:
+    """A format of several files."""
+    with select(result, images) as chosen:
+        if size := settings.pixel_size:
+            chosen = replace(chosen, pixel_size=(size[0], size[-1]))
+        (dicom if as_dicom else bart).write(chosen, out)
+    _report(chosen, [out], "mean and std" if as_dicom else "the mean, and beside it std, lower and upper,")
+
+
+def _report(chosen: Selection, paths: list[Path], maps: str = "mean, std, lower and upper") -> None:
     count, facts, flags = len(chosen.rows), chosen.facts, chosen.per_image
-    # A viewer shows the maps without the flags, so this may be the last time that anyone sees them.
-    if failed := int((flags["converged"] == 0).sum()):
-        log.warning("%s: the fit did not converge for %d of the %d images.", result, failed, count)
-    if "out_of_distribution" in flags and (unlike := int(flags["out_of_distribution"].sum())):
-        log.warning("%s: %d of the %d images are unlike the prior's training images.", result, unlike, count)
+    # A viewer shows the maps without the verdicts, so this may be the last time that anyone sees them.
+    for line in doubts(zip(flags["verdict"].tolist(), flags["reasons"].tolist(), strict=True), chosen.rows.tolist()):
+        log.warning("%s: %s", chosen.path, line)
     state = "calibrated" if facts["calibrated"] else "not calibrated"
     meaning = f"{100 * facts['level']:g}% intervals, {state}"
     if facts["point_estimate"]:
         meaning = "a point estimate, so std is 0 and the interval has no width"
-    log.info("Wrote %s: mean, std, lower and upper of %d image%s (%s).", out, count, "s" * (count > 1), meaning)
+    if "gain" in flags:
+        meaning += "; times the gain, so in the scanner's units"
+    log.info("Wrote %s: %s of %d image%s (%s).", paths[0], maps, count, "s" * (count > 1), meaning)
+    for path in paths[1:]:
+        log.info("Wrote %s: the phase, in radians.", path)

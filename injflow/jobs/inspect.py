@@ -2,36 +2,71 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import h5py
-
-from injflow.core.errors import about, reading
+from injflow.core.errors import InputError
+from injflow.core.settings import ImportSettings
 from injflow.io.readers import describe_images
 from injflow.io.storage import hdf5
-from injflow.io.storage.describe import describe, is_own
+from injflow.io.storage.describe import describe, own_kind
 from injflow.jobs.score import score_file
 
 _VALUES_AT_ONCE = 2**22
+_IMAGES_ONLY = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".nii", ".nii.gz", ".dcm", ".npy")
 
 
-def inspect(path: Path, variable: str | None = None) -> dict[str, Any]:
+def inspect(
+    path: Path, settings: ImportSettings = ImportSettings(), operator_file: Path | None = None
+) -> dict[str, Any]:
     """The file is read as the other commands read it, so one that is described is one that they accept."""
-    if variable is not None or not _is_own_file(path):
-        return {"kind": "images", **describe_images(path, variable)}
+    if operator_file or settings.model_dump(exclude_defaults=True, exclude={"variable"}):
+        return _scan(path, settings, operator_file)
+    if settings.variable is not None or own_kind(path) is None:
+        return _images_or_scan(path, settings)
     facts = describe(path)
     if check := _CHECKS.get(facts["kind"]):
         facts |= check(path) or {}
     return facts
 
 
-def _is_own_file(path: Path) -> bool:
-    with about(path), reading("HDF5"):
-        if not path.is_file() or not h5py.is_hdf5(path):
-            return False
-        with h5py.File(path, "r") as file:
-            return is_own(file)
+def _images_or_scan(path: Path, settings: ImportSettings) -> dict[str, Any]:
+    """A file can be both, as fastMRI's are. It is then described as images, with the rest under `as_scan`."""
+    try:
+        images = {"kind": "images", **describe_images(path, settings.variable)}
+    except InputError:
+        # Complex numbers and records are meant as a scan, so what stops its import is the fault to report.
+        if _array_kinds(path) & {"c", "V"}:
+            return _scan(path, settings)
+        if scan := _any_scan(path, settings):
+            return scan
+        raise
+    # The importers load torch, which takes seconds, so they are not tried on what is plainly images.
+    plain = path.is_dir() or path.name.lower().endswith(_IMAGES_ONLY)
+    scan = None if plain else _any_scan(path, settings)
+    return images | {"as_scan": scan} if scan else images
+
+
+def _array_kinds(path: Path) -> set[str]:
+    """NumPy's letter for the type of each array, if the file has a format that scans come in."""
+    from injflow.io.importers.formats import open_arrays
+
+    with suppress(InputError), open_arrays(path) as arrays:
+        return {array.dtype.kind for array in arrays.values() if not isinstance(array, str)}
+    return set()
+
+
+def _any_scan(path: Path, settings: ImportSettings) -> dict[str, Any] | None:
+    with suppress(InputError):
+        return _scan(path, settings)
+    return None
+
+
+def _scan(path: Path, settings: ImportSettings, operator_file: Path | None = None) -> dict[str, Any]:
+    from injflow.jobs.inspect_scan import describe_scan
+
+    return describe_scan(path, settings, operator_file)
 
 
 def _measurement(path: Path) -> None:

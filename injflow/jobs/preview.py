@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from injflow.core.devices import choose_device
 from injflow.core.settings import ReconstructSettings
-from injflow.io.exporters.pictures import draw_page
+from injflow.io.exporters.page import draw_page
 from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
 from injflow.io.storage.prior import read_prior
 from injflow.io.storage.result import read_result, write_result

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 from injflow.core.errors import FileError
 from injflow.core.settings import ImportSettings
@@ -13,7 +14,6 @@ from injflow.io.storage.describe import own_kind
 from injflow.io.storage.locks import exclusive
 from injflow.jobs.importing import write_scan
 from injflow.model.base import BasePrior
-from injflow.model.grid.prior import GridPrior
 from injflow.model.prior import Prior
 
 
@@ -30,14 +30,10 @@ def was_imported(measurements: Path) -> bool:
 
 def sized_for(prior: BasePrior | None, settings: ImportSettings) -> ImportSettings:
     """With the size of a prior that serves only one, unless a size is given. `size` makes only squares."""
-    if (
-        isinstance(prior, GridPrior)
-        or not isinstance(prior, Prior)
-        or settings.size
-        or prior.image_shape[1] != prior.image_shape[2]
-    ):
+    if prior is None or prior.kind != Prior.kind or settings.size:
         return settings
-    return settings.model_copy(update={"size": prior.image_shape[1]})
+    _, height, width = cast(Prior, prior).image_shape
+    return settings.model_copy(update={"size": height}) if height == width else settings
 
 
 def refuse_import_flags(path: Path, settings: ImportSettings, operator_file: Path | None) -> None:
@@ -50,7 +46,8 @@ def refuse_import_flags(path: Path, settings: ImportSettings, operator_file: Pat
 @contextmanager
 def imported(scan: Path, out: Path, settings: ImportSettings, operator_file: Path | None) -> Iterator[Path]:
     """The scan as a measurement file, which lasts for the block. It lies beside `out`, where every worker finds it."""
-    check_output(out, [*members_of(scan), operator_file])
+    files = [member for file in (scan, *settings.files) for member in members_of(file)]
+    check_output(out, [*files, operator_file])
     hidden = hidden_beside(out, "imported")
     with exclusive(hidden, wait=True):
         remove_leftovers(hidden)

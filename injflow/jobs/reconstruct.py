@@ -30,9 +30,9 @@ from injflow.io.storage.chunks import Chunks, remove_chunks
 from injflow.io.storage.locks import exclusive
 from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
 from injflow.io.storage.prior import prior_file
-from injflow.io.storage.result import read_verdicts, write_result
+from injflow.io.storage.result import like_maps, read_verdicts, write_result
 from injflow.jobs.cluster import Cluster, map_unordered
-from injflow.jobs.raw import imported, is_raw, refuse_import_flags, sized_for, traced_to_scan
+from injflow.jobs.raw import imported, is_raw, refuse_import_flags, sized_for, traced_to_scan, was_imported
 from injflow.jobs.solve import Models, load_prior, solve
 from injflow.physics.sampling import sampling
 
@@ -228,9 +228,7 @@ def reconstruct_chunk(plan: Plan, rows: range) -> range:
 
 def merge(plan: Plan) -> None:
     """Replace the output in one step, and only then remove the chunks."""
-    # An importer's truth is in the scanner's units, and maps that come with an estimated gain are in the prior's.
-    with hdf5.open_file(plan.measurements) as file:
-        imported_truth = "report" in hdf5.read_provenance(file)
+    scanner_units = was_imported(plan.measurements)
 
     def arrays() -> Iterator[dict[str, np.ndarray]]:
         with _unchanged(plan):
@@ -239,8 +237,8 @@ def merge(plan: Plan) -> None:
                 del chunk["shared"]
                 part = slice(rows.start, rows.stop)
                 chunk |= load_companions(plan.measurements, plan.count, plan.image_shape, part)
-                if imported_truth and chunk.keys() >= {"x_true", "gain"}:
-                    chunk["x_true"] = chunk["x_true"] / chunk["gain"][:, None, None, None]
+                if scanner_units and "x_true" in chunk:
+                    chunk["x_true"] = like_maps(chunk["x_true"], chunk["mean"].shape[1], chunk.get("gain"))
                 yield chunk
 
     shared = json.loads(str(plan.chunks.read(next(plan.rows()))["shared"]))

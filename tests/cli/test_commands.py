@@ -12,7 +12,7 @@ from helpers import RECONSTRUCT, TRAIN, arrays, assert_same_arrays, rewrite, set
 from matplotlib.image import imread
 
 from injflow.evaluation.scores import score
-from injflow.io.exporters.plots import draw_result
+from injflow.io.exporters.page import draw_page
 from injflow.io.storage.result import read_result
 
 SCORER = Path(__file__).parents[3] / "shared" / "score.py"
@@ -104,10 +104,11 @@ def test_an_unconverged_image_is_named_in_the_log_the_file_and_the_picture(run):
     warnings = run("reconstruct scan.h5 --prior prior.h5 --out result.h5").err
     assert "do not use image 1. The fit did not converge." in warnings
     assert json.loads(run("inspect result.h5 --json").out)["not_converged"] == [1]
-    figure = draw_result(read_result(Path("result.h5")), [1])
+    figure = draw_page(read_result(Path("result.h5"), [1]))
     figure.draw_without_rendering()
-    assert figure.axes[0].get_ylabel().startswith("image $\\frac{$\nnot converged")
-    assert len(figure.axes) == 8, "four panels, each with its colour bar"
+    heading, caption, *_ = (text.get_text() for text in figure.texts)
+    assert heading.startswith("scan.h5  ·  0.25 values per pixel")
+    assert caption.startswith("$\\frac{$  ·  estimator: fallback  ·  verdict: do not use. The fit did not converge.")
 
 
 def test_inspect_describes_each_kind_and_escapes_control_characters(run):

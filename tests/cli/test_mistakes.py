@@ -162,3 +162,19 @@ def test_a_reader_keeps_the_old_file_while_it_is_replaced(run):
         assert reader["y"][()].shape == (3, 64)
     with h5py.File("scan.h5") as reader:
         assert reader["y"].shape == (100, 1, 16, 16)
+
+
+def test_a_config_that_is_not_utf_8(run):
+    Path("quick.toml").write_text("draws = 8", encoding="utf-16")
+    refused(run, RECONSTRUCT + OUT, "quick.toml", "must be UTF-8")
+
+
+@pytest.mark.parametrize("line", [SIMULATE + "x.h5", "export scan.h5 --images 0 --dpi 20 --out x.png"])
+def test_a_replaced_output_keeps_its_mode_and_its_link(run, line):
+    (target := Path("elsewhere/target")).parent.mkdir()
+    target.write_text("old")
+    target.chmod(0o640)
+    (link := Path(line.split()[-1])).symlink_to(target)
+    run(line)
+    assert link.is_symlink() and target.stat().st_mode & 0o777 == 0o640 and target.read_bytes().startswith(b"\x89")
+    assert list(target.parent.iterdir()) == [target]

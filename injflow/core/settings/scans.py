@@ -1,6 +1,7 @@
 """Settings for making measurement files."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
@@ -15,12 +16,15 @@ else:
     OperatorName = Literal[tuple(OPERATOR_CLASSES)]
 
 _SYNONYMS = {
-    "slice": ("image", "batch", "frame"),
+    "slice": ("image", "batch"),
+    "echo": ("echoe", "contrast"),
+    "shot": ("spoke", "arm", "interleave"),
     "coil": ("channel",),
     "row": ("y", "ky", "height"),
     "column": ("col", "x", "kx", "width"),
     "angle": ("theta", "view"),
 }
+_FILES = ("trajectory", "coil_maps", "noise_covariance")
 _AXIS_NAMES = {word: name for name, words in _SYNONYMS.items() for word in words}
 
 
@@ -48,6 +52,8 @@ class SimulateSettings(Record):
     detector_distance: NonNegativeFloat | None = None
     photons: Annotated[float, Field(gt=0, le=1e12)] | None = None
     attenuation: PositiveFloat | None = None
+    pattern: Literal["radial", "spiral"] | None = None
+    shots: Annotated[int, Field(ge=1, le=100_000)] | None = None
 
 
 class ImportSettings(Record):
@@ -68,12 +74,33 @@ class ImportSettings(Record):
     order: Literal["row", "column"] | None = None
     angle_unit: Literal["degrees", "radians"] | None = None
     photons: PositiveFloat | None = None
+    trajectory: str | None = None
+    coil_maps: str | None = None
+    noise_covariance: str | None = None
+    roll: list[Literal["row", "column", "readout"]] | None = None
+    hybrid: list[Literal["row", "column", "readout"]] | None = None
+    anonymous: bool | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that the settings name. BART's own commands name a file without its extension."""
+        names = filter(None, (getattr(self, role) for role in _FILES))
+        return [Path(name if Path(name).exists() else f"{name}.cfl") for name in names]
+
+    def within(self, folder: Path) -> Self:
+        """With the files' names taken from that folder, as those in a settings file are."""
+        return self.model_copy(update={role: str(folder / name) for role in _FILES if (name := getattr(self, role))})
 
     @field_validator("axes")
     @classmethod
     def _name_axes(cls, items: list[str] | None) -> list[str] | None:
         words = [word.lower().removesuffix("s") for word in _words(items)]
         return [_AXIS_NAMES.get(word, word) for word in words] or None
+
+    @field_validator("roll", "hybrid", mode="before")
+    @classmethod
+    def _split_axes(cls, items: object) -> object:
+        return [word.removesuffix("s") for word in _words(list(map(str, items)))] if isinstance(items, list) else items
 
     @field_validator("slices")
     @classmethod

@@ -15,3 +15,5 @@ ARRAYS: dict[str, Callable[[Selection, IO[bytes]], None]] = {
     ".tiff": tiff.write,
     ".npz": npz.write,
 }
+PHASE_APART = (".nii.gz", ".nii", ".tif", ".tiff")
+"""These hold one array, of four maps. A complex image's phase goes into a second file, NAME_phase."""

@@ -11,9 +11,9 @@ from injflow.io.exporters.selection import MAPS, Selection
 
 def write(chosen: Selection, file: IO[bytes]) -> None:
     """Not `numpy.savez`, which needs each map whole."""
-    small = chosen.per_image | chosen.facts | {"provenance": json.dumps(chosen.facts["provenance"])}
+    small = chosen.per_image | chosen.indices() | chosen.facts | {"provenance": json.dumps(chosen.facts["provenance"])}
     with zipfile.ZipFile(file, "w") as archive:
-        for name in MAPS:
+        for name in (*MAPS, *filter(chosen.summary.__contains__, ("phase", "inferred"))):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 header = {"descr": "<f4", "fortran_order": False, "shape": chosen.shape}
                 np.lib.format.write_array_header_1_0(member, header)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,22 @@ import numpy as np
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, about, dimensions, reading
 from injflow.core.limits import check_stack_shape
+from injflow.core.ranges import chosen_images
+from injflow.core.scan_info import ScanInfo, parse_scan_info
 from injflow.io.readers.source import batches
 from injflow.io.storage import hdf5
-from injflow.io.storage.result import result_shape
+from injflow.io.storage.result import read_verdicts, result_shape
 
 MAPS = ("mean", "std", "lower", "upper")
-_DIAGNOSTICS = ("misfit", "converged", "out_of_distribution", "ood_score", "gain")
+_DIAGNOSTICS = (
+    "misfit",
+    "converged",
+    "out_of_distribution",
+    "ood_score",
+    "gain",
+    "held_back_coverage",
+    "held_back_error",
+)
 
 
 @dataclass(frozen=True)
@@ -30,32 +40,48 @@ class Selection:
     """`image_id`, the diagnostics and, if the result has one, `affine`."""
     facts: dict[str, Any]
     """What the maps mean: `level`, `calibrated`, `point_estimate` and `provenance`."""
+    maps: tuple[str, ...] = MAPS
+    """Those that a format of one array writes."""
+    pixel_size: tuple[float, float] | None = None
+    """Height and width in millimetres, where the user gave them."""
+    info: Sequence[ScanInfo] = ()
+    """What the scanner says of each image, where the result has it."""
+
+    @property
+    def oriented(self) -> bool:
+        """Whether an affine would place the images in a scanner, and not only give their voxels' size."""
+        return all(info.oriented for info in self.info)
+
+    def part(self, places: np.ndarray) -> "Selection":
+        """Some of the images, by their places in this selection."""
+        per_image = {name: values[places] for name, values in self.per_image.items()}
+        info = [self.info[place] for place in places] if self.info else ()
+        return replace(self, rows=self.rows[places], per_image=per_image, info=info)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (len(self.rows), *self.summary["mean"].shape[1:])
 
     def blocks(self, name: str, channels: slice = slice(None)) -> Iterator[np.ndarray]:
-        """One of `MAPS`, as little-endian float32 (b, C, H, W)."""
-        stored = self.summary[name]
+        """One of `MAPS` in the scanner's units, or the `phase`, as little-endian float32 (b, C, H, W)."""
+        stored, gain = self.summary[name], None if name == "phase" else self.per_image.get("gain")
         for batch in batches(self.shape):
             rows = self.rows[batch]
             runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
             # Named here, since the writer around this would take a failed read for its own failure.
             with about(self.path), reading("HDF5"):
                 block = np.concatenate([stored[run[0] : run[-1] + 1, channels] for run in runs], dtype="<f4")
-            yield block
+            yield block if gain is None else block * gain[batch, None, None, None].astype("<f4")
+
+    def indices(self) -> dict[str, list[int]]:
+        """Each image's place along each axis of its scan, as `slice_index`, `echo_index` and so on."""
+        names = self.info[0].index if self.info else ()
+        return {f"{name}_index": [info.index.get(name, 0) for info in self.info] for name in names}
 
     def description(self) -> str:
         """All but the maps, as JSON, for a format that holds only one array."""
         per_image = {name: values.tolist() for name, values in self.per_image.items()}
-        return json.dumps({"maps": MAPS, **self.facts, **per_image})
-
-
-def chosen_rows(images: Sequence[int] | None, count: int) -> np.ndarray:
-    if images is not None and not (len(images) and min(images) >= 0 and max(images) < count):
-        raise InputError(f"it has {count} images, so --images takes numbers from 0 to {count - 1}.")
-    return np.arange(count) if images is None else np.array(images)
+        return json.dumps({"maps": self.maps, **self.facts, **per_image, **self.indices()})
 
 
 def checked_shape(path: Path) -> tuple[int, ...]:
@@ -66,16 +92,17 @@ def checked_shape(path: Path) -> tuple[int, ...]:
 
 
 @contextmanager
-def select(path: Path, images: Sequence[int] | None) -> Iterator[Selection]:
+def select(path: Path, images: Sequence[int | slice] | None) -> Iterator[Selection]:
     """The file stays open, so that an export holds one result even if a new one takes its name meanwhile."""
     checked_shape(path)
     with hdf5.open_file(path, "result") as file:
         summary, diagnostics = file["summary"], file["diagnostics"]
         count = len(summary["mean"])
-        rows = chosen_rows(images, count)
+        rows = np.array(chosen_images(images, count))
         names = file["image_id"][()][rows].tolist() if "image_id" in file else rows.tolist()
         per_image = {"image_id": np.array([n.decode(errors="replace") if type(n) is bytes else str(n) for n in names])}
         per_image |= {name: hdf5.numeric(diagnostics, name)[rows] for name in _DIAGNOSTICS if name in diagnostics}
+        per_image |= {name: np.array(words)[rows] for name, words in read_verdicts(file).items()}
         if "affine" in file:
             if (shape := hdf5.dataset(file, "affine").shape or ()) != (count, 4, 4):
                 raise InputError(f"/affine is {dimensions(shape)}, but it must be {count}×4×4.")
@@ -88,4 +115,5 @@ def select(path: Path, images: Sequence[int] | None) -> Iterator[Selection]:
             "point_estimate": "posterior" not in file,
             "provenance": hdf5.read_provenance(file),
         }
-        yield Selection(path, summary, rows, per_image, facts)
+        info = parse_scan_info(hdf5.dataset(file, "scan_info")[()][rows]) if "scan_info" in file else ()
+        yield Selection(path, summary, rows, per_image, facts, info=info)

@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 
 from injflow.core.errors import InputError, dimensions
+from injflow.core.scan_info import parse_scan_info
 from injflow.core.stored import StoredResult
 from injflow.core.verdict import VERDICTS, judge
 from injflow.io.storage import hdf5
@@ -58,12 +59,18 @@ def write_result(
         for chunk in chunks:
             rows = slice(first, first + len(chunk["mean"]))
             for name, values in ({name: whole[rows] for name, whole in companions.items()} | dict(chunk)).items():
-                if name == "x_true" and (values.shape[1], chunk["mean"].shape[1]) == (2, 1):
-                    values = np.hypot(values[:, :1], values[:, 1:])
-                _write_rows(file, name, values, rows, count)
+                stored = like_maps(values, chunk["mean"].shape[1]) if name == "x_true" else values
+                _write_rows(file, name, stored, rows, count)
             first = rows.stop
         assert first == count, "rows that were never written would read as zeros"
         _name_axes(file)
+
+
+def like_maps(truth: np.ndarray, channels: int, gain: np.ndarray | None = None) -> np.ndarray:
+    """True images as maps of that many channels give them: a complex one as its magnitude, and over any gain (B,)."""
+    if (truth.shape[1], channels) == (2, 1):
+        truth = np.hypot(truth[:, :1], truth[:, 1:])
+    return truth if gain is None else truth / gain[:, None, None, None]
 
 
 def _write_rows(file: h5py.File, name: str, values: np.ndarray, rows: slice, count: int) -> None:
@@ -118,6 +125,7 @@ def read_result(path: Path, rows: slice | Sequence[int] | None = None) -> Stored
             return read(place) if place in file else None
 
         labels = _texts(read("image_id")) if "image_id" in file else list(map(str, indices))
+        affine = _affines(file)[indices] if "affine" in file else None
         extras: dict[str, Any] = {name: optional(_PLACES[name]) for name in (*_OPTIONAL, *_OPTIONAL_MAPS)}
         return StoredResult(
             maps={name: read(place) for name, place in _MAPS.items()},
@@ -130,7 +138,9 @@ def read_result(path: Path, rows: slice | Sequence[int] | None = None) -> Stored
             has_posterior="posterior" in file,
             total=count,
             region_factor=region_factor(file),
-            affine=_affines(file)[indices] if "affine" in file else None,
+            affine=affine,
+            oriented=_oriented(affine, optional("scan_info")),
+            origin=_origin(file, path),
             **extras | {name: tuple(words[row] for row in indices) for name, words in read_verdicts(file).items()},
         )
 
@@ -150,6 +160,11 @@ def read_draws(path: Path, rows: slice) -> dict[str, np.ndarray]:
         if _DIAGNOSTICS["elbo"] in file:
             found["elbo"] = _real(file, _DIAGNOSTICS["elbo"])[rows].astype(np.float32)
         return found
+
+
+def read_companions(file: h5py.File) -> dict[str, np.ndarray]:
+    """What the measurement file gave: the true images, their names, affines and scanner's facts."""
+    return {name: hdf5.dataset(file, name)[()] for name in _COMPANIONS if name in file}
 
 
 def read_verdicts(file: h5py.File) -> dict[str, tuple[str, ...]]:
@@ -182,6 +197,23 @@ def _older_estimators(file: h5py.File, flagged: Sequence[bool]) -> tuple[str, ..
     except (KeyError, TypeError):
         method = "unknown"
     return tuple("unknown" if flag and method in ("full", "guided") else method for flag in flagged)
+
+
+def _oriented(affines: np.ndarray | None, info: np.ndarray | None) -> tuple[bool, ...]:
+    """Where a scanner gave no orientation, the affine is diagonal and positive. Older files say no more than that."""
+    if affines is None:
+        return ()
+    if info is not None:
+        return tuple(each.oriented for each in parse_scan_info(info))
+    return tuple(not np.array_equal(np.sign(affine[:3, :2]), np.eye(3, 2)) for affine in affines)
+
+
+def _origin(file: h5py.File, path: Path) -> tuple[str, str]:
+    origin = hdf5.read_provenance(file)
+    try:
+        return str(origin["inputs"]["measurements"]["name"]), str(origin.get("sampling", ""))
+    except (KeyError, TypeError):
+        return path.name, ""
 
 
 def _texts(values: Any) -> list[str]:

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 import tifffile
 from image_files import save_nifti
-from matplotlib.figure import Figure
 from PIL import Image
 
 from injflow.cli import main
+from injflow.core.settings.figure import FigureSettings
 from injflow.io.exporters import nifti, pictures, tiff
 from injflow.io.readers import read_images, source
 from injflow.io.storage.result import read_result
@@ -46,13 +46,6 @@ def export(out, *flags, status=0):
     return Path(out)
 
 
-def bare_figure(image):
-    """Far quicker to lay out than a result's picture."""
-    figure = Figure()
-    figure.figimage(image.repeat(4, 0).repeat(4, 1))
-    return figure
-
-
 def load(path, shape):
     """The maps as (4, B, C, H, W), by the format's own library."""
     count, channels, height, width = shape
@@ -78,9 +71,9 @@ def test_each_format_holds_the_four_maps_exactly(out, shape, monkeypatch):
 def test_chosen_images_come_in_order_with_their_names_and_flags(out, capsys):
     flagged = {"diagnostics/out_of_distribution": np.arange(6) == 5}
     maps = save_result((6, 1, 6, 8), image_id=["a", "é\n=b", "c", "d", "e", "f"], **flagged)
-    path = export(out, "--images", "5", "1-3")
+    path = export(out, "--images", "5,1:3", "3-3")
     np.testing.assert_array_equal(load(path, (4, 1, 6, 8)), maps[:, [5, 1, 2, 3]])
-    assert "1 of the 4 images are unlike" in capsys.readouterr().err
+    assert "check image 5. The scan is unlike" in capsys.readouterr().err
     if out == "x.npz":
         with np.load(path) as file:
             facts = {name: values.tolist() for name, values in file.items()}
@@ -92,6 +85,7 @@ def test_chosen_images_come_in_order_with_their_names_and_flags(out, capsys):
         facts = nibabel.load(path).header.extensions[0].json()
     assert (facts["level"], facts["calibrated"], facts["image_id"]) == (0.8, True, ["f", "é\n=b", "c", "d"])
     assert facts["out_of_distribution"] == [True, False, False, False]
+    assert facts["verdict"] == ["check", *["trusted"] * 3] and "unlike" in facts["reasons"][0]
 
 
 @pytest.mark.parametrize("images", ["0-6", "5 3 1", "4"])
@@ -143,7 +137,53 @@ def test_a_picture_shows_the_four_maps_of_the_chosen_image():
     shown = {panel.get_title(): panel.images[0].get_array() for panel in figure.axes if panel.images}
     for word, values in zip(("mean", "std", "80% interval, lower", "80% interval, upper"), maps, strict=True):
         np.testing.assert_array_equal(next(shown[title] for title in shown if word in title), values[2, 0])
-    assert figure.get_suptitle().startswith("1 of 3 images")
+    assert "1 of 3 images" in figure.texts[0].get_text()
+
+
+@pytest.mark.parametrize("out", ["x.nii.gz", "x.tif", "x.npz"])
+def test_maps_are_in_the_scanners_units_and_come_with_their_phase(out):
+    phase, gain = np.full(shape := (3, 1, 6, 8), 0.5, np.float32), np.array([2, 4, 8], np.float32)
+    maps = save_result(**{"summary/phase": phase, "diagnostics/gain": gain})
+    np.testing.assert_array_equal(load(export(out), shape), maps * gain[:, None, None, None])
+    read = {"x.npz": lambda _: np.load("x.npz")["phase"], "x.tif": tifffile.imread}
+    found = read.get(out, lambda name: nibabel.load(name).get_fdata())(out.replace("x.", "x_phase."))
+    np.testing.assert_array_equal(found.ravel(), phase.ravel())
+
+
+def test_a_pixel_size_can_be_given():
+    save_result()
+    assert nibabel.load(export("x.nii", "--pixel-size", "2", "0.5")).header.get_zooms()[:2] == (2, 0.5)
+    with tifffile.TiffFile(export("x.tif", "--pixel-size", "2", "0.5")) as file:
+        assert file.pages[0].resolution == (2, 0.5)
+
+
+def test_a_figure_has_the_chosen_panels_window_and_crop_and_the_scans_geometry():
+    # Rows run to the back in steps of 3 mm, and columns to the patient's left in steps of 1 mm.
+    affine = np.array([[0, -1, 0, 0], [-3, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1.0]])
+    maps = save_result((1, 1, 20, 50), affine=affine[None])
+    settings = FigureSettings(panels=["upper", "mean"], window=0.5, level=0.75, crop=["0-9", "5:45"], dpi=50)
+    figure = pictures.draw_page(read_result(Path("result.h5")), settings)
+    upper, mean = (panel for panel in figure.axes if panel.images)
+    np.testing.assert_array_equal(mean.images[0].get_array(), maps[0, 0, 0, :10, 5:45])
+    assert upper.images[0].get_clim() == mean.images[0].get_clim() == (0.5, 1) and figure.dpi == 50
+    assert mean.bbox.height / mean.bbox.width == pytest.approx(30 / 40)
+    marks = {text.get_text(): text.get_position() for text in upper.texts}
+    assert marks.keys() == {"10 mm", "R", "L", "A"} and marks["R"][0] < 0.5 < marks["L"][0]
+    assert np.ptp(upper.lines[0].get_xdata()) == pytest.approx(10 / 40)
+
+
+def test_no_side_is_marked_where_the_scanner_gave_none():
+    save_result((1, 1, 20, 40), affine=np.eye(4)[None])
+    figure = pictures.draw_page(read_result(Path("result.h5")), FigureSettings(panels=["mean"]))
+    assert [text.get_text() for text in figure.axes[0].texts] == ["10 mm"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("out", ["x.png", "x.pdf"])
+def test_names_in_any_script_raise_no_warning_of_matplotlibs(out, capsys):
+    save_result((1, 1, 6, 8), image_id=["膝盖 🦵 $\\frac{$ \x1b"])
+    export(out, "--panels", "mean")
+    assert "Glyph" not in capsys.readouterr().err
 
 
 def test_a_png_has_the_first_images_and_a_pdf_goes_on_over_pages(monkeypatch, capsys):
@@ -168,9 +208,8 @@ def test_memory_does_not_grow_with_the_number_of_images(out, monkeypatch):
 
 
 @pytest.mark.parametrize("out", ["x.nii.gz", "x.tif", "x.npz", "x.png", "x.pdf"])
-def test_a_write_that_fails_midway_leaves_the_old_file_and_blames_the_output(out, capsys, monkeypatch):
+def test_a_write_that_fails_midway_leaves_the_old_file_and_blames_the_output(out, capsys):
     save_result((1, 1, 64, 64))
-    monkeypatch.setattr(pictures, "draw_page", lambda result: bare_figure(result.maps["mean"][0, 0]))
     Path(out).write_text("old")
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
@@ -191,6 +230,10 @@ def test_a_write_that_fails_midway_leaves_the_old_file_and_blames_the_output(out
         ("x.png --images 3", {}, "from 0 to 2"),
         ("x.png --images" + " 0" * 49, {}, "write a PDF"),
         ("x.npz --images 2-1", {}, "such as 10-19"),
+        ("x.png --panels error", {}, "no true images"),
+        ("x.png --crop 0:6 2:9", {}, "columns within 0:8"),
+        ("x.png --window 0", {}, "window"),
+        ("x.npz --window 2", {}, "--window applies only"),
         ("x.nii", {"affine": np.eye(4)}, "result.h5: /affine is 4×4"),
         ("x.tif", {"affine": np.full((3, 4, 4), np.nan)}, "result.h5: /affine holds NaN"),
         ("x.npz", {"summary/std": np.ones(3)}, "result.h5: its maps"),

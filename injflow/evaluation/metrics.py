@@ -1,0 +1,37 @@
+"""The scores that papers give, each for one image (C, H, W)."""
+
+import numpy as np
+from scipy.ndimage import uniform_filter
+
+# As in Wang et al. (2004), with the uniform window that fastMRI takes from scikit-image.
+_WINDOW = 7
+_STABILISERS = (0.01, 0.03)
+
+
+def ssim(estimate: np.ndarray, truth: np.ndarray, peak: float) -> float:
+    """The mean structural similarity over channels and over every whole window. It is NaN where none fits."""
+    if min(truth.shape[1:]) < _WINDOW:
+        return float("nan")
+    x, y, edge = estimate.astype(float) / peak, truth.astype(float) / peak, _WINDOW // 2
+
+    def local(values: np.ndarray) -> np.ndarray:
+        return uniform_filter(values, (1, _WINDOW, _WINDOW))[:, edge:-edge, edge:-edge]
+
+    mean_x, mean_y, unbiased = local(x), local(y), _WINDOW**2 / (_WINDOW**2 - 1)
+    product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
+    covariance, variances = unbiased * (local(x * y) - product), unbiased * (local(x**2 + y**2) - squares)
+    first, second = np.square(_STABILISERS)
+    return float(
+        ((2 * product + first) * (2 * covariance + second) / ((squares + first) * (variances + second))).mean()
+    )
+
+
+def crps(draws: np.ndarray, truth: np.ndarray) -> float:
+    """The mean over pixels of E|X − x| − E|X − X′|/2, from draws (K, C, H, W).
+
+    X and X′ are distinct draws, so that the score does not depend on K. For one draw it is the absolute error.
+    """
+    errors, count = np.sort(draws - truth, 0), len(draws)
+    ranks = 2 * np.arange(count) - (count - 1)
+    spread = ranks @ errors.reshape(count, -1).mean(1, dtype=float) / max(count * (count - 1), 1)
+    return float(np.abs(errors).mean(dtype=float) - spread)

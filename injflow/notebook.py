@@ -1,0 +1,234 @@
+"""Scans and results as objects that describe, draw, save and export themselves."""
+
+import io
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from deepinv.physics import LinearPhysics
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from injflow.core.errors import dimensions
+from injflow.core.posterior import Posterior
+from injflow.core.ranges import chosen_images
+from injflow.core.settings import ImportSettings, checked
+from injflow.core.settings.figure import FigureSettings
+from injflow.core.verdict import doubts
+from injflow.evaluation.region import Region, summarise_region
+from injflow.io.storage import hdf5
+from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
+from injflow.io.storage.result import like_maps, read_companions, read_draws, read_result, write_result
+from injflow.jobs.importing import write_scan
+from injflow.jobs.raw import is_raw, refuse_import_flags, traced_to_scan, was_imported
+from injflow.physics.sampling import sampling
+from injflow.physics.scans import ScanBatch
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Name = str | os.PathLike[str]
+_SHOWN_DPI = 80
+"""Of the picture that Jupyter shows unasked."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Scan:
+    """A file's measurements, for `reconstruct`. `y` is (B, …), and `physics` is their operator, as deepinv's."""
+
+    batch: ScanBatch
+    companions: dict[str, np.ndarray]
+    imported: bool
+    provenance: dict[str, Any]
+
+    @property
+    def y(self) -> Tensor:
+        return torch.from_numpy(self.batch.y)
+
+    @property
+    def physics(self) -> LinearPhysics:
+        return self.batch.physics
+
+    @property
+    def noise_std(self) -> Tensor:
+        return torch.tensor(self.batch.noise_std)
+
+    def plot(self, image: int = 0) -> "Figure":
+        """One image's data, mask, coil maps and naive reconstruction."""
+        from injflow.io.exporters.scan_page import draw_scans
+
+        [row] = chosen_images([image], len(self.batch))
+        return _showable(draw_scans(self._name, [(row, self.batch, row)]))
+
+    @property
+    def _name(self) -> str:
+        return str(self.provenance["inputs"]["measurements"]["name"])
+
+    def __repr__(self) -> str:
+        batch, report = self.batch, self.provenance.get("import", {}).get("report", [])
+        size = f"{len(batch)} × {dimensions(batch.image_shape)}"
+        return "\n  ".join([f"Scan {self._name}: {batch.operator.kind}, {size}, {sampling(batch)}", *report])
+
+    def _repr_png_(self) -> bytes:
+        return _png(self.plot())
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Result(Posterior):
+    """A `Posterior`, with what its scan's file said of the images, and where it came from."""
+
+    provenance: dict[str, Any] = field(default_factory=dict)
+    companions: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def truth(self) -> Tensor | None:
+        """(B, C, H, W), where the scan's file held the true images."""
+        truth = self.companions.get("x_true")
+        return None if truth is None else torch.from_numpy(truth).to(self.mean.device)
+
+    def region(
+        self,
+        mask: Tensor | ArrayLike | Name,
+        *,
+        image: int = 0,
+        channel: int = 0,
+        threshold: float | None = None,
+        level: float | None = None,
+    ) -> Region:
+        """The mean of one image where `mask` is not zero: its interval, and how much of it was measured.
+
+        `mask` is (H, W) or a file. With `threshold`, the answer has the probability that the mean is above it.
+        """
+        from injflow.jobs.region import check_channel, masks_for
+
+        shape = tuple(self.mean.shape)
+        chosen_images([image], shape[0])
+        check_channel(channel, shape)
+        if isinstance(mask, str | os.PathLike):
+            mask = masks_for(Path(mask), shape, self.companions.get("affine"))[image]
+
+        def own(stack: Tensor | None) -> Any:
+            return None if stack is None else stack[image, ..., channel, :, :].detach().cpu().numpy()
+
+        return summarise_region(
+            np.asarray(mask.detach().cpu() if isinstance(mask, Tensor) else mask),
+            own(self.mean),
+            own(self.draws),
+            self.level if level is None else level,
+            factor=self.region_factor,
+            inferred=own(self.inferred),
+            truth=own(self.truth),
+            threshold=threshold,
+        )
+
+    def plot(self, images: Sequence[int] | None = None, **settings: Any) -> "Figure":
+        """The figure that `injflow export` draws. `settings` are its flags, such as `panels=["mean", "std"]`."""
+        from injflow.io.exporters.page import draw_page
+        from injflow.io.exporters.pictures import page_rows
+
+        chosen, rows = checked(FigureSettings, settings), page_rows(tuple(self.mean.shape), images)
+        with self._as_file() as path:
+            return _showable(draw_page(read_result(path, rows), chosen))
+
+    def export(self, path: Name, images: Sequence[int] | None = None, **settings: Any) -> None:
+        """Write the file that `injflow export` would. The end of the name chooses the format."""
+        from injflow.jobs.export import export
+
+        chosen = checked(FigureSettings, settings)
+        with self._as_file() as source:
+            export(source, Path(path), images, chosen)
+
+    @contextmanager
+    def _as_file(self) -> Iterator[Path]:
+        """Exporters read a file. They take no draws from it, so two stand for all."""
+        with tempfile.TemporaryDirectory() as folder:
+            _write(self, path := Path(folder, "result.h5"), slice(2))
+            yield path
+
+    def __repr__(self) -> str:
+        count, *shape = self.mean.shape
+        spread = "a point estimate"
+        if self.draws is not None:
+            spread = f"{self.draws.shape[1]} draws, {100 * self.level:g}% intervals"
+            spread += ", calibrated" if self.calibrated else ", not calibrated"
+        verdicts = ", ".join(f"{number} {verdict}" for verdict, number in Counter(self.verdict or ()).items())
+        lines = [
+            f"Result: {count} × {dimensions(tuple(shape))}, {spread}",
+            f"estimator: {', '.join(dict.fromkeys(self.estimator or ()))}",
+            f"verdict: {verdicts}",
+            *doubts(zip(self.verdict or (), self.reasons or (), strict=False)),
+            f"arrays: {', '.join(self.tensors())}",
+        ]
+        return "\n  ".join(lines)
+
+    def _repr_png_(self) -> bytes:
+        return _png(self.plot([0], dpi=_SHOWN_DPI))
+
+
+def read_scan(path: Name, *, operator_file: Name | None = None, **settings: Any) -> Scan:
+    """Read a raw scan or a measurement file. `settings` are the flags of `injflow import`, such as `accelerate=4`."""
+    source, chosen = Path(path), checked(ImportSettings, settings)
+    operator = None if operator_file is None else Path(operator_file)
+    if not is_raw(source):
+        refuse_import_flags(source, chosen, operator)
+        return _scan(source, hdf5.provenance({}, {"measurements": source}))
+    with tempfile.TemporaryDirectory() as folder:
+        write_scan(source, imported := Path(folder, "scan.h5"), chosen, operator)
+        return _scan(imported, traced_to_scan({"inputs": {}}, imported))
+
+
+def _scan(path: Path, origin: hdf5.Provenance) -> Scan:
+    batch, companions = load_measurements(path), load_companions(path, *measurement_layout(path))
+    return Scan(batch, companions, was_imported(path), origin | {"sampling": sampling(batch)})
+
+
+def result_of(posterior: Posterior, settings: dict[str, Any], scan: Scan | None) -> Result:
+    """The posterior of a `Scan`, or of tensors, with its provenance."""
+    origin, companions = hdf5.provenance(settings, {}), {}
+    if scan is not None:
+        origin |= {name: scan.provenance[name] for name in ("inputs", "import", "sampling") if name in scan.provenance}
+        companions = dict(scan.companions)
+        if "x_true" in companions:
+            gain = posterior.gain.cpu().numpy() if scan.imported and posterior.gain is not None else None
+            companions["x_true"] = like_maps(companions["x_true"], posterior.mean.shape[1], gain)
+    values = {each.name: getattr(posterior, each.name) for each in fields(Posterior)}
+    return Result(**values, provenance=origin, companions=companions)
+
+
+def save_result(result: Result, path: Name) -> None:
+    """Write a result file, atomically, as `injflow reconstruct` does."""
+    _write(result, Path(path), slice(None))
+
+
+def _write(result: Result, path: Path, draws: slice) -> None:
+    arrays = result.arrays()
+    arrays |= {name: arrays[name][:, draws] for name in ("draws", "latent", "log_prior") if name in arrays}
+    facts = result.provenance, result.calibrated, result.region_factor
+    write_result(path, [arrays], len(result.mean), result.level, result.companions, *facts)
+
+
+def load_result(path: Name) -> Result:
+    """Read a whole result file, with its draws."""
+    stored, draws = read_result(Path(path)), read_draws(Path(path), slice(None))
+    values = {each.name: getattr(stored, each.name, None) for each in fields(Posterior)} | stored.maps | draws
+    tensors: dict[str, Any] = {name: torch.tensor(v) for name, v in values.items() if isinstance(v, np.ndarray)}
+    with hdf5.open_file(Path(path), "result") as file:
+        return Result(**values | tensors, provenance=hdf5.read_provenance(file), companions=read_companions(file))
+
+
+def _showable(figure: "Figure") -> "Figure":
+    """Jupyter draws a figure that pyplot did not make only if it says how."""
+    figure._repr_png_ = lambda: _png(figure)  # type: ignore[attr-defined]
+    return figure
+
+
+def _png(figure: "Figure") -> bytes:
+    figure.savefig(content := io.BytesIO(), format="png")
+    return content.getvalue()
