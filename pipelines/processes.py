@@ -1,11 +1,12 @@
 """Programs that run together, and stop together."""
 
+import hashlib
+import os
 import signal
 import subprocess
 import sys
 import time
-import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import psutil
 from injflow.core.errors import InputError
 
 _MARK = "INJFLOW_PROCESS"
+_WATCHDOG = "watchdog"
 _SECONDS_TO_START = 300
 _SECONDS_TO_STOP = 15
 _SECONDS_BETWEEN_LOOKS = 0.25
@@ -25,16 +27,25 @@ class Processes:
     def __init__(self, folder: Path, logs: Path, environment: Mapping[str, str]) -> None:
         self._folder, self._logs, self._environment = folder, logs, environment
         self._running: dict[str, subprocess.Popen[bytes]] = {}
-        self._identity = uuid.uuid4().hex
+        self._identity = _identity(logs)
 
     def start(self, name: str, *arguments: str) -> None:
+        """It ends with this process, even if that is killed outright."""
+        if _WATCHDOG not in self._running:
+            self._spawn(_WATCHDOG, ["injflow.pipelines.watchdog"], subprocess.PIPE)
+        if marks := self._running[_WATCHDOG].stdin:
+            marks.write(f"{self._identity}{name}\n".encode())
+        self._spawn(name, arguments, subprocess.DEVNULL)
+
+    def _spawn(self, name: str, arguments: Sequence[str], stdin: int) -> None:
         with self._log(name).open("wb") as log:
             # In a session of its own it does not get the terminal's Ctrl-C, so `stop` can choose the order.
             self._running[name] = subprocess.Popen(
                 [sys.executable, "-m", *arguments],
+                bufsize=0,
                 cwd=self._folder,
                 env={**self._environment, _MARK: self._identity + name},
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
@@ -68,7 +79,9 @@ class Processes:
         try:
             while self._running:
                 name, process = self._running.popitem()
-                _stop_with_descendants(process, self._identity + name)
+                stop_family(self._identity + name)
+                with process:
+                    process.kill()
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
@@ -81,16 +94,30 @@ class Processes:
         return InputError(f"the {name} {what}. See {self._log(name)}, which ends:\n{''.join(lines[-1:]):.300}")
 
 
-def _stop_with_descendants(leader: subprocess.Popen[bytes], mark: str) -> None:
+def stop_leftovers(logs: Path, *names: str) -> None:
+    """Stop, in this order, the processes of these names that the last owner of `logs` left. That owner must be gone."""
+    for name in (_WATCHDOG, *names):
+        stop_family(_identity(logs) + name)
+
+
+def _identity(logs: Path) -> str:
+    return hashlib.sha256(os.fsencode(logs.resolve())).hexdigest()
+
+
+def stop_family(mark: str) -> None:
     """The descendants first: a worker that is stopping kills its runs before they can tidy up."""
     family = _family(mark)
-    _terminate({member for member in family if member.pid != leader.pid})
+    _terminate({member for member in family if _parent(member) in family})
     _terminate(family)
     for member in family | _family(mark):
         with suppress(psutil.NoSuchProcess):
             member.kill()
-    leader.kill()
-    leader.wait()
+
+
+def _parent(process: psutil.Process) -> psutil.Process | None:
+    with suppress(psutil.NoSuchProcess):
+        return process.parent()
+    return None
 
 
 def _terminate(processes: set[psutil.Process]) -> None:

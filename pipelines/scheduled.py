@@ -12,6 +12,7 @@ from injflow.service.folder import ServiceFolder
 from injflow.service.inbox import SECONDS_OF_PATIENCE, process_inbox
 from injflow.service.waiting import note_reasons
 from injflow.tasks.artifacts import leave_picture, leave_report, leave_table
+from injflow.tasks.idle import discard_idle_runs
 from injflow.tasks.tracking import tracked
 
 
@@ -28,14 +29,16 @@ def inbox(
     """Reconstruct each new file in `folder`/inbox as a run of its own, and set bad files aside with their reasons."""
     service, facts = ServiceFolder(folder.absolute()), {}
 
-    def reconstruct(measurements: Path, prior: Path, out: Path) -> None:
+    def reconstruct(measurements: Path, prior: Path | None, out: Path) -> None:
+        from injflow.io.storage.prior import prior_file
+        from injflow.jobs.raw import is_raw
         from injflow.pipelines import flows
         from injflow.service.matching import choose_models
 
-        models = choose_models(service, measurements, prior, settings)
-        scores = flows.reconstruct.with_options(flow_run_name=_literal(measurements.name))(
-            measurements, prior, out, settings, device, models.guide, models.calibration, workers, scheduler
-        )
+        models = choose_models(service, measurements, prior_file(prior), settings)
+        job = measurements, prior, out, settings, device, models.guide, models.calibration, workers, scheduler
+        run = flows.reconstruct.with_options(flow_run_name=_literal(measurements.name))
+        scores = run(*job, importing=service.import_settings() if is_raw(measurements) else None)
         facts[out] = {role: path.name for role, path in vars(models).items() if path} | scores
 
     with tracked():
@@ -52,6 +55,7 @@ def inbox(
         from injflow.jobs import preview
 
         leave_picture("reconstruction", "The first images of the last result", preview.of_result([*facts][-1]))
+    discard_idle_runs(all(each.state == "waiting" for each in outcomes))
     if failed := [each for each in outcomes if each.state == "failed"]:
         raise InputError(
             f"{len(failed)} of {len(rows)} files wait for the next run. {failed[0].file}: {failed[0].reason}"
@@ -80,6 +84,7 @@ def retraining(
         leave_report("retraining", "Negative log-likelihood per pixel of the held-out images: lower is better", entry)
         if current := service.current_prior():
             leave_picture("samples", "Samples of the current prior's manifold", preview.of_prior(current))
+    discard_idle_runs(not entry)
     return entry
 
 

@@ -15,7 +15,7 @@ from injflow.core.errors import InputError
 from injflow.io.storage.atomic import write_text, writing
 from injflow.io.storage.locks import exclusive
 from injflow.pipelines.catching_up import FirstTraining, resume_interrupted
-from injflow.pipelines.processes import Processes
+from injflow.pipelines.processes import Processes, stop_leftovers
 from injflow.service.folder import ServiceFolder
 from injflow.tasks import OFFLINE
 
@@ -33,6 +33,8 @@ def serve(folder: Path, port: int, prefect_port: int) -> None:
     with exclusive(home / "serve") as alone:
         if not alone:
             raise InputError(f"{folder} is being served already. Stop that service first.")
+        # A service that was killed may still hold the ports and the database.
+        stop_leftovers(home, "registration", "worker", "dashboard", "server")
         port, prefect_port = _free_ports({"--port": port, "--prefect-port": prefect_port})
         dashboard, prefect = f"http://{_HOST}:{port}", f"http://{_HOST}:{prefect_port}"
         _copy_deployments(folder / "prefect.yaml")
@@ -45,8 +47,9 @@ def serve(folder: Path, port: int, prefect_port: int) -> None:
             log.info("Dashboard   %s\nPrefect     %s\nInbox       %s", dashboard, prefect, service.inbox)
             log.info("To reach it from another terminal: export PREFECT_API_URL=%s/api", prefect)
             if not any(service.priors.glob("*.h5")):
-                log.info("There is no prior yet. Put one in %s, or images in %s.", service.priors, service.images)
-            log.info("The service is ready. Ctrl-C stops it.")
+                log.info("The built-in prior serves until %s has one, or %s images.", service.priors, service.images)
+            facts = {"dashboard": dashboard, "prefect": prefect, "inbox": service.inbox}
+            log.info("The service is ready. Ctrl-C stops it.", extra={"facts": facts})
             with httpx.Client(base_url=f"{prefect}/api", trust_env=False, timeout=30) as api:
                 resume_interrupted(api, folder)
                 first_training = FirstTraining(service)

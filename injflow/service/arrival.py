@@ -9,9 +9,12 @@ from pathlib import Path
 import h5py
 import psutil
 
+from injflow.core.errors import InputError
+
 SECONDS_TO_SETTLE = 5.0
 """A file that changed more recently may still be arriving. A round number, not tuned."""
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_RAW_SIGNATURES = (b"\x93NUMPY", b"PK", b"MATLAB")
 
 Stamp = tuple[int, int]
 
@@ -41,13 +44,15 @@ def at_rest(paths: Iterable[Path], seconds: float) -> dict[Path, Stamp]:
 
 
 def may_be_a_stalled_copy(path: Path, patience: float) -> bool:
-    """Whether this could be the start of an HDF5 file, whose rest is less than `patience` seconds late."""
+    """Whether this could be the start of an scan's file, whose rest is less than `patience` seconds late."""
     with suppress(OSError):
         status = path.lstat()
         if path.is_symlink() or not path.is_file() or time.time() - status.st_ctime >= patience:
             return False
         with path.open("rb") as file:
             head = file.read(len(_SIGNATURE))
+        if head.startswith(_RAW_SIGNATURES) or path.suffix.lower() in (".cfl", ".hdr"):
+            return not _opens_as_arrays(path)
         # Some programs reserve a file's whole size first, and it then reads as zeros.
         return (_SIGNATURE.startswith(head) or not any(head) or h5py.is_hdf5(path)) and not _opens(path)
     return False
@@ -60,6 +65,15 @@ def _opens(path: Path) -> bool:
     except OSError:
         return False
     return True
+
+
+def _opens_as_arrays(path: Path) -> bool:
+    """These formats state their length too. Either file of BART's pair needs the other."""
+    from injflow.io.importers.formats import open_arrays
+
+    with suppress(InputError), open_arrays(path):
+        return True
+    return False
 
 
 def _open_for_writing() -> set[str]:

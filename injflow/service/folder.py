@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from injflow.core.errors import FileError, InputError, about, reading
+from injflow.core.settings import ImportSettings, load_settings
 from injflow.io.folders import files_under
 from injflow.io.storage import hdf5
 from injflow.io.storage.atomic import write_text, writing
@@ -38,6 +39,11 @@ class ServiceFolder:
         if not (self.priors / name).is_file():
             raise FileError(f"{self._pointer}: it names '{name:.80}', which is not in {self.priors}. Correct it.")
         return self.priors / name
+
+    def import_settings(self) -> ImportSettings:
+        """Those of `import.toml`, if there is one, for the raw scans that arrive."""
+        path = self.root / "import.toml"
+        return load_settings(ImportSettings, path if path.exists() else None, {}).within(self.root)
 
     def make_current(self, prior: Path) -> None:
         write_text(self._pointer, f"{prior.relative_to(self.priors).as_posix()}\n")

@@ -2,7 +2,7 @@
 
 A file moves from `inbox/` to `inbox/.taken/`, and from there to `measurements/` once its result is whole, or to
 `rejected/` once its reason is written. It is in one of those places at every moment, and each step can be repeated,
-so the next run finishes whatever a killed one left.
+so the next run finishes whatever a killed one left. A BART header goes wherever its `.cfl` does.
 """
 
 import errno
@@ -15,14 +15,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from injflow.core.errors import FileError, InputError
+import h5py
+
+from injflow.core.errors import FileError, InputError, about, reading
+from injflow.core.settings import ImportSettings
 from injflow.io.storage.atomic import replacing, write_text, writing
-from injflow.io.storage.confined import open_alone
+from injflow.io.storage.confined import check_alone, open_alone
+from injflow.io.storage.describe import own_kind
 from injflow.io.storage.faults import may_pass
 from injflow.io.storage.hdf5 import content_hash
 from injflow.io.storage.locks import exclusive
 from injflow.service import arrival, crashes
-from injflow.service.folder import ServiceFolder, made_from
+from injflow.service.folder import ServiceFolder, made_from, provenance_of
 from injflow.service.waiting import noted_reasons
 
 log = logging.getLogger(__name__)
@@ -32,8 +36,8 @@ _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
 _NAME_BYTES = 160
 """File systems allow 255 bytes in a name, and this leaves room for what is added to it."""
 
-Reconstruct = Callable[[Path, Path, Path], object]
-"""Takes the measurement file, the prior and the result's name."""
+Reconstruct = Callable[[Path, Path | None, Path], object]
+"""Takes a measurement file or a raw scan, the prior (None for the built-in one) and the result's name."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +63,10 @@ def process_inbox(
         # Those taken before come last, so that a file that crashes the worker holds up no other.
         paths = [*_files(folder.inbox), *sorted(_files(taken), key=crashes.count)]
         resting, outcomes = arrival.at_rest(paths, settle), []
-        for path in paths:
+        for path in filter(os.path.lexists, paths):
             place = path if path.parent == taken else taken / _plain_name(path.relative_to(folder.inbox))
-            if (prior := folder.current_prior()) is None:
-                outcome = Outcome(place.name, "waiting", f"There is no prior in {folder.priors} yet.")
-            elif not _has_arrived(path, resting, patience):
+            prior = folder.current_prior()
+            if not _has_arrived(path, resting, patience):
                 outcome = Outcome(place.name, "waiting", "It is still being copied.")
             elif place != path and os.path.lexists(place):
                 outcome = Outcome(place.name, "waiting", "An earlier file of this name is not finished.")
@@ -87,7 +90,15 @@ def _files(folder: Path) -> Iterator[Path]:
     for parent, subfolders, names in os.walk(folder):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         arrived = (name for name in names if not name.startswith(".") and not name.lower().endswith(_UNFINISHED))
-        yield from (Path(parent, name) for name in sorted(arrived))
+        found = [Path(parent, name) for name in sorted(arrived)]
+        headers = set(map(_header, found))
+        yield from (path for path in found if path not in headers)
+
+
+def _header(path: Path) -> Path | None:
+    """The `.hdr` beside a `.cfl`."""
+    names = map(path.with_suffix, (".hdr", ".HDR")) if path.suffix.lower() == ".cfl" else ()
+    return next(filter(os.path.lexists, names), None)
 
 
 def _plain_name(relative: Path) -> str:
@@ -102,45 +113,74 @@ def _has_arrived(path: Path, resting: dict[Path, arrival.Stamp], patience: float
     )
 
 
-def _handle(folder: ServiceFolder, source: Path, path: Path, prior: Path, reconstruct: Reconstruct) -> Outcome:
+def _handle(folder: ServiceFolder, source: Path, path: Path, prior: Path | None, reconstruct: Reconstruct) -> Outcome:
     """Whatever goes wrong with one file ends here."""
     try:
         with writing(path):
             path.parent.mkdir(exist_ok=True)
-            source.rename(path)
+            _with_header(source, path, Path.rename)
         try:
             return _reconstruct_once(folder, path, prior, reconstruct)
         except InputError as error:
             # A message starts with the file at fault, which may as well be the prior or the disk.
-            if may_pass(error) or not str(error).startswith((f"{path}:", f"{path} ", f"{path.absolute()}:")):
+            starts = tuple(start for own in _members(path) for start in (f"{own}:", f"{own} ", f"{own.absolute()}:"))
+            if may_pass(error) or not str(error).startswith(starts):
                 raise
-            return _reject(
-                folder, path, str(error).replace(str(path.absolute()), path.name).replace(str(path), path.name)
-            )
+            reason = str(error).replace(f"{path.absolute().parent}{os.sep}", "").replace(f"{path.parent}{os.sep}", "")
+            return _reject(folder, path, reason)
     except Exception as error:
         log.warning("%s failed.", path.name, exc_info=not isinstance(error, InputError))
         return Outcome(path.name, "failed", crashes.message(error))
 
 
-def _reconstruct_once(folder: ServiceFolder, path: Path, prior: Path, reconstruct: Reconstruct) -> Outcome:
-    if path.is_symlink() or not path.is_file():
-        raise FileError(f"{path}: this is a link or a device. Copy the file itself.")
-    with open_alone(path, str(path), "measurement"):
-        content = content_hash(path)
-    kept, result = _names(folder, path, content)
+def _reconstruct_once(folder: ServiceFolder, path: Path, prior: Path | None, reconstruct: Reconstruct) -> Outcome:
+    importing = folder.import_settings() if _checked_is_raw(path) else None
+    kept, result = _names(folder, path, content_hash(path), importing)
     if not (done := result.exists()):
         with crashes.counted(path, result):
             reconstruct(path, prior, result)
     crashes.forget(path)
-    _move(path, kept)
+    _with_header(path, kept, _move)
     return Outcome(path.name, "already done" if done else "reconstructed", result=result)
 
 
-def _names(folder: ServiceFolder, path: Path, content: str) -> tuple[Path, Path]:
+def _members(path: Path) -> list[Path]:
+    return [path, *filter(None, [_header(path)])]
+
+
+def _checked_is_raw(path: Path) -> bool:
+    """Refuse what leads to other files, and any of injflow's own but measurements."""
+    if any(member.is_symlink() or not member.is_file() for member in _members(path)):
+        raise FileError(f"{path}: this is a link or a device. Copy the file itself.")
+    if path.suffix.lower() in (".cfl", ".hdr") and _header(path) is None:
+        raise FileError(f"{path}: BART's .cfl and .hdr belong together, and this one came alone.")
+    if own_kind(path) is not None:
+        with open_alone(path, str(path), "measurement"):
+            return False
+    with about(path), reading("HDF5"):
+        if h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                check_alone(file)
+    return True
+
+
+def _is_result_of(result: Path, content: str, importing: ImportSettings | None) -> bool:
+    """A raw scan that comes again under other import settings is new work. The prior may have chosen its size."""
+    if not made_from(result, "result", "measurements", content):
+        return False
+    used = provenance_of(result, "result").get("import", {}).get("settings", {})
+    wanted = (
+        {} if importing is None else importing.model_dump(mode="json", exclude=None if importing.size else {"size"})
+    )
+    return all(used.get(name, value) == value for name, value in wanted.items())
+
+
+def _names(folder: ServiceFolder, path: Path, content: str, importing: ImportSettings | None) -> tuple[Path, Path]:
     """Where a file and its result go: under the first name that nothing with other content has."""
-    for name in _numbered(Path(f"{path.stem}.h5")):
-        kept, result = folder.measurements / name, folder.results / name
-        if result.exists() and not made_from(result, "result", "measurements", content):
+    ending = ".h5" if importing is None else path.suffix
+    for stem in (name.removesuffix(".h5") for name in _numbered(Path(f"{path.stem}.h5"))):
+        kept, result = folder.measurements / f"{stem}{ending}", folder.results / f"{stem}.h5"
+        if result.exists() and not _is_result_of(result, content, importing):
             continue
         if not kept.exists() or content_hash(kept) == content:
             return kept, result
@@ -156,8 +196,20 @@ def _reject(folder: ServiceFolder, path: Path, reason: str) -> Outcome:
     name = next(name for name in _numbered(path) if not os.path.lexists(folder.rejected / name))
     write_text(folder.rejected / f"{name}.reason.txt", f"{reason}\n")
     crashes.forget(path)
-    _move(path, folder.rejected / name)
+    _with_header(path, folder.rejected / name, _move)
     return Outcome(path.name, "rejected", reason)
+
+
+def _with_header(source: Path, target: Path, move: Callable[[Path, Path], object]) -> None:
+    """A header is copied before its data moves and removed after, so that a kill never parts the data from it."""
+    header = _header(source) if source != target else None
+    if header is not None and header.is_file() and not header.is_symlink():
+        with replacing(target.with_suffix(header.suffix)) as temporary:
+            shutil.copyfile(header, temporary)
+        move(source, target)
+        header.unlink()
+    else:
+        move(source, target)
 
 
 def _move(source: Path, target: Path) -> None:

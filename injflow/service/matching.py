@@ -1,30 +1,43 @@
-"""Which of a service's guides and calibrations fit a measurement file."""
+"""Which of a service's guides and calibrations fit a scan."""
 
 import logging
 from pathlib import Path
+
+import torch
 
 from injflow.core.errors import InputError
 from injflow.core.settings import ReconstructSettings
 from injflow.io.storage.faults import may_pass
 from injflow.io.storage.measurement import load_measurements, measurement_layout
+from injflow.jobs.raw import imported, is_raw, sized_for
 from injflow.jobs.reconstruct import default_chunk_size, split
-from injflow.jobs.solve import Models, mismatch
+from injflow.jobs.solve import Models, load_prior, mismatch
 from injflow.service.folder import ServiceFolder
 
 log = logging.getLogger(__name__)
 
 
-def choose_models(folder: ServiceFolder, measurements: Path, prior: Path, settings: ReconstructSettings) -> Models:
+def choose_models(folder: ServiceFolder, scan: Path, prior: Path, settings: ReconstructSettings) -> Models:
     """A guide if any fits, and then a calibration if any fits. Of several guides, the newest that has one."""
+    guides, calibrations = ([path for path, _ in folder.made_for(prior, kind)] for kind in ("guide", "calibration"))
+    if not (guides or calibrations):
+        return Models(prior)
+    if not is_raw(scan):
+        return _best(scan, prior, guides, calibrations, settings)
+    importing = sized_for(load_prior(prior, None, torch.device("cpu")), folder.import_settings())
+    with imported(scan, folder.results / f"{scan.stem}.h5", importing, None) as measurements:
+        return _best(measurements, prior, guides, calibrations, settings)
 
+
+def _best(
+    measurements: Path, prior: Path, guides: list[Path], calibrations: list[Path], settings: ReconstructSettings
+) -> Models:
     def fits(models: Models) -> bool:
         if reason := why_not(measurements, models, settings):
             log.info("Not using %s: %s", (models.calibration or models.guide or prior).name, reason)
         return reason is None
 
-    guides = [guide for guide, _ in folder.made_for(prior, "guide") if fits(Models(prior, guide))]
-    calibrations = [calibration for calibration, _ in folder.made_for(prior, "calibration")]
-    choices = [Models(prior, guide) for guide in guides] or [Models(prior)]
+    choices = list(filter(fits, (Models(prior, guide) for guide in guides))) or [Models(prior)]
     calibrated = (Models(prior, choice.guide, calibration) for choice in choices for calibration in calibrations)
     return next(filter(fits, calibrated), choices[0])
 

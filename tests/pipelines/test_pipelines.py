@@ -4,6 +4,7 @@ import base64
 import errno
 import io
 import json
+import re
 from importlib import import_module
 from pathlib import Path
 from uuid import UUID
@@ -11,11 +12,13 @@ from uuid import UUID
 import numpy as np
 import pytest
 import yaml
-from helpers import RECONSTRUCT, TRAIN, arrays, assert_same_arrays
+from helpers import RECONSTRUCT, TRAIN, arrays, assert_same_arrays, rewrite
 from matplotlib.image import imread
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter, LogFilter
+from prefect.flow_engine import run_flow
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.states import Pending
 from prefect.testing.utilities import prefect_test_harness
 
 from injflow.core.errors import about, reading
@@ -23,6 +26,7 @@ from injflow.core.settings import AdaptSettings, CalibrateSettings, ReconstructS
 from injflow.io.storage.measurement import measurement_layout
 from injflow.jobs.adapt import adapt
 from injflow.jobs.calibrate import calibrate
+from injflow.jobs.demo import make_raw_scan
 from injflow.jobs.solve import Models
 from injflow.jobs.train import train
 from injflow.pipelines import flows, scheduled
@@ -118,8 +122,8 @@ def test_a_fault_of_the_disk_is_retried_and_bad_input_is_not(run, monkeypatch):
         return measurement_layout(path)
 
     monkeypatch.setattr("injflow.jobs.reconstruct.measurement_layout", unreliable)
-    Path("scan.h5").write_bytes(b"not HDF5")
-    assert "signature not found" in run(RECONSTRUCT + "result.h5", status=2).err
+    rewrite("scan.h5", "y", None)
+    assert "/y is missing" in run(RECONSTRUCT + "result.h5", status=2).err
     assert len(tries) == 2, "once again after the stale handle, and never after the bad file"
 
 
@@ -188,6 +192,40 @@ def test_the_demo_draws_its_picture(run, monkeypatch):
     monkeypatch.setattr(flows, "_DEMO_SCANS", 1)
     assert "coverage" in run("demo --out demo --minutes 0.02").out
     assert Path("demo/result.png").stat().st_size > 10_000
+
+
+def test_the_quick_demo_is_quiet_and_leaves_the_files_that_the_deployments_name(run, monkeypatch):
+    monkeypatch.setattr(flows, "_DEMO_MRI_SIZE", 32)
+    outcome = run("demo")
+    assert "psnr" in outcome.out and "state" not in outcome.out and imread("data/demo/result.png").std() > 0.1
+    assert arrays("data/demo/result.h5")["summary/phase"].shape == (1, 1, 32, 32)
+    named = re.findall(r"data/demo/\S+", (Path(__file__).parents[2] / "prefect.yaml").read_text())
+    assert named and all(map(Path.exists, map(Path, named)))
+
+
+def test_a_batch_of_raw_scans_runs_as_one_flow_past_a_bad_file(run):
+    make_raw_scan(Path("raw.npy"), 24)
+    Path("bad.mat").write_text("damaged")
+    outcome = run("reconstruct bad.mat raw.npy --accelerate 2 --method naive --out results --json", status=2)
+    bad, good = json.loads(outcome.out)["files"]
+    assert "bad.mat" in bad["error"] and good["psnr"] > 10 and UUID(run_id(run, "results/raw.h5"))
+
+
+def test_a_schedule_keeps_only_the_runs_that_did_work_and_the_latest(workspace):
+    parameters = {"folder": "service", "settle_seconds": 0, "patience_seconds": 0}
+    with get_client(sync_client=True) as client:
+        deployment = client.create_deployment(client.create_flow(scheduled.inbox), "pruned")
+
+        def started(*tags):
+            made = client.create_flow_run_from_deployment(deployment, parameters=parameters, tags=tags, state=Pending())
+            run_flow(scheduled.inbox, flow_run=made, parameters=parameters)
+            return made.id
+
+        by_hand, _ = started(), started("auto-scheduled")
+        Path("service/inbox/bad.h5").write_text("not a scan")
+        worked, _, latest = (started("auto-scheduled") for _ in range(3))
+        left = client.read_flow_runs(flow_run_filter=FlowRunFilter(deployment_id={"any_": [deployment]}))
+    assert {each.id for each in left} == {by_hand, worked, latest}
 
 
 def test_each_deployment_names_a_flow_and_fits_its_parameters():

@@ -18,7 +18,7 @@ import pytest
 
 from injflow.core.errors import InputError
 from injflow.io.storage.locks import exclusive
-from injflow.pipelines.processes import Processes
+from injflow.pipelines.processes import Processes, _alive, stop_leftovers
 from injflow.service.folder import provenance_of
 
 FOLDER = Path("the service")
@@ -95,7 +95,7 @@ def test_a_good_and_a_bad_file_end_as_one_result_and_one_reason(workspace):
 
     assert (names("inbox"), names("measurements"), names("results")) == ([], ["good.h5"], ["good.h5"])
     assert names("rejected") == ["*bad*.h5", "*bad*.h5.reason.txt"]
-    assert "cannot be read as HDF5" in (FOLDER / "rejected" / "*bad*.h5.reason.txt").read_text()
+    assert "not an HDF5, MATLAB" in (FOLDER / "rejected" / "*bad*.h5.reason.txt").read_text()
 
 
 def test_the_runs_of_a_worker_that_died_are_stopped_too(tmp_path):
@@ -110,6 +110,30 @@ def test_the_runs_of_a_worker_that_died_are_stopped_too(tmp_path):
     processes.stop()
     with suppress(psutil.NoSuchProcess):
         assert orphan.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize("watchdog_too", [False, True])
+def test_what_a_killed_service_started_ends_with_it_or_at_the_next_start(tmp_path, watchdog_too):
+    (tmp_path / "worker.py").write_text("import time\ntime.sleep(60)\n")
+    (tmp_path / "service.py").write_text(
+        "import os, pathlib, time\nfrom injflow.pipelines.processes import Processes\n"
+        "processes = Processes(pathlib.Path(), pathlib.Path(), os.environ)\n"
+        "processes.start('worker', 'worker')\nprint(flush=True)\ntime.sleep(60)\n"
+    )
+    with subprocess.Popen([sys.executable, "service.py"], cwd=tmp_path, stdout=subprocess.PIPE) as service:
+        service.stdout.readline()
+        children = {child.cmdline()[-1].split(".")[-1]: child for child in psutil.Process(service.pid).children()}
+        if watchdog_too:
+            children["watchdog"].kill()
+        service.kill()
+    if watchdog_too:
+        stop_leftovers(tmp_path / "another folder", "worker")
+        assert _alive(children["worker"])
+        stop_leftovers(tmp_path, "worker")
+    deadline = time.monotonic() + 30
+    while any(map(_alive, children.values())):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 def test_a_port_that_is_taken_is_named(run):

@@ -12,10 +12,13 @@ import pytest
 from helpers import rewrite
 
 from injflow.core.errors import FileError, about, reading
+from injflow.core.settings import ReconstructSettings
 from injflow.io.storage import hdf5
+from injflow.jobs import reconstruct as job
+from injflow.jobs.demo import make_raw_scan
 from injflow.jobs.reconstruct import check_measurements
 from injflow.service import inbox
-from injflow.service.folder import ServiceFolder
+from injflow.service.folder import ServiceFolder, provenance_of
 
 
 class Service(ServiceFolder):
@@ -123,10 +126,45 @@ def test_a_stalled_copy_waits_until_patience_ends(service, start):
     assert service.run(patience=0) == {"resumed.h5": "reconstructed", "abandoned.h5": "rejected"}
 
 
-def test_files_wait_for_a_prior(service):
+@pytest.fixture
+def scanner(service):
+    """A service with no prior, which really reconstructs, and the k-space that its scanner sends."""
+
+    def reconstruct(scan, prior, out):
+        assert prior is None
+        importing = service.import_settings()
+        job.reconstruct(scan, prior, out, ReconstructSettings(method="naive"), "cpu", importing=importing)
+
     (service.priors / "prior.h5").unlink()
-    service.drop("scan.h5")
-    assert service.run() == {"scan.h5": "waiting"} and service.files() == ["inbox/scan.h5"]
+    service.reconstruct = reconstruct
+    make_raw_scan(Path("raw.npy"), 24)
+    return np.load("raw.npy")
+
+
+def test_a_raw_scan_needs_no_prior_and_takes_the_folders_import_settings(service, scanner):
+    for accelerate, state in ((2, "reconstructed"), (2, "already done"), (3, "reconstructed"), (0, "failed")):
+        (service.root / "import.toml").write_text(f"accelerate = {accelerate}")
+        service.drop("knee.npy", "raw.npy")
+        assert service.run() == {"knee.npy": state}
+    results = [provenance_of(service.results / name, "result") for name in ("knee.h5", "knee-2.h5")]
+    assert [origin["sampling"] for origin in results] == ["2.0× acceleration", "3.0× acceleration"]
+    assert (service.measurements / "knee.npy").read_bytes() == Path("raw.npy").read_bytes()
+
+
+def test_a_raw_scan_waits_until_all_of_it_is_there(service, scanner):
+    (service.inbox / "half.npy").write_bytes(Path("raw.npy").read_bytes()[:5000])
+    (service.inbox / "k.cfl").write_bytes(scanner.transpose(0, 2, 1).tobytes())
+    assert service.run(patience=600) == {"half.npy": "waiting", "k.cfl": "waiting"}
+    (service.inbox / "k.hdr").write_text("# Dimensions\n24 24 1 8\n")
+    (service.inbox / "lone.hdr").write_text("# Dimensions\n24 24 1 8\n")
+    with h5py.File(service.inbox / "linked.h5", "w") as file:
+        file["kspace"] = h5py.ExternalLink("scan.h5", "y")
+    assert service.run() == dict.fromkeys(["half.npy", "linked.h5", "lone.hdr"], "rejected") | {
+        "k.cfl": "reconstructed"
+    }
+    assert "other files" in (service.rejected / "linked.h5.reason.txt").read_text()
+    kept = [name for name in service.files() if "rejected" not in name]
+    assert kept == ["measurements/k.cfl", "measurements/k.hdr", "results/k.h5"]
 
 
 def broken_prior(measurements):
