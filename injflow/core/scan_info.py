@@ -7,6 +7,26 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from injflow.core.errors import InputError
 
+BART_DIMENSIONS = {"echo": 5, "frame": 10, "slice": 13}
+"""BART's own TE_DIM, TIME_DIM and SLICE_DIM."""
+IDENTIFIERS = {
+    "PatientName": "subjectInformation/patientName",
+    "PatientID": "subjectInformation/patientID",
+    "PatientBirthDate": "subjectInformation/patientBirthdate",
+    "PatientSex": "subjectInformation/patientGender",
+    "StudyDate": "studyInformation/studyDate",
+    "StudyTime": "studyInformation/studyTime",
+    "StudyID": "studyInformation/studyID",
+    "AccessionNumber": "studyInformation/accessionNumber",
+    "ReferringPhysicianName": "studyInformation/referringPhysicianName",
+    "StudyDescription": "studyInformation/studyDescription",
+    "StudyInstanceUID": "studyInformation/studyInstanceUID",
+    "FrameOfReferenceUID": "measurementInformation/frameOfReferenceUID",
+    "PatientPosition": "measurementInformation/patientPosition",
+    "ProtocolName": "measurementInformation/protocolName",
+}
+"""The DICOM keywords that are carried, and where an ISMRMRD header has each."""
+
 
 class ScanInfo(BaseModel, frozen=True):
     """Stored as JSON in /scan_info, one for each image."""

@@ -13,6 +13,7 @@ from injflow.core.verdict import CHECK, conclude, findings
 from injflow.inference.linear.conjugate_gradients import Solution
 from injflow.physics.adapters import flat, naive_reconstruction
 from injflow.physics.operators.mri import Mri
+from injflow.physics.operators.non_cartesian import NonCartesian
 from injflow.physics.scans import ScanBatch
 from injflow.physics.whitened import WhitenedOperator
 from injflow.physics.whitened_scan import WhitenedScan
@@ -83,7 +84,7 @@ def _with_phase(scans: ScanBatch) -> tuple[ScanBatch, bool]:
     operator = scans.operator
     if isinstance(operator, Mri) and operator.estimated_maps:
         scans = replace(scans, operator=Mri.from_parts((2, *operator.image_shape[1:]), operator.parts()))
-    return scans, isinstance(operator, Mri) and scans.image_shape[0] == 2
+    return scans, isinstance(operator, Mri | NonCartesian) and scans.image_shape[0] == 2
 
 
 def _or_one(size: Tensor) -> Tensor:

@@ -13,8 +13,8 @@ from injflow.physics.scans import ScanBatch
 
 Method = Callable[[ScanBatch, ReconstructSettings], Posterior]
 
-_PILOT_DRAWS = 2
-"""The first step is wanted only for its mean, and this is the least that has a spread."""
+_PILOT = {"draws": 2, "self_check": False}
+"""The first step is wanted only for its mean."""
 
 
 def with_counts(method: Method, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -31,7 +31,7 @@ def with_counts(method: Method, scans: ScanBatch, settings: ReconstructSettings)
 
     if not noise.is_starved(scans.y):
         return method(expanded(None), settings)
-    pilot = method(expanded(None), settings.model_copy(update={"draws": min(settings.draws, _PILOT_DRAWS)}))
+    pilot = method(expanded(None), settings.model_copy(update=_PILOT))
     return method(expanded(_measurements(pilot, scans)), settings)
 
 

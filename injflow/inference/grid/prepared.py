@@ -99,6 +99,8 @@ def through_physics(prior: GridPrior, scans: ScanBatch, seed: int) -> Iterator[P
     blank = like.new_zeros(shape)
     for y, noise_std, physics in scans.each(shape, like):
         unit = unit_of(y, noise_std, physics, blank)
+        # Where samples crowd, as at the centre of radial spokes, they would leave the few steps no time for the rest.
+        noise_std = noise_std * getattr(physics, "crowding", 1) ** 0.5
         operator = WhitenedOperator(physics, noise_std / unit, blank, like.new_ones(()))
         steps = MRI_STEPS if layout == "kspace" else OTHER_STEPS
         model = AnyPhysics(

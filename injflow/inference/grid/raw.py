@@ -12,7 +12,7 @@ from injflow.inference.grid.estimate import Estimate, Revise, peak_of, with_nois
 from injflow.inference.grid.iteration import State
 from injflow.inference.grid.maps import first_maps, refined
 from injflow.inference.grid.prepared import MRI_STEPS, Display, PreparedScan
-from injflow.physics.espirit import principal_coils, root_sum_of_squares, to_image
+from injflow.physics.espirit import central, principal_coils, root_sum_of_squares, to_image
 from injflow.physics.linear_model import LinearModel, Sense
 from injflow.physics.operators import Operator
 from injflow.physics.operators.mri import Mri
@@ -103,18 +103,19 @@ def raw_samples(scans: ScanBatch, like: Tensor) -> Iterator[Samples]:
 
 def raw_scans(scans: ScanBatch, seed: int, like: Tensor) -> Iterator[RawScan]:
     """Each scan, with its first coil maps."""
-    for y, samples in zip(scans.y, raw_samples(scans, like), strict=True):
+    for row, (y, samples) in enumerate(zip(scans.y, raw_samples(scans, like), strict=True)):
         kspace, sampled, noise, unit = samples.kspace, samples.mask, samples.noise, samples.unit
         compression = principal_coils(kspace, _VIRTUAL_COILS) if len(kspace) > 1 else kspace.new_ones(1, 1)
         views = to_image(kspace)
         spectra = torch.fft.fft2(views, norm="ortho")
         weights = torch.fft.ifftshift(sampled).to(like)[None, None]
+        centre, covered = _calibration(scans, row, samples)
         model = Sense(
             data=_mixed(compression, spectra) * weights,
             noise=like.new_full((1,), noise),
             real=False,
             steps=MRI_STEPS,
-            maps=first_maps(_mixed(compression, kspace), sampled, noise)[None],
+            maps=first_maps(_mixed(compression, centre), covered, noise)[None],
             weights=weights,
         )
         unmixing = _unmixing(scans.operator, kspace)
@@ -138,6 +139,18 @@ def zero_filled(scans: ScanBatch, like: Tensor) -> Tensor:
         views = _mixed(_unmixing(scans.operator, samples.kspace), to_image(samples.kspace))
         images.append(samples.unit * root_sum_of_squares(views))
     return torch.stack(images)[:, None]
+
+
+def _calibration(scans: ScanBatch, row: int, samples: Samples) -> tuple[Tensor, Tensor]:
+    """The k-space and the mask that the first maps come from: any lines measured for them alone, or else the scan."""
+    assert isinstance(scans.operator, Mri)
+    if (block := scans.operator.calibration) is None:
+        return samples.kspace, samples.mask
+    block = block[row] if block.ndim == 4 else block
+    kspace, mask = torch.zeros_like(samples.kspace), torch.zeros_like(samples.mask)
+    central(kspace, block.shape[1:]).copy_(torch.tensor(block / (samples.unit * abs(scans.gain or 1.0))))
+    central(mask, block.shape[1:]).fill_(True)
+    return kspace, mask
 
 
 def _unmixing(operator: Operator, kspace: Tensor) -> Tensor:

@@ -88,4 +88,4 @@ def _espirit(kspace: Tensor, widths: tuple[int, int], noise_std: float) -> Tenso
 def _interpolation(fine: int, coarse: int) -> Tensor:
     """Linear interpolation between two grids on one field of view, as a matrix."""
     places = ((torch.arange(fine) - fine // 2) * coarse / fine + coarse // 2).clamp(0, coarse - 1)
-    return (1 - (places[:, None] - torch.arange(coarse)).abs()).clamp(min=0).cfloat()
+    return (1 - (places[:, None] - torch.arange(coarse)).abs()).clamp(min=0).to(torch.complex64)

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from injflow.core.errors import InputError, dimensions
+from injflow.core.scan_info import BART_DIMENSIONS
 from injflow.io.importers.files import BART, MATLAB
 
 STACK_AXES = ("slice", "echo", "frame", "repetition")
 """Each place along these is an image."""
-BART_DIMENSIONS = {"echo": 5, "frame": 10, "slice": 13}
-"""BART's own TE_DIM, TIME_DIM and SLICE_DIM."""
 _BART_COILS = 3
 
 

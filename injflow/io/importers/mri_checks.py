@@ -109,7 +109,7 @@ def _rolled(picture: np.ndarray) -> list[str]:
     axes = [name for axis, name in enumerate(AXES) if _has_empty_middle(picture.mean(1 - axis))]
     block = tuple(max(1, side // 6) for side in picture.shape)
     middle, corners = (coils.centred(view, block).mean() for view in (picture, np.fft.fftshift(picture)))
-    return list(AXES) if middle < _EMPTY * corners else axes
+    return list(AXES) if middle < _EMPTY * corners and corners > picture.mean() / 2 else axes
 
 
 def _has_empty_middle(profile: np.ndarray) -> bool:

@@ -11,25 +11,8 @@ import numpy as np
 
 from injflow.core.errors import InputError
 from injflow.core.limits import check_array_shape
+from injflow.core.scan_info import IDENTIFIERS
 from injflow.io.readers.source import printable
-
-_IDENTIFIERS = {
-    "PatientName": "subjectInformation/patientName",
-    "PatientID": "subjectInformation/patientID",
-    "PatientBirthDate": "subjectInformation/patientBirthdate",
-    "PatientSex": "subjectInformation/patientGender",
-    "StudyDate": "studyInformation/studyDate",
-    "StudyTime": "studyInformation/studyTime",
-    "StudyID": "studyInformation/studyID",
-    "AccessionNumber": "studyInformation/accessionNumber",
-    "ReferringPhysicianName": "studyInformation/referringPhysicianName",
-    "StudyDescription": "studyInformation/studyDescription",
-    "StudyInstanceUID": "studyInformation/studyInstanceUID",
-    "FrameOfReferenceUID": "measurementInformation/frameOfReferenceUID",
-    "PatientPosition": "measurementInformation/patientPosition",
-    "ProtocolName": "measurementInformation/protocolName",
-}
-"""Where the header has each, by DICOM's keyword."""
 
 
 @dataclass(frozen=True)
@@ -95,5 +78,5 @@ def read_header(stored: Any) -> Header:
         shown_mm=triple("reconSpace/fieldOfView_mm"),
         centre=tuple(int(text(f"encoding[1]/encodingLimits/kspace_encoding_step_{n}/center") or 0) for n in (1, 2)),
         noise_bandwidth=bandwidth if 0 < bandwidth < np.inf else 1.0,
-        identifiers={name: value[:256] for name, path in _IDENTIFIERS.items() if (value := text(path))},
+        identifiers={name: value[:256] for name, path in IDENTIFIERS.items() if (value := text(path))},
     )

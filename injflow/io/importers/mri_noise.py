@@ -59,7 +59,7 @@ class Edge:
         return float(np.sqrt(np.trace(self.covariance).real / len(self.covariance) / 2))
 
 
-def whitening(covariance: np.ndarray, samples: int) -> np.ndarray | None:
+def whitening(covariance: np.ndarray, samples: float) -> np.ndarray | None:
     """The mixing of coils that makes their noise independent and equal, and keeps its total power.
 
     Of all such, the symmetric one changes the coils least. It is None where the noise is white, as far as this many

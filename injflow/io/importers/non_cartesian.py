@@ -124,6 +124,7 @@ def _noise(
     source: Shots, slices: np.ndarray, settings: ImportSettings, report: Report
 ) -> tuple[np.ndarray | None, float]:
     """The mixing that whitens the coils, if they need it, and the noise level."""
+    count: float
     if source.noise is None:
         found = [_beyond_the_object(_read(source, n), source.trajectory(n)) for n in map(int, some_slices(slices))]
         covariance, count = np.mean([each[0] for each in found], 0), sum(each[1] for each in found)

@@ -136,7 +136,7 @@ def _blocked(through: np.ndarray, beam: np.ndarray) -> np.ndarray:
 
 
 def _unblocked(through: np.ndarray, beam: np.ndarray, report: Report) -> np.ndarray:
-    blocked = _blocked(through, beam).all(0)
+    blocked = np.asarray(_blocked(through, beam).all(0))
     if blocked.any():
         report.doubt(
             f"left out {counted(blocked.sum(), 'view')} no brighter than the dark frame, with their angles: "

@@ -58,7 +58,7 @@ class Records:
             raise InputError(
                 f"a record holds {record['data'].size} numbers, where {self.coils} coils of {length} samples are due."
             )
-        return record["data"].astype(np.float32).view(np.complex64).reshape(self.coils, length)[:, kept(record)]
+        return record["data"].astype(np.float32).view(np.complex64).reshape(self.coils, length)[:, kept(record["head"])]
 
     def noise(self) -> tuple[np.ndarray, int] | None:
         """From any noise scan, the covariance between coils of the image's noise, and the samples behind it."""
@@ -129,9 +129,8 @@ def flagged(heads: np.ndarray, *names: str) -> np.ndarray:
     return heads["flags"] & np.uint64(bits) != 0
 
 
-def kept(record: np.void) -> slice:
+def kept(head: np.void) -> slice:
     """The samples that a record does not say to discard."""
-    head = record["head"]
     return slice(int(head["discard_pre"]), max(0, int(head["number_of_samples"]) - int(head["discard_post"])))
 
 

@@ -60,7 +60,7 @@ def ismrmrd_shots(records: Records, holder: Arrays | None, settings: ImportSetti
         raise _three_dimensional()
     if holder is None and heads["trajectory_dimensions"].min() < 2:
         raise non_cartesian(f"its trajectory is {header.trajectory}")
-    lengths = {len(range(2**16)[kept({"head": head})]) for head in heads}
+    lengths = {len(range(2**16)[kept(head)]) for head in heads}
     if len(lengths) > 1 or len({len(numbers) for numbers in records.images}) > 1:
         raise InputError("its shots or its images differ in their numbers of samples, which cannot be imported.")
     shots, samples = len(records.images[0]), lengths.pop()
@@ -68,7 +68,9 @@ def ismrmrd_shots(records: Records, holder: Arrays | None, settings: ImportSetti
 
     def stored(number: int) -> np.ndarray:
         each = records.each(records.images[number])
-        points = [line["traj"].reshape(-1, line["head"]["trajectory_dimensions"])[kept(line), :2] for line in each]
+        points = [
+            line["traj"].reshape(-1, line["head"]["trajectory_dimensions"])[kept(line["head"]), :2] for line in each
+        ]
         return real(np.stack(points), "its trajectory")
 
     points: Callable[[int], np.ndarray] = stored

@@ -86,4 +86,4 @@ def _whole_readouts(mask: np.ndarray, is_hybrid: bool) -> tuple[np.ndarray, np.n
             "its readouts have gaps, so it cannot be taken plane by plane.\n"
             "Name the fully sampled axis readout in --axes, as in row,readout,column,coil."
         )
-    return plane, along | is_hybrid
+    return np.asarray(plane), np.asarray(along | is_hybrid)

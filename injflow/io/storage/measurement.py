@@ -61,7 +61,7 @@ class MeasurementWriter:
                 stored[self.done : self.done + len(y)] = array
         if self.done == 0:
             self._describe(operator, measured.gain)
-            if counting:
+            if isinstance(measured.noise, CountingNoise):
                 self._file.require_group("noise").attrs["kind"] = measured.noise.kind
                 self._file["noise"].update({name: counting[name] for name in sorted(counting.keys() - own_parts)})
             if noise_std.ndim == 0:

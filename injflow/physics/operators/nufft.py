@@ -111,7 +111,9 @@ class NufftPhysics(LinearPhysics):
             return lambda x: self.A_adjoint(weights * self.A(x))
         rows = weights[0, 0] if (weights[0, 0] != weights[0, 0, :1]).any() else weights[0, 0, :1]
         sides, points = self.img_size[1:], 2 * self.trajectory[0].flatten(0, 1).numpy(force=True)
-        kernel = to_images(rows.flatten(1).cdouble().numpy(force=True), points, tuple(2 * side for side in sides))
+        kernel = to_images(
+            rows.flatten(1).to(torch.complex128).numpy(force=True), points, tuple(2 * side for side in sides)
+        )
         spectrum = torch.fft.fft2(torch.fft.ifftshift(torch.from_numpy(kernel), (1, 2))).real
         convolve = partial(self._convolved, (2 * spectrum / math.sqrt(math.prod(sides))).to(weights))
         return lambda x: Product.apply(x, convolve, convolve)

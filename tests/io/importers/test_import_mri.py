@@ -9,6 +9,7 @@ import pytest
 import scipy.io
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from mri_files import flag, noise, write_bart
 from scanning import complex_y, folder, fourier, imported, naive, refused, write_v73  # noqa: F401
 
 from injflow.core.scan_info import parse_scan_info
@@ -25,10 +26,6 @@ HEADER = """<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD"><encoding>
 <trajectory>{3}</trajectory></encoding></ismrmrdHeader>"""
 
 
-def noise(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]
-
-
 def scan(slices=2, coils=3, sides=(16, 12), level=0.01):
     """The images (B, H, W), and their k-space (B, K, H, W) under a smooth phase."""
     rows, columns = np.meshgrid(*(np.linspace(-1, 1, side) for side in sides), indexing="ij")
@@ -36,11 +33,6 @@ def scan(slices=2, coils=3, sides=(16, 12), level=0.01):
     images = phantoms(slices, max(sides), 0)[:, top : top + sides[0], left : left + sides[1]] / 255
     views = images[:, None] * ring_of_coils(coils, sides) * np.exp(1j * (1 + rows - columns**2))
     return images, (fourier(views) + level * noise(slices, coils, *sides)).astype(np.complex64)
-
-
-def write_bart(stem, array):
-    Path(f"{stem}.hdr").write_text(f"# Dimensions\n{' '.join(map(str, array.shape))} 1 1 \n# Creator\nBART\n")
-    array.astype("<c8").T.tofile(f"{stem}.cfl")
 
 
 def write_ismrmrd(lines, sides, centre=0, trajectory="cartesian"):
@@ -52,10 +44,6 @@ def write_ismrmrd(lines, sides, centre=0, trajectory="cartesian"):
             for name, value in counters.items():
                 setattr(record.idx, name, value)
             file.append_acquisition(record)
-
-
-def flag(name):
-    return {"flags": 1 << (getattr(ismrmrd, f"ACQ_IS_{name}") - 1)}
 
 
 @settings(max_examples=14, suppress_health_check=[HealthCheck.function_scoped_fixture])
