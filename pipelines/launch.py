@@ -1,7 +1,8 @@
 """Running a flow from a process that exits right after it."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from prefect.settings import get_current_settings
@@ -16,13 +17,22 @@ def server_configured() -> bool:
     return get_current_settings().api.url is not None
 
 
-def connect() -> None:
-    """Reach the configured server, or start the temporary one that this process then keeps."""
+def connect(meanwhile: Callable[[], object]) -> None:
+    """Reach the configured server, or start the temporary one that this process then keeps.
+
+    That is another process, and takes many seconds, in which `meanwhile` runs.
+    """
     from prefect.client.orchestration import get_client
 
-    # A temporary server makes or upgrades the database in Prefect's home, and two that do so at once collide.
-    database = nullcontext() if server_configured() else exclusive(get_current_settings().home / "injflow", wait=True)
-    with database, get_client(sync_client=True) as client:
+    if not server_configured() and get_current_settings().server.ephemeral.enabled:
+        from prefect.server.api.server import SubprocessASGIServer
+
+        # It makes or upgrades the database in Prefect's home, and two servers that do so at once collide.
+        with exclusive(get_current_settings().home / "injflow", wait=True), ThreadPoolExecutor(1) as pool:
+            started = pool.submit(copy_context().run, SubprocessASGIServer().start)
+            meanwhile()
+            started.result()
+    with get_client(sync_client=True) as client:
         if client.api_healthcheck() is not None:
             raise InputError(
                 f"the Prefect server at {client.api_url.copy_with(userinfo=b'')} does not answer.\n"

@@ -84,3 +84,14 @@ def test_export_draws_a_measurement_file(run, operator):
     run(f"simulate unseen.npy --operator {operator} --out scan.h5")
     assert "1 of 3 images" in run("export scan.h5 --images 2 --dpi 40 --out scan.png").out
     assert imread("scan.png").std() > 0.1
+
+
+def test_the_manuals_notebook_runs_and_finds_its_spot(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cells, names = json.loads((Path(__file__).parents[1] / "docs" / "notebook.ipynb").read_text())["cells"], {}
+    for cell in (cell for cell in cells if cell["cell_type"] == "code"):
+        exec("".join(cell["source"]), names)
+    answer = names["answer"]
+    assert 520 < answer.lower < answer.mean < answer.upper < 600 and answer.probability_above > 0.9
+    assert answer.truth == pytest.approx(560, abs=5) and answer.measured_share > 0.8
+    assert Path("result_phase.nii.gz").exists()

@@ -3,13 +3,15 @@
 _IMAGES = "Images are DICOM, NIfTI, TIFF, PNG, JPEG, MATLAB, NumPy or HDF5, as one file or a folder."
 _SCANS = """\
 raw scans:
-  mri     ISMRMRD, fastMRI, BART (.cfl), and k-space in MATLAB, NumPy or HDF5 arrays
-  ct      Data Exchange, Helsinki structs, and sinograms with their angles in such arrays
+  mri     ISMRMRD, fastMRI, BART (.cfl), and k-space in MATLAB, NumPy or HDF5 arrays: 2-D, 3-D, radial or spiral
+  ct      NXtomo, Data Exchange, Helsinki structs, and sinograms with their angles in such arrays
   matrix  measurements with their matrix in such arrays, and deepinv's data sets
 
 words for --axes:
-  slice (image, batch, frame), coil (channel), row (y, ky, height), column (x, kx, width),
-  angle (theta, view), detector"""
+  mri     row (y, ky), column (x, kx), coil (channel), readout, shot (spoke, arm), part (real and imaginary),
+          slice (image, batch), echo, frame, repetition
+  ct      angle (theta, view), detector, slice
+  matrix  measurement, slice"""
 _METHODS = """\
 methods:
   full        the posterior under the learned prior, with draws and intervals
@@ -22,7 +24,7 @@ methods:
   tv          no learned prior: total variation, with its weight chosen from the scan"""
 _EXPORTS = """\
 formats:
-  .png .pdf             a figure of a result, or a preview of a measurement file or a raw scan
+  .png .pdf             a figure of a result, or a preview of a measurement file
   .nii.gz .tif .npz     the mean, std, lower and upper maps, and the phase of a complex image"""
 
 _NOTES = {

@@ -3,7 +3,6 @@
 import logging
 from argparse import Namespace
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -92,9 +91,5 @@ def launch(name: str, *parameters: Any) -> Any:
     from injflow.pipelines.launch import connect, launch
 
     take_console()
-    # A temporary server starts in another process, and meanwhile this one has only to wait.
-    with ThreadPoolExecutor(1) as pool:
-        loading = pool.submit(import_module, "deepinv")
-        connect()
-        loading.result()
+    connect(meanwhile=lambda: import_module("deepinv"))
     return launch(getattr(flows, name), *parameters)

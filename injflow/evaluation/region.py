@@ -44,8 +44,9 @@ def summarise_region(
 ) -> Region:
     """The region where `mask` is not zero. It, `mean`, `inferred` and `truth` share one shape, and `draws` is (K, …).
 
-    The draws' means have the standard deviation s. The true mean is then taken to be mean + factor·s·√(1 + 1/K)·t, for
-    Student's t with K − 1 degrees of freedom, which is exact for a Gaussian posterior however few the draws.
+    The draws' means over it have the mean m and the standard deviation s. The true mean is taken to be m + factor·s·t,
+    for Student's t with K − 1 degrees of freedom. Without a calibration's `factor` it is √(1 + 1/K), which is exact
+    for a Gaussian posterior however few the draws.
     """
     inside = _checked(mask, mean.shape)
     if not 0 < level < 1:
@@ -54,12 +55,13 @@ def summarise_region(
         raise InputError(f"the threshold is {threshold:g}, but it must be a finite number.")
     centre, found = _mean(mean, inside), {}
     if draws is not None and (count := len(draws)) > 1:
-        std = (factor or 1) * float(draws[:, inside].mean(1, dtype=float).std(ddof=1))
-        scale = std * math.sqrt(1 + 1 / count)
+        means = draws[:, inside].mean(1, dtype=float)
+        middle, spread = float(means.mean()), float(means.std(ddof=1))
+        scale = spread * (factor or math.sqrt(1 + 1 / count))
         reach = scale * float(stdtrit(count - 1, (1 + level) / 2))
-        found |= {"std": std, "lower": centre - reach, "upper": centre + reach}
+        found |= {"std": spread * (factor or 1), "lower": middle - reach, "upper": middle + reach}
         if threshold is not None:
-            above = stdtr(count - 1, (centre - threshold) / scale) if scale else centre > threshold
+            above = stdtr(count - 1, (middle - threshold) / scale) if scale else middle > threshold
             found["probability_above"] = float(above)
     if inferred is not None and centre != 0:
         share = _mean(inferred, inside) / centre

@@ -61,7 +61,7 @@ def test_the_command_and_the_result_give_one_answer_and_use_the_calibration(ask)
     Image.fromarray(255 * MASK.astype(np.uint8)).save("mask.png")
     centre = float(mean[1, 0][MASK].mean())
     first, second = ask("region", "result.h5", "mask.png", "--threshold", str(centre))
-    reach = stats.t.ppf(0.95, 15) * 2 * shifts.std(ddof=1) * np.sqrt(17 / 16)
+    reach = stats.t.ppf(0.95, 15) * 2 * shifts.std(ddof=1)
     expected = {"pixels": 12, "mean": centre, "upper": centre + reach, "probability_above": 0.5, "calibrated": True}
     expected |= {"inferred_share": 0.25, "measured_share": 0.75, "truth": truth[1, 0][MASK].mean()}
     assert {name: second[name] for name in expected} == pytest.approx(expected, rel=1e-4)

@@ -98,7 +98,7 @@ def test_the_summary_counts_flagged_scans_and_says_that_it_is_not_calibrated(run
     outcome = run(BY_ONES)
     facts = dict(line.split() for line in outcome.out.splitlines() if len(line.split()) == 2)
     assert (facts["flagged"], facts["calibrated"]) == ("1", "false")
-    assert "check image 2. The scan is unlike the training images" in outcome.err
+    assert [" image 2. " in line for line in outcome.err.splitlines() if "unlike the training" in line] == [True]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -199,7 +199,7 @@ def test_a_write_that_fails_at_any_byte_is_a_plain_error(workspace):
     done = subprocess.run([sys.executable, "-c", FILL_THE_DISK], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert set(done.stdout.splitlines()) == {"result.h5: cannot be written: File too large. an earlier result"}
-    assert all(values.all() for values in arrays("result.h5").values())
+    assert [bool(values.all()) for name, values in arrays("result.h5").items() if "/" in name] == [True] * 5
 
 
 def test_a_reader_keeps_the_old_result_while_it_is_replaced(run, solver):
@@ -241,7 +241,9 @@ def test_ten_times_the_images_take_no_more_memory(run, solver, images, monkeypat
     peak(1)
     few, many = peak(60), peak(600)
     assert many < 1.2 * few
-    assert score_file(Path("result.h5")) == pytest.approx(score(read_result(Path("result.h5"))), rel=1e-3)
+    whole = score(read_result(Path("result.h5")))
+    close = {name: pytest.approx(value, rel=1e-3) for name, value in whole.items() if isinstance(value, float)}
+    assert score_file(Path("result.h5")) == whole | close
 
 
 def test_dask_gives_the_same_result_though_a_worker_is_killed(run):

@@ -44,7 +44,7 @@ def draw_scans(name: str, scans: Sequence[tuple[int, ScanBatch, int]]) -> Figure
             low, high = (0, 1) if image.dtype == bool else np.percentile(image, [0, 99.8])
             axes.imshow(image, cmap="gray", vmin=low, vmax=high)
             axes.set_title(title, size=9)
-            axes.set_axis_off()
+            axes.set(xticks=[], yticks=[])
     return figure
 
 

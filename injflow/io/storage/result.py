@@ -27,6 +27,7 @@ _WORDS = ("estimator", "verdict", "reasons")
 _DIAGNOSTICS = {name: f"diagnostics/{name}" for name in ("elbo", "misfit", "converged", *_OPTIONAL, *_WORDS)}
 _DRAWS = {"draws": "posterior/image", "latent": "posterior/latent", "log_prior": "posterior/log_prior"}
 _COMPANIONS = ("x_true", "image_id", "affine", "scan_info")
+_ALL = slice(None)
 _PLACES = _MAPS | _OPTIONAL_MAPS | _DIAGNOSTICS
 
 _IMAGE_AXES = ("channel", "row", "column")
@@ -117,15 +118,13 @@ def read_result(path: Path, rows: slice | Sequence[int] | None = None) -> Stored
             raise InputError(f"it has {count} images, numbered from 0 to {count - 1}.")
 
         def read(place: str) -> np.ndarray:
-            stored = file[place]
-            values = stored[rows] if isinstance(rows, slice) else np.stack([stored[index] for index in rows])
-            return values.astype(values.dtype.newbyteorder("="), copy=False)
+            return _rows(hdf5.dataset(file, place), rows)
 
         def optional(place: str) -> np.ndarray | None:
             return read(place) if place in file else None
 
         labels = _texts(read("image_id")) if "image_id" in file else list(map(str, indices))
-        affine = _affines(file)[indices] if "affine" in file else None
+        affine = _rows(_affines(file, count), rows) if "affine" in file else None
         extras: dict[str, Any] = {name: optional(_PLACES[name]) for name in (*_OPTIONAL, *_OPTIONAL_MAPS)}
         return StoredResult(
             maps={name: read(place) for name, place in _MAPS.items()},
@@ -141,7 +140,7 @@ def read_result(path: Path, rows: slice | Sequence[int] | None = None) -> Stored
             affine=affine,
             oriented=_oriented(affine, optional("scan_info")),
             origin=_origin(file, path),
-            **extras | {name: tuple(words[row] for row in indices) for name, words in read_verdicts(file).items()},
+            **extras | read_verdicts(file, rows),
         )
 
 
@@ -167,18 +166,19 @@ def read_companions(file: h5py.File) -> dict[str, np.ndarray]:
     return {name: hdf5.dataset(file, name)[()] for name in _COMPANIONS if name in file}
 
 
-def read_verdicts(file: h5py.File) -> dict[str, tuple[str, ...]]:
-    """Every image's `estimator`, `verdict` and `reasons`. What an older file lacks follows from its diagnostics."""
-    diagnostics = hdf5.group(file, "diagnostics")
-    misfit, converged = (hdf5.numeric(diagnostics, name).tolist() for name in ("misfit", "converged"))
-    flagged = None
+def read_verdicts(file: h5py.File, rows: slice | Sequence[int] = _ALL) -> dict[str, tuple[str, ...]]:
+    """Those images' `estimator`, `verdict` and `reasons`. What an older file lacks follows from its diagnostics."""
+    diagnostics, count = hdf5.group(file, "diagnostics"), _checked_shape(file)[0]
+    misfit, converged = (_rows(diagnostics[name], rows).tolist() for name in ("misfit", "converged"))
+    flagged = [False] * len(misfit)
     if "out_of_distribution" in diagnostics:
-        flagged = hdf5.numeric(diagnostics, "out_of_distribution").tolist()
-    words = {name: tuple(_texts(hdf5.dataset(diagnostics, name)[()])) for name in _WORDS if name in diagnostics}
-    if any(len(each) != len(misfit) for each in words.values()) or set(words.get("verdict", ())) - set(VERDICTS):
+        flagged = _rows(diagnostics["out_of_distribution"], rows).tolist()
+    stored = {name: hdf5.dataset(diagnostics, name) for name in _WORDS if name in diagnostics}
+    words = {name: tuple(_texts(_rows(each, rows))) for name, each in stored.items() if each.shape == (count,)}
+    if len(words) < len(stored) or set(words.get("verdict", ())) - set(VERDICTS):
         raise InputError(f"/diagnostics must give each image one verdict ({', '.join(VERDICTS)}) and its reasons.")
     if "estimator" not in words:
-        words["estimator"] = _older_estimators(file, flagged or [False] * len(misfit))
+        words["estimator"] = _older_estimators(file, flagged)
     if not words.keys() >= {"verdict", "reasons"}:
         words["verdict"], words["reasons"] = judge(converged, misfit, flagged, words["estimator"])
     return words
@@ -221,11 +221,15 @@ def _texts(values: Any) -> list[str]:
     return [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in items]
 
 
-def _affines(file: h5py.File) -> np.ndarray:
-    count = len(file[_MAPS["mean"]])
+def _rows(stored: h5py.Dataset, rows: slice | Sequence[int]) -> np.ndarray:
+    values = stored[rows] if isinstance(rows, slice) else np.concatenate([stored[row : row + 1] for row in rows])
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def _affines(file: h5py.File, count: int) -> h5py.Dataset:
     if (shape := hdf5.dataset(file, "affine").shape or ()) != (count, 4, 4):
         raise InputError(f"/affine is {dimensions(shape)}, but it must be {count}×4×4.")
-    return hdf5.numeric(file, "affine")
+    return _real(file, "affine")
 
 
 def _real(file: h5py.File, place: str) -> h5py.Dataset:
