@@ -78,6 +78,9 @@ def choose(scan: PreparedScan) -> Tensor:
     if scan.layout == "views":
         views = torch.arange(scan.measurement_shape[-1], device=measured.device)
         return scan.to_data(views % _ONE_IN == _ONE_IN // 2) & measured
+    if scan.layout == "shots":
+        shots = torch.arange(scan.measurement_shape[-2], device=measured.device)
+        return scan.to_data((shots % _ONE_IN == _ONE_IN // 2)[:, None]) & measured
     if scan.layout == "other":
         return _at_random(measured)
     mask = scan.to_kspace(measured.float()) > 0

@@ -1,7 +1,7 @@
 """One scan as a linear model in units near 1, and the way back from its images to the user's."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -17,9 +17,11 @@ from injflow.physics.linear_model import AnyPhysics, LinearModel
 from injflow.physics.scans import ScanBatch
 from injflow.physics.whitened import WhitenedOperator
 
-Layout = Literal["kspace", "views", "other"]
-"""What the last axes of the measurements are: Cartesian k-space, a sinogram's views, or unknown."""
+Layout = Literal["kspace", "views", "shots", "other"]
+"""What the last axes of the measurements are: Cartesian k-space, a sinogram's views, a trajectory's shots, or unknown."""
 
+_LEAST_SHOTS = 5
+"""With fewer, none is held back whole."""
 MRI_STEPS, OTHER_STEPS = 4, 5
 """Conjugate-gradient steps towards the data, as in training. With twice as many for MRI, a briefly trained prior lost
 0.8 dB on simulated scans."""
@@ -100,7 +102,8 @@ def through_physics(prior: GridPrior, scans: ScanBatch, seed: int) -> Iterator[P
     for y, noise_std, physics in scans.each(shape, like):
         unit = unit_of(y, noise_std, physics, blank)
         # Where samples crowd, as at the centre of radial spokes, they would leave the few steps no time for the rest.
-        noise_std = noise_std * getattr(physics, "crowding", 1) ** 0.5
+        # Half of the full compensation scored between none and all on simulated brains, where each lost over 1 dB once.
+        noise_std = noise_std * getattr(physics, "crowding", 1) ** 0.25
         operator = WhitenedOperator(physics, noise_std / unit, blank, like.new_ones(()))
         steps = MRI_STEPS if layout == "kspace" else OTHER_STEPS
         model = AnyPhysics(
@@ -108,13 +111,27 @@ def through_physics(prior: GridPrior, scans: ScanBatch, seed: int) -> Iterator[P
         )
         naive = naive_reconstruction(physics, y / unit)
         yield PreparedScan(
-            model=model.normalised(),
+            model=_at_the_signals_noise(model.normalised(), operator.weight, y)
+            if layout == "other"
+            else model.normalised(),
             unit=unit,
             naive=unit * (naive if model.real else naive.norm(dim=1, keepdim=True)),
             layout="other" if y.is_complex() else layout,
             measurement_shape=tuple(y.shape[1:]),
             stream=derived_seed(str(seed), y.cpu().numpy()),
         )
+
+
+def _at_the_signals_noise(model: LinearModel, weight: Tensor, y: Tensor) -> LinearModel:
+    """The same likelihood, scaled so that its noise is that of the bright entries. One level for all changes nothing.
+
+    With photon counts the darkest entries would set it. It gained 2.5 dB on a validation brain at 20 photons a pixel.
+    """
+    weight, size = weight[weight > 0].double(), flat(y)[0, weight > 0].abs().double()
+    if weight.min() == weight.max() or not size.any():
+        return model
+    factor = ((size / weight**2).sum() / size.sum() * (weight**4).sum() / (weight**2).sum()).sqrt().to(model.noise)
+    return replace(model.weighted(factor.view(1, 1)), noise=model.noise * factor)
 
 
 def unit_of(y: Tensor, noise_std: Tensor, physics: LinearPhysics, blank: Tensor) -> float:
@@ -132,4 +149,6 @@ def _layout(scans: ScanBatch) -> Layout:
     physics: LinearPhysics = scans.physics
     if scans.operator.kind == "mri" or (isinstance(physics, MRIMixin) and scans.y.shape[-2:] == scans.image_shape[1:]):
         return "kspace"
+    if scans.operator.kind == "non_cartesian" and scans.y.shape[-2] >= _LEAST_SHOTS:
+        return "shots"
     return "views" if scans.operator.kind == "ct" or isinstance(physics, Tomography) else "other"

@@ -31,6 +31,8 @@ _CENTRE_GRID = 48
 _STEPS = 20
 _COVERED = 0.6
 """In cycles. At the Nyquist rate no point is further than half a cycle from a shot."""
+_ALIKE = 2.0
+"""Powers within this factor may both be noise alone. A round number, not tuned."""
 _OVERSAMPLED = 0.6
 """At steps shorter than this, in cycles, frequencies above 0.3 along a shot lie outside the field of view."""
 
@@ -142,7 +144,7 @@ def _beyond_the_object(samples: np.ndarray, points: np.ndarray) -> tuple[np.ndar
     """The covariance of what varies along the shots too quickly to come from the field of view's inside.
 
     The window leaves out the centre of k-space, where the signal is strong. Unless the shots are oversampled, some
-    signal may remain, so the count of samples is then 0, and no whitening follows.
+    signal remains. The quietest shots then give one level, with a count of 0 samples, so that no whitening follows.
     """
     radii = np.linalg.norm(points, axis=-1)
     window = np.hanning(radii.shape[1] + 2)[1:-1] * radii**2
@@ -151,6 +153,15 @@ def _beyond_the_object(samples: np.ndarray, points: np.ndarray) -> tuple[np.ndar
     low, high = (0.3, 0.4) if step < _OVERSAMPLED else (0.42, 0.5)
     frequencies = np.abs(np.fft.fftfreq(radii.shape[1]))
     band = (frequencies >= min(low, frequencies.max())) & (frequencies <= high)
-    rest = np.fft.fft(samples * window)[..., band].reshape(len(samples), -1)
-    covariance = rest @ rest.conj().T / (band.sum() * np.square(window, dtype=float).sum())
-    return covariance, rest.shape[1] // 2 if step < _OVERSAMPLED else 0
+    energies = np.square(window, dtype=float).sum(1).clip(min=1e-30)
+    rest = np.fft.fft(samples * window)[..., band] / np.sqrt(energies)[:, None]
+    if step >= _OVERSAMPLED:
+        powers = np.square(np.abs(rest)).mean((0, 2))
+        rest = rest[:, powers <= _ALIKE * np.quantile(powers, 0.1)]
+    rest = rest.reshape(len(samples), -1)
+    covariance = rest @ rest.conj().T / rest.shape[1]
+    if step < _OVERSAMPLED:
+        return covariance, rest.shape[1] // 2
+    # What signal remains lies in a few mixtures of the coils.
+    quieter = np.linalg.eigvalsh(covariance)[: -(-len(samples) // 2)].mean()
+    return np.eye(len(samples)) * min(np.trace(covariance).real / len(samples), _ALIKE * quieter), 0

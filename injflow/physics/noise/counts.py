@@ -130,8 +130,8 @@ def _mean_counts(counts: np.ndarray, estimate: np.ndarray | None) -> np.ndarray:
     counts = counts.clip(min=0)
     if estimate is None:
         estimate = neighbours_mean(counts) if counts.ndim > 3 else counts + LEAST_PHOTONS
-    root = np.sqrt(counts)
-    return estimate.clip((root - _REACH).clip(min=0) ** 2, (root + _REACH) ** 2).clip(min=LEAST_PHOTONS)
+    low, high = (np.sqrt(counts) - _REACH).clip(min=0) ** 2, (np.sqrt(counts + 1) + _REACH) ** 2
+    return estimate.clip(low, high).clip(min=LEAST_PHOTONS)
 
 
 def _each_image(value: Tensor, y: Tensor) -> np.ndarray:

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from injflow.physics.operators.product import Map, Product
 
-_PRECISION = {np.dtype(np.complex64): 1e-5, np.dtype(np.complex128): 1e-10}
-"""Relative errors, far below any scanner's noise. The forward map and its adjoint agree to rounding whatever it is."""
+_PRECISION = 1e-6
+"""The relative error. In single precision FINUFFT cannot keep to it on a large image, so it runs in double."""
 _DENSITY_STEPS = 4
 
 
@@ -25,17 +25,19 @@ def to_samples(images: np.ndarray, points: np.ndarray) -> np.ndarray:
     """F x: from complex images (n, H, W) to (n, M), at the `points` (M, 2)."""
     import finufft
 
-    sides, images = images.shape[1:], np.ascontiguousarray(images)
-    return finufft.nufft2d2(*_radians(points, sides, images), images, **_options(images)) / math.sqrt(math.prod(sides))
+    sides, double = images.shape[1:], np.ascontiguousarray(images, complex)
+    samples = finufft.nufft2d2(*_radians(points, sides), double, **_options())
+    return (samples / math.sqrt(math.prod(sides))).astype(images.dtype)
 
 
 def to_images(samples: np.ndarray, points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
     """Fᴴ v: from complex samples (n, M) to (n, H, W)."""
     import finufft
 
-    samples = np.ascontiguousarray(samples)
-    images = finufft.nufft2d1(*_radians(points, sides, samples), samples, tuple(sides), **_options(samples))
-    return images / math.sqrt(math.prod(sides))
+    images = finufft.nufft2d1(
+        *_radians(points, sides), np.ascontiguousarray(samples, complex), tuple(sides), **_options()
+    )
+    return (images / math.sqrt(math.prod(sides))).astype(samples.dtype)
 
 
 def in_band(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
@@ -56,13 +58,13 @@ def density_weights(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
     return weights[0].real
 
 
-def _radians(points: np.ndarray, sides: tuple[int, ...], like: np.ndarray) -> list[np.ndarray]:
-    return [(2 * np.pi * points[:, axis].astype(float) / sides[axis]).astype(like.real.dtype) for axis in (0, 1)]
+def _radians(points: np.ndarray, sides: tuple[int, ...]) -> list[np.ndarray]:
+    return [2 * np.pi * points[:, axis].astype(float) / sides[axis] for axis in (0, 1)]
 
 
-def _options(like: np.ndarray) -> dict[str, Any]:
+def _options() -> dict[str, Any]:
     """The oversampling is fixed, so that both directions choose one kernel and are each other's exact adjoints."""
-    return {"eps": _PRECISION[like.dtype], "upsampfac": 2.0, "nthreads": torch.get_num_threads()}
+    return {"eps": _PRECISION, "upsampfac": 2.0, "nthreads": torch.get_num_threads()}
 
 
 class NufftPhysics(LinearPhysics):

@@ -47,7 +47,9 @@ def test_the_operator_is_the_direct_sum_and_its_toeplitz_form_is_its_normal_oper
         torch.testing.assert_close(physics.weighted_normal(weights)(x), normal, atol=5e-4, rtol=0)
 
 
-@pytest.mark.parametrize("points", [SPOKES, spiral(4, SIDES, 0.4)], ids=["radial", "spiral"])
+@pytest.mark.parametrize(
+    "points", [SPOKES, SPOKES[:, ::2], spiral(4, SIDES, 0.4)], ids=["radial", "once a cycle", "spiral"]
+)
 def test_a_full_scan_gives_its_image_its_coils_and_its_noise(points):
     np.savez("scan.npz", kspace=direct_sum(IMAGE, points) + 0.01 * noise(4, *points.shape[:2]), coord=points)
     measured, report = imported("scan.npz")
