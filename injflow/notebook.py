@@ -217,7 +217,8 @@ def _write(result: Result, path: Path, draws: slice) -> None:
 def load_result(path: Name) -> Result:
     """Read a whole result file, with its draws."""
     stored, draws = read_result(Path(path)), read_draws(Path(path), slice(None))
-    values = {each.name: getattr(stored, each.name, None) for each in fields(Posterior)} | stored.maps | draws
+    values: dict[str, Any] = {each.name: getattr(stored, each.name, None) for each in fields(Posterior)}
+    values |= stored.maps | draws
     tensors: dict[str, Any] = {name: torch.tensor(v) for name, v in values.items() if isinstance(v, np.ndarray)}
     with hdf5.open_file(Path(path), "result") as file:
         return Result(**values | tensors, provenance=hdf5.read_provenance(file), companions=read_companions(file))

@@ -79,7 +79,7 @@ def test_inspect_says_how_a_raw_scan_would_be_imported(run, raw):
     assert facts.get("as_scan", facts)["sampling"] == "12 views"
 
 
-@pytest.mark.parametrize("operator", ["ct", "mask", "matrix"])
+@pytest.mark.parametrize("operator", ["ct", "mask", "matrix", "non_cartesian"])
 def test_export_draws_a_measurement_file(run, operator):
     run(f"simulate unseen.npy --operator {operator} --out scan.h5")
     assert "1 of 3 images" in run("export scan.h5 --images 2 --dpi 40 --out scan.png").out

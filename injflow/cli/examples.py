@@ -8,8 +8,8 @@ raw scans:
   matrix  measurements with their matrix in such arrays, and deepinv's data sets
 
 words for --axes:
-  mri     row (y, ky), column (x, kx), coil (channel), readout, shot (spoke, arm), part (real and imaginary),
-          slice (image, batch), echo, frame, repetition
+  mri     row (y, ky), column (x, kx), coil (channel), readout, shot (spoke, arm), sample,
+          part (real and imaginary), slice (image, batch), echo, frame, repetition
   ct      angle (theta, view), detector, slice
   matrix  measurement, slice"""
 _METHODS = """\
@@ -25,7 +25,8 @@ methods:
 _EXPORTS = """\
 formats:
   .png .pdf             a figure of a result, or a preview of a measurement file
-  .nii.gz .tif .npz     the mean, std, lower and upper maps, and the phase of a complex image"""
+  .nii.gz .tif .npz     the mean, std, lower and upper maps, and the phase of a complex image
+  .cfl, --format dicom  for BART, and a folder of DICOM series"""
 
 _NOTES = {
     "train": [_IMAGES],

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 _THREADS = 8
 """More than the six connections that one browser opens."""
+_ANSWER_BYTES_IN_MEMORY = 2**24
+"""Waitress passes a longer answer through a temporary file, by default from 1 MB, which is less than most slices."""
 _SECONDS_TO_READ_FIRST = 10
 """So that the queue usually opens in its final order, and a large folder does not keep it closed."""
 
@@ -37,11 +39,16 @@ def serve(folder: Path, host: str, port: int, prefect: Prefect | None) -> None:
     address = f"[{host}]" if ":" in host else host
     try:
         server = create_server(
-            app.server, listen=f"{address}:{port}", threads=_THREADS, max_request_body_size=MAX_BYTES + 1
+            app.server,
+            listen=f"{address}:{port}",
+            threads=_THREADS,
+            max_request_body_size=MAX_BYTES + 1,
+            outbuf_overflow=_ANSWER_BYTES_IN_MEMORY,
         )
     except (OSError, ValueError) as error:
         raise InputError(f"cannot listen on {address}:{port}: {error}\nChoose another --port or --host.") from None
-    log.info("The dashboard is at http://%s:%s (Ctrl-C stops it).", address, getattr(server, "effective_port", port))
+    url = f"http://{address}:{getattr(server, 'effective_port', port)}"
+    log.info("The dashboard is at %s (Ctrl-C stops it).", url, extra={"facts": {"dashboard": url}})
     try:
         server.run()
     finally:

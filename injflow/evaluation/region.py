@@ -53,7 +53,8 @@ def summarise_region(
         raise InputError(f"the level is {level:g}, but it must lie between 0 and 1, such as 0.9.")
     if threshold is not None and not math.isfinite(threshold):
         raise InputError(f"the threshold is {threshold:g}, but it must be a finite number.")
-    centre, found = _mean(mean, inside), {}
+    centre = _mean(mean, inside)
+    found: dict[str, float] = {}
     if draws is not None and (count := len(draws)) > 1:
         means = draws[:, inside].mean(1, dtype=float)
         middle, spread = float(means.mean()), float(means.std(ddof=1))

@@ -24,7 +24,7 @@ def read_masks(path: Path, affine: np.ndarray | None) -> np.ndarray:
     if path.suffix.lower() in _ARRAYS:
         return _from_array(path)
     if not path.name.lower().endswith((".nii", ".nii.gz")):
-        return np.asarray(read_images(path).images).any(1)
+        return np.asarray(read_images(path).images.any(1))
     with about(path), decoding("NIfTI"):
         volume = nibabel.load(path)
         assert isinstance(volume, nibabel.Nifti1Pair)

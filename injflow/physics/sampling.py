@@ -14,6 +14,8 @@ def sampling(scans: ScanBatch) -> str:
         return ""
     if operator.kind == "ct":
         return f"{len(operator.array)} views"
+    if operator.kind == "non_cartesian":
+        return f"{operator.array.shape[-3]} shots"
     share = float(np.mean(operator.measured))
     if operator.kind == "mri":
         return f"{1 / share:.1f}× acceleration"

@@ -15,6 +15,7 @@ import injflow
 from injflow.cli.examples import epilog
 from injflow.cli.parser import build_parser
 from injflow.core.registry import METHOD_NAMES
+from injflow.io.storage.prior import BUILTIN
 from injflow.jobs import reconstruct as job
 from injflow.jobs.batch import name_results
 from injflow.jobs.demo import make_raw_scan
@@ -59,6 +60,15 @@ def test_with_no_prior_the_built_in_one_is_used(run, unseen, prior, monkeypatch)
         injflow.reconstruct(y, physics, each, noise_std=noise, method="projection", **QUICK) for each in (prior, None)
     )
     torch.testing.assert_close(given.mean, default.mean)
+
+
+@pytest.mark.parametrize("command", ["adapt", "calibrate"])
+def test_adapt_and_calibrate_default_to_the_built_in_prior(run, command, monkeypatch):
+    def refuse(images, prior, *rest):
+        raise injflow.InputError(f"given {prior}")
+
+    monkeypatch.setattr(f"injflow.jobs.{command}.{command}", refuse)
+    assert f"given {BUILTIN}" in run(f"{command} images.npy --like scan.h5 --out x.h5", status=2).err
 
 
 def test_a_config_file_names_the_prior_and_how_to_import(run, raw):

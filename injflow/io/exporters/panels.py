@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -56,7 +57,7 @@ def cropped(shape: tuple[int, ...], settings: FigureSettings) -> tuple[slice, ..
 
 def panels_of(result: StoredResult, index: int, channel: int, settings: FigureSettings) -> list[Panel]:
     """One channel of one image, in the scanner's units. Panels that the eye should compare share a scale."""
-    place = (index, channel, *cropped(result.maps["mean"].shape[2:], settings))
+    place: tuple[int | slice, ...] = (index, channel, *cropped(result.maps["mean"].shape[2:], settings))
     gain = 1.0 if result.gain is None else float(result.gain[index])
     stacks = result.maps | {"truth": result.truth, "inferred": result.inferred}
     maps = {name: gain * stack[place].astype(float) for name, stack in stacks.items() if stack is not None}
@@ -124,7 +125,7 @@ def draw_scale_bar(axes: Axes, width_mm: float) -> None:
     power = 10.0 ** math.floor(math.log10(width_mm / 4))
     length = max(step * power for step in (1, 2, 5) if step == 1 or step * power <= width_mm / 4)
     outline = [withStroke(linewidth=4, foreground="black")]
-    style = {"color": "white", "linewidth": 2, "solid_capstyle": "butt", "path_effects": outline}
+    style: dict[str, Any] = {"color": "white", "linewidth": 2, "solid_capstyle": "butt", "path_effects": outline}
     axes.plot(
         [0.04, 0.04 + length / width_mm], [0.04, 0.04], **style, transform=axes.transAxes, scalex=False, scaley=False
     )

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from injflow.io.exporters import lettering
 from injflow.physics.adapters import naive_reconstruction
 from injflow.physics.operators import Ct, Mri, Operator
+from injflow.physics.operators.non_cartesian import NonCartesian
 from injflow.physics.sampling import sampling
 from injflow.physics.scans import ScanBatch
 
@@ -38,7 +39,7 @@ def draw_scans(name: str, scans: Sequence[tuple[int, ScanBatch, int]]) -> Figure
     for (first, *others), (number, scan, row) in zip(
         figure.subplots(len(scans), columns, squeeze=False), scans, strict=True
     ):
-        _draw_data(first, scan.y[row], scan.operator)
+        _draw_data(first, scan.y[row], scan.operator.take(slice(row, row + 1)))
         first.set_title(f"Image {number}: {first.get_title()}", size=9)
         for axes, (title, image) in zip(others, _images(scan, row).items(), strict=True):
             low, high = (0, 1) if image.dtype == bool else np.percentile(image, [0, 99.8])
@@ -55,6 +56,13 @@ def _draw_data(axes: Axes, y: np.ndarray, operator: Operator) -> None:
         axes.imshow(np.log10((size / (size.max() or 1)).clip(10.0**-_DECADES)), cmap="gray", vmin=-_DECADES, vmax=0)
         axes.plot(size.shape[1] // 2, size.shape[0] // 2, "r+")
         axes.set_title("log k-space, and its centre")
+    elif isinstance(operator, NonCartesian):
+        size = np.linalg.norm(y.astype(float), axis=(0, 1))
+        points = operator.array.reshape(-1, 2)
+        shade = np.log10((size / (size.max() or 1)).clip(10.0**-_DECADES)).ravel()
+        axes.scatter(points[:, 1], points[:, 0], 1, shade, vmin=-_DECADES, vmax=0, linewidths=0, rasterized=True)
+        axes.set(title="log k-space, on its trajectory", aspect=1)
+        axes.invert_yaxis()
     elif isinstance(operator, Ct):
         axes.imshow(y[0].T[operator.array.argsort()], cmap="gray", aspect="auto")
         centre = (operator.detector_count - 1) / 2 + operator.centre_offset / operator.detector_spacing

@@ -30,7 +30,7 @@ _COMPANIONS = ("x_true", "image_id", "affine", "scan_info")
 _ALL = slice(None)
 _PLACES = _MAPS | _OPTIONAL_MAPS | _DIAGNOSTICS
 
-_IMAGE_AXES = ("channel", "row", "column")
+_IMAGE_AXES: tuple[str, ...] = ("channel", "row", "column")
 _DRAW_AXES = {"image": _IMAGE_AXES, "latent": ("latent_dim",), "log_prior": ()}
 _AXES = dict.fromkeys([*_MAPS.values(), *_OPTIONAL_MAPS.values(), "x_true"], _IMAGE_AXES)
 _AXES |= dict.fromkeys([*_DIAGNOSTICS.values(), "image_id", "scan_info"], ())
@@ -126,6 +126,7 @@ def read_result(path: Path, rows: slice | Sequence[int] | None = None) -> Stored
         labels = _texts(read("image_id")) if "image_id" in file else list(map(str, indices))
         affine = _rows(_affines(file, count), rows) if "affine" in file else None
         extras: dict[str, Any] = {name: optional(_PLACES[name]) for name in (*_OPTIONAL, *_OPTIONAL_MAPS)}
+        extras |= read_verdicts(file, rows)
         return StoredResult(
             maps={name: read(place) for name, place in _MAPS.items()},
             truth=optional("x_true"),
@@ -140,7 +141,7 @@ def read_result(path: Path, rows: slice | Sequence[int] | None = None) -> Stored
             affine=affine,
             oriented=_oriented(affine, optional("scan_info")),
             origin=_origin(file, path),
-            **extras | read_verdicts(file, rows),
+            **extras,
         )
 
 
