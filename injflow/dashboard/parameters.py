@@ -11,12 +11,16 @@ from injflow.dashboard.service import BUILTIN
 from injflow.dashboard.uploads import plain_stem
 from injflow.dashboard.workspace import Workspace
 from injflow.io.storage import hdf5
+from injflow.service.folder import ServiceFolder
 
 
 def run_parameters(
     catalogue: Catalogue, measurements: str | None, prior: str | None, guide: str | None, calibration: str | None
 ) -> dict[str, Any]:
-    """The flow's parameters for files of the workspace, with a new name for the result."""
+    """The flow's parameters for files of the workspace, with a new name for the result.
+
+    A raw scan gets the folder's import settings, as it would in the inbox.
+    """
     if not measurements or not prior:
         raise InputError("Choose a measurement and a prior.")
     scan = catalogue.entry(measurements, "measurement")
@@ -38,6 +42,9 @@ def run_parameters(
     parameters: dict[str, Any] = {"prior": BUILTIN, "guide": None, "calibration": None, **paths}
     if calibration:
         parameters["settings"] = _calibrated_settings(catalogue.workspace, calibration)
+    if not scan.image_shape and catalogue.workspace.path("import.toml").exists():
+        importing = ServiceFolder(catalogue.workspace.root, make=False).import_settings()
+        parameters["importing"] = importing.model_dump(mode="json", exclude_defaults=True)
     return parameters
 
 

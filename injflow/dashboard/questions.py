@@ -13,6 +13,7 @@ from matplotlib.path import Path
 from injflow.core.errors import InputError
 from injflow.dashboard.address import View
 from injflow.dashboard.results import ResultFile
+from injflow.evaluation.region import Region, summarise_region
 
 Points = Sequence[Sequence[float]]
 Pixels = tuple[np.ndarray, np.ndarray]
@@ -35,29 +36,11 @@ class Profile:
 
 @dataclass(frozen=True)
 class Answer:
-    """One value, a pixel's or a region's mean, in the image's units. `low` to `high` holds it with chance `level`."""
+    """About one value: a pixel's, or a region's mean."""
 
-    mean: float
-    low: float
-    high: float
-    level: float
-    calibrated: bool
+    region: Region
     draws: np.ndarray
     """(K,): its value in each stored draw, which no calibration has widened. Empty for a point estimate."""
-    truth: float | None
-    inferred: float | None
-    """The part of `mean` that comes from the prior, and not from the measurements."""
-
-    def draws_above(self, threshold: float) -> int:
-        """How many draws exceed the threshold."""
-        return int((self.draws > threshold).sum())
-
-    def probability_above(self, threshold: float) -> float:
-        """By a Gaussian on each side of the mean that has the interval's end there, so that the two always agree."""
-        reach = self.high - self.mean if threshold >= self.mean else self.mean - self.low
-        if reach <= 0:
-            return float(self.mean > threshold)
-        return NormalDist(0, reach / NormalDist().inv_cdf((1 + self.level) / 2)).cdf(self.mean - threshold)
 
 
 def pixels_of(view: View, shape: Sequence[int]) -> Pixels:
@@ -96,26 +79,45 @@ def profile(result: ResultFile, index: int, channel: int, rows: np.ndarray, colu
     return Profile(distance, mean, lower, upper, None if truth is None else truth[rows, columns])
 
 
-def about_pixel(result: ResultFile, index: int, channel: int, rows: np.ndarray, columns: np.ndarray) -> Answer:
-    """The mean and the interval are the stored ones, so with any calibration. `rows` and `columns` name one pixel."""
-    stored, found = profile(result, index, channel, rows, columns), about_region(result, index, channel, rows, columns)
-    mean, low, high = (float(values[0]) for values in (stored.mean, stored.lower, stored.upper))
-    return replace(found, mean=mean, low=low, high=high, calibrated=result.calibrated)
+def about_pixel(result: ResultFile, index: int, channel: int, pixel: Pixels, threshold: float | None = None) -> Answer:
+    """The interval is the stored one, so with any calibration, and the probability is made to agree with it."""
+    found, stored = about_region(result, index, channel, pixel, threshold), profile(result, index, channel, *pixel)
+    if not result.draw_count:
+        return found
+    mean, lower, upper = (float(values[0]) for values in (stored.mean, stored.lower, stored.upper))
+    above = None if threshold is None else _probability_above(threshold, mean, lower, upper, result.level)
+    region = replace(found.region, lower=lower, upper=upper, calibrated=result.calibrated, probability_above=above)
+    return Answer(region, found.draws)
 
 
-def about_region(result: ResultFile, index: int, channel: int, rows: np.ndarray, columns: np.ndarray) -> Answer:
-    """The mean over these pixels. Of each draw, only the box around them is read."""
+def about_region(
+    result: ResultFile, index: int, channel: int, pixels: Pixels, threshold: float | None = None
+) -> Answer:
+    """The mean over these pixels, as `injflow region` gives it. Of each draw, only the box around them is read."""
+    rows, columns = pixels
     window = slice(rows.min(), rows.max() + 1), slice(columns.min(), columns.max() + 1)
     within = rows - rows.min(), columns - columns.min()
-    draws = np.array(
-        [result.draw(number, index, channel, window)[within].mean(dtype=float) for number in range(result.draw_count)]
+    draws = [result.draw(number, index, channel, window)[within] for number in range(result.draw_count)]
+    maps = {
+        name: result.plane(name, index, channel)[pixels]
+        for name in ("mean", "inferred", "truth")
+        if name in result.maps
+    }
+    region = summarise_region(
+        np.ones(len(rows), bool),
+        maps.pop("mean"),
+        np.array(draws) if draws else None,
+        result.level,
+        factor=result.region_factor,
+        threshold=threshold,
+        **maps,
     )
+    return Answer(region, np.array([draw.mean(dtype=float) for draw in draws]))
 
-    def average(plane: np.ndarray | None) -> float | None:
-        return None if plane is None else float(plane[rows, columns].mean(dtype=float))
 
-    mean = low = high = float(result.plane("mean", index, channel)[rows, columns].mean(dtype=float))
-    if len(draws):
-        mean, (low, high) = draws.mean(), np.quantile(draws, [(1 - result.level) / 2, (1 + result.level) / 2])
-    inferred = average(result.plane("inferred", index, channel) if "inferred" in result.maps else None)
-    return Answer(mean, low, high, result.level, False, draws, average(result.truth(index, channel)), inferred)
+def _probability_above(threshold: float, mean: float, lower: float, upper: float, level: float) -> float:
+    """By a Gaussian on each side of the mean that fits the interval there, since one end may have been clipped."""
+    reach = upper - mean if threshold >= mean else mean - lower
+    if not reach > 0:
+        return float(mean > threshold)
+    return NormalDist(0, reach / NormalDist().inv_cdf((1 + level) / 2)).cdf(mean - threshold)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from injflow.core.errors import InputError
 from injflow.dashboard.catalogue import Catalogue
 from injflow.dashboard.workspace import Workspace
+from injflow.io.storage.atomic import hidden_beside
 from injflow.service.folder import ServiceFolder
 from injflow.service.inbox import backlog
 
@@ -37,7 +38,9 @@ def service_state(catalogue: Catalogue) -> ServiceState | None:
         fault = workspace.plain(str(error))
     held_up = "It waits until the prior is put right." if fault else ""
     waiting = tuple((_printable(name), held_up or workspace.plain(why)) for name, why in _backlog(workspace, folder))
-    return ServiceState(prior, fault, waiting, training=(folder.priors / ".retraining").is_dir())
+    # A training that ended early leaves its folder, to go on from, but not its lock.
+    training = (folder.priors / ".retraining").is_dir() and hidden_beside(folder.priors, "lock").exists()
+    return ServiceState(prior, fault, waiting, training)
 
 
 def _inbox_prior(catalogue: Catalogue, folder: ServiceFolder) -> str:

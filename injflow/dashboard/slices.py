@@ -53,8 +53,9 @@ def encode(result: ResultFile, summary: Summary, view: View) -> bytes:
 def _caption(summary: Summary, index: int) -> dict[str, Any]:
     verdict = summary.verdicts[index]
     concerns = [(concern, "concern") for concern in summary.concerns(index)]
+    label = f"slice {index}"
     return {
-        "label": f"slice {index}" + (f": {summary.names[index]}" if summary.names else ""),
+        "label": f"{label}: {summary.names[index]}" if summary.names and summary.names[index] != label else label,
         "badges": [(verdict, verdict_style(verdict)), *concerns, (summary.intervals, "")],
         "reasons": summary.reasons[index] and f"{verdict.capitalize()}: {summary.reasons[index]}",
     }

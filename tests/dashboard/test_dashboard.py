@@ -19,6 +19,7 @@ import numpy as np
 import pytest
 from dashboard_helpers import RUN_ID, V1, PretendPrefect, make_result
 from helpers import arrays
+from scipy import stats
 
 from injflow.core.errors import InputError
 from injflow.core.settings import CalibrateSettings, ReconstructSettings
@@ -212,17 +213,18 @@ def test_an_unforeseen_failure_hides_no_other_file(tmp_path, catalogue, monkeypa
     ],
 )
 def test_a_region_is_answered_from_the_draws(tmp_path, folder, shape, expected):
-    stored = arrays(make_result(tmp_path / "a.h5", shape=(3, 2, 12, 20)))
-    mask = expected(*np.indices((12, 20)))
+    path = make_result(tmp_path / "a.h5", shape=(3, 2, 12, 20))
+    stored, mask = arrays(path), expected(*np.indices((12, 20)))
     means = stored["posterior/image"][:, :, 2, 1][..., mask].mean(-1, dtype=float).ravel()
+    posterior = stats.t(39, means.mean(), means.std(ddof=1) * np.sqrt(41 / 40))
     with open_result(folder, "a.h5") as result:
         pixels = questions.pixels_of(View.of(f"shape={shape}")[0], (12, 20))
-        found = questions.about_region(result, 2, 1, *pixels)
+        found = questions.about_region(result, 2, 1, pixels, threshold=posterior.ppf(0.8))
     np.testing.assert_array_equal(pixels, np.nonzero(mask))
     np.testing.assert_allclose(found.draws, means)
-    np.testing.assert_allclose((found.low, found.high), np.percentile(means, [5, 95]))
-    assert found.draws_above(np.sort(means)[-8]) == 7
-    assert found.truth == pytest.approx(stored["x_true"][2, 1][mask].mean())
+    np.testing.assert_allclose((found.region.lower, found.region.upper), posterior.interval(0.9))
+    assert found.region.probability_above == pytest.approx(0.2)
+    assert found.region.truth == pytest.approx(stored["x_true"][2, 1][mask].mean())
 
 
 def test_a_line_follows_the_stored_band_as_far_as_the_image_reaches(tmp_path, folder):
@@ -400,6 +402,10 @@ def test_a_raw_scan_and_the_built_in_prior_fit_any_size(tmp_path, catalogue):
     for scan in scans:
         assert run_parameters(catalogue, scan, "builtin", None, None)["prior"] == "builtin"
         assert run_parameters(catalogue, scan, "prior.h5", None, None)["measurements"] == str(tmp_path / scan)
+    shutil.copy(V1 / "measurement.h5", tmp_path)
+    (tmp_path / "import.toml").write_text("accelerate = 4")
+    assert run_parameters(catalogue, "a.npz", "builtin", None, None)["importing"] == {"accelerate": 4}
+    assert "importing" not in run_parameters(catalogue, "measurement.h5", "builtin", None, None)
 
 
 def test_a_launch_takes_the_settings_of_its_calibration(tmp_path, catalogue):

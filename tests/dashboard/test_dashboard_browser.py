@@ -37,6 +37,7 @@ from dashboard_helpers import MARKUP, RUN_ID, V1, PretendPrefect, make_result, r
 from helpers import QUICK, arrays
 from matplotlib.image import imread
 from playwright.sync_api import expect, sync_playwright
+from scipy import stats
 
 from injflow.core.settings import ReconstructSettings
 from injflow.jobs.reconstruct import reconstruct
@@ -192,12 +193,14 @@ def test_questions_are_answered_as_numpy_answers_them(page, folder):
     drag(page, "Box", (1.3, 4.3), (6.7, 13.7))
     expect(where).to_have_text("45 pixels in rows 2 to 6, columns 5 to 13 of slice 0")
     expect(page.locator("#answer")).to_contain_text("With no calibration for regions")
-    means = draws[:, :, 2:7, 5:14].mean((2, 3))
-    threshold = round(float(np.quantile(means[:, 1], 0.7)), 5)
+    means = draws[:, 1, 2:7, 5:14].mean((1, 2))
+    posterior = stats.t(39, means.mean(), means.std(ddof=1) * np.sqrt(41 / 40))
+    threshold = round(float(posterior.ppf(0.7)), 5)
     page.keyboard.press("ArrowRight")
     page.fill("#threshold", str(threshold))
-    expect(page.locator("#answer")).to_contain_text(f"30% ({(means[:, 1] > threshold).sum()} of 40 draws)")
-    np.testing.assert_allclose(answered(page), [means[:, 1].mean(), *np.percentile(means[:, 1], [5, 95])], atol=6e-5)
+    expect(page.locator("#answer")).to_contain_text(f"30% ({(means > threshold).sum()} of 40 draws are above it)")
+    mean = stored["summary/mean"][1, 0, 2:7, 5:14].mean()
+    np.testing.assert_allclose(answered(page), [mean, *posterior.interval(0.9)], atol=6e-5)
 
     drag(page, "Free outline", (0.5, 0.5), (0.5, 9.5), (4.5, 9.5), (4.5, 4.5), (8.5, 4.5), (8.5, 0.5))
     expect(where).to_have_text("52 pixels in rows 1 to 8, columns 1 to 9 of slice 1")
@@ -219,11 +222,18 @@ def test_a_calibrated_probability_agrees_with_its_interval(page, folder):
     with h5py.File(make_result(folder / "a.h5", calibrated=True), "r+") as file:
         mean = file["summary/mean"][...]
         file["summary/lower"][...], file["summary/upper"][...] = mean - 0.3, mean + 0.3
+        file["summary"].attrs["region_factor"] = 3
+        means = file["posterior/image"][:, :, 0, 0, 2:6, 1:5].mean((-2, -1))
     open_result(page, "a.h5", "&shape=pixel&points=15,3")
     reach = 0.3 / NormalDist().inv_cdf(0.95)
     for offset, chance in ((0.3, "5%"), (-0.3, "95%"), (reach, "16%")):
         page.fill("#threshold", str(mean[0, 0, 3, 15] + offset))
-        expect(page.locator("#answer")).to_contain_text(f": {chance} (for a Gaussian with this interval)")
+        expect(page.locator("#answer")).to_contain_text(f": {chance}. ")
+
+    upper = stats.t(39, means.mean(), 3 * means.std(ddof=1)).ppf(0.95)
+    open_result(page, "a.h5", f"&shape=box&points=1,2,5,6&threshold={upper}")
+    expect(page.locator("#answer")).to_contain_text(f"to {upper:.4g} (calibrated). Probability above {upper:g}: 5%. ")
+    expect(page.locator("#answer")).not_to_contain_text("With no calibration")
 
 
 def test_the_viewer_steps_zooms_compares_and_checks(page, folder, server):
@@ -331,7 +341,7 @@ def test_the_controls_and_the_image_agree(page, folder):
 def test_phase_oblong_pixels_and_nan_are_shown_at_a_phones_width_too(page, folder):
     mean, extra = np.ones((3, 1, 12, 20)), np.random.default_rng(0).uniform(-3, 3, (2, 3, 1, 12, 20))
     mean[1, 0, 4, 5], mean[1, 0, 0, 0] = np.nan, 0
-    added = {"summary/phase": extra[0], "summary/inferred": extra[1] / 10}
+    added = {"summary/phase": extra[0], "summary/inferred": (extra[1] + 1) / 10}
     stored = arrays(
         make_result(folder / "a.h5", mean=mean, affine=np.tile(np.diag([2.5, 1, 1, 1]), (3, 1, 1)), **added)
     )
@@ -343,7 +353,9 @@ def test_phase_oblong_pixels_and_nan_are_shown_at_a_phones_width_too(page, folde
     expect(page.locator("#panel-mean-A")).to_contain_text("1 NaN, in green")
     drag(page, "Box", (5.5, 5.5), (9.5, 9.5))
     inferred = stored["summary/inferred"][1, 0, 6:10, 6:10].mean(dtype=float)
-    expect(page.locator("#answer")).to_contain_text(f"and {inferred:.4g} is inferred")
+    expect(page.locator("#answer")).to_contain_text(
+        f"give {1 - inferred:.0%} of the mean, and the prior adds {inferred:.0%}."
+    )
 
     page.set_viewport_size(PHONE)
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
@@ -446,7 +458,7 @@ def test_an_upload_is_launched_watched_and_opened(page, folder, server, tmp_path
     np.save(tmp_path / "kspace.npy", np.ones((2, 8, 8), np.complex64))
     visit(page, "/launch")
     chosen = page.locator("#choose-measurement")
-    expect(page.locator("#choose-prior")).to_contain_text(re.compile("kept.hdf5.*the inbox uses it"))
+    expect(page.locator("#choose-prior")).to_contain_text("Inbox uses: priors/kept.hdf5")
     upload(page, tmp_path / "kspace.npy")
     expect(chosen).to_contain_text("measurements/kspace.npy (raw)")
     upload(page, V1 / "result.h5")

@@ -1,4 +1,5 @@
 // The panels of one result, or of two, on scales that they share.
+import { palette } from "./colours.mjs";
 import { badge, element } from "./dom.mjs";
 import { Panel } from "./panel.mjs";
 
@@ -7,7 +8,9 @@ const LINE = 20;
 
 export class Board {
   /** Fills the elements #panels, #captions and #reasons within `root`. */
-  constructor(root, size, scales) {
+  constructor(root, size, stopsByScale) {
+    const coloured = Object.entries(stopsByScale).map(([name, stops]) => [name, { stops, colours: palette(stops) }]);
+    const scales = Object.fromEntries(coloured);
     const [grid, captions, reasons] = ["#panels", "#captions", "#reasons"].map((id) => root.querySelector(id));
     Object.assign(this, { grid, captions, reasons, size, scales, made: new Map(), shown: [] });
   }
@@ -43,17 +46,20 @@ export class Board {
   fail(message) {
     this.shown = [];
     this.grid.replaceChildren(element("p", { className: "problem", role: "alert" }, message));
-    this.reasons.replaceChildren();
+    this.describe([]);
   }
 
   draw(zoom, marks) {
-    this.shown.forEach((panel) => panel.draw(zoom, marks));
+    // All are measured first, since a canvas that changes makes the browser lay the page out again.
+    const rooms = this.shown.map((panel) => panel.room());
+    this.shown.forEach((panel, at) => panel.draw(rooms[at], zoom, marks));
   }
 
   /** Download the panels as they are on the screen, as one PNG file. */
   save(name) {
     const frame = this.grid.getBoundingClientRect();
-    const picture = element("canvas", { width: frame.width * devicePixelRatio, height: frame.height * devicePixelRatio });
+    const [width, height] = [frame.width * devicePixelRatio, frame.height * devicePixelRatio];
+    const picture = element("canvas", { width, height });
     const context = picture.getContext("2d");
     context.scale(devicePixelRatio, devicePixelRatio);
     context.fillStyle = "#fff";

@@ -1,5 +1,4 @@
 // From values to colours. A colour is four bytes, read as one little-endian number.
-import { clamp } from "./dom.mjs";
 
 const pack = (red, green, blue, alpha = 255) => (alpha << 24) | (blue << 16) | (green << 8) | red;
 
@@ -16,17 +15,23 @@ export function palette(stops) {
   });
 }
 
-/** Paint one plane through a palette, or three as red, green and blue, with `low` to `high` spanning the scale. */
-export function paint(canvas, planes, colours, [low, high]) {
-  const context = canvas.getContext("2d");
-  const image = context.createImageData(canvas.width, canvas.height);
-  const pixels = new Int32Array(image.data.buffer);
+/** Each value's place on a scale of 0 to 255. The array itself rounds and clamps. */
+function levels(plane, [low, high]) {
+  const found = new Uint8ClampedArray(plane.length);
   const gain = 255 / (high - low);
-  const level = (value) => Math.round(clamp((value - low) * gain, 0, 255));
-  const [first, second, third] = planes;
+  for (let at = 0; at < plane.length; at += 1) found[at] = (plane[at] - low) * gain;
+  return found;
+}
+
+/** Paint one plane through a palette, or three as red, green and blue. `range` is the [low, high] of the scale. */
+export function paint(canvas, planes, colours, range) {
+  const pixels = new Int32Array(planes[0].length);
+  const [first, second, third] = planes.map((plane) => levels(plane, range));
   for (let at = 0; at < pixels.length; at += 1) {
-    if (!Number.isFinite(second ? first[at] + second[at] + third[at] : first[at])) pixels[at] = NOT_FINITE;
-    else pixels[at] = second ? pack(level(first[at]), level(second[at]), level(third[at])) : colours[level(first[at])];
+    pixels[at] = second ? pack(first[at], second[at], third[at]) : colours[first[at]];
   }
-  context.putImageData(image, 0, 0);
+  for (const plane of planes) {
+    for (let at = 0; at < pixels.length; at += 1) if (!Number.isFinite(plane[at])) pixels[at] = NOT_FINITE;
+  }
+  canvas.getContext("2d").putImageData(new ImageData(new Uint8ClampedArray(pixels.buffer), canvas.width), 0, 0);
 }

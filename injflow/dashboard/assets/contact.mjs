@@ -20,22 +20,21 @@ function report(reached) {
   if (reached) waiting.splice(0).forEach((resume) => resume());
 }
 
-async function fetchPatiently(...request) {
+/** The response with its whole body as `bytes`, since contact may also end in the middle of an answer. */
+export async function fetchPatiently(...request) {
   unanswered += 1;
   try {
-    for (let tried = 1; tried < TRIES; tried += 1) {
+    for (let tried = 1; ; tried += 1) {
       try {
         const response = await fetchOnce(...request);
-        // Contact may also end in the middle of an answer.
-        await response.clone().arrayBuffer();
-        if (!GATEWAY_FAULTS.includes(response.status)) return response;
+        if (GATEWAY_FAULTS.includes(response.status)) throw new Error("The dashboard does not answer.");
+        return { response, bytes: await response.arrayBuffer() };
       } catch (error) {
-        if (error.name === "AbortError") throw error;
+        if (error.name === "AbortError" || tried === TRIES) throw error;
       }
       report(false);
       await new Promise((resume) => waiting.push(resume));
     }
-    return await fetchOnce(...request);
   } finally {
     unanswered -= 1;
   }
@@ -49,9 +48,12 @@ function tick(beats) {
   }
 }
 
-/** Make every request patient, say when contact is lost, and drive the pages' clocks while it is not. */
+/** Make Dash's requests patient, say when contact is lost, and drive the pages' clocks while it is not. */
 export async function keepContact() {
-  window.fetch = fetchPatiently;
+  window.fetch = async (...request) => {
+    const { response, bytes } = await fetchPatiently(...request);
+    return new Response(bytes.byteLength ? bytes : null, response);
+  };
   for (let beats = 1; ; beats += 1) {
     await new Promise((resume) => setTimeout(resume, BEAT_MILLISECONDS));
     const options = { cache: "no-store", signal: AbortSignal.timeout(SILENCE_MILLISECONDS) };

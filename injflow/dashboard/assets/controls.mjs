@@ -56,7 +56,7 @@ function choice(type, name, label, isOn, report, isOffered = () => true) {
 function comparison({ view, facts, change }) {
   const prompt = facts.others.length ? "nothing" : "no other result of this size";
   const select = element("select", { id: "compare", disabled: !facts.others.length }, new Option(prompt, ""));
-  for (const [label, others] of Map.groupBy(facts.others, (other) => other.group)) {
+  for (const [label, others] of Map.groupBy(facts.others, ({ group }) => group)) {
     select.append(element("optgroup", { label }, ...others.map(({ name }) => new Option(name, name))));
   }
   select.addEventListener("change", () => change({ compare: select.value || null }));

@@ -8,13 +8,16 @@ import { fitted } from "./geometry.mjs";
 import { followPointer } from "./pointer.mjs";
 import { readSlice } from "./slices.mjs";
 
-// The address and the answers wait for this long a pause. Browsers limit how often an address may change.
+// The address and the answers wait for the panels, and for this long a pause.
+// Browsers limit how often an address may change.
 const PAUSE_MILLISECONDS = 150;
 
 class Viewer {
   slices = [];
   shownQueries = null;
   sentQuestion = null;
+  lastSlice = NaN;
+  ahead = null;
 
   constructor(root, signal) {
     this.facts = JSON.parse(root.dataset.facts);
@@ -65,12 +68,13 @@ class Viewer {
     else this.load();
     document.body.classList.toggle("asking", JSON.stringify(this.question()) !== this.sentQuestion);
     clearTimeout(this.pause);
-    this.pause = setTimeout(this.publish, PAUSE_MILLISECONDS);
+    if (this.board.grid.ariaBusy !== "true") this.pause = setTimeout(this.publish, PAUSE_MILLISECONDS);
   };
 
-  queries() {
-    const { slice, channel, draw, colour } = this.view;
-    return this.sides().map(({ name, version }) => new URLSearchParams({ name, version, slice, channel, draw, colour }));
+  queries(slice = this.view.slice) {
+    const { channel, draw, colour } = this.view;
+    const place = { slice, channel, draw, colour };
+    return this.sides().map(({ name, version }) => new URLSearchParams({ name, version, ...place }));
   }
 
   /** One request at a time, always for the latest view, so that a held key shows as many slices as can be had. */
@@ -79,9 +83,10 @@ class Viewer {
     if (grid.ariaBusy === "true") return;
     grid.ariaBusy = "true";
     while (String(this.queries()) !== this.shownQueries && !this.signal.aborted) {
-      const queries = this.queries();
+      const [queries, { slice }] = [this.queries(), this.view];
       try {
-        this.slices = await Promise.all(queries.map((query) => readSlice(query, this.size[0] * this.size[1])));
+        this.slices = await (this.ahead?.key === String(queries) ? this.ahead.slices : this.read(queries));
+        this.readAhead(slice);
       } catch (error) {
         this.slices = [];
         this.board.fail(error.message);
@@ -91,6 +96,21 @@ class Viewer {
       this.render();
     }
     grid.ariaBusy = "false";
+    this.pause = setTimeout(this.publish, PAUSE_MILLISECONDS);
+  }
+
+  read(queries) {
+    return Promise.all(queries.map((query) => readSlice(query, this.size[0] * this.size[1])));
+  }
+
+  /** After a step to a neighbour, the server reads the next slice in that direction while this one is painted. */
+  readAhead(slice) {
+    const [step, next] = [slice - this.lastSlice, 2 * slice - this.lastSlice];
+    Object.assign(this, { lastSlice: slice, ahead: null });
+    if (Math.abs(step) !== 1 || next < 0 || next > this.lasts().slice) return;
+    this.ahead = { key: String(this.queries(next)), slices: this.read(this.queries(next)) };
+    // A failure is reported if that slice is ever asked for.
+    this.ahead.slices.catch(() => {});
   }
 
   render() {
@@ -133,6 +153,7 @@ export function startViewer(root, signal) {
   };
   document.addEventListener("input", note, { signal });
   // Before a link is followed, so that Back finds the view as it was left.
-  document.addEventListener("click", (event) => event.target.closest("a") && viewer.publish(), { capture: true, signal });
+  const leave = ({ target }) => target.closest("a") && viewer.publish();
+  document.addEventListener("click", leave, { capture: true, signal });
   viewer.change({});
 }

@@ -79,37 +79,39 @@ def _answer(result: ResultFile, view: View, pixels: Pixels, colour: str) -> tupl
     if view.shape == "line":
         return _line(result, questions.profile(result, index, view.channel, *pixels), view.threshold, colour)
     ask = questions.about_pixel if view.shape == "pixel" else questions.about_region
-    return _value(ask(result, index, view.channel, *pixels), view.threshold, colour)
+    return _value(ask(result, index, view.channel, pixels, view.threshold), colour)
 
 
-def _value(found: Answer, threshold: float | None, colour: str) -> tuple[str, Traces]:
-    if not np.isfinite([found.mean, found.low, found.high, *found.draws]).all():
+def _value(answer: Answer, colour: str) -> tuple[str, Traces]:
+    found, draws = answer.region, answer.draws
+    if not np.isfinite([found.mean, found.lower or 0, found.upper or 0, *draws]).all():
         return "The result holds NaN here, so there is no answer.", []
     facts = "" if found.truth is None else f" The truth is {number(found.truth)}."
-    if found.inferred is not None:
-        share = f" ({abs(found.inferred / found.mean):.0%} of its size)" if found.mean else ""
-        facts += f" The measurements fix {number(found.mean - found.inferred)} of the mean,"
-        facts += f" and {number(found.inferred)} is inferred{share}."
-    if not len(found.draws):
-        side = "" if threshold is None else f", {'above' if found.mean > threshold else 'not above'} the threshold"
-        return f"Estimate {number(found.mean)}{side}. A point estimate has no draws, so no interval.{facts}", []
+    if found.inferred_share is not None and np.isfinite(found.inferred_share):
+        verb = "adds" if found.inferred_share >= 0 else "takes away"
+        facts += f" The measurements give {found.measured_share:z.0%} of the mean,"
+        facts += f" and the prior {verb} {abs(found.inferred_share):.0%}."
+    if found.lower is None or found.upper is None:
+        side = (
+            "" if found.threshold is None else f", {'' if found.mean > found.threshold else 'not '}above the threshold"
+        )
+        why = "One draw gives no interval." if len(draws) else "A point estimate has no draws, so no interval."
+        return f"Estimate {number(found.mean)}{side}. {why}{facts}", []
     kind = "calibrated" if found.calibrated else "not calibrated"
-    text = f"Mean {number(found.mean)}, {percent(found.level)} interval {number(found.low)} to {number(found.high)}"
-    text += f" ({kind}). {_probability(found, threshold)}{facts}"
+    text = f"Mean {number(found.mean)}, {percent(found.level)} interval {number(found.lower)} to {number(found.upper)}"
     name = "draws, before calibration" if found.calibrated else "draws"
-    traces = charts.histogram(found.draws, name, (found.low, found.high), found.level, colour)
-    return text, traces + charts.truth_mark(found.truth)
+    traces = charts.histogram(draws, name, (found.lower, found.upper), found.level, colour)
+    return f"{text} ({kind}). {_probability(answer)}{facts}", traces + charts.truth_mark(found.truth)
 
 
-def _probability(found: Answer, threshold: float | None) -> str:
-    if threshold is None:
+def _probability(answer: Answer) -> str:
+    """The count of draws is left out beside a calibrated interval, which it would contradict."""
+    threshold, chance, draws = answer.region.threshold, answer.region.probability_above, answer.draws
+    if threshold is None or chance is None:
         return "Type a threshold for the probability of exceeding it."
-    if found.calibrated:
-        chance = found.probability_above(threshold)
-        rounded = "below 1%" if chance < 0.01 else "above 99%" if chance > 0.99 else f"{chance:.0%}"
-        return f"Probability above {threshold:g}: {rounded} (for a Gaussian with this interval)."
-    above, count = found.draws_above(threshold), len(found.draws)
-    return f"Probability above {threshold:g}: {above / count:.0%} ({above} of {count} draws)."
+    rounded = "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+    counted = "" if answer.region.calibrated else f" ({(draws > threshold).sum()} of {len(draws)} draws are above it)"
+    return f"Probability above {threshold:g}: {rounded}{counted}."
 
 
 def _line(result: ResultFile, found: questions.Profile, threshold: float | None, colour: str) -> tuple[str, Traces]:

@@ -22,7 +22,6 @@ _LABELS = {
 }
 _MAKERS = {"measurement": "upload one", "guide": "injflow adapt", "calibration": "injflow calibrate"}
 _SHAPELESS = {"measurement": ["raw"], "prior": ["any size"]}
-_IN_USE = "current: the inbox uses it"
 _POLL_SECONDS = 2
 
 
@@ -139,5 +138,6 @@ def _option(entry: Entry, current: str | None) -> dict[str, str]:
 
 
 def _labelled(label: str, value: str, facts: list[str], current: str | None) -> dict[str, str]:
-    facts = facts + [_IN_USE] * (value == current)
+    # In front, since a long name is cut off at its end.
+    label = f"Inbox uses: {label}" if value == current else label
     return {"label": f"{label} ({', '.join(facts)})" if facts else label, "value": value}
