@@ -33,7 +33,7 @@ CREDIT = (
     "McGill University. These weights are under CC BY-SA 3.0."
 )
 ARCHITECTURE, IMAGE_SHAPE = GridArchitecture(any_pose=True), (1, 256, 256)
-_MIXTURE = Mixture(varied=1, real=0.25, any_pose=True)
+_MIXTURE = Mixture(varied=1, real=0.33, mri=0.25, any_pose=True)
 _COLIN = Path("/usr/share/mricron/templates/ch2.nii.gz")
 
 
@@ -65,10 +65,12 @@ def train(
     minutes: float,
     resume: Checkpoint | None = None,
     save: Save | None = None,
+    phases: int = 3,
 ) -> GridPrior:
+    """Run the first few `phases`: the soft projection, the spread, and the code's density."""
     training, validation = (partial(random_problem, part, _MIXTURE, prior.device) for part in examples)
-    phases = plan(prior, training, fixed_problems(validation, 12), learning_rate(minutes, False), [None] * 3)
-    prior.report = Schedule(minutes, 0, resume, save).run(prior, phases) | {"credit": CREDIT}
+    planned = plan(prior, training, fixed_problems(validation, 12), learning_rate(minutes, trained=bool(prior.report)), [None] * phases)
+    prior.report = Schedule(minutes, 0, resume, save).run(prior, planned) | {"credit": CREDIT}
     return prior
 
 

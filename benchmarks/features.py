@@ -1,67 +1,69 @@
-"""Add a bright disc to held-out images, and see how much of it the prior and the guide each find."""
+"""Add a small feature to held-out images, and see whether the 90% interval for its mean holds the truth.
+
+The shapes are squares, crosses and triangles in turn. Each image gets several features, well apart.
+"""
 
 import argparse
-from itertools import product
+from collections import defaultdict
+from itertools import cycle, product
 from pathlib import Path
 
-import torch
+import numpy as np
 from common import print_table
-from figures import Z_90
-from torch import Tensor
+from scipy import ndimage
 
-import injflow
+from injflow.core.settings import ReconstructSettings, SimulateSettings
+from injflow.evaluation.region import summarise_region
+from injflow.inference.reconstruct import reconstruct
 from injflow.io.readers import read_images
-from injflow.io.storage.measurement import load_measurements
+from injflow.io.storage.prior import prior_file, read_prior
+from injflow.physics.simulation import simulate
 
-RADII, CONTRASTS = (1.0, 2.0, 4.0), (0.1, 0.3)
+RADII, CONTRASTS = (1, 2, 4, 8), (-0.3, -0.1, 0.1, 0.3)
+SHAPES = (
+    lambda y, x: np.maximum(abs(y), abs(x)) <= 0.9,
+    lambda y, x: (np.minimum(abs(y), abs(x)) <= 0.34) & (np.maximum(abs(y), abs(x)) <= 1),
+    lambda y, x: (y <= 1) & (abs(x) <= (y + 1) / 2),
+)
 
 
-def discs(images: Tensor, radius: float, contrast: float) -> Tensor:
-    """A mask for each image, at a random place on the object where the disc stays below 1."""
-    rows, columns = torch.meshgrid(*map(torch.arange, images.shape[-2:]), indexing="ij")
-    reach = 2 * int(radius) + 1
-    brightest, darkest = (sign * torch.max_pool2d(sign * images, reach, 1, reach // 2) for sign in (1, -1))
-    suitable = ((darkest > 0.1) & (brightest < 1 - contrast)).flatten(1) + 1e-9
-    places = torch.multinomial(suitable, 1)[:, 0, None, None]
-    distance = (rows - places // rows.shape[1]).square() + (columns - places % rows.shape[1]).square()
-    return (distance <= radius**2)[:, None].float()
+def with_features(
+    image: np.ndarray, cells: list[tuple[int, float]], rng: np.random.Generator
+) -> tuple[np.ndarray, dict[tuple[int, float], np.ndarray]]:
+    """The image (H, W) with a feature of each radius and contrast that there is room for, and their masks."""
+    image, free, masks = image.copy(), np.ones(image.shape, bool), {}
+    rows, columns = np.indices(image.shape)
+    for radius, contrast in cells:
+        bright = ndimage.uniform_filter(image, 2 * radius + 1) > 0.35
+        if len(places := np.argwhere(bright & ndimage.minimum_filter(free, 2 * radius + 7))):
+            row, column = rng.choice(places)
+            mask = masks[radius, contrast] = SHAPES[rng.integers(3)]((rows - row) / radius, (columns - column) / radius)
+            image[mask], free[mask] = (image[mask] + contrast).clip(min=0), False
+    return image, masks
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", type=Path, help="that neither model has seen, with values from 0 to 1")
-    for name in ("--prior", "--guide", "--like"):
-        parser.add_argument(name, type=Path, required=True)
-    parser.add_argument("--count", type=int, default=24, help="images for each disc (default: %(default)s)")
+    parser.add_argument("images", type=Path, help="that the prior has not seen, with values from 0 to 1")
+    parser.add_argument("--prior", type=Path)
+    parser.add_argument("--count", type=int, default=64, help="images (default: %(default)s)")
+    parser.add_argument("--draws", type=int, default=64)
     arguments = parser.parse_args()
-    prior, like = injflow.load_prior(arguments.prior), load_measurements(arguments.like)
-    guides = {"prior": None, "guide": injflow.load_guide(arguments.guide)}
-    physics, stack = like.operator.physics(torch.device("cpu")), torch.from_numpy(read_images(arguments.images).images)
-    torch.manual_seed(0)
-    images = stack[torch.randperm(len(stack))[: arguments.count]]
-    clean = physics.A(images)
-    noise = float(like.noise_std) * torch.randn_like(clean) * torch.tensor(like.operator.measured)
-
-    def results(x: Tensor) -> dict[str, injflow.Result]:
-        y = physics.A(x) + noise
-        return {
-            name: injflow.reconstruct(y, physics, prior, guide=guide, noise_std=like.noise_std, draws=32)
-            for name, guide in guides.items()
-        }
-
-    plain, rows = results(images), []
-    for radius, contrast in product(RADII, CONTRASTS):
-        mask = discs(images, radius, contrast)
-        truth, weights = (images + contrast * mask).clamp(max=1), mask / mask.sum((1, 2, 3), keepdim=True)
-        row: dict[str, object] = {"radius": f"{radius:g}", "contrast": contrast}
-        for name, result in results(truth).items():
-            kept = ((result.mean - plain[name].mean) * weights).sum() / ((truth - images) * weights).sum()
-            assert result.draws is not None
-            spread, centre = torch.std_mean((result.draws * weights[:, None]).sum((2, 3, 4)), 1)
-            held = (centre - (truth * weights).sum((1, 2, 3))).abs() <= Z_90 * spread
-            row |= {f"{name}: contrast kept": f"{kept:.2f}", f"{name}: interval holds": f"{held.float().mean():.2f}"}
-        rows.append(row)
-    print_table(rows)
+    prior, rng, held = read_prior(prior_file(arguments.prior)), np.random.default_rng(0), defaultdict(list)
+    images = rng.permutation(read_images(arguments.images).images)[: arguments.count, 0]
+    for seed, (image, turn) in enumerate(zip(images, cycle(range(2)))):
+        cells = [cell for index, cell in enumerate(product(RADII[::-1], CONTRASTS)) if index % 2 == turn]
+        truth, masks = with_features(image, cells, rng)
+        scans = simulate(truth[None, None], SimulateSettings(operator="mri", seed=seed))
+        result = reconstruct(prior, scans, ReconstructSettings(draws=arguments.draws))
+        assert result.draws is not None
+        for cell, mask in masks.items():
+            region = summarise_region(mask, result.mean[0, 0].numpy(), result.draws[0, :, 0].numpy(), 0.9)
+            assert region.lower is not None and region.upper is not None
+            held[cell].append(region.lower <= truth[mask].mean() <= region.upper)
+    print_table([{"radius": r, **{f"{c:+}": f"{np.mean(held[r, c]):.2f}" for c in CONTRASTS}} for r in RADII])
+    everything = np.concatenate(list(held.values()))
+    print(f"\nOver all {len(everything)} features: {everything.mean():.2f}")
 
 
 if __name__ == "__main__":

@@ -6,15 +6,19 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from injflow.inference.grid.iteration import LEAST_NOISE, State, advance, pose_at, regularised_solve
+from injflow.inference.grid.iteration import LEAST_NOISE, State, advance, first_image, pose_at, regularised_solve
 from injflow.model.grid.prior import GridPrior
 from injflow.physics.adapters import flat
 from injflow.physics.linear_model import LinearModel
 
 _STEPS_TO_FIND_THE_PEAK = 6
 """Under random sensing the first steps are much too dark. A round number, not tuned."""
-_SETTLING_STEPS = 12
-"""Later steps are averaged. By then the error that the network is told of has fallen to the noise."""
+CHAIN = 24
+"""The longest run of steps. Training follows a scan for 28, and beyond that the iteration drifts."""
+_REVISED_STEPS = 12
+"""The model stays as it is after these, so that the steps which are averaged belong to one."""
+_MOST_NOISE = 0.1
+"""As a share of the peak: the most that the networks are trained with. A noisier scan is shown to them darker."""
 _INFERRED_STEPS = 12
 """Conjugate-gradient steps that split an estimate into its measured and inferred parts. Not tuned."""
 
@@ -46,20 +50,25 @@ class Estimate:
 
 
 def estimate(prior: GridPrior, model: LinearModel, steps: int, revise: Revise | None = None) -> Estimate:
-    """Run `steps` steps from nothing, and average the later ones. More steps only lengthen that average."""
-    state, peak = State.start(model), peak_of(regularised_solve(model, model.backprojection, 0.05, model.steps))
-    first = min(_SETTLING_STEPS, 2 * steps // 3)
-    total = torch.zeros_like(state.estimate)
-    for step in range(steps):
-        if revise is not None and step < _SETTLING_STEPS:
-            model, state = revise(model, state)
-        state = advance(prior, model, state, pose_at(step, prior.architecture.any_pose), peak)
-        if step < _STEPS_TO_FIND_THE_PEAK:
-            peak = peak_of(state.estimate).maximum(peak / 2)
-        if step >= first:
-            total += state.estimate
-    image = total / (steps - first)
-    return Estimate(model, image, state.estimate - image, peak)
+    """Take `steps` steps from nothing, and average the last third.
+
+    Steps beyond `CHAIN` go into whole further chains, in other poses, whose average can only have less error.
+    """
+    length, iterates = min(steps, CHAIN), list[Tensor]()
+    peak, least = peak_of(first_image(model)), model.noise / _MOST_NOISE
+    for chain in range(max(1, steps // CHAIN)):
+        state, total = State.start(model), torch.zeros_like(model.backprojection)
+        for step in range(length):
+            if revise is not None and chain == 0 and step < _REVISED_STEPS:
+                model, state = revise(model, state)
+            pose = pose_at(step + (CHAIN + 3) * chain, prior.architecture.any_pose)
+            state = advance(prior, model, state, pose, peak.maximum(least))
+            if chain == 0 and step < _STEPS_TO_FIND_THE_PEAK:
+                peak = peak_of(state.estimate).maximum(peak / 2)
+            if step >= 2 * length // 3:
+                total += state.estimate
+        iterates.append(total / (length - 2 * length // 3))
+    return Estimate(model, torch.stack(iterates).mean(0), state.estimate - iterates[-1], peak.maximum(least))
 
 
 def peak_of(images: Tensor) -> Tensor:

@@ -23,9 +23,12 @@ from injflow.model.grid.transform import CELL, Transform, wrapped
 from injflow.physics.linear_model import LinearModel, per_scan
 from injflow.physics.whitened import normal_numbers
 
-SOLVER_STEPS = 16
+SOLVER_STEPS = 14
 """The spread is trained with this many, so it allows for what they leave unsolved."""
-_TOLERANCE = 0.01
+_EVENING = 0.01
+"""The preconditioner evens out only scales far above the noise. On simulated scans this left the least error after
+12 steps, of 0.25, 0.03 and 0.01, and under half of what no preconditioner leaves."""
+_TOLERANCE = 0.001
 """The mean square of the residual at which a draw is finished. It bounds the draw's error, in posterior variances."""
 
 
@@ -70,7 +73,10 @@ class LocalGaussian:
             return torch.addcmul(w, self._adjoint(self.model.normal(self._images(w))), precision)
 
         rhs = self._adjoint(self.model.adjoint(noise) - self.model.normal(self._images(start))) * precision
-        return self._images(start + conjugate_gradients(matrix, rhs, SmallResidual(_TOLERANCE * size), max_steps).value)
+        scales = self._rows([band.unflatten(0, (len(precision), -1)) for band in self.scales])
+        preconditioner = 1 / (1 + _EVENING * scales.square() * precision)
+        change = conjugate_gradients(matrix, rhs, SmallResidual(_TOLERANCE * size), max_steps, preconditioner).value
+        return self._images(start + change)
 
     def bands(self, images: Tensor) -> list[Tensor]:
         """Images (N, P, H, W) in the flow's coordinates, laid out as `scales` is."""
@@ -94,11 +100,13 @@ class LocalGaussian:
         """Bᴴ x."""
         planes, height, width = self.phase.shape[1:]
         x = self._channels(pad(images * self.phase.conj(), (0, -width % CELL, 0, -height % CELL)))
-        parts = [
-            (part.unflatten(0, (-1, planes)) * band.unflatten(0, (-1, planes))).movedim(2, 4).flatten(2)
-            for part, band in zip(self.transform.synthesis_adjoint(x), self.scales, strict=True)
-        ]
-        return torch.cat(parts, 2).flatten(1)
+        bands = zip(self.transform.synthesis_adjoint(x), self.scales, strict=True)
+        return self._rows([part.unflatten(0, (-1, planes)) * band.unflatten(0, (-1, planes)) for part, band in bands])
+
+    @staticmethod
+    def _rows(bands: list[Tensor]) -> Tensor:
+        """From bands (N, P, channels, h, w) to rows laid out as w is."""
+        return torch.cat([band.movedim(2, 4).flatten(2) for band in bands], 2).flatten(1)
 
     def _channels(self, images: Tensor) -> Tensor:
         return images.real.flatten(0, 1)[:, None] if self.model.real else channels(images.flatten(0, 1))

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from injflow.core.posterior import student_quantile
-from injflow.inference.grid.estimate import Estimate, estimate
+from injflow.inference.grid.artefacts import readout_axis
+from injflow.inference.grid.estimate import estimate
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.prepared import PreparedScan
 from injflow.model.grid.prior import GridPrior
@@ -26,17 +27,17 @@ _CENTRE = 24
 class HeldBack:
     """How far the held-back measurements lay from their predictions, and how far they were expected to.
 
-    Each energy is that of the back-projected misses in one band of the flow's coordinates, (4,). `observed` is
-    expected to be `of_posterior` + `of_noise`. `misses` (M,) are the misses themselves, and `expected` (draws, M) and
-    `noise` (draws, M) are draws of their two parts.
+    `entries` marks them in the data, and `prediction` is laid out as the data is. Each energy is that of the
+    back-projected misses in one band of the flow's coordinates, (4,): `observed` is expected to be `of_posterior` +
+    `of_noise`. `ratios` (M,) holds each miss over the root mean square of its `_DRAWS` draws.
     """
 
+    entries: Tensor
+    prediction: Tensor
     observed: Tensor
     of_posterior: Tensor
     of_noise: Tensor
-    misses: Tensor
-    expected: Tensor
-    noise: Tensor
+    ratios: Tensor
 
     @property
     def error(self) -> Tensor:
@@ -46,10 +47,9 @@ class HeldBack:
     def coverage(self, level: float) -> Tensor:
         """The share of the misses within the central interval of that level.
 
-        Over the draws' spread, a miss that is as expected follows Student's t.
+        A ratio that is as expected follows Student's t.
         """
-        spread = (self.expected + self.noise).square().mean(0).sqrt()
-        return (self.misses.abs() <= student_quantile(level, len(self.expected)) * spread).to(spread).mean()
+        return (self.ratios.abs() <= student_quantile(level, _DRAWS)).to(self.ratios).mean()
 
 
 def check(prior: GridPrior, scan: PreparedScan, model: LinearModel) -> HeldBack | None:
@@ -60,16 +60,17 @@ def check(prior: GridPrior, scan: PreparedScan, model: LinearModel) -> HeldBack 
     others, own = model.weighted(~held), model.weighted(held)
     found = estimate(prior, others, _STEPS)
     posterior = LocalGaussian.about(prior, found, found.inferred())
-    misses = own.data - own.forward(found.image)
+    prediction = own.forward(found.image)
+    misses = own.data - prediction
     expected = own.forward(posterior.deviations(0, _DRAWS))
     noise = own.random_noise(1, _DRAWS, found.noise)
 
     def energies(values: Tensor) -> Tensor:
         return torch.stack([band.square().sum() for band in posterior.bands(own.adjoint(values))]) / len(values) + 1e-20
 
-    kept = flat(torch.ones_like(misses) * (1 + 1j if misses.is_complex() else 1) * own.measured)[0] != 0
-    parts = misses, expected, noise
-    return HeldBack(*map(energies, parts), flat(misses)[0, kept], *(flat(part)[:, kept] for part in parts[1:]))
+    spread = flat(expected + noise).square().mean(0).sqrt()
+    ratios = (flat(misses)[0] / spread)[spread > 0]
+    return HeldBack(held, prediction, *map(energies, (misses, expected, noise)), ratios)
 
 
 def choose(scan: PreparedScan) -> Tensor:
@@ -83,41 +84,16 @@ def choose(scan: PreparedScan) -> Tensor:
         return scan.to_data((shots % _ONE_IN == _ONE_IN // 2)[:, None]) & measured
     if scan.layout == "other":
         return _at_random(measured)
-    mask = scan.to_kspace(measured.float()) > 0
-    free = mask.clone()
-    centre = espirit.full_centre(mask, _CENTRE)
-    for axis in (0, 1):
-        lines = mask.any(axis)
-        if (mask == mask.any(1 - axis, keepdim=True) & lines.unsqueeze(axis)).all() and _is_thinner(mask, 1 - axis):
-            middle = len(lines) // 2 - centre[1 - axis] // 2
-            lines[middle : middle + centre[1 - axis]] = False
-            return scan.to_data((lines & (lines.cumsum(0) % _ONE_IN == _ONE_IN // 2)).unsqueeze(axis) & mask)
-    espirit.central(free, centre).fill_(False)
-    return scan.to_data(_at_random(free))
-
-
-def _is_thinner(mask: Tensor, axis: int) -> bool:
-    """Whether more of this axis is missing than of the other."""
-    return bool(mask.any(1 - axis).float().mean() < mask.any(axis).float().mean())
+    mask = scan.kspace_mask(measured)
+    centre, free = espirit.full_centre(mask, _CENTRE), mask.clone()
+    if (axis := readout_axis(mask)) is None:
+        espirit.central(free, centre).fill_(False)
+        return scan.to_data(_at_random(free))
+    lines, width = mask.any(axis), centre[1 - axis]
+    lines.narrow(0, len(lines) // 2 - width // 2, width).fill_(False)
+    return scan.to_data((lines & (lines.cumsum(0) % _ONE_IN == _ONE_IN // 2)).unsqueeze(axis) & mask)
 
 
 def _at_random(mask: Tensor) -> Tensor:
     chance = torch.rand(mask.shape, generator=torch.Generator().manual_seed(0), device="cpu")
     return mask & (chance < 1 / _ONE_IN).to(mask.device)
-
-
-def spike(scan: PreparedScan, found: Estimate) -> float:
-    """The most power that the estimate leaves in one sample of k-space, over its neighbours' mean or the noise.
-
-    The centre is left out, where the signal is so strong that any error in the model stands out.
-    """
-    if scan.layout != "kspace":
-        return 0.0
-    model = found.model
-    power = scan.to_kspace((model.data - model.forward(found.image)).abs().square())
-    counts = scan.to_kspace(model.measured.expand(model.data.shape).to(power) * (1 + model.data.is_complex()))
-    sums, totals = torch.nn.functional.avg_pool2d(torch.stack([power, counts]), 9, 1, 4) * 81
-    around = ((sums - power) / (totals - counts).clamp(min=1)).maximum(found.noise.square())
-    ratios = power / counts.clamp(min=1) / around
-    espirit.central(ratios, tuple(min(8, side) for side in ratios.shape)).zero_()
-    return float(ratios.max())

@@ -59,6 +59,11 @@ def advance(prior: GridPrior, model: LinearModel, state: State, pose: Pose, peak
     return State(estimate, estimate - state.estimate if state.step else state.move, state.step + 1)
 
 
+def first_image(model: LinearModel) -> Tensor:
+    """What data consistency makes of an empty image: for MRI, nearly the zero-filled one."""
+    return regularised_solve(model, model.backprojection, _RIDGE, model.steps)
+
+
 def regularised_solve(model: LinearModel, rhs: Tensor, ridge: Tensor | float, steps: int) -> Tensor:
     """(AᴴA + ridge)⁻¹ rhs, by at most `steps` conjugate-gradient steps. `ridge` is a number or (B, 1)."""
 

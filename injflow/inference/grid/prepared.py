@@ -18,7 +18,7 @@ from injflow.physics.scans import ScanBatch
 from injflow.physics.whitened import WhitenedOperator
 
 Layout = Literal["kspace", "views", "shots", "other"]
-"""What the last axes of the measurements are: Cartesian k-space, a sinogram's views, a trajectory's shots, or unknown."""
+"""What the measurements' last axes are: Cartesian k-space, a sinogram's views, a trajectory's shots, or unknown."""
 
 _LEAST_SHOTS = 5
 """With fewer, none is held back whole."""
@@ -81,8 +81,12 @@ class PreparedScan:
         return Display(image.abs(), image.angle(), image, torch.ones_like(image))
 
     def to_kspace(self, values: Tensor) -> Tensor:
-        """The sum over coils and parts of real `values` that are laid out as the data, as centred k-space (H, W)."""
-        return values.reshape(-1, *self.measurement_shape[-2:]).sum(0)
+        """Values that are laid out as the data, as centred complex k-space (K, H, W)."""
+        return torch.complex(*values.reshape(2, -1, *self.measurement_shape[-2:]))
+
+    def kspace_mask(self, entries: Tensor) -> Tensor:
+        """A mask on the data, as one on centred k-space (H, W)."""
+        return (self.to_kspace(entries.to(self.model.data.dtype)) != 0).any(0)
 
     def to_data(self, mask: Tensor) -> Tensor:
         """A mask that broadcasts to one scan's measurements, laid out as the data."""

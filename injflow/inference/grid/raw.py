@@ -64,7 +64,7 @@ class RawScan(PreparedScan):
         return Display(root_sum_of_squares(views)[None, None], phase[None], cross[None], gram)
 
     def to_kspace(self, values: Tensor) -> Tensor:
-        return torch.fft.fftshift(super().to_kspace(values))
+        return torch.fft.fftshift(values[0], (1, 2))
 
     def to_data(self, mask: Tensor) -> Tensor:
         return torch.fft.ifftshift(mask.expand(self.measurement_shape[-2:]))[None, None]

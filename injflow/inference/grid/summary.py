@@ -12,8 +12,8 @@ from injflow.inference.grid.estimate import peak_of
 from injflow.inference.grid.prepared import Display, PreparedScan
 from injflow.model.grid.prior import GridPrior
 
-_POOLED = 4
-"""About how many independent pixels the variance is pooled over: 7 for white noise, and fewer for these draws."""
+_POOLED = 2
+"""About how many independent values each draw gives a pooled variance: four pixels' worth, halved for paired draws."""
 
 
 def summarise(

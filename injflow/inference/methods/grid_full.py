@@ -9,8 +9,9 @@ from injflow.core.arrays import derived_seed
 from injflow.core.batching import batch_size
 from injflow.core.posterior import Posterior, concatenate
 from injflow.core.settings import ReconstructSettings
-from injflow.core.verdict import CHECK, DO_NOT_USE, Finding, conclude, findings
+from injflow.core.verdict import conclude, findings
 from injflow.inference.grid import held_back
+from injflow.inference.grid.doubts import SURPRISING, doubts
 from injflow.inference.grid.estimate import estimate
 from injflow.inference.grid.gaussian import SOLVER_STEPS, LocalGaussian
 from injflow.inference.grid.prepared import PreparedScan
@@ -23,10 +24,6 @@ from injflow.physics.scans import ScanBatch
 
 _UNSETTLED = 0.05
 """The last step's distance from the average, as a share of the peak, beyond which the iteration has not converged."""
-_SURPRISING, _WILD = 1.6, 4.0
-"""Held-back misses, as multiples of what was expected."""
-_SPIKE = 40.0
-"""Noise alone reaches about 12 in a scan of 100,000 samples."""
 
 
 def reconstruct(prior: GridPrior | GuidedGridPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -51,15 +48,14 @@ def _posterior(prior: GridPrior, scan: PreparedScan, settings: ReconstructSettin
     unknown = misfit.new_full((), torch.nan)
     error, coverage = (unknown, unknown) if held is None else (held.error, held.coverage(settings.level))
     converged = settled & posterior.converged
-    doubts = findings(bool(converged), float(misfit), False, "") + _doubts(float(error), held_back.spike(scan, found))
-    verdict, reasons = conclude(doubts)
+    verdict, reasons = conclude(findings(bool(converged), float(misfit), False, "") + doubts(scan, found, held))
     return replace(
         posterior,
         misfit=misfit,
         converged=converged,
         elbo=scales.elbo[None],
-        ood_score=error.nan_to_num(0)[None] / _SURPRISING,
-        out_of_distribution=error[None] > _SURPRISING,
+        ood_score=error.nan_to_num(0)[None] / SURPRISING,
+        out_of_distribution=error[None] > SURPRISING,
         held_back_error=error[None],
         held_back_coverage=coverage[None],
         verdict=(verdict,),
@@ -68,23 +64,9 @@ def _posterior(prior: GridPrior, scan: PreparedScan, settings: ReconstructSettin
 
 
 def _deviations(gaussian: LocalGaussian, scan: PreparedScan, settings: ReconstructSettings) -> Tensor:
+    """The first half are independent, and the second their negatives, which cost nothing and centre the draws."""
     size, steps = batch_size(scan.model.shape, gaussian.noise.device), min(SOLVER_STEPS, settings.solver_steps)
-    return torch.cat(
-        [
-            gaussian.deviations(derived_seed(f"{scan.stream} {first}"), min(size, settings.draws - first), steps)
-            for first in range(0, settings.draws, size)
-        ]
-    )
-
-
-def _doubts(error: float, spike: float) -> list[Finding]:
-    doubts = []
-    if error > _SURPRISING:
-        reason = (
-            f"Held-back measurements missed their predictions by {error:.2g} times as much as expected, as they do "
-            "with motion, an understated noise level or an unfamiliar object."
-        )
-        doubts.append((DO_NOT_USE if error > _WILD else CHECK, reason))
-    if spike > _SPIKE:
-        doubts.append((CHECK, "One sample of k-space stands far out from its neighbours, as a spike does."))
-    return doubts
+    count = (settings.draws + 1) // 2
+    seeds = {first: derived_seed(f"{scan.stream} {first}") for first in range(0, count, size)}
+    solved = torch.cat([gaussian.deviations(seed, min(size, count - first), steps) for first, seed in seeds.items()])
+    return torch.cat([solved, -solved])[: settings.draws]

@@ -12,7 +12,7 @@ from torch import Tensor
 from injflow.core.posterior import Posterior, concatenate
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.grid.estimate import Estimate, peak_of
-from injflow.inference.grid.iteration import regularised_solve
+from injflow.inference.grid.iteration import first_image
 from injflow.inference.grid.prepared import PreparedScan
 from injflow.inference.grid.scans import prepare
 from injflow.inference.grid.summary import summarise
@@ -35,7 +35,7 @@ def reconstruct(prior: GridPrior, scans: ScanBatch, settings: ReconstructSetting
 
 def _on_range(prior: GridPrior, scan: PreparedScan, settings: ReconstructSettings) -> Posterior:
     model, (planes, *sides) = scan.model, scan.model.shape
-    rough = regularised_solve(model, model.backprojection, 0.05, model.steps)
+    rough = first_image(model)
     phase = torch.ones_like(rough) if model.real else smooth_phase(rough)
     flow = prior.flow_for(((1 if model.real else 2) * planes, *sides), prior.scale.new_ones(()))
     # A code is CELL times the mean of its block, which is no more than the peak.

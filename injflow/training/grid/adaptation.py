@@ -13,7 +13,7 @@ from torch import Tensor
 from injflow.core.settings import AdaptSettings, ReconstructSettings
 from injflow.evaluation.rehearsal import Rehearsal
 from injflow.inference.grid.estimate import peak_of
-from injflow.inference.grid.iteration import regularised_solve
+from injflow.inference.grid.iteration import first_image
 from injflow.inference.grid.prepared import PreparedScan
 from injflow.inference.grid.scans import prepare
 from injflow.inference.guide import GridGuide, GuidedGridPrior
@@ -85,5 +85,5 @@ def _problem(examples: Sequence[Example], scans: Sequence[tuple[PreparedScan, bo
     if known_units:
         peaks = torch.tensor([example.peak / scan.unit for example in chosen[::planes]]).to(model.noise)
     else:
-        peaks = peak_of(regularised_solve(model, model.backprojection, 0.05, model.steps)).expand(count)
+        peaks = peak_of(first_image(model)).expand(count)
     return Problem(truth, with_noise(replace(model, data=model.forward(truth)), model.noise / peaks))

@@ -44,7 +44,7 @@ def plan(
 ) -> list[Phase]:
     """The three phases. `rate` is the soft projection's learning rate, and `steps` has a count or None for each.
 
-    With two entries in `steps`, the code's density is left as it is.
+    With fewer entries in `steps`, the later phases are left out.
     """
     objectives = {
         "projection": partial(_projection, prior, source, held_out, rate),

@@ -36,10 +36,14 @@ Source = Callable[[], Problem]
 
 @dataclass(frozen=True)
 class Mixture:
-    """The shares of patches that are `varied` and that are `real`, and whether plain ones are turned every way."""
+    """The shares of patches that are `varied`, that are `real`, and of the real ones that are measured by `mri`.
+
+    `any_pose` is whether patches that are not varied are turned every way.
+    """
 
     varied: float
     real: float
+    mri: float
     any_pose: bool
 
 
@@ -51,8 +55,13 @@ def random_problem(examples: Sequence[Example], mixture: Mixture, device: torch.
     across = not mixture.any_pose and happens(0.25)
     kinds: list[operators.Draw] = [partial(operators.mri, coils=one_of(_COILS))]
     if real:
-        others = [[operators.ct], [operators.ct, operators.blur], [operators.sensing, operators.pixels]]
-        kinds = [operators.mri] if happens(0.55) else one_of(others)
+        others = [
+            [operators.ct],
+            [operators.ct, operators.blur],
+            [operators.sensing],
+            [operators.sensing, operators.pixels],
+        ]
+        kinds = [operators.mri] if happens(mixture.mri) else one_of(others)
     maps, weights = (torch.stack(parts) for parts in zip(*(one_of(kinds)(sides) for _ in range(_BATCH)), strict=True))
     if across:
         maps, weights, sides = maps.mT.contiguous(), weights.mT.contiguous(), (sides[1], sides[0])

@@ -4,6 +4,7 @@ import copy
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import median
 
@@ -46,7 +47,7 @@ def train_grid_prior(
     schedule = Schedule(settings.minutes, settings.seed, resume, save)
     training, validation = split(images, subjects, settings.validation_fraction, settings.seed)
     few, real = len(training) < _MANY_IMAGES, not training[0].image.is_complex()
-    mixture = Mixture(varied=0.5 if few else 0.05, real=0.8 if real else 0.1, any_pose=few)
+    mixture = Mixture(varied=0.5 if few else 0.05, real=0.8 if real else 0.1, mri=0.6, any_pose=few)
     shape = Counter(tuple(image.shape) for image in images).most_common(1)[0][0]
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.no_grad():
         torch.manual_seed(settings.seed)
@@ -57,7 +58,7 @@ def train_grid_prior(
             "%s a prior of any size on %d images, and validating on %d, on %s.",
             *("Training" if start is None else "Fine-tuning", len(training), len(validation), device),
         )
-        plain = Mixture(varied=0, real=mixture.real, any_pose=few)
+        plain = replace(mixture, varied=0)
         held_out = fixed_problems(partial(random_problem, validation, plain, device), settings.minutes)
         counts = settings.steps
         steps = [None] * 3 if counts is None else [counts.manifold, counts.residual, counts.density]

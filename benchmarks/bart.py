@@ -1,0 +1,74 @@
+"""BART (Debian's `bart`) as a peer: ESPIRiT's maps and compressed sensing, with the penalty picked by an oracle."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+_WEIGHTS = (0.0003, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064)
+_FIRST_TRIED = 3
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`penalty` is W for wavelets or T for total variation, and `sets` counts the sets of maps."""
+
+    penalty: str
+    weight: float
+    sets: int
+
+    def __str__(self) -> str:
+        return f"{'wavelets' if self.penalty == 'W' else 'TV'} {self.weight:g}, {self.sets} set{'s' * (self.sets > 1)}"
+
+
+def pics(kspace: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """The magnitude that `ecalib` and 100 iterations of `pics` make of k-space (K, H, W), in its units."""
+    if shutil.which("bart") is None:
+        sys.exit("This needs BART: apt-get install bart")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        _write(folder / "kspace", kspace)
+        if len(kspace) > 1:
+            _bart(folder, "ecalib", f"-m{recipe.sets}", "kspace", "maps")
+        else:
+            _write(folder / "maps", np.ones_like(kspace))
+        _bart(folder, "pics", "-S", "-i100", f"-R{recipe.penalty}:3:0:{recipe.weight}", "kspace", "maps", "image")
+        image = np.fromfile(folder / "image.cfl", np.complex64).reshape(*kspace.shape[1:], -1, order="F")
+    return np.linalg.norm(image, axis=2)
+
+
+def best(kspace: np.ndarray, score: Callable[[np.ndarray], float], sets: int | None) -> tuple[Recipe, np.ndarray]:
+    """The recipe whose image scores highest. Each penalty's weight is climbed to its peak, on a grid of doublings."""
+    tried: dict[Recipe, tuple[float, np.ndarray]] = {}
+
+    def value(recipe: Recipe) -> float:
+        if recipe not in tried:
+            image = pics(kspace, recipe)
+            tried[recipe] = score(image), image
+        return tried[recipe][0]
+
+    if sets is None:
+        sets = max([1, 2][: len(kspace)], key=lambda count: value(Recipe("W", _WEIGHTS[_FIRST_TRIED], count)))
+    for penalty in "WT":
+        recipes, index = [Recipe(penalty, weight, sets) for weight in _WEIGHTS], _FIRST_TRIED
+        for step in (-1, 1):
+            while 0 <= index + step < len(recipes) and value(recipes[index + step]) > value(recipes[index]):
+                index += step
+            if index != _FIRST_TRIED:
+                break
+    return max(tried, key=value), max(tried.values(), key=lambda found: found[0])[1]
+
+
+def _bart(folder: Path, *words: str) -> None:
+    subprocess.run(["bart", *words], cwd=folder, check=True, capture_output=True)
+
+
+def _write(stem: Path, coils: np.ndarray) -> None:
+    array = np.moveaxis(coils, 0, -1)[:, :, None]
+    stem.with_suffix(".hdr").write_text(f"# Dimensions\n{' '.join(map(str, array.shape))}\n")
+    array.astype(np.complex64).ravel(order="F").tofile(stem.with_suffix(".cfl"))
