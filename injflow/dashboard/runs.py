@@ -20,9 +20,11 @@ _TAG = "dashboard"
 _MODELS = ("prior", "guide", "calibration")
 _UNFINISHED = ("SCHEDULED", "PENDING", "RUNNING")
 _RUNS_SHOWN = 20
+"""A round number. Prefect's own pages list them all."""
 _RUNS_ASKED_FOR = 100
 """More than are shown, since dashboards of other folders may share the server."""
 _SECONDS_TO_ANSWER = 20
+"""A round number, not tuned."""
 _INTERRUPTED = (
     "It was interrupted: the service stopped, or the run was killed, perhaps for lack of memory. "
     "The next start of `injflow serve` goes on from its finished images, and so does Retry on its Prefect run."

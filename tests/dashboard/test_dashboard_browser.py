@@ -413,6 +413,26 @@ def test_a_decision_needs_a_name_survives_a_reload_and_is_exported(page, folder)
     assert (row["result"], row["sha256"], row["note"]) == (f"'{path.name}", sha256, f"'{note}")
 
 
+def test_a_decision_that_is_slow_to_save_leaves_the_next_results_note_alone(page, folder):
+    for seed, name in enumerate(("slow.h5", "then.h5")):
+        make_result(folder / name, seed=seed)
+    open_result(page, "slow.h5")
+    expect(page.get_by_text("Next undecided")).to_be_visible()
+    page.fill("#reviewer", "A")
+    # The lock holds the decision up, and lets the pages read.
+    with closing(sqlite3.connect(folder / "decisions.sqlite", isolation_level=None)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        page.get_by_role("button", name="Accept").click()
+        expect(page.locator("#note")).to_be_disabled()
+        page.get_by_text("Next undecided").click()
+        expect(page.locator("#captions")).to_contain_text("then.h5")
+        page.fill("#note", "about the second")
+    # Dash fills this in only after the decision's answer.
+    expect(page.locator("#standing")).to_have_text("undecided")
+    expect(page.locator("#note")).to_have_value("about the second")
+    assert [row[1] for row in decisions_in(folder)] == ["accept"]
+
+
 def test_lost_contact_is_said_and_nothing_is_lost(page, folder, served):
     mean = arrays(make_result(folder / "a.h5"))["summary/mean"]
     open_result(page, "a.h5", "&shape=pixel&points=15,3")

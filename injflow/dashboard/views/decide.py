@@ -13,6 +13,7 @@ from injflow.dashboard.workspace import Workspace
 
 _BUTTONS = {"accept": "Accept", "reject": "Reject", "rescan": "Ask for a rescan"}
 _POLL_SECONDS = 10
+"""How soon another reviewer's decision shows. Each look also goes through the queue, for the next result."""
 
 
 def layout(workspace: Workspace, name: str) -> Component:
@@ -52,7 +53,7 @@ def register(app: Dash, catalogue: Catalogue) -> None:
     workspace = catalogue.workspace
 
     @app.callback(
-        output=[Output("decided", "data"), Output("note", "value"), Output("decision-problem", "children")],
+        output=[Output("decided", "data"), Output("decision-problem", "children")],
         inputs=[
             [Input(verdict, "n_clicks") for verdict in _BUTTONS],
             State("opened", "data"),
@@ -67,8 +68,17 @@ def register(app: Dash, catalogue: Catalogue) -> None:
         try:
             decisions.record(workspace, opened["name"], opened["version"], ctx.triggered_id, reviewer or "", note or "")
         except InputError as error:
-            return [no_update, no_update, parts.problem(f"Not saved: {error}")]
-        return [clicks, "", None]
+            return [no_update, parts.problem(f"The decision on {opened['name']} is not saved: {error}")]
+        return [{"name": opened["name"], "clicks": clicks}, None]
+
+    # A large file takes a while to hash, and by then the page may show another result, with its own note.
+    app.clientside_callback(
+        "(decided, opened) => decided?.name === opened.name ? '' : dash_clientside.no_update",
+        Output("note", "value"),
+        Input("decided", "data"),
+        State("opened", "data"),
+        prevent_initial_call=True,
+    )
 
     @app.callback(
         Output("standing", "children"),

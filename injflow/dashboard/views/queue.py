@@ -19,6 +19,7 @@ from injflow.dashboard.worklist import Row, rows
 
 PAGE_ROWS = 25
 _POLL_SECONDS = 3
+"""Both are round numbers, not tuned."""
 _FIRST_ORDER: dict[str, Any] = {"column": "Verdict", "descending": True}
 
 
