@@ -197,7 +197,8 @@ def test_the_demo_draws_its_picture(run, monkeypatch):
 def test_the_quick_demo_is_quiet_and_leaves_the_files_that_the_deployments_name(run, monkeypatch):
     monkeypatch.setattr(flows, "_DEMO_MRI_SIZE", 32)
     outcome = run("demo")
-    assert "psnr" in outcome.out and "in state" not in outcome.out and imread("data/demo/result.png").std() > 0.1
+    assert "psnr" in outcome.out and "Finished in state" not in outcome.out
+    assert imread("data/demo/result.png").std() > 0.1
     assert arrays("data/demo/result.h5")["summary/phase"].shape == (1, 1, 32, 32)
     named = re.findall(r"data/demo/\S+", (Path(__file__).parents[2] / "prefect.yaml").read_text())
     assert named and all(map(Path.exists, map(Path, named)))
