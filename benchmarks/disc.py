@@ -1,4 +1,4 @@
-"""Import three public scans from real scanners, reconstruct them, and print the scores and draw the pictures."""
+"""Reconstruct a real limited-angle CT scan of a disc with holes, under a prior of generated discs, and score it."""
 
 import argparse
 from collections.abc import Mapping
@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from peers import total_variation
 
 from injflow.core.stored import StoredResult
-from injflow.evaluation.scores import psnr
 from injflow.io.readers.matlab import read_variables
 from injflow.io.storage import hdf5
 from injflow.io.storage.measurement import load_measurements
@@ -25,38 +24,6 @@ TV_WEIGHTS = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2)
 """Each is a share of ‖A‖² times the image's brightness."""
 
 Row = dict[str, object]
-
-
-def sagittal(arguments: argparse.Namespace) -> list[Row]:
-    """One coil with phase, undersampled here, against the magnitude of the full scan."""
-    scan, size = arguments.formats / "se_t1_sag_data.mat", side_of(arguments.brain_prior)
-    full, measured = arguments.out / "sagittal_full.h5", arguments.out / "sagittal.h5"
-    injflow("import", scan, "--size", size, "--out", full)
-    injflow("import", scan, "--size", size, "--accelerate", 4, "--out", measured)
-    result, maps, cost = reconstructed(measured, arguments.brain_prior)
-    reference, zero_filled = naive(full), naive(measured)
-    panels = {"fully sampled": reference, "zero-filled": zero_filled, "posterior mean": maps["mean"], STD: maps["std"]}
-    draw(arguments.out / "scanner_sagittal.png", panels, "Data: Peder Larson, MRI-education-resources (MIT)")
-    peak = reference.max()
-    covered = ((maps["lower"] <= reference) & (reference <= maps["upper"]))[reference > 0.05 * peak].mean()
-    zero_score, score = (f"{psnr(image[None], reference[None], peak):.2f}" for image in (zero_filled, maps["mean"]))
-    return [
-        {"method": "zero-filling", "PSNR": zero_score},
-        {"method": "injflow", "PSNR": score, "coverage": f"{covered:.2f}", **diagnostics(result, cost)},
-    ]
-
-
-def coils(arguments: argparse.Namespace) -> list[Row]:
-    """Eight coils, undersampled by the scanner, so there is nothing to score against."""
-    scan, measured = arguments.formats / "cartesian_ksp.npy", arguments.out / "coils.h5"
-    injflow("import", scan, "--size", side_of(arguments.brain_prior), "--out", measured)
-    result, maps, cost = reconstructed(measured, arguments.brain_prior)
-    panels = {"zero-filled": naive(measured), "posterior mean": maps["mean"], STD: maps["std"]}
-    rows, columns = np.load(scan, mmap_mode="r").shape[1:]
-    draw(
-        arguments.out / "scanner_coils.png", panels, "Data: mikgroup, sigpy-mri-tutorial (BSD-3-Clause)", rows / columns
-    )
-    return [{"method": "injflow", **diagnostics(result, cost)}]
 
 
 def disc(arguments: argparse.Namespace) -> list[Row]:
@@ -136,37 +103,30 @@ def matthews(found: np.ndarray, truth: np.ndarray) -> float:
     return float(np.corrcoef(found.ravel(), truth.ravel())[0, 1])
 
 
-def draw(path: Path, panels: Mapping[str, np.ndarray], credit: str, aspect: float = 1) -> None:
+def draw(path: Path, panels: Mapping[str, np.ndarray], credit: str) -> None:
     """All but the standard deviation share one grey scale."""
-    figure = Figure((2.8 * len(panels) + 0.6, 2.8 * aspect + 0.6), layout="constrained")
+    figure = Figure((2.8 * len(panels) + 0.6, 3.4), layout="constrained")
     top = 1.25 * np.percentile(next(iter(panels.values())), 99.5)
     for axes, (title, image) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         shown = axes.imshow(image, "magma" if title == STD else "gray", vmin=0, vmax=None if title == STD else top)
-        axes.set(title=title, xticks=[], yticks=[], aspect=aspect)
+        axes.set(title=title, xticks=[], yticks=[])
     figure.colorbar(shown, ax=axes, shrink=0.8)
     figure.supxlabel(credit, fontsize=8)
     figure.savefig(path, dpi=110)
 
 
 def main() -> None:
-    examples = {example.__name__: example for example in (sagittal, coils, disc)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--formats", type=Path, required=True, help="folder of the scans; see docs/importing.md")
-    parser.add_argument("--brain-prior", type=Path, help="a prior of axial brain slices, which sets the MRI's size")
+    parser.add_argument("--formats", type=Path, required=True, help="folder of the scan; see docs/benchmarks.md")
     parser.add_argument("--out", type=Path, default=Path("data/benchmark"))
-    parser.add_argument("--only", choices=examples)
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--disc-prior", type=Path, help="use this prior of discs, and do not train")
     source.add_argument("--disc-minutes", type=float, default=5, help="to train one (default: %(default)s)")
     parser.add_argument("--disc-size", type=int, default=128, help="side of its images (default: %(default)s)")
     arguments = parser.parse_args()
-    if arguments.brain_prior is None and arguments.only != "disc":
-        parser.error("the MRI examples need --brain-prior")
     arguments.out.mkdir(parents=True, exist_ok=True)
-    for name in [arguments.only] if arguments.only else examples:
-        rows = examples[name](arguments)
-        print(f"\n{name}\n")
-        print_table([dict.fromkeys(rows[-1], "–") | row for row in rows])
+    rows = disc(arguments)
+    print_table([dict.fromkeys(rows[-1], "–") | row for row in rows])
 
 
 if __name__ == "__main__":
