@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 
 def server_configured() -> bool:
+    """Whether `PREFECT_API_URL` or the active profile names a server."""
     return get_current_settings().api.url is not None
 
 

@@ -30,7 +30,7 @@ class Processes:
         self._identity = _identity(logs)
 
     def start(self, name: str, *arguments: str) -> None:
-        """It ends with this process, even if that is killed outright."""
+        """Start a child process. It ends with this one, even if that is killed outright."""
         if _WATCHDOG not in self._running:
             self._spawn(_WATCHDOG, ["injflow.pipelines.watchdog"], subprocess.PIPE)
         if marks := self._running[_WATCHDOG].stdin:
@@ -52,6 +52,7 @@ class Processes:
             )
 
     def run(self, name: str, *arguments: str) -> None:
+        """Run a child process to its end, and raise if it fails or takes too long."""
         self.start(name, *arguments)
         with suppress(subprocess.TimeoutExpired):
             self._running[name].wait(_SECONDS_TO_START)
@@ -60,6 +61,7 @@ class Processes:
         del self._running[name]
 
     def wait_for(self, name: str, ready: Callable[[], bool]) -> None:
+        """Wait until `ready()` holds, and raise if that takes too long or a child ends."""
         deadline = time.monotonic() + _SECONDS_TO_START
         while not ready():
             if time.monotonic() > deadline:
@@ -105,7 +107,7 @@ def _identity(logs: Path) -> str:
 
 
 def stop_family(mark: str) -> None:
-    """The descendants first: a worker that is stopping kills its runs before they can tidy up."""
+    """Stop the processes with this mark, descendants first: a stopping worker would kill its runs abruptly."""
     family = _family(mark)
     _terminate({member for member in family if _parent(member) in family})
     _terminate(family)

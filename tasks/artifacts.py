@@ -11,17 +11,18 @@ _MARKUP = re.compile(r"[\\`*~<>&\[\]]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def leave_table(key: str, description: str, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Every row gets every column, since the UI may take them from the first."""
+    """Attach a table to the run. Every row gets every column, since the UI may take them from the first."""
     columns = dict.fromkeys(name for row in rows for name in row)
     create_table_artifact([{name: _literal(row.get(name, "")) for name in columns} for row in rows], key, description)
 
 
 def leave_report(key: str, description: str, report: Mapping[str, Any]) -> None:
+    """Attach a report to the run, as a table of figures and values."""
     leave_table(key, description, [{"figure": name, "value": value} for name, value in _figures(report)])
 
 
 def leave_picture(key: str, description: str, png: bytes) -> None:
-    """The picture itself is stored, so that the UI needs no way to the worker's disk."""
+    """Attach a PNG to the run. Its bytes are stored, so that the UI needs no access to the worker's disk."""
     create_image_artifact(f"data:image/png;base64,{base64.b64encode(png).decode()}", key, description)
 
 

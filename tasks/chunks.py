@@ -15,11 +15,13 @@ from injflow.tasks.tracking import flush_records, tracked
 
 @step("reconstruct-chunk")
 def chunk_task(plan: Plan, first: int, stop: int) -> int:
+    """Reconstruct images `first` to `stop` − 1 into their chunk file, and return their number."""
     with tracked():
         return len(reconstruct_chunk(plan, range(first, stop)))
 
 
 def spread(plan: Plan, missing: list[range], cluster: Cluster) -> Iterator[range]:
+    """Run the missing chunks as Prefect tasks on Dask, and yield each range as it is finished."""
     from distributed import as_completed
     from prefect_dask import DaskTaskRunner
 

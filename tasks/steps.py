@@ -22,6 +22,7 @@ from injflow.tasks.tracking import tracked
 
 @step("make-phantoms")
 def phantoms_task(out: Path, count: int, size: int, seed: int) -> Path:
+    """Write `count` phantoms of `size`×`size`, and return their path."""
     from injflow.jobs.simulate import make_phantoms
 
     with tracked():
@@ -31,6 +32,7 @@ def phantoms_task(out: Path, count: int, size: int, seed: int) -> Path:
 
 @step("simulate")
 def simulate_task(images: Path, out: Path, settings: SimulateSettings) -> Path:
+    """Measure the images, and return the measurement file's path."""
     from injflow.jobs.simulate import simulate
 
     with tracked() as run_id:
@@ -40,6 +42,7 @@ def simulate_task(images: Path, out: Path, settings: SimulateSettings) -> Path:
 
 @step("make-raw-scan")
 def raw_scan_task(out: Path, size: int) -> Path:
+    """Write the demo's raw k-space, and return its path."""
     from injflow.jobs.demo import make_raw_scan
 
     with tracked():
@@ -49,6 +52,7 @@ def raw_scan_task(out: Path, size: int) -> Path:
 
 @step("copy-prior")
 def builtin_task(out: Path) -> Path:
+    """Copy the built-in prior to `out`, and return that path."""
     from injflow.jobs.demo import copy_builtin
 
     copy_builtin(out)
@@ -57,6 +61,7 @@ def builtin_task(out: Path) -> Path:
 
 @step("import")
 def import_task(scan: Path, out: Path, settings: ImportSettings) -> Path:
+    """Import a raw scan, and return the measurement file's path."""
     from injflow.jobs.importing import import_scan
 
     with tracked() as run_id:
@@ -66,7 +71,7 @@ def import_task(scan: Path, out: Path, settings: ImportSettings) -> Path:
 
 @step("check-measurements")
 def check_task(measurements: Path) -> Path:
-    """A bad file is better found before training than after it."""
+    """Read the whole measurement file, so that a bad one is found before training. Returns its path."""
     from injflow.jobs.reconstruct import check_measurements
 
     check_measurements(measurements)
@@ -75,6 +80,7 @@ def check_task(measurements: Path) -> Path:
 
 @step("train")
 def train_task(images: Path, out: Path, settings: TrainSettings, device: str, reuse: bool) -> Path:
+    """Train a prior, attach its losses and samples to the run, and return its path."""
     from injflow.jobs import preview
     from injflow.jobs.train import train
 
@@ -90,6 +96,7 @@ def train_task(images: Path, out: Path, settings: TrainSettings, device: str, re
 def adapt_task(
     images: Path, prior: Path, like: Path, out: Path, settings: AdaptSettings, device: str
 ) -> dict[str, Any]:
+    """Train a guide, attach its scores and first reconstructions to the run, and return its report."""
     from injflow.jobs import preview
     from injflow.jobs.adapt import adapt
     from injflow.jobs.solve import Models
@@ -106,6 +113,7 @@ def adapt_task(
 def calibrate_task(
     images: Path, prior: Path, like: Path, out: Path, settings: CalibrateSettings, device: str, guide: Path | None
 ) -> dict[str, Any]:
+    """Calibrate, attach the coverage and its curve to the run, and return the report."""
     from injflow.jobs.calibrate import calibrate
 
     with tracked() as run_id:
@@ -130,7 +138,7 @@ def reconstruct_task(
     operator_file: Path | None = None,
     reuse: bool = False,
 ) -> Path:
-    """A second try goes on from the chunks that the first one finished."""
+    """Reconstruct into `out`. A retry goes on from the finished chunks."""
     from injflow.jobs.reconstruct import reconstruct
     from injflow.tasks.chunks import spread
 
@@ -142,6 +150,7 @@ def reconstruct_task(
 
 @step("score")
 def score_task(result: Path) -> dict[str, Any]:
+    """Score a result, attach the scores and its first images to the run, and return the scores."""
     from injflow.jobs import preview
     from injflow.jobs.score import score_file
 
@@ -153,6 +162,7 @@ def score_task(result: Path) -> dict[str, Any]:
 
 @step("draw")
 def draw_task(result: Path, out: Path) -> Path:
+    """Draw a result into `out`, and return that path."""
     from injflow.jobs.export import export
 
     with tracked():

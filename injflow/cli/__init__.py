@@ -14,7 +14,7 @@ from injflow.core.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """The status is 0, or 2 for bad input, 3 where `--strict` meets an image that is not trusted, and 130 on Ctrl-C."""
+    """Run one command and return its status: 0, 2 for bad input, 3 where `--strict` fails, or 130 on Ctrl-C."""
     arguments = Namespace(json=False, verbose=False)
     try:
         arguments = build_parser().parse_args(argv)
@@ -48,6 +48,7 @@ def _show(facts: Facts | None, arguments: Namespace) -> None:
 
 
 def run() -> None:
+    """The console script: set up threads and signals, run `main`, and exit with its status."""
     # torch's idle threads spin for milliseconds by default. Beside any other busy process, such as a Prefect
     # server, that takes the core from the thread that they wait for, and makes a run many times slower.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")

@@ -21,6 +21,7 @@ complete -o default -F _injflow injflow"""
 
 
 def script(shell: str, commands: Mapping[str, ArgumentParser]) -> str:
+    """The completion script for bash, zsh or fish, from each command's parser."""
     flags = {name: _flags(parser) for name, parser in commands.items()}
     if shell == "fish":
         lines = [f"complete -c injflow -n __fish_use_subcommand -xa '{' '.join(flags)}'"]

@@ -68,12 +68,12 @@ def show_progress(arguments: Namespace) -> Iterator[None]:
 
 
 def take_console() -> None:
-    """Importing Prefect sets a handler of its own, which would print each line again, and tracebacks too."""
+    """Make the console the only log handler. Prefect adds its own on import, which would repeat each line."""
     logging.root.handlers = [_CONSOLE]
 
 
 def print_json(facts: Facts) -> None:
-    """JSON has no NaN or infinity, and other programs refuse Python's spelling of them."""
+    """Print the facts as JSON, with null for NaN and infinity, which JSON lacks."""
     print(json.dumps(json.loads(json.dumps(facts, default=str), parse_constant=lambda _: None), indent=2), flush=True)
 
 

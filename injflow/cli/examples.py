@@ -56,5 +56,6 @@ _EXAMPLES = {
 
 
 def epilog(command: str) -> str:
+    """The notes and examples that end a command's `--help`."""
     lines = "".join(f"\n  injflow {command} {example}" for example in _EXAMPLES[command])
     return "\n\n".join([*_NOTES.get(command, ()), f"example:{lines}"])

@@ -13,6 +13,7 @@ from injflow.core.settings.figure import PANELS, FigureSettings
 
 
 def register(command: flags.Command) -> None:
+    """Add `export`, `compare`, `region` and `inspect` to the parser."""
     parser = command(export)
     parser.add_argument("result", type=Path, metavar="RESULT.h5", help="or a measurement file, for a picture of it")
     flags.out(parser, "FILE.{png,pdf,nii.gz,tif,npz,cfl}")

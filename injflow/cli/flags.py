@@ -30,6 +30,7 @@ def setting(parser: argparse._ActionsContainer, kind: type[Record], name: str, c
 
 
 def training(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of `TrainSettings`, and `--config`."""
     setting(parser, TrainSettings, "minutes", float, "wall-clock budget of all phases together")
     setting(parser, TrainSettings, "arch", str, "grid serves any size; fixed and the others, one; default chooses")
     parser.add_argument("--from", dest="start", metavar="builtin|PRIOR.h5", help="fine-tune this prior of any size")
@@ -41,6 +42,7 @@ def training(parser: argparse.ArgumentParser) -> None:
 
 
 def reconstruction(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of `ReconstructSettings`, and `--config`."""
     setting(parser, ReconstructSettings, "method", str, "what to estimate; see below")
     setting(parser, ReconstructSettings, "level", float, "probability that an interval should hold")
     setting(parser, ReconstructSettings, "draws", int, "posterior draws for each image")
@@ -49,22 +51,27 @@ def reconstruction(parser: argparse.ArgumentParser) -> None:
 
 
 def prior(parser: argparse.ArgumentParser) -> None:
+    """Add `--prior`, which is None for the built-in one."""
     parser.add_argument("--prior", type=Path, metavar="PRIOR.h5", help="default: builtin, the prior that ships")
 
 
 def variable(parser: argparse.ArgumentParser) -> None:
+    """Add `--variable`, which names the array of images."""
     parser.add_argument("--variable", metavar="NAME", help="the array of images, in a file that holds several")
 
 
 def out(parser: argparse.ArgumentParser, name: str) -> None:
+    """Add the required `--out`, shown as `name` in the help."""
     parser.add_argument("--out", type=Path, required=True, metavar=name, help="replaced atomically if it exists")
 
 
 def device(parser: argparse.ArgumentParser) -> None:
+    """Add `--device`."""
     parser.add_argument(
         "--device", default="auto", help="auto (CUDA if there is one; the default), cpu, cuda or cuda:N"
     )
 
 
 def track(parser: argparse.ArgumentParser) -> None:
+    """Add `--track`, which runs the command as a Prefect flow."""
     parser.add_argument("--track", action="store_true", help="run as a Prefect flow even if no server is configured")

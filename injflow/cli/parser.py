@@ -16,6 +16,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """The parser of every command. A command's help is its function's docstring."""
     parser = _Parser(prog="injflow", description="Reconstruct images from too few measurements, with error bars.")
     parser.add_argument("--version", action="version", version=f"injflow {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

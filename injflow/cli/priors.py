@@ -10,6 +10,7 @@ from injflow.core.settings import AdaptSettings, CalibrateSettings, EvaluateSett
 
 
 def register(command: flags.Command) -> None:
+    """Add `train`, `adapt`, `calibrate` and `evaluate` to the parser."""
     parser = command(train)
     parser.add_argument("images", type=Path, metavar="IMAGES", help=flags.IMAGES)
     flags.out(parser, "PRIOR.h5")

@@ -7,6 +7,7 @@ from injflow.cli import flags
 
 
 def register(command: flags.Command) -> None:
+    """Add `dashboard` to the parser."""
     parser = command(dashboard)
     parser.add_argument("folder", type=Path, metavar="DIR", help="searched at every depth for results and priors")
     parser.add_argument(

@@ -31,7 +31,7 @@ class Incomplete(Exception):
 
 
 def settings_of(kind: type[R], arguments: Namespace) -> R:
-    """From the flags, and any `--config`."""
+    """Settings of this kind, from any `--config` and the flags, which override it."""
     settings = load_settings(kind, getattr(arguments, "config", None), _flags(kind, arguments))
     log.debug("Settings: %s", settings.model_dump_json())
     return settings
@@ -73,6 +73,7 @@ def check_files(out: Path, *inputs: Path | None) -> None:
 
 @contextmanager
 def about_the_stack(arguments: Namespace) -> Iterator[None]:
+    """Report a `StackError` under the name of the `--config` file, or else of the images."""
     try:
         yield
     except StackError as error:
@@ -80,6 +81,7 @@ def about_the_stack(arguments: Namespace) -> Iterator[None]:
 
 
 def tracked(arguments: Namespace) -> bool:
+    """Whether to run as a flow: with `--track`, or where a Prefect server is configured."""
     from injflow.pipelines.launch import server_configured
 
     take_console()
@@ -87,6 +89,7 @@ def tracked(arguments: Namespace) -> bool:
 
 
 def launch(name: str, *parameters: Any) -> Any:
+    """Run the flow `name` of `pipelines.flows` and return its result, starting a temporary server if need be."""
     from injflow.pipelines import flows
     from injflow.pipelines.launch import connect, launch
 

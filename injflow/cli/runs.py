@@ -20,6 +20,7 @@ _BATCH_COLUMNS = ("file", "result", "images", "trusted", "check", "do_not_use", 
 
 
 def register(command: flags.Command) -> None:
+    """Add `demo`, `reconstruct` and `study` to the parser."""
     parser = command(demo)
     parser.add_argument("--out", type=Path, default=Path("data/demo"), metavar="DIR", help="default: %(default)s")
     parser.add_argument("--minutes", type=float, help="instead, train a small prior for this long, and run a study")

@@ -11,6 +11,7 @@ from injflow.core.settings import ImportSettings, SimulateSettings
 
 
 def register(command: flags.Command) -> None:
+    """Add `simulate` and `import` to the parser."""
     parser = command(simulate)
     parser.add_argument("images", type=Path, metavar="IMAGES", help=flags.IMAGES)
     flags.out(parser, "MEAS.h5")
@@ -42,12 +43,12 @@ def import_(arguments: Namespace) -> None:
 
 
 def bart_name(scan: Path) -> Path:
-    """BART's own commands name a file without its extension."""
+    """The path, with `.cfl` added if only that exists: BART's commands leave the extension out."""
     return Path(f"{scan}.cfl") if not scan.exists() and Path(f"{scan}.cfl").exists() else scan
 
 
 def importing(parser: argparse._ActionsContainer) -> None:
-    """The flags that `import` and `reconstruct` share."""
+    """Add the flags of `ImportSettings`, for a command that takes a raw scan."""
     setting, add = partial(flags.setting, parser, ImportSettings), parser.add_argument
     add("--kind", choices=("mri", "ct", "matrix"), help="the kind of scan (default: told from the content)")
     add("--variable", metavar="NAME", help="the array that holds the measurements")

@@ -7,6 +7,7 @@ from injflow.cli import flags
 
 
 def register(command: flags.Command) -> None:
+    """Add `serve` to the parser."""
     parser = command(serve)
     parser.add_argument("folder", type=Path, metavar="DIR", help="made if missing, with inbox/, priors/ and the rest")
     parser.add_argument("--port", type=int, default=8050, help="the dashboard's; 0 takes any (default: %(default)s)")

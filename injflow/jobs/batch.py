@@ -34,7 +34,7 @@ class SomeFailed(InputError):
 
 
 def for_each(given: Path | Sequence[Path], out: Path, work: Work, others: Iterable[Path | None] = ()) -> Facts:
-    """What `work` says of one file. For a list or a folder, or where `out` is a folder, that of each under `files`.
+    """Run `work` on one file and return its facts or, for a list or a folder, each file's under `files`.
 
     `others` are the run's other inputs, which are neither taken for scans nor replaced.
     """

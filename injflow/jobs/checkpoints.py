@@ -16,6 +16,7 @@ _SHARE_OF_TIME = 0.02
 
 
 def checkpoint_of(out: Path) -> Path:
+    """The path `OUT.checkpoint`."""
     return out.with_name(f"{out.name}.checkpoint")
 
 

@@ -48,7 +48,7 @@ def map_unordered(function: Callable[[S, T], T], shared: S, items: Sequence[T], 
 
 @contextmanager
 def connected(cluster: Cluster, tasks: int) -> Iterator["Client"]:
-    """Dask gives a dead worker's tasks to the others, and starts a local worker again."""
+    """A Dask client for the block. A dead worker's tasks go to the others, and a local worker is restarted."""
     from distributed import Client, KilledWorker, LocalCluster
 
     with ExitStack() as stack:

@@ -27,8 +27,9 @@ Images = Sequence[int | slice] | None
 def export(
     result: Path, out: Path, images: Images = None, settings: FigureSettings = FigureSettings(), form: str | None = None
 ) -> None:
-    """The end of `out`'s name chooses the format. Without `images`, a picture has the first ones and an array all.
+    """Write a result as a picture or as arrays, by `out`'s ending.
 
+    Without `images`, a picture has the first few and an array all.
     With the `form` "dicom", `out` is a folder.
     """
     if form == "dicom" or out.suffix.lower() == ".cfl":

@@ -20,7 +20,7 @@ _IMAGES_ONLY = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".nii", ".nii.gz", ".d
 def inspect(
     path: Path, settings: ImportSettings = ImportSettings(), operator_file: Path | None = None
 ) -> dict[str, Any]:
-    """The file is read as the other commands read it, so one that is described is one that they accept."""
+    """Describe a file. It is read as the other commands read it, so they accept what this does."""
     if operator_file or settings.model_dump(exclude_defaults=True, exclude={"variable"}):
         return _scan(path, settings, operator_file)
     if settings.variable is not None or own_kind(path) is None:

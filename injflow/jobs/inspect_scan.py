@@ -12,7 +12,7 @@ from injflow.physics.sampling import sampling
 
 
 def describe_scan(path: Path, settings: ImportSettings, operator_file: Path | None) -> dict[str, Any]:
-    """The sampling and the noise level are those of its first image, and the others are not imported."""
+    """Describe a raw scan. Only its first image is imported, and gives the sampling and the noise level."""
     report = Report()
     with withheld_log(Report.__module__), open_scan(path, operator_file, settings, report) as (found, _):
         first = next(found.pieces)

@@ -36,7 +36,7 @@ def scans_like(
 
 @contextmanager
 def about_images(images: Path, prior: Path) -> Iterator[None]:
-    """Lay an `InputError` to the file of images. One of size names the prior too."""
+    """Name the file of images in any `InputError`, and the prior too in a `SizeMismatch`."""
     with about(images):
         try:
             yield

@@ -21,6 +21,7 @@ _SAMPLES = 8
 
 
 def of_result(path: Path) -> bytes:
+    """A PNG of the result's first images."""
     return _png(draw_page(read_result(path, _FIRST)))
 
 
@@ -40,7 +41,7 @@ def of_prior(path: Path) -> bytes:
 
 
 def of_models(measurements: Path, models: Models, device: str) -> bytes:
-    """What these models make of the file's first images."""
+    """A PNG of the file's first images, as these models reconstruct them."""
     settings, measured = ReconstructSettings(), load_measurements(measurements, _FIRST)
     companions = load_companions(measurements, *measurement_layout(measurements), _FIRST)
     posterior = solve(measurements, measured, models, settings, choose_device(device))

@@ -29,7 +29,7 @@ def was_imported(measurements: Path) -> bool:
 
 
 def sized_for(prior: BasePrior | None, settings: ImportSettings) -> ImportSettings:
-    """With the size of a prior that serves only one, unless a size is given. `size` makes only squares."""
+    """The settings, with `size` taken from a square fixed-size prior unless it is given."""
     if prior is None or prior.kind != Prior.kind or settings.size:
         return settings
     _, height, width = cast(Prior, prior).image_shape
@@ -37,7 +37,7 @@ def sized_for(prior: BasePrior | None, settings: ImportSettings) -> ImportSettin
 
 
 def refuse_import_flags(path: Path, settings: ImportSettings, operator_file: Path | None) -> None:
-    """They would change nothing in a measurement file. The seed is the reconstruction's too."""
+    """Raise if import's flags are given for a measurement file, where they would do nothing. `seed` is allowed."""
     given = [*settings.model_dump(exclude_defaults=True, exclude={"seed"}), *["operator_file"] * bool(operator_file)]
     if given:
         raise FileError(f"{path}: --{given[0].replace('_', '-')} applies to a raw scan, but this is imported already.")

@@ -66,6 +66,7 @@ class Plan:
     """The file that the user gave, which messages name. `measurements` may have been imported from it."""
 
     def rows(self) -> Iterator[range]:
+        """Each chunk's range of images."""
         return split(self.count, self.chunk_size)
 
 
@@ -169,7 +170,7 @@ def make_plan(
 
 
 def default_chunk_size(image_shape: tuple[int, ...]) -> int:
-    """It does not depend on the number of workers, so that neither do the batches and their rounding."""
+    """Images in a chunk, for their shape (C, H, W). It ignores the number of workers, so that rounding does too."""
     return min(max(_SIDES_IN_A_CHUNK // math.isqrt(math.prod(image_shape)), 1), _MAX_IMAGES_IN_A_CHUNK)
 
 

@@ -50,6 +50,7 @@ def region(
 
 
 def check_channel(channel: int, shape: tuple[int, ...]) -> None:
+    """Raise unless a result of `shape` (B, C, H, W) has that channel."""
     if not 0 <= channel < shape[1]:
         raise InputError(f"its images have no channel {channel}: they are {dimensions(shape[1:])}.")
 

@@ -60,7 +60,7 @@ def mismatch(scans: ScanBatch, models: Models, settings: ReconstructSettings) ->
 
 @contextmanager
 def naming_files(measurements: Path, models: Models) -> Iterator[None]:
-    """Lay a `Mismatch` to the model's file, and any other `InputError` to the measurements'."""
+    """Name the model's file in a `Mismatch`, and the measurement file in any other `InputError`."""
     with about(measurements):
         try:
             yield
@@ -71,7 +71,7 @@ def naming_files(measurements: Path, models: Models) -> Iterator[None]:
 
 
 def load_prior(prior: Path, guide: Path | None, device: torch.device) -> BasePrior:
-    """The last one is kept while its files stay the same, so that a run's chunks share its set-up."""
+    """The prior, with any guide. The last is cached by content, so that a run's chunks share its set-up."""
     return _load(prior, guide, device, content_hash(prior), content_hash(guide) if guide else None)
 
 

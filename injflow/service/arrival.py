@@ -20,7 +20,7 @@ Stamp = tuple[int, int]
 
 
 def stamp(path: Path) -> Stamp | None:
-    """None for a file that has gone."""
+    """The file's size in bytes and its time of change in nanoseconds, or None if it has gone."""
     try:
         status = path.lstat()
     except FileNotFoundError:
@@ -44,7 +44,7 @@ def at_rest(paths: Iterable[Path], seconds: float) -> dict[Path, Stamp]:
 
 
 def may_be_a_stalled_copy(path: Path, patience: float) -> bool:
-    """Whether this could be the start of an scan's file, whose rest is less than `patience` seconds late."""
+    """Whether this could be the start of a scan's file, whose rest is less than `patience` seconds late."""
     with suppress(OSError):
         status = path.lstat()
         if path.is_symlink() or not path.is_file() or time.time() - status.st_ctime >= patience:

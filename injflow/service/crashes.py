@@ -19,7 +19,10 @@ LIMIT = 5
 
 @contextmanager
 def counted(path: Path, result: Path) -> Iterator[None]:
-    """Note a crash beforehand, since a process that is killed cannot, and take it back if there was none."""
+    """Count a crash of the block against the file, and refuse the file after `LIMIT` with no chunk gained.
+
+    The crash is noted beforehand, since a killed process cannot note it, and withdrawn if there was none.
+    """
     progress = f"{count_finished(result)} "
     lines = [line for line in _lines(path) if line.startswith(progress)]
     if len(lines) >= LIMIT:
@@ -42,14 +45,17 @@ def counted(path: Path, result: Path) -> Iterator[None]:
 
 
 def count(path: Path) -> int:
+    """The number of crashes noted for the file."""
     return len(_lines(path))
 
 
 def forget(path: Path) -> None:
+    """Delete the file's record of crashes."""
     _record(path).unlink(missing_ok=True)
 
 
 def message(error: Exception) -> str:
+    """An error's text for the user. An unexpected one is cut short, and named by its type."""
     return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error!s:.300}"
 
 

@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 
 class ServiceFolder:
+    """The paths of a service's folder, and which prior is current."""
+
     def __init__(self, root: Path, make: bool = True) -> None:
         """With `make`, make whichever of its parts are missing."""
         self.root, self._make = root, make
@@ -46,6 +48,7 @@ class ServiceFolder:
         return load_settings(ImportSettings, path if path.exists() else None, {}).within(self.root)
 
     def make_current(self, prior: Path) -> None:
+        """Name a file of `priors/` in `current.txt`, atomically."""
         write_text(self._pointer, f"{prior.relative_to(self.priors).as_posix()}\n")
 
     def made_for(self, prior: Path, kind: str) -> Iterator[tuple[Path, hdf5.Provenance]]:
@@ -64,16 +67,19 @@ class ServiceFolder:
 
 
 def newest_first(folder: Path) -> list[Path]:
+    """The HDF5 files under the folder, by time of change."""
     found = [path for path in files_under(folder) if path.suffix.lower() in (".h5", ".hdf5")]
     return sorted(found, key=lambda path: (path.stat().st_mtime_ns, path.name), reverse=True)
 
 
 def provenance_of(path: Path, kind: str) -> hdf5.Provenance:
+    """The provenance of a file, which must be of that kind."""
     with hdf5.open_file(path, kind) as file:
         return hdf5.read_provenance(file)
 
 
 def input_hash(origin: hdf5.Provenance, role: str) -> str | None:
+    """The SHA-256 of the input with that role, such as `prior`, or None if there was none."""
     return origin.get("inputs", {}).get(role, {}).get("sha256")
 
 

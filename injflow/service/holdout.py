@@ -24,12 +24,15 @@ _BLANK = 0
 
 @dataclass
 class Ledger:
+    """The 64-bit hashes of the images that were trained on, and of those that were held out."""
+
     path: Path
     trained: np.ndarray
     held: np.ndarray
 
     @classmethod
     def read(cls, path: Path) -> "Ledger":
+        """The ledger at `path`, or an empty one."""
         if not path.exists():
             return cls(path, np.empty(0, np.uint64), np.empty(0, np.uint64))
         with about(path), reading("a list of held-out images"), np.load(path) as file:
@@ -61,6 +64,7 @@ class Ledger:
         return held[units]
 
     def mark_trained(self, data: ImageSet) -> None:
+        """Record that a prior has trained on all these images, and save the ledger."""
         self._add(_keys(data.images), self.held)
 
     def _add(self, trained: np.ndarray, held: np.ndarray) -> None:

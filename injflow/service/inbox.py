@@ -42,6 +42,8 @@ Reconstruct = Callable[[Path, Path | None, Path], object]
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of one file of the inbox."""
+
     file: str
     state: Literal["reconstructed", "already done", "rejected", "waiting", "failed"]
     """A file that failed is not at fault, and the next run tries it again."""
@@ -55,6 +57,10 @@ def process_inbox(
     settle: float = arrival.SECONDS_TO_SETTLE,
     patience: float = SECONDS_OF_PATIENCE,
 ) -> list[Outcome]:
+    """Reconstruct or reject each file that has come to rest. Returns nothing if another run has the inbox.
+
+    `settle` is the seconds that a file must stay unchanged, and `patience` those that an incomplete one is given.
+    """
     with exclusive(folder.inbox) as alone:
         if not alone:
             log.info("Another run is at work on %s.", folder.inbox)

@@ -43,7 +43,7 @@ def _best(
 
 
 def why_not(measurements: Path, models: Models, settings: ReconstructSettings) -> str | None:
-    """Every chunk is asked, since each image may have its own mask and noise level."""
+    """Why the models do not fit the file, or None. Every image is checked, since masks and noise may differ."""
     count, shape = measurement_layout(measurements)
     for rows in split(count, default_chunk_size(shape)):
         measured = load_measurements(measurements, slice(rows.start, rows.stop))

@@ -32,7 +32,7 @@ class Makers:
 def remake(
     folder: ServiceFolder, old: Path, new: Path, training: Path, held_out: Path, makers: Makers, device: str
 ) -> dict[str, str]:
-    """What became of each file. Guides come first, since a calibration holds for one guide."""
+    """Make the old prior's guides and then its calibrations for the new one, and return each file's outcome."""
     new_hash, outcomes = hdf5.content_hash(new), {}
     guides: dict[str | None, tuple[Path | None, Path | None]] = {None: (None, None)}
     for kind in ("guide", "calibration"):

@@ -40,7 +40,7 @@ def retrain(
     force: bool = False,
     settle: float = arrival.SECONDS_TO_SETTLE,
 ) -> Entry | None:
-    """What was decided, as it is added to `priors/retraining.json`. None if there was nothing to do."""
+    """Train and judge a candidate. Returns the entry for `priors/retraining.json`, or None if there was no work."""
     with exclusive(folder.priors) as alone:
         files = list(files_under(folder.images))
         if not alone:

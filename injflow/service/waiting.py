@@ -21,7 +21,7 @@ def note_reasons(root: Path, reasons: Mapping[str, str]) -> None:
 
 
 def noted_reasons(root: Path) -> dict[str, str]:
-    """What the last run left, or nothing."""
+    """Why each file waits in the inbox, by name, as the last run noted it."""
     with suppress(OSError, ValueError, AttributeError):
         if not (root / _RECORD).is_symlink():
             return {name: str(reason) for name, reason in json.loads((root / _RECORD).read_bytes()).items()}

@@ -25,4 +25,5 @@ def volume_affine(affines: np.ndarray, sides: tuple[int, ...]) -> np.ndarray | N
 
 
 def voxel_size(affine: np.ndarray) -> np.ndarray:
+    """The lengths (3,) of a voxel's sides, in the affine's units."""
     return np.linalg.norm(affine[:3, :3], axis=0)

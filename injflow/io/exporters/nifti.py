@@ -23,6 +23,7 @@ _LONGEST_NIFTI_1_AXIS = 2**15 - 1
 
 
 def write(chosen: Selection, file: IO[bytes], compressed: bool) -> None:
+    """Write the maps as one NIfTI volume, a block at a time, with gzip if `compressed`."""
     header = _header(chosen)
     with gzip.GzipFile("", "wb", 1, file, mtime=0) if compressed else nullcontext(file) as stream:
         header.write_to(stream)

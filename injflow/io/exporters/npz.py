@@ -10,7 +10,7 @@ from injflow.io.exporters.selection import MAPS, Selection
 
 
 def write(chosen: Selection, file: IO[bytes]) -> None:
-    """Not `numpy.savez`, which needs each map whole."""
+    """Write the maps and diagnostics as an `.npz`, a block at a time: `numpy.savez` would need each map whole."""
     small = chosen.per_image | chosen.indices() | chosen.facts | {"provenance": json.dumps(chosen.facts["provenance"])}
     with zipfile.ZipFile(file, "w") as archive:
         for name in (*MAPS, *filter(chosen.summary.__contains__, ("phase", "inferred"))):

@@ -25,6 +25,8 @@ _OUTLINED = {"color": "white", "path_effects": [withStroke(linewidth=2, foregrou
 
 @dataclass(frozen=True)
 class Scale:
+    """A Matplotlib colour map's name, and the values at its two ends."""
+
     colours: str
     low: float
     high: float
@@ -32,6 +34,8 @@ class Scale:
 
 @dataclass(frozen=True)
 class Panel:
+    """One titled image of a figure, with its scale."""
+
     title: str
     values: np.ndarray
     scale: Scale

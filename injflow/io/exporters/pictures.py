@@ -24,14 +24,14 @@ Images = Sequence[int | slice] | None
 
 
 def write_png(result: Path, shape: tuple[int, ...], images: Images, settings: FigureSettings, file: IO[bytes]) -> int:
-    """Returns how many images were drawn."""
+    """Draw the chosen images on one page, and return how many there were."""
     rows = page_rows(shape, images)
     save(draw_page(read_result(result, rows), settings), file, "png")
     return len(rows)
 
 
 def write_pdf(result: Path, shape: tuple[int, ...], images: Images, settings: FigureSettings, file: IO[bytes]) -> int:
-    """Returns how many images were drawn."""
+    """Draw the chosen images on as many pages as they need, and return how many images there were."""
     rows, step = _rows(shape, images, _PAGES * _PAGE_ROWS), max(1, _PAGE_ROWS // shape[1])
     with PdfPages(file) as pages:
         for first in range(0, len(rows), step):
@@ -40,7 +40,7 @@ def write_pdf(result: Path, shape: tuple[int, ...], images: Images, settings: Fi
 
 
 def save(figure: Figure, file: IO[bytes], form: str) -> None:
-    """At the figure's own resolution."""
+    """Write the figure at its own resolution, refusing a PNG of too many pixels."""
     if form == "png" and figure.get_size_inches().prod() * figure.dpi**2 > _MOST_PIXELS:
         raise InputError(
             f"that picture would have over {_MOST_PIXELS:,.0f} pixels. Lower --dpi, or choose fewer --images."

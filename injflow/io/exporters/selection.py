@@ -33,6 +33,8 @@ _DIAGNOSTICS = (
 
 @dataclass(frozen=True)
 class Selection:
+    """The images `rows` of an open result, whose maps are read on demand."""
+
     path: Path
     summary: h5py.Group
     rows: np.ndarray
@@ -60,6 +62,7 @@ class Selection:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """(B, C, H, W) of the chosen images."""
         return (len(self.rows), *self.summary["mean"].shape[1:])
 
     def blocks(self, name: str, channels: slice = slice(None)) -> Iterator[np.ndarray]:
@@ -85,6 +88,7 @@ class Selection:
 
 
 def checked_shape(path: Path) -> tuple[int, ...]:
+    """The result's (B, C, H, W), refused if it exceeds the limits on size."""
     shape = result_shape(path)
     with about(path):
         check_stack_shape(shape)
@@ -93,7 +97,7 @@ def checked_shape(path: Path) -> tuple[int, ...]:
 
 @contextmanager
 def select(path: Path, images: Sequence[int | slice] | None) -> Iterator[Selection]:
-    """The file stays open, so that an export holds one result even if a new one takes its name meanwhile."""
+    """Those images of a result, or all. The file stays open for the block, so replacing it does no harm."""
     checked_shape(path)
     with hdf5.open_file(path, "result") as file:
         summary, diagnostics = file["summary"], file["diagnostics"]

@@ -14,6 +14,7 @@ _PAGE_HEADER_BYTES = 512
 
 
 def write(chosen: Selection, file: IO[bytes]) -> None:
+    """Write the maps as a float32 ImageJ hyperstack (image, map × channel, row, column)."""
     count, channels, height, width = chosen.shape
     planes = [f"{name} {channel}" if channels > 1 else name for name in chosen.maps for channel in range(channels)]
     metadata: dict[str, Any] = {

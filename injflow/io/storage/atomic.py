@@ -35,6 +35,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def hidden_beside(path: Path, ending: str) -> Path:
+    """The path `.NAME.ENDING` in the same folder, with a long name cut short."""
     name = os.fsencode(path.name)[:_NAME_BYTES].decode(errors="ignore")
     return path.with_name(f".{name}.{ending}")
 
@@ -78,6 +79,7 @@ def _take_permissions(path: Path, old: os.stat_result) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text, atomically."""
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 

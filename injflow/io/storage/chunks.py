@@ -16,20 +16,25 @@ from injflow.io.storage.atomic import hidden_beside, remove_leftovers, replacing
 
 @dataclass(frozen=True)
 class Chunks:
+    """The finished parts of the result `out`: an `.npz` file for each range of images."""
+
     out: Path
     fingerprint: str
     """Of everything that the arrays depend on. It is part of each file's name, so other runs' files never match."""
 
     @property
     def folder(self) -> Path:
+        """The hidden folder beside the result."""
         return _folder(self.out)
 
     def write(self, rows: range, arrays: Mapping[str, Any]) -> None:
+        """Write those images' arrays, atomically."""
         # The inner `writing` has a full disk reported under the result's name.
         with replacing(self._path(rows)) as temporary, writing(self.out), temporary.open("wb") as file:
             np.savez(file, **arrays)
 
     def read(self, rows: range) -> dict[str, np.ndarray]:
+        """The arrays that `write` stored for those images."""
         with about(self._path(rows)), reading("a chunk"), np.load(self._path(rows)) as file:
             return dict(file)
 
@@ -49,6 +54,7 @@ class Chunks:
                 path.unlink(missing_ok=True)
 
     def remove_if_empty(self) -> None:
+        """Remove the folder, unless it holds files."""
         with suppress(OSError):
             self.folder.rmdir()
 
@@ -57,10 +63,12 @@ class Chunks:
 
 
 def count_finished(out: Path) -> int:
+    """The number of chunk files for the result `out`."""
     return sum(1 for _ in _folder(out).glob("*.npz"))
 
 
 def remove_chunks(out: Path) -> None:
+    """Delete every chunk of the result `out`, and their folder."""
     shutil.rmtree(_folder(out), ignore_errors=True)
 
 

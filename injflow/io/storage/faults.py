@@ -20,7 +20,7 @@ _PASSING = {
 
 
 def may_pass(error: BaseException | None) -> bool:
-    """Readers report every failure as an `InputError`, so this looks at what the system had raised before it."""
+    """Whether the error, or one that led to it, is a fault of the disk or the network that a retry may cure."""
     while error is not None:
         if isinstance(error, ConnectionError | TimeoutError) or (
             isinstance(error, OSError) and error.errno in _PASSING

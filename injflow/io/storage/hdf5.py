@@ -23,6 +23,7 @@ Provenance = dict[str, Any]
 
 
 def provenance(settings: Mapping[str, Any], inputs: Mapping[str, Path], flow_run_id: str | None = None) -> Provenance:
+    """The record of a run: the version, the settings, and each input's name and SHA-256 under its role."""
     return {
         "version": __version__,
         "settings": dict(settings),
@@ -45,6 +46,7 @@ def content_hash(path: Path) -> str:
 
 @contextmanager
 def create(path: Path, kind: str, origin: Provenance) -> Iterator[h5py.File]:
+    """A new file with its kind, format version and provenance. It replaces `path` if the block succeeds."""
     with replacing_hdf5(path) as file:
         file.attrs.update(kind=kind, format_version=FORMAT_VERSIONS[kind], provenance=json.dumps(origin))
         yield file
@@ -67,10 +69,12 @@ def open_file(path: Path, kind: str | None = None) -> Iterator[h5py.File]:
 
 
 def format_version(file: h5py.File) -> int:
+    """The file's version, which is 1 if it states none."""
     return int(number(file, "format_version")) if "format_version" in file.attrs else 1
 
 
 def kind_of(file: h5py.File) -> str:
+    """The file's kind, a key of `FORMAT_VERSIONS`. With none stated, `/y` or `/operator` marks a measurement."""
     if "kind" not in file.attrs:
         # Users write measurement files themselves, and need not label them.
         if "y" in file or "operator" in file:
@@ -83,14 +87,17 @@ def kind_of(file: h5py.File) -> str:
 
 
 def group(parent: h5py.Group, name: str) -> h5py.Group:
+    """The group of that name, or an `InputError`."""
     return _member(parent, name, h5py.Group, "group")
 
 
 def dataset(parent: h5py.Group, name: str) -> h5py.Dataset:
+    """The dataset of that name, or an `InputError`."""
     return _member(parent, name, h5py.Dataset, "dataset")
 
 
 def numeric(parent: h5py.Group, name: str) -> np.ndarray:
+    """A whole dataset of real numbers, in native byte order."""
     stored = dataset(parent, name)
     if stored.dtype.kind not in "biuf":
         raise InputError(f"{stored.name} holds values of type {stored.dtype}, but real numbers are needed.")
@@ -105,12 +112,14 @@ def _member(parent: h5py.Group, name: str, expected: type, word: str) -> Any:
 
 
 def attribute(node: h5py.HLObject, name: str) -> np.ndarray:
+    """The attribute as an array, or an `InputError`."""
     if name not in node.attrs:
         raise InputError(f"{node.name} has no attribute {name}.")
     return np.asarray(node.attrs[name])
 
 
 def text(node: h5py.HLObject, name: str) -> str:
+    """An attribute that must be one string."""
     stored = attribute(node, name)
     if stored.size != 1:
         raise InputError(f"the attribute {name} of {node.name} must be one piece of text, not {stored.size} values.")
@@ -119,6 +128,7 @@ def text(node: h5py.HLObject, name: str) -> str:
 
 
 def number(node: h5py.HLObject, name: str) -> float:
+    """An attribute that must be one finite number."""
     value = attribute(node, name)
     if value.size != 1 or value.dtype.kind not in "biuf" or not np.isfinite(value).all():
         raise InputError(f"the attribute {name} of {node.name} must be one finite number, not {value.tolist()!r:.60}.")
@@ -126,6 +136,7 @@ def number(node: h5py.HLObject, name: str) -> float:
 
 
 def image_shape(node: h5py.HLObject) -> tuple[int, ...]:
+    """The attribute `image_shape`, checked to be (C, H, W)."""
     shape = real(attribute(node, "image_shape"), "image_shape").reshape(-1)
     if len(shape) != 3 or (shape < 1).any() or (shape % 1).any():
         raise InputError(f"image_shape must be three positive whole numbers (C, H, W), not {shape.tolist()!r:.60}.")
@@ -133,4 +144,5 @@ def image_shape(node: h5py.HLObject) -> tuple[int, ...]:
 
 
 def read_provenance(file: h5py.File) -> Provenance:
+    """The file's provenance, which is empty if it has none."""
     return json.loads(text(file, "provenance")) if "provenance" in file.attrs else {}

@@ -28,12 +28,14 @@ def prior_file(path: Path | None) -> Path:
 
 
 def write_tensors(group: h5py.Group, tensors: Mapping[str, Tensor]) -> None:
+    """Write a dataset for each tensor, under its name."""
     for name, tensor in tensors.items():
         # The checksum turns a damaged weight into an error.
         group.create_dataset(name, data=tensor.detach().cpu().numpy(), fletcher32=tensor.numel() > 1 or None)
 
 
 def read_tensors(group: h5py.Group) -> dict[str, Tensor]:
+    """Each dataset of the group as a tensor, on the CPU."""
     return {name: torch.from_numpy(hdf5.numeric(group, name)) for name in group}
 
 
@@ -84,6 +86,7 @@ def _rows(weight: Tensor | None) -> int:
 
 
 def check_weights(weights: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
+    """Raise unless the names, shapes and types are as `expected`, and finite wherever they must be."""
     for name in sorted(weights.keys() ^ expected.keys()):
         raise InputError(f"/weights/{name} is {'not in the architecture' if name in weights else 'missing'}.")
     for name, weight in weights.items():

@@ -13,6 +13,7 @@ from injflow.physics.protocol import SIGNATURE_SIZE, Protocol
 
 
 def write_protocol(file: h5py.File, protocol: Protocol) -> None:
+    """Write `/protocol`: the operators' signatures, and the range of relative noise."""
     group = file.create_group("protocol")
     group.create_dataset("signatures", data=protocol.signatures.numpy(), fletcher32=True)
     low, high = protocol.noise
@@ -20,6 +21,7 @@ def write_protocol(file: h5py.File, protocol: Protocol) -> None:
 
 
 def read_protocol(file: h5py.File) -> Protocol:
+    """Read and check `/protocol`."""
     group = hdf5.group(file, "protocol")
     stored = hdf5.dataset(group, "signatures")
     if stored.ndim != 2 or stored.shape[1] != SIGNATURE_SIZE or not len(stored):
@@ -32,6 +34,7 @@ def read_protocol(file: h5py.File) -> Protocol:
 
 
 def json_object(node: h5py.HLObject, name: str) -> dict[str, Any]:
+    """An attribute that must be the text of a JSON object, parsed."""
     value = json.loads(hdf5.text(node, name))
     if not isinstance(value, dict):
         raise InputError(f"the attribute {name} of {node.name} must be a JSON object.")

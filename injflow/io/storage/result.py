@@ -68,7 +68,7 @@ def write_result(
 
 
 def like_maps(truth: np.ndarray, channels: int, gain: np.ndarray | None = None) -> np.ndarray:
-    """True images as maps of that many channels give them: a complex one as its magnitude, and over any gain (B,)."""
+    """True images (B, C, H, W) made comparable with the maps: a complex one's magnitude, over any gain (B,)."""
     if (truth.shape[1], channels) == (2, 1):
         truth = np.hypot(truth[:, :1], truth[:, 1:])
     return truth if gain is None else truth / gain[:, None, None, None]

@@ -11,6 +11,7 @@ def homogeneous(x: Array) -> Array:
 
 
 def length(x: Array) -> Array:
+    """The Euclidean norm along the last axis."""
     return np.linalg.norm(x, axis=-1)
 
 

@@ -56,6 +56,7 @@ class Draft:
         return np.maximum(units @ self.second.T, 0) @ self.effects + units @ self.direct
 
     def misses(self, sample: Sample, gain: float) -> Array:
+        """Boolean (B,): the inputs on which this draft is wrong. `gain` is the black box's."""
         return np.abs(self(sample.x) - sample.y).max(axis=1) > MISS * gain * extent(sample.x)
 
 

@@ -31,6 +31,8 @@ class Sample:
 
 
 class BlackBox:
+    """The function f from Rⁿ to Rᵐ, on NumPy arrays, with a count of its queries."""
+
     def __init__(self, f: Callable[[torch.Tensor], torch.Tensor], n: int) -> None:
         self._f = f
         self.n = n
@@ -46,6 +48,7 @@ class BlackBox:
         return (np.concatenate(answers) if answers else np.empty(0)).reshape(*x.shape[:-1], self.m)
 
     def sample(self, x: Array) -> Sample:
+        """The inputs x (B, n) with their outputs."""
         return Sample(x, self(x))
 
     def rounding(self, x: Array) -> Array:

@@ -39,6 +39,7 @@ class Kinks:
         return Kinks(*(column[index] for column in vars(self).values()))
 
     def lie_in(self, plane: Array) -> Array:
+        """Whether each kink's plane is this one (n + 1,), in either orientation."""
         return np.minimum(length(self.plane - plane), length(self.plane + plane)) < SAME
 
     def by_plane(self) -> list[Array]:

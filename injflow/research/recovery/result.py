@@ -43,6 +43,7 @@ class RecoveredNetwork(nn.Module):
         self.report = report
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """(B, n) to (B, m)."""
         return self.layers(x)
 
 

@@ -20,6 +20,7 @@ STUDIES = {"trefoil": trefoil.run, "universality": universality.run, "layerwise"
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Run the study that the arguments name, print its table, and write its JSON and PNG."""
     parser = argparse.ArgumentParser(prog="python -m injflow.studies", description=__doc__, allow_abbrev=False)
     parser.add_argument("name", choices=STUDIES)
     parser.add_argument("--out", type=Path, default=Path("data/studies"), metavar="DIR", help="default: %(default)s")

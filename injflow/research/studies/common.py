@@ -14,6 +14,8 @@ Runs = dict[str, list[dict[str, float]]]
 
 @dataclass(frozen=True)
 class Outcome:
+    """A study's figures for each variant and seed, and their picture."""
+
     runs: Runs
     figure: Figure
 

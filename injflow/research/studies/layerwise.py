@@ -29,6 +29,7 @@ _THREE_BLOCKS = Architecture(
 
 
 def run(seeds: int, effort: float) -> Outcome:
+    """Train three blocks in reverse and jointly, `seeds` times each. `effort` multiplies the training."""
     images = phantoms(round(20_000 * min(effort, 1)) + 50, _SIDE, seed=0)
     unseen = torch.from_numpy(phantoms(round(2000 * min(effort, 1)) + 2, _SIDE, seed=1))[:, None] / 255
     runs: Runs = {"reverse": [], "joint": []}

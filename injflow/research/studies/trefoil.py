@@ -79,6 +79,7 @@ def _measure(network: Chain, curve: Callable[[Tensor], Tensor]) -> tuple[dict[st
 
 
 def run(seeds: int, effort: float) -> Outcome:
+    """Fit each curve in each dimension, `seeds` times. `effort` multiplies the steps."""
     runs: Runs = {name: [] for name in _VARIANTS}
     figure = Figure((12, 7), layout="constrained")
     top, bottom = figure.subfigures(2, 1, squeeze=False)[:, 0]

@@ -63,6 +63,7 @@ def _fit(couplings: int, width: int, steps: int) -> InjectiveFlow:
 
 
 def run(seeds: int, effort: float) -> Outcome:
+    """Fit the surface with flows of growing size, `seeds` times each. `effort` multiplies the steps."""
     runs: Runs = {name: [] for name in _CAPACITIES}
     for name, (couplings, width) in _CAPACITIES.items():
         for seed in range(seeds):
