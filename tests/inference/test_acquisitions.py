@@ -1,4 +1,4 @@
-"""Each kind of MRI scan, from its raw file to a result, with the built-in prior."""
+"""Each kind of scan, from its raw file to a result, with the built-in prior."""
 
 from pathlib import Path
 
@@ -9,9 +9,12 @@ from mri_files import flag, lines_of, noise, spectrum, views, write_bart, write_
 from scanning import folder, fourier  # noqa: F401
 
 from injflow.cli import main
+from injflow.core.settings import SimulateSettings
+from injflow.io.storage.measurement import save_measurements
 from injflow.physics.operators.mri import sampled_points
 from injflow.physics.operators.non_cartesian import radial
 from injflow.physics.operators.nufft import to_samples
+from injflow.physics.simulation import simulate
 
 pytestmark = pytest.mark.usefixtures("folder")
 IMAGE = views((32, 32), 4)
@@ -40,6 +43,13 @@ def test_a_volume_that_is_thinned_in_both_directions():
     kspace = (spectrum(profile[:, None] * IMAGE, (0, 2, 3)) + 0.01 * noise(4, *IMAGE.shape)) * mask
     write_bart("scan", kspace.transpose(0, 2, 3, 1))
     assert errors("scan.cfl", profile * TRUTH)[0] < 0.02
+
+
+def test_many_views_of_a_hundred_photons():
+    scans = simulate(TRUTH[None, None].astype(np.float32), SimulateSettings(operator="ct", angles=40, photons=100))
+    save_measurements(Path("scan.h5"), scans, None, {})
+    ours, naive = errors("scan.h5", TRUTH)
+    assert ours < naive / 2
 
 
 def test_every_second_line_with_calibration_of_another_contrast():

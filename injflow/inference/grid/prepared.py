@@ -1,7 +1,7 @@
 """One scan as a linear model in units near 1, and the way back from its images to the user's."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -10,6 +10,7 @@ from deepinv.utils.mixins import MRIMixin
 from torch import Tensor
 
 from injflow.core.arrays import Shape, derived_seed
+from injflow.inference.grid import damping
 from injflow.inference.grid.estimate import Estimate, Revise
 from injflow.model.grid.prior import GridPrior
 from injflow.physics.adapters import flat, naive_reconstruction
@@ -113,29 +114,20 @@ def through_physics(prior: GridPrior, scans: ScanBatch, seed: int) -> Iterator[P
         model = AnyPhysics(
             data=operator.data(y / unit), noise=like.new_ones(1), real=shape[0] != 2, steps=steps, operator=operator
         )
+        scaled: LinearModel = model.normalised()
+        if layout == "views":
+            scaled = damping.for_views(scaled, y.shape[-1])
+        elif layout == "other":
+            scaled = damping.for_uneven_noise(scaled, operator.weight, y)
         naive = naive_reconstruction(physics, y / unit)
         yield PreparedScan(
-            model=_at_the_signals_noise(model.normalised(), operator.weight, y)
-            if layout == "other"
-            else model.normalised(),
+            model=scaled,
             unit=unit,
             naive=unit * (naive if model.real else naive.norm(dim=1, keepdim=True)),
             layout="other" if y.is_complex() else layout,
             measurement_shape=tuple(y.shape[1:]),
             stream=derived_seed(str(seed), y.cpu().numpy()),
         )
-
-
-def _at_the_signals_noise(model: LinearModel, weight: Tensor, y: Tensor) -> LinearModel:
-    """The same likelihood, scaled so that its noise is that of the bright entries. One level for all changes nothing.
-
-    With photon counts the darkest entries would set it. It gained 2.5 dB on a validation brain at 20 photons a pixel.
-    """
-    weight, size = weight[weight > 0].double(), flat(y)[0, weight > 0].abs().double()
-    if weight.min() == weight.max() or not size.any():
-        return model
-    factor = ((size / weight**2).sum() / size.sum() * (weight**4).sum() / (weight**2).sum()).sqrt().to(model.noise)
-    return replace(model.weighted(factor.view(1, 1)), noise=model.noise * factor)
 
 
 def unit_of(y: Tensor, noise_std: Tensor, physics: LinearPhysics, blank: Tensor) -> float:

@@ -72,7 +72,7 @@ def _is_imported(file: Path) -> bool:
 def _holds_kspace(file: Path, variable: str | None) -> bool:
     try:
         with open_arrays(file) as arrays:
-            names = [variable] if variable in arrays else likely_kspace(arrays)
+            names = [variable] if variable and variable in arrays else likely_kspace(arrays)
             return _is_imported(file) or bool(likely_records(arrays)) or any(arrays[n].dtype.kind == "c" for n in names)
     except InputError:
         # It may be a picture, and the reader of images says what is wrong with it if it is not.

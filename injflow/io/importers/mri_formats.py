@@ -12,6 +12,7 @@ from injflow.io.importers.acquisitions import ismrmrd_kspace
 from injflow.io.importers.files import Arrays
 from injflow.io.importers.kspace import array_kspace
 from injflow.io.importers.mri import import_mri
+from injflow.io.importers.mri_geometry import upright_shots
 from injflow.io.importers.mri_source import KSpace, Shots
 from injflow.io.importers.non_cartesian import blurred_views, import_shots
 from injflow.io.importers.records import likely_records, read_records
@@ -36,7 +37,7 @@ def read_mri(arrays: Arrays, others: Mapping[str, Arrays], settings: ImportSetti
         views = partial(blurred_views, source) if isinstance(source, Shots) else partial(_views, source, settings)
         source = own_coils.with_maps(source, others["coil_maps"], views, report)
     if isinstance(source, Shots):
-        return import_shots(source, settings, report)
+        return import_shots(upright_shots(source, report), settings, report)
     refuse_flags(settings, "Cartesian MRI", "image_shape")
     return import_mri(planes(source, settings, report) if len(source.sides) == 3 else source, settings, report)
 

@@ -1,4 +1,4 @@
-"""Exact changes to Cartesian k-space: undoing a transform or a roll, trimming, and turning the image upright."""
+"""Exact changes to k-space: undoing a transform or a roll, trimming, and turning the image upright."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ from injflow.core.errors import InputError
 from injflow.core.settings import ImportSettings
 from injflow.io.importers import coils
 from injflow.io.importers.mri_checks import AXES
-from injflow.io.importers.mri_source import KSpace, Sampled
+from injflow.io.importers.mri_source import KSpace, MriSource, Sampled, Shots, Source
 from injflow.io.importers.scan import Report, refuse_flags
 from injflow.io.readers import anatomy
 
@@ -59,24 +59,60 @@ def upright(source: KSpace, report: Report) -> KSpace:
     if source.upside_down:
         report.did("The image is flipped along its readout, since fastMRI stores it upside down.")
         return source.mapped(partial(_flipped, source.readout_axis or 0))
-    if (placement := source.placement) is None:
+    if (change := _change(source, report)) is None:
         return source
-    change = anatomy.standard_view(placement(0), (*source.sides, 1), 2)[0]
-    change[2] = 2, 1
-    if (change == anatomy.UNCHANGED).all():
-        return source
-    report.did("The image is turned, by the header's directions, to the view that radiologists use.")
     turned = source
     for axis in np.flatnonzero(change[:2, 1] < 0):
         turned = turned.mapped(partial(_flipped, int(axis)))
     if change[0, 0] == 1:
+        readout_axis = None if source.readout_axis is None else 1 - source.readout_axis
         turned = replace(
-            turned.mapped(lambda samples, mask: (samples.swapaxes(1, 2), mask.T)),
-            sides=source.sides[::-1],
-            field_mm=(source.field_mm[1], source.field_mm[0], source.field_mm[2]),
-            readout_axis=None if source.readout_axis is None else 1 - source.readout_axis,
+            turned.mapped(lambda samples, mask: (samples.swapaxes(1, 2), mask.T)), readout_axis=readout_axis
         )
-    if not min(source.field_mm[:2]) > 0:
+    return _placed(turned, change)
+
+
+def upright_shots(source: Shots, report: Report) -> Shots:
+    """The same for samples on a trajectory. A flip mirrors the points, and an even side's also shifts by a pixel."""
+    if (change := _change(source, report)) is None:
+        return source
+    signs, order, maps = change[:2, 1], change[:2, 0].astype(int), source.maps
+    shifts = (signs < 0) * (1 - np.mod(source.sides, 2)) / source.sides
+
+    def turned_maps(number: int) -> np.ndarray:
+        assert maps is not None
+        return np.flip(maps(number), tuple(np.flatnonzero(signs < 0) + 1)).transpose(0, *order + 1)
+
+    def read(number: int) -> np.ndarray:
+        return source.read(number) * np.exp(-2j * np.pi * source.trajectory(number) @ shifts)
+
+    turned = replace(
+        source,
+        read=read,
+        trajectory=lambda number: (source.trajectory(number) * signs)[..., order],
+        maps=None if maps is None else turned_maps,
+    )
+    return _placed(turned, change)
+
+
+def _change(source: MriSource, report: Report) -> np.ndarray | None:
+    """nibabel's flips and swap that give the radiologists' view, or None if none is known or needed."""
+    if source.placement is None:
+        return None
+    change = anatomy.standard_view(source.placement(0), (*source.sides, 1), 2)[0]
+    change[2] = 2, 1
+    if (change == anatomy.UNCHANGED).all():
+        return None
+    report.did("The image is turned, by the header's directions, to the view that radiologists use.")
+    return change
+
+
+def _placed(source: Source, change: np.ndarray) -> Source:
+    """With the sides, the field and the placement that its images have after that change."""
+    turned, placement, field = source, source.placement, source.field_mm
+    if change[0, 0] == 1:
+        turned = replace(source, sides=source.sides[::-1], field_mm=(field[1], field[0], field[2]))
+    if placement is None or not min(field[:2]) > 0:
         return turned
     before, after = (each.to_millimetres(each.sides) for each in (source, turned))
     back = before @ orientations.inv_ornt_aff(change, (*source.sides, 1)) @ np.linalg.inv(after)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -108,6 +108,9 @@ class Shots(MriSource):
     """(K, shots, samples)."""
     trajectory: Callable[[int], np.ndarray]
     """(shots, samples, 2), in cycles per field of view along rows and columns."""
+
+
+Source = TypeVar("Source", bound=MriSource)
 
 
 def finite_samples(samples: np.ndarray, name: str) -> np.ndarray:

@@ -65,7 +65,7 @@ def import_shots(source: Shots, settings: ImportSettings, report: Report) -> Imp
             points = source.trajectory(number)[kept]
             samples = _read(source, number)[:, kept] * in_band(points, sides)
             if source.maps is not None:
-                maps = source.maps(number)
+                maps = np.ascontiguousarray(source.maps(number))
             elif source.coils > 1:
                 maps = coils.coil_maps(*_gridded_centre(samples, points, sides), level)
             else:

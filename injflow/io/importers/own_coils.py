@@ -4,16 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import permutations
-from typing import TypeVar
 
 import numpy as np
 
 from injflow.core.errors import InputError, about, dimensions
 from injflow.io.importers.files import BART, Arrays
-from injflow.io.importers.mri_source import MriSource, finite_samples
+from injflow.io.importers.mri_source import MriSource, Source, finite_samples
 from injflow.io.importers.scan import Report
-
-Source = TypeVar("Source", bound=MriSource)
 
 _MAP_NAMES = ("coil_maps", "maps", "mps", "smaps", "sens", "sensitivities", "csm")
 _COVARIANCE_NAMES = ("noise_covariance", "covariance", "cov", "covar", "psi", "noise")

@@ -97,6 +97,17 @@ def test_every_layout_and_unit_gives_the_same_scan():
     refused("scan.npy --trajectory stack.npy", "three-dimensional", named="stack.npy")
 
 
+def test_the_header_turns_a_trajectorys_image_upright():
+    samples, sideways = direct_sum(IMAGE[:1], SPOKES), {"phase_dir": (-1, 0, 0), "read_dir": (0, 1, 0)}
+    lines = [(samples[:, n], {}, AXIAL | sideways | {"traj": SPOKES[n, :, ::-1]}) for n in range(52)]
+    write_ismrmrd(lines, SIDES, kind="radial")
+    measured, _ = imported("scan.h5")
+    upright = IMAGE[:1, ::-1].swapaxes(1, 2)
+    np.testing.assert_allclose(complex_y(measured)[0], direct_sum(upright, measured.operator.array), atol=1e-4)
+    affine = load_companions(Path("out.h5"), 1, (2, *SIDES))["affine"][0]
+    np.testing.assert_allclose(affine @ [17, 15, 0, 1], [0, -2, 0, 1])
+
+
 def test_each_frame_has_its_own_spokes_and_a_smaller_size_leaves_out_the_finest_samples():
     frames = np.stack([SPOKES[0::2], SPOKES[1::2]])
     samples = np.stack([direct_sum(IMAGE[:1], points) for points in frames])
