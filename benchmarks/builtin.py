@@ -6,6 +6,7 @@ An interrupted run goes on from its checkpoint.
 
 import argparse
 import logging
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -33,7 +34,7 @@ CREDIT = (
     "McGill University. These weights are under CC BY-SA 3.0."
 )
 ARCHITECTURE, IMAGE_SHAPE = GridArchitecture(any_pose=True), (1, 256, 256)
-_MIXTURE = Mixture(varied=1, real=0.33, mri=0.25, any_pose=True)
+_MIXTURE = Mixture(varied=1, real=0.33, mri=0.25, any_pose=True, lesions=0.35)
 _COLIN = Path("/usr/share/mricron/templates/ch2.nii.gz")
 
 
@@ -50,7 +51,7 @@ def load_examples(arguments: argparse.Namespace) -> tuple[list[Example], list[Ex
         [Example(torch.from_numpy(image[0]), 1.2) for image in read_images(path).images]
         for path in (arguments.training, arguments.validation)
     )
-    volume = torch.from_numpy(np.asarray(nibabel.Nifti1Image.load(arguments.head).dataobj, np.float32))
+    volume = torch.from_numpy(nibabel.nifti1.load(arguments.head).get_fdata(dtype=np.float32))
     head = [Example(plane.contiguous(), 0.85) for axis in range(3) for plane in volume.unbind(axis)[15:-20]]
     torch.manual_seed(0)
     leaves = [Example(dead_leaves(256), 0.55) for _ in range(300)]
@@ -68,8 +69,15 @@ def train(
     phases: int = 3,
 ) -> GridPrior:
     """Run the first few `phases`: the soft projection, the spread, and the code's density."""
-    training, validation = (partial(random_problem, part, _MIXTURE, prior.device) for part in examples)
-    planned = plan(prior, training, fixed_problems(validation, 12), learning_rate(minutes, trained=bool(prior.report)), [None] * phases)
+    training = partial(random_problem, examples[0], _MIXTURE, prior.device)
+    validation = partial(random_problem, examples[1], replace(_MIXTURE, lesions=0), prior.device)
+    planned = plan(
+        prior,
+        training,
+        fixed_problems(validation, 12),
+        learning_rate(minutes, trained=bool(prior.report)),
+        [None] * phases,
+    )
     prior.report = Schedule(minutes, 0, resume, save).run(prior, planned) | {"credit": CREDIT}
     return prior
 

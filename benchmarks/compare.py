@@ -20,6 +20,7 @@ from torch import Tensor
 
 import injflow as product
 from injflow.evaluation.scores import psnr
+from injflow.inference.guide import AnyGuide
 from injflow.io.readers import read_images
 from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
 from injflow.physics.whitened import WhitenedOperator
@@ -82,7 +83,7 @@ class Case:
     def supervised_twice_as_long(self) -> Method:
         return self.supervised(2)
 
-    def prior(self, draws: int = 64, guide: product.Guide | None = None) -> Method:
+    def prior(self, draws: int = 64, guide: AnyGuide | None = None) -> Method:
         prior = product.load_prior(self._prior_file)
 
         def estimate() -> Estimate:

@@ -30,8 +30,8 @@ def test_the_main_job_imports_neither_prefect_nor_the_research_code():
 
 
 def test_every_public_name_resolves():
-    assert injflow.Result is Posterior
-    assert all(getattr(injflow, name).__name__.endswith(name) for name in set(injflow.__all__) - {"Result"})
+    assert issubclass(injflow.Result, Posterior)
+    assert all(getattr(injflow, name).__name__.endswith(name) for name in injflow.__all__)
 
 
 def test_a_wheel_holds_the_linked_folders_and_nothing_outside_the_package(tmp_path):
@@ -42,5 +42,5 @@ def test_a_wheel_holds_the_linked_folders_and_nothing_outside_the_package(tmp_pa
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", tmp_path], check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
         names = set(wheel.namelist())
-    assert {"injflow/tasks/steps.py", "injflow/pipelines/prefect.yaml", "injflow/cli/parser.py"} <= names
+    assert {"injflow/tasks/steps.py", "injflow/pipelines/prefect.yaml", "injflow/model/builtin.h5"} <= names
     assert all(name.startswith("injflow") for name in names)

@@ -76,7 +76,7 @@ def root_sum_of_squares(views: Tensor) -> Tensor:
 def principal_coils(kspace: Tensor, most: int) -> Tensor:
     """Orthonormal rows (up to `most`, K) that mix coils (K, H, W) into virtual ones, the strongest first."""
     samples = kspace.flatten(1)
-    return torch.linalg.eigh((samples @ samples.mH).cdouble()).eigenvectors.flip(1)[:, :most].mH.to(kspace.dtype)
+    return torch.linalg.eigh((samples @ samples.mH).to(torch.cdouble)).eigenvectors.flip(1)[:, :most].mH.to(kspace.dtype)
 
 
 def espirit(centre: Tensor, sides: tuple[int, ...], noise_std: float) -> tuple[Tensor, Tensor]:
@@ -96,8 +96,8 @@ def espirit(centre: Tensor, sides: tuple[int, ...], noise_std: float) -> tuple[T
     for rows in down.split(max(1, _ENTRIES_AT_ONCE // (sides[1] * coils**2))):
         matrices = torch.einsum("yajbl,xjl->yxab", torch.einsum("aijbkl,yik->yajbl", projector, rows), across)
         found = torch.linalg.eigh(matrices)
-        eigenvalues.append(found.eigenvalues[..., [-1, -2]])
-        eigenvectors.append(found.eigenvectors[..., [-1, -2]])
+        eigenvalues.append(found.eigenvalues[..., -2:].flip(-1))
+        eigenvectors.append(found.eigenvectors[..., -2:].flip(-1))
     return torch.cat(eigenvalues).permute(2, 0, 1), torch.cat(eigenvectors).permute(3, 2, 0, 1).contiguous()
 
 

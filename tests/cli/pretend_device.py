@@ -31,6 +31,11 @@ class Elsewhere(torch.Tensor):
     def tolist(self):
         return self.inner.tolist()
 
+    def numpy(self, *, force=False):
+        if not force:
+            raise TypeError("as with CUDA, the tensor must be moved to the CPU first")
+        return self.inner.numpy(force=True)
+
     @classmethod
     def __torch_dispatch__(cls, function, types, arguments=(), keywords=None):
         return dispatch(function, arguments, keywords or {})
@@ -59,6 +64,9 @@ def dispatch(function, arguments, keywords):
     if keywords.get("device") is not None:
         there = keywords["device"].type == DEVICE.type
         plain_keywords["device"] = torch.device("cpu")
+    if there and function is aten._conj.default:
+        # The wrapper has no bit for a lazy conjugate.
+        return Elsewhere(plain_arguments[0].conj_physical())
     output = function(*plain_arguments, **plain_keywords)
     if function is aten.copy_.default:
         return arguments[0]

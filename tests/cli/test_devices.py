@@ -8,9 +8,11 @@ import torch
 from helpers import RECONSTRUCT, arrays
 
 from injflow.core.devices import choose_device
+from injflow.io.importers.coils import to_kspace
 from injflow.model.presets import PRESETS
 from injflow.phantoms import phantoms
 from injflow.physics.operators import OPERATORS
+from injflow.physics.operators.mri import ring_of_coils
 
 
 def on_pretend_device(run, lines):
@@ -59,6 +61,13 @@ def test_training_and_inference_on_another_device_agree_with_the_cpu(run, elsewh
     ]
     large = "reconstruct large.h5 --prior large_prior.h5 --config quick.toml"
     jobs += [large, f"{large} --guide guide.h5 --calibration calibration.h5 --level 0.5"]
+
+    Path("grid.toml").write_text("draws = 2\nsteps = 7\nsvi_steps = 2")
+    Path("tune.toml").write_text("minutes = 0.1\nsteps = {manifold = 1, density = 1, residual = 1}")
+    np.save("raw.npy", to_kspace(phantoms(1, 30, seed=0) / 255 * ring_of_coils(3, (30, 30))))
+    run("import raw.npy --accelerate 1.5 --out raw.h5")
+    training.append("train images.npy --from builtin --config tune.toml --out tuned.h5")
+    jobs += [f"reconstruct {scan} --config grid.toml" for scan in ("raw.h5", "ct.h5", "mri.h5 --method range")]
 
     elsewhere(run, [*training, *(f"{job} --out there{index}.h5" for index, job in enumerate(jobs))])
 

@@ -97,11 +97,12 @@ def test_a_calibration_for_something_else_is_refused(run, calibrated, prior):
         "scan.h5 --prior other.h5": "another prior",
         "scan.h5 --prior prior.h5 --level 0.8": "level 0.9, not 0.8",
         "scan.h5 --prior prior.h5 --method range": "method full, not range",
+        "scan.h5 --prior prior.h5 --draws 2": "draws = 8, not 2",
         "mri.h5 --prior prior.h5": "kind: matrix there, mri here",
         "redrawn.h5 --prior prior.h5": "another operator (matrix",
         "noisy.h5 --prior prior.h5": "3 times the highest",
     }.items():
-        error = run(f"reconstruct {line} --calibration cal.h5 --out result.h5", status=2).err
+        error = run(f"reconstruct {line} --config quick.toml --calibration cal.h5 --out result.h5", status=2).err
         assert "cal.h5" in error and cause in error and not Path("result.h5").exists()
 
 
@@ -110,9 +111,10 @@ def test_a_calibration_for_something_else_is_refused(run, calibrated, prior):
     [
         (lambda: set_attribute("cal.h5", "/", "factor", np.nan), "factor"),
         (lambda: set_attribute("cal.h5", "/", "factor", -1), "factor"),
+        (lambda: set_attribute("cal.h5", "/", "region_factor", 0), "region_factor"),
         (lambda: set_attribute("cal.h5", "/", "level", 90), "level"),
         (lambda: set_attribute("cal.h5", "/", "report", "[]"), "report"),
-        (lambda: set_attribute("cal.h5", "/", "format_version", 2), "version"),
+        (lambda: set_attribute("cal.h5", "/", "format_version", 3), "version"),
         (lambda: set_attribute("cal.h5", "protocol", "least_noise", -1), "noise"),
         (lambda: rewrite("cal.h5", "protocol/signatures", None), "missing"),
         (lambda: rewrite("cal.h5", "protocol/signatures", lambda values: values * np.nan), "NaN"),

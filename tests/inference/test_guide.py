@@ -72,8 +72,8 @@ def test_a_guided_result_is_laid_out_as_any_other_and_names_its_guide(run, adapt
     run(RECONSTRUCT + "plain.h5")
     run(RECONSTRUCT + "guided.h5 --guide guide.h5")
     plain, guided = ({name: part.shape for name, part in arrays(path).items()} for path in ("plain.h5", "guided.h5"))
-    assert guided == plain | {"diagnostics/elbo": (3, 1)}
-    assert all(np.isfinite(part).all() for part in arrays("guided.h5").values())
+    assert guided == plain | {"diagnostics/elbo": (3, 1), "step": (1,)}
+    assert all(np.isfinite(part).all() for part in arrays("guided.h5").values() if part.dtype.kind == "f")
     with h5py.File("guided.h5") as file:
         assert json.loads(file.attrs["provenance"])["inputs"]["guide"]["name"] == "guide.h5"
     stored, flow = arrays("guided.h5"), injflow.load_prior("prior.h5").flow
@@ -104,7 +104,7 @@ def test_a_guide_for_something_else_is_refused(run, adapted, prior):
 
 
 def test_a_calibration_holds_only_with_the_guide_that_it_was_made_with(run, adapted):
-    run("calibrate unseen.npy --prior prior.h5 --like scan.h5 --guide guide.h5 --level 0.5 --out cal.h5")
+    run("calibrate unseen.npy --prior prior.h5 --like scan.h5 --guide guide.h5 --config quick.toml --level 0.5 --out cal.h5")
     run(RECONSTRUCT + "result.h5 --guide guide.h5 --calibration cal.h5 --level 0.5")
     assert "with a guide" in run(RECONSTRUCT + "result.h5 --calibration cal.h5 --level 0.5", status=2).err
 

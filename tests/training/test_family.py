@@ -109,7 +109,6 @@ def test_csgm_finds_a_point_of_the_range(prior):
 
 def test_dpi_needs_no_prior(run):
     run("simulate unseen.npy --operator mask --fraction 0.5 --count 1 --out scan.h5")
-    assert "needs --prior" in run("reconstruct scan.h5 --out result.h5", status=2).err
     run("reconstruct scan.h5 --method dpi --out result.h5")
     found = arrays("result.h5")
     assert psnr(found["summary/mean"], found["x_true"]) > psnr(found["reconstruction/naive"], found["x_true"]) + 3

@@ -17,8 +17,9 @@ CHAIN = 24
 """The longest run of steps. Training follows a scan for 28, and beyond that the iteration drifts."""
 _REVISED_STEPS = 12
 """The model stays as it is after these, so that the steps which are averaged belong to one."""
-_MOST_NOISE = 0.1
-"""As a share of the peak: the most that the networks are trained with. A noisier scan is shown to them darker."""
+_MOST_NOISE = 0.05
+"""As a share of the peak: about the most that the networks are trained with. A noisier scan is shown to them darker.
+On a noisy validation brain this did better than 0.03 and 0.1."""
 _INFERRED_STEPS = 12
 """Conjugate-gradient steps that split an estimate into its measured and inferred parts. Not tuned."""
 

@@ -6,6 +6,9 @@ With b and s fixed at the estimate, the flow's coordinates are independent Gauss
 
 So w | y has the precision I + (A B)ᴴ(A B)/σ². A draw takes ξ and e from the prior and the noise, and then solves
 for the w nearest to ξ that measures as e.
+
+Independent coefficients cannot say "this whole feature may be brighter". So a draw also starts with κ·u times the
+part of x̂ that the prior inferred, for a smooth random field u, before it is brought to agree with the data.
 """
 
 from dataclasses import dataclass, replace
@@ -17,7 +20,7 @@ from torch.nn.functional import pad
 from injflow.core.arrays import derived_seed
 from injflow.inference.grid.estimate import Estimate
 from injflow.inference.linear.conjugate_gradients import SmallResidual, conjugate_gradients
-from injflow.model.grid.frame import channels, complex_image, smooth_phase
+from injflow.model.grid.frame import blurred, channels, complex_image, smooth_phase
 from injflow.model.grid.prior import GridPrior
 from injflow.model.grid.transform import CELL, Transform, wrapped
 from injflow.physics.linear_model import LinearModel, per_scan
@@ -28,6 +31,9 @@ SOLVER_STEPS = 14
 _EVENING = 0.01
 """The preconditioner evens out only scales far above the noise. On simulated scans this left the least error after
 12 steps, of 0.25, 0.03 and 0.01, and under half of what no preconditioner leaves."""
+_FEATURE_BLUR, _FIELD_BLUR, _WINDOW = 1.0, 8.0, 3.0
+"""In pixels: of the inferred part, of u, and of the window in which κ is judged. On discs and rings added to validation
+brains, the first two gave the most coverage for their width, against 0 and 3. The third is not tuned."""
 _TOLERANCE = 0.001
 """The mean square of the residual at which a draw is finished. It bounds the draw's error, in posterior variances."""
 
@@ -36,7 +42,8 @@ _TOLERANCE = 0.001
 class LocalGaussian:
     """`scales` holds s for each band, as (B·P, channels, h, w), and `phase` is exp(iφ), (B, P, H, W).
 
-    A real model's bands have one channel for each of a complex one's two. `noise` σ is (B,).
+    A real model's bands have one channel for each of a complex one's two. `noise` σ is (B,). `share` κ and the
+    `feature` that it multiplies are (B, P, H, W). Without them the draws are those of w alone.
     """
 
     model: LinearModel
@@ -44,6 +51,8 @@ class LocalGaussian:
     scales: list[Tensor]
     phase: Tensor
     noise: Tensor
+    share: Tensor | None = None
+    feature: Tensor | None = None
 
     @classmethod
     def about(cls, prior: GridPrior, found: Estimate, inferred: Tensor) -> "LocalGaussian":
@@ -53,30 +62,55 @@ class LocalGaussian:
         turn = phase.conj() / per_scan(found.peak, phase)
         image, *hints = ((x * turn).flatten(0, 1) for x in (found.image, inferred, 4 * found.wobble))
         peak = found.peak.repeat_interleave(planes)
-        scales = prior.scales(image, hints, found.noise.repeat_interleave(planes) / peak)
+        scales, share = prior.scales(image, hints, found.noise.repeat_interleave(planes) / peak)
         scales = [per_scan(peak, band) * band[:, :: 1 + model.real] for band in scales]
-        return cls(model, prior.transform, scales, phase, found.noise)
+        return cls(
+            model,
+            prior.transform,
+            scales,
+            phase,
+            found.noise,
+            share.view(phase.shape),
+            blurred(inferred, _FEATURE_BLUR),
+        )
 
     def rescaled(self, factors: Tensor, noise_factor: Tensor) -> "LocalGaussian":
         """With a factor on each band's scales, and one on the noise."""
         scales = [factor * band for factor, band in zip(factors, self.scales, strict=True)]
-        return replace(self, scales=scales, noise=noise_factor * self.noise)
+        share = None if self.share is None else self.share * factors.log().mean().exp()
+        return replace(self, scales=scales, noise=noise_factor * self.noise, share=share)
 
     def deviations(self, seed: int, count: int, max_steps: int = SOLVER_STEPS) -> Tensor:
         """Draws of x − x̂, (count, P, H, W). With several scans, `count` is B, and each gets one."""
         size = sum(band[0].numel() for band in self.scales) * self.phase.shape[1]
-        start = normal_numbers(derived_seed(f"{seed} prior"), (count, size), self.noise)
+        start = self._images(normal_numbers(derived_seed(f"{seed} prior"), (count, size), self.noise))
+        if self.share is not None and self.feature is not None:
+            field = blurred(normal_numbers(derived_seed(f"{seed} field"), start.shape, self.noise), _FIELD_BLUR).real
+            start = start + self.share * self.feature * field / field.square().mean((2, 3), keepdim=True).sqrt()
+            start = start.real.to(start.dtype) if self.model.real else start
         noise = self.model.random_noise(derived_seed(f"{seed} noise"), count, self.noise)
+        return self.nearest(start, noise, max_steps)
+
+    def nearest(self, start: Tensor, data: Tensor, max_steps: int = SOLVER_STEPS) -> Tensor:
+        """`start` + B w, for the w that minimises ‖A(start + B w) − data‖²/σ² + ‖w‖²."""
         precision = self.noise[:, None] ** -2
 
         def matrix(w: Tensor) -> Tensor:
             return torch.addcmul(w, self._adjoint(self.model.normal(self._images(w))), precision)
 
-        rhs = self._adjoint(self.model.adjoint(noise) - self.model.normal(self._images(start))) * precision
+        rhs = self._adjoint(self.model.adjoint(data) - self.model.normal(start)) * precision
         scales = self._rows([band.unflatten(0, (len(precision), -1)) for band in self.scales])
-        preconditioner = 1 / (1 + _EVENING * scales.square() * precision)
-        change = conjugate_gradients(matrix, rhs, SmallResidual(_TOLERANCE * size), max_steps, preconditioner).value
-        return self._images(start + change)
+        preconditioner, rule = (
+            1 / (1 + _EVENING * scales.square() * precision),
+            SmallResidual(_TOLERANCE * rhs.shape[1]),
+        )
+        return start + self._images(conjugate_gradients(matrix, rhs, rule, max_steps, preconditioner).value)
+
+    def share_in(self, images: Tensor) -> Tensor:
+        """The multiple of `feature` that best explains images (B, P, H, W) in a window about each pixel."""
+        assert self.feature is not None
+        products, power = (blurred((self.feature.conj() * x).real, _WINDOW).real for x in (images, self.feature))
+        return products / (power + per_scan(self.noise, power).square() / 4)
 
     def bands(self, images: Tensor) -> list[Tensor]:
         """Images (N, P, H, W) in the flow's coordinates, laid out as `scales` is."""

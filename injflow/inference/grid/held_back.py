@@ -70,7 +70,7 @@ def check(prior: GridPrior, scan: PreparedScan, model: LinearModel) -> HeldBack 
 
     spread = flat(expected + noise).square().mean(0).sqrt()
     ratios = (flat(misses)[0] / spread)[spread > 0]
-    return HeldBack(held, prediction, *map(energies, (misses, expected, noise)), ratios)
+    return HeldBack(held, prediction, energies(misses), energies(expected), energies(noise), ratios)
 
 
 def choose(scan: PreparedScan) -> Tensor:

@@ -1,7 +1,7 @@
 """One scan as a linear model in units near 1, and the way back from its images to the user's."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from injflow.core.arrays import Shape, derived_seed
 from injflow.inference.grid import damping
 from injflow.inference.grid.estimate import Estimate, Revise
+from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.model.grid.prior import GridPrior
 from injflow.physics.adapters import flat, naive_reconstruction
 from injflow.physics.linear_model import AnyPhysics, LinearModel
@@ -73,6 +74,10 @@ class PreparedScan:
     def revise(self) -> Revise | None:
         """How the model is to be improved while the estimate is made."""
         return None
+
+    def centred(self, found: Estimate, posterior: LocalGaussian) -> Estimate:
+        """The estimate, moved to the mean of the Gaussian about it given the data."""
+        return replace(found, image=posterior.nearest(found.image, found.model.data))
 
     def display(self, found: Estimate, put_back: bool = True) -> Display:
         """What is reported of an estimate. Only a raw scan has samples to `put_back`."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from injflow.core.arrays import derived_seed
 from injflow.inference.grid.estimate import Estimate, Revise, peak_of, with_noise_from_residual
+from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.iteration import State
 from injflow.inference.grid.maps import first_maps, refined
 from injflow.inference.grid.prepared import MRI_STEPS, Display, PreparedScan
@@ -48,6 +49,10 @@ class RawScan(PreparedScan):
             return model, state
 
         return revise
+
+    def centred(self, found: Estimate, posterior: LocalGaussian) -> Estimate:
+        """As it is, since `display` puts the measured samples themselves back."""
+        return found
 
     def display(self, found: Estimate, put_back: bool = True) -> Display:
         """The root sum of squares of the scanner's own coils, each with its measured samples put back.

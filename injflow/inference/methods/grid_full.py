@@ -42,7 +42,7 @@ def _posterior(prior: GridPrior, scan: PreparedScan, settings: ReconstructSettin
     scales = fit_scales(held, misfit[0], settings.svi_steps)
     gaussian = LocalGaussian.about(prior, found, inferred).rescaled(scales.bands, scales.noise)
     deviations = _deviations(gaussian, scan, settings)
-    display = scan.display(found)
+    display = scan.display(scan.centred(found, gaussian))
     posterior = summarise(prior, scan, display, deviations, inferred, settings.level)
     settled = display.linear(found.wobble).square().mean().sqrt() < _UNSETTLED * found.peak
     unknown = misfit.new_full((), torch.nan)

@@ -39,7 +39,7 @@ class LevelNetwork(nn.Module):
         self.encode = nn.ModuleList(map(_Block, widths))
         self.decode = nn.ModuleList(map(_Block, widths))
         self.heads = nn.ModuleList(zeroed(nn.Conv2d(width, OUTPUTS, 3, padding=1)) for width in widths)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def kernels(self) -> list[nn.Parameter]:
         """The weights between hidden layers, which suit Muon."""

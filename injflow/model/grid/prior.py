@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from injflow.core.architecture import GridArchitecture
 from injflow.core.arrays import Shape
@@ -25,6 +26,8 @@ _TYPICAL_ERROR = 0.02
 """Of a reconstruction whose peak is 1. The spread network's inputs and outputs are in units of it."""
 _WIDEST_LOG_SCALE = 5.0
 """Bounds a scale to between 1e-4 and 3 times the image's peak."""
+_MOST_SHARE = 3.0
+"""Bounds κ, which starts at an eighth of this."""
 
 
 class GridPrior(BasePrior):
@@ -98,13 +101,16 @@ class GridPrior(BasePrior):
             )
         return coarse
 
-    def scales(self, image: Tensor, hints: Sequence[Tensor], noise: Tensor) -> list[Tensor]:
+    def scales(self, image: Tensor, hints: Sequence[Tensor], noise: Tensor) -> tuple[list[Tensor], Tensor]:
         """The standard deviation s of each band [d1, d2, d3, c] about a finished estimate, with no phase on it.
 
         `hints` are the part of the estimate that the measurements do not fix, and how much the last steps differed.
+        With s comes κ (B, H, W): by what share of itself that inferred part may be too weak or too strong.
         """
         x, *shown = map(channels, Pose().apply(torch.stack([image, *hints])))
         noise = noise[:, None, None, None]
         outputs = self.spread(self.transform.pyramid(x), shown, (noise.square() + _TYPICAL_ERROR**2).sqrt(), noise)
         logs = [*(output[:, 2:8] for output in outputs), outputs[-1][:, :2]]
-        return [_TYPICAL_ERROR * (_WIDEST_LOG_SCALE * torch.tanh(log / _WIDEST_LOG_SCALE)).exp() for log in logs]
+        scales = [_TYPICAL_ERROR * (_WIDEST_LOG_SCALE * torch.tanh(log / _WIDEST_LOG_SCALE)).exp() for log in logs]
+        share = interpolate(_MOST_SHARE * torch.sigmoid(outputs[1][:, :1] - 2), scale_factor=4, mode="bilinear")
+        return scales, share[:, 0, : image.shape[1], : image.shape[2]]

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import torch
@@ -49,7 +50,7 @@ def train_grid_guide(
     for image in {image.shape: image for image in images}.values():
         rehearsal.fitted(image, rehearsal.templates[0])
     held = validation_mask(len(images), subjects, settings.validation_fraction, settings.seed)
-    training, validation = ([images[row] for row in np.flatnonzero(rows)] for rows in (~held, held))
+    training, validation = (list(compress(images, rows)) for rows in (~held, held))
     log.info("Adapting on %d images, and validating on %d, on %s.", len(training), len(validation), prior.device)
     scans = [(next(prepare(prior, template, 0)), template.gain is not None) for template in rehearsal.templates]
     adapted = copy.deepcopy(prior)

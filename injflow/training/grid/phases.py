@@ -32,7 +32,7 @@ _STEPS = 14
 """Of a reconstruction, for validation and for the spread."""
 _FLOOR = 0.004
 """An error below this share of the peak earns little more, so that empty patches do not rule the loss."""
-_BAND_WEIGHTS = 1.0, 0.5, 0.3, 0.2
+_BAND_WEIGHTS, _LEAST_SHARE = (1.0, 0.5, 0.3, 0.2, 0.5), 0.3
 _OUTLIER = 25.0
 """The most that one coefficient's squared error counts for, in variances."""
 _ENDLESS = 2**40
@@ -125,10 +125,13 @@ def _spread(prior: GridPrior, source: Source, held_out: Sequence[Problem]) -> Ob
         found, inferred, error = recent()
         posterior = LocalGaussian.about(prior, found, inferred)
         with torch.no_grad():
-            true, drawn = map(posterior.bands, (error, posterior.deviations(one_of(range(2**31)), len(error))))
-        terms = []
-        for weight, scale, actual, expected in zip(_BAND_WEIGHTS, posterior.scales, true, drawn, strict=True):
-            excess = ((actual.square() - expected.square()) / scale.detach().square()).clamp(max=_OUTLIER)
+            draw = posterior.deviations(one_of(range(2**31)), len(error))
+            true, drawn = ([*posterior.bands(x), posterior.share_in(x)] for x in (error, draw))
+        assert posterior.share is not None
+        # κ's gradient is taken as a band's, and a floor keeps it calm where there is nothing to multiply.
+        scales, terms = [*posterior.scales, (posterior.share.square() + _LEAST_SHARE**2).sqrt()], []
+        for weight, scale, actual, expected in zip(_BAND_WEIGHTS, scales, true, drawn, strict=True):
+            excess = ((actual.square() - expected.square()) / scale.detach().square()).clamp(-_OUTLIER, _OUTLIER)
             terms.append(-weight * (excess * scale.log()).mean())
         return torch.stack(terms).sum()
 

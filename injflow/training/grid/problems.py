@@ -11,13 +11,20 @@ from injflow.inference.grid.prepared import MRI_STEPS, OTHER_STEPS
 from injflow.physics.linear_model import LinearModel, Sense
 from injflow.training.grid import operators
 from injflow.training.grid.chance import Sides, field, happens, log_uniform, one_of
-from injflow.training.grid.scenes import Example, cut, varied
+from injflow.training.grid.scenes import Example, cut, varied, with_lesions
 
 _BATCH = 3
 """Few patches and many steps learn the most on a CPU."""
 _PATCHES = ((48, 96), (48, 96), (64, 72), (40, 128))
 """Long in the direction that is undersampled, so that ghosts fall as far from their source as in a whole image."""
 _COILS = (1, 1, 1, 3, 4, 4, 5, 6)
+_OTHER_KINDS: list[list[operators.Draw]] = [
+    [operators.ct],
+    [operators.ct, operators.blur],
+    [operators.sensing],
+    [operators.sensing, operators.pixels],
+]
+"""For real images. The operators in one list take as many steps to solve, so they can share a batch."""
 _NOISE = 0.002, 0.04
 _NOISE_DOUBT = 0.3
 """The standard deviation of the logarithm of the error in the noise level that the network is told."""
@@ -38,13 +45,14 @@ Source = Callable[[], Problem]
 class Mixture:
     """The shares of patches that are `varied`, that are `real`, and of the real ones that are measured by `mri`.
 
-    `any_pose` is whether patches that are not varied are turned every way.
+    `any_pose` is whether patches that are not varied are turned every way. A share of all get `lesions`.
     """
 
     varied: float
     real: float
     mri: float
     any_pose: bool
+    lesions: float = 0.0
 
 
 def random_problem(examples: Sequence[Example], mixture: Mixture, device: torch.device) -> Problem:
@@ -55,13 +63,7 @@ def random_problem(examples: Sequence[Example], mixture: Mixture, device: torch.
     across = not mixture.any_pose and happens(0.25)
     kinds: list[operators.Draw] = [partial(operators.mri, coils=one_of(_COILS))]
     if real:
-        others = [
-            [operators.ct],
-            [operators.ct, operators.blur],
-            [operators.sensing],
-            [operators.sensing, operators.pixels],
-        ]
-        kinds = [operators.mri] if happens(mixture.mri) else one_of(others)
+        kinds = [operators.mri] if happens(mixture.mri) else one_of(_OTHER_KINDS)
     maps, weights = (torch.stack(parts) for parts in zip(*(one_of(kinds)(sides) for _ in range(_BATCH)), strict=True))
     if across:
         maps, weights, sides = maps.mT.contiguous(), weights.mT.contiguous(), (sides[1], sides[0])
@@ -91,7 +93,8 @@ def with_noise(model: LinearModel, levels: Tensor) -> LinearModel:
 
 
 def _patch(example: Example, sides: Sides, real: bool, mixture: Mixture) -> Tensor:
-    return varied(example, sides, real) if happens(mixture.varied) else cut(example, sides, real, mixture.any_pose)
+    x = varied(example, sides, real) if happens(mixture.varied) else cut(example, sides, real, mixture.any_pose)
+    return with_lesions(x) if mixture.lesions and happens(mixture.lesions) else x
 
 
 def _inexact(maps: Tensor, sides: Sides) -> Tensor:

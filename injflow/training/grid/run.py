@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from statistics import median
 
 import numpy as np
@@ -47,7 +48,7 @@ def train_grid_prior(
     schedule = Schedule(settings.minutes, settings.seed, resume, save)
     training, validation = split(images, subjects, settings.validation_fraction, settings.seed)
     few, real = len(training) < _MANY_IMAGES, not training[0].image.is_complex()
-    mixture = Mixture(varied=0.5 if few else 0.05, real=0.8 if real else 0.1, mri=0.6, any_pose=few)
+    mixture = Mixture(varied=0.5 if few else 0.05, real=0.8 if real else 0.1, mri=0.6, any_pose=few, lesions=0.15)
     shape = Counter(tuple(image.shape) for image in images).most_common(1)[0][0]
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.no_grad():
         torch.manual_seed(settings.seed)
@@ -58,7 +59,7 @@ def train_grid_prior(
             "%s a prior of any size on %d images, and validating on %d, on %s.",
             *("Training" if start is None else "Fine-tuning", len(training), len(validation), device),
         )
-        plain = replace(mixture, varied=0)
+        plain = replace(mixture, varied=0, lesions=0)
         held_out = fixed_problems(partial(random_problem, validation, plain, device), settings.minutes)
         counts = settings.steps
         steps = [None] * 3 if counts is None else [counts.manifold, counts.residual, counts.density]
@@ -94,7 +95,7 @@ def split(
     if not any(image.any() for image in images):
         raise InputError("all the images are blank, so there is nothing to learn.")
     held = validation_mask(len(images), subjects, fraction, seed)
-    training, validation = (examples_of([images[row] for row in np.flatnonzero(rows)]) for rows in (~held, held))
+    training, validation = (examples_of(list(compress(images, rows))) for rows in (~held, held))
     return training, validation
 
 

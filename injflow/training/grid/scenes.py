@@ -73,6 +73,25 @@ def varied(example: Example, sides: Sides, real: bool) -> Tensor:
     return x / peak_of(x[None, None]) * uniform(0.45, 1.25)
 
 
+def with_lesions(x: Tensor) -> Tensor:
+    """A complex patch with a few sharp discs, ellipses and rings added to its magnitude, on the object.
+
+    They teach the prior to keep what it has not seen, and the spread to doubt it.
+    """
+    magnitude, (rows, columns) = x.abs(), torch.meshgrid(*map(torch.arange, x.shape), indexing="ij")
+    for _ in range(one_of(range(1, 5))):
+        row, column = divmod(int(torch.multinomial((magnitude.flatten() > 0.2) + 1e-6, 1)), x.shape[1])
+        radius, stretch, angle = log_uniform(1, 9), log_uniform(1, 2), uniform(0, math.pi)
+        place = torch.complex((rows - row).float(), (columns - column).float()) * complex(
+            math.cos(angle), math.sin(angle)
+        )
+        distance = torch.hypot(place.real, place.imag * stretch)
+        inside = (radius - distance).minimum(distance - radius * one_of([-1, -1, -1, 0.5]))
+        contrast = one_of([-1, 1]) * uniform(0.05, 0.4)
+        magnitude = (magnitude + contrast * torch.sigmoid(inside * log_uniform(3, 50))).clamp(min=0)
+    return torch.where(x == 0, magnitude, x.sgn() * magnitude)
+
+
 def with_phase(x: Tensor, tissue: Tensor, samples: int) -> Tensor:
     """x with a phase: smooth, rough, and that follows the `tissue`'s brightness. A pixel is `samples` entries wide."""
     sides = x.shape[0], x.shape[1]

@@ -82,3 +82,14 @@ def test_a_prior_from_before_held_out_images_still_reconstructs_and_flags():
     y = torch.stack([y[0], -5 * y[1]])
     result = injflow.reconstruct(y, physics, prior, noise_std=measured.noise_std, draws=4, device="cpu")
     assert result.out_of_distribution.tolist() == [False, True]
+
+
+def test_a_prior_of_any_size_still_fits_its_guide_and_calibration_and_gives_the_same_image():
+    measured, second = load_measurements(V1 / "measurement.h5"), V1.with_name("v2")
+    prior, guide = injflow.load_prior(V1.with_name("v3") / "prior.h5"), injflow.load_guide(second / "guide.h5")
+    calibration = injflow.load_calibration(second / "calibration.h5")
+    y, physics = torch.from_numpy(measured.y), measured.operator.physics(torch.device("cpu"))
+    given = {"noise_std": measured.noise_std, "level": 0.8, "device": "cpu", **calibration.settings}
+    result = injflow.reconstruct(y, physics, prior, guide=guide, calibration=calibration, **given)
+    assert calibration.settings["draws"] == 4 and result.region_factor == pytest.approx(150.372)
+    assert float(result.mean.std()) == pytest.approx(0.1433, rel=0.01)

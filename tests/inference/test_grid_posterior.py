@@ -1,0 +1,155 @@
+"""The posterior of the prior of any size against closed forms, and under each kind of operator."""
+
+from dataclasses import replace
+
+import deepinv
+import numpy as np
+import pytest
+import torch
+from helpers import measure, rms
+
+import injflow
+from injflow.inference.grid.estimate import Estimate
+from injflow.inference.grid.gaussian import LocalGaussian
+from injflow.inference.grid.held_back import HeldBack
+from injflow.inference.grid.iteration import _DataConsistency
+from injflow.inference.grid.scales import fit_scales
+from injflow.model.grid.transform import Transform
+from injflow.phantoms import phantoms
+from injflow.physics.linear_model import Sense
+
+QUICK = {"draws": 4, "steps": 12, "self_check": False, "svi_steps": 2, "device": "cpu"}
+SIDE, NOISE, SCALES = 64, 0.02, (0.03, 0.06, 0.12, 0.3)
+
+
+@pytest.fixture(scope="module")
+def builtin():
+    return injflow.load_prior()
+
+
+def one_coil(mask, real=False, noise=NOISE, dtype=torch.cfloat):
+    maps = torch.ones(1, 1, 1, *mask.shape, dtype=dtype)
+    noise = torch.tensor([noise]).to(maps.real)
+    return Sense(data=0 * maps[0], noise=noise, real=real, steps=4, maps=maps, weights=mask.to(noise)[None, None])
+
+
+def test_the_draws_have_the_closed_form_covariance_and_a_wrong_posterior_does_not(builtin):
+    """A real 64×64 image under MRI, with the learned couplings and scales that vary over the image."""
+    model = one_coil((torch.rand(SIDE) < 0.3).index_fill(0, torch.tensor([0, 1, -1]), True).expand(SIDE, SIDE), True)
+    shapes = [band.shape for band in builtin.transform.analyse(torch.zeros(1, 1, SIDE, SIDE))]
+    scales = [s * torch.linspace(0.5, 2, shape[-1]).expand(shape) for s, shape in zip(SCALES, shapes, strict=True)]
+    gaussian = LocalGaussian(model, builtin.transform, scales, torch.ones_like(model.data), model.noise)
+
+    # Column j of B is the image of coefficient j. The covariance is B (I + Bᵀ AᵀA B/σ²)⁻¹ Bᵀ, with NumPy's AᵀA.
+    units = torch.eye(SIDE**2).split([shape.numel() for shape in shapes], 1)
+    bands = [unit.reshape(-1, *band.shape[1:]) * band for unit, band in zip(units, scales, strict=True)]
+    basis = builtin.transform.synthesise(bands)[:, 0]
+    kept = np.fft.ifft(np.fft.fft(basis.numpy()) * model.weights[0, 0, 0].numpy()).real
+    basis = basis.flatten(1)
+    factor = torch.linalg.cholesky(torch.eye(SIDE**2) + basis @ torch.from_numpy(kept).flatten(1).T / NOISE**2)
+    probes = torch.stack([model.adjoint(model.random_noise(seed, 1, model.noise)).real.flatten() for seed in range(96)])
+    probes = torch.cat([probes, torch.randn(96, SIDE**2), torch.eye(SIDE**2)[::43]])
+    exact = torch.linalg.solve_triangular(factor, basis @ probes.T, upper=False).square().sum(0)
+
+    def ratios(candidate):
+        """Of the variance in measured directions, in any direction, and at single pixels."""
+        variances = (candidate.deviations(0, 96).real.flatten(1) @ probes.T).square().mean(0)
+        return [float(part.mean()) for part in (variances / exact).split(96)]
+
+    assert ratios(gaussian) == pytest.approx([1, 1, 1], abs=0.06)
+    too_sure = gaussian.rescaled(torch.full((4,), 0.8), torch.tensor(1.0))
+    for wrong in (too_sure, replace(gaussian, noise=2 * model.noise)):
+        assert ratios(wrong) != pytest.approx([1, 1, 1], abs=0.2)
+
+
+def test_complex_draws_keep_their_prior_where_nothing_is_measured():
+    """With one scale for every Haar band the prior is white, so each frequency has its own closed form."""
+    mask = (torch.rand(27, 35) < 0.4).float()
+    model, transform = one_coil(mask), Transform(couplings=False)
+    scales = [torch.full_like(band, 0.05) for band in transform.analyse(torch.zeros(1, 2, 32, 40))]
+    phase = torch.randn(1, 1, 27, 35, dtype=torch.cfloat).sgn()
+    spectra = torch.fft.fft2(
+        LocalGaussian(model, transform, scales, phase, model.noise).deviations(1, 24), norm="ortho"
+    )
+    variances = spectra.abs().square().mean((0, 1)) / 2
+    found = [float(variances[mask == value].mean()) for value in (0, 1)]
+    assert found == pytest.approx([0.05**2, 1 / (0.05**-2 + NOISE**-2)], rel=0.04)
+
+
+def test_the_gradient_of_data_consistency_agrees_with_finite_differences():
+    model = one_coil(torch.rand(4, 5) < 0.5, dtype=torch.cdouble)
+    start = torch.randn(1, 1, 4, 5, dtype=torch.cdouble, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x: _DataConsistency.apply(x, model), start)
+
+
+def test_the_inferred_part_is_what_lies_at_the_missing_frequencies():
+    mask, image = torch.rand(16, 16) < 0.5, torch.randn(1, 1, 16, 16, dtype=torch.cfloat)
+    inferred = Estimate(one_coil(mask, noise=1e-3), image, 0 * image, torch.ones(1)).inferred()
+    torch.testing.assert_close(inferred, torch.fft.ifft2(torch.fft.fft2(image) * ~mask), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("truth", [0.6, 2.5])
+def test_svi_finds_the_scales_that_the_closed_form_gives(truth):
+    """Without noise the model is linear and Gaussian in the logarithms."""
+    expected, none = torch.ones(4), torch.zeros(0)
+    held = HeldBack(none, none, truth**2 * expected, expected, 1e-12 * expected, none)
+    prior = 0.3**2 + 0.15**2 * torch.eye(4)
+    mean = prior @ torch.linalg.solve(prior + 0.15**2 * torch.eye(4), np.log(truth) * expected)
+    found = fit_scales(held, torch.tensor(1.0), 40)
+    torch.testing.assert_close(found.bands, mean.exp(), atol=0, rtol=0.05)
+    assert found.elbo[-5:].mean() > found.elbo[0]
+
+
+@pytest.mark.parametrize(
+    ("operator", "flags", "least"),
+    [
+        ("mri", {"accelerate": 3}, 25),
+        ("ct", {"angles": 16}, 26),
+        ("structured", {}, 25),
+        ("mask", {"fraction": 0.4}, 23),
+    ],
+)
+def test_the_builtin_prior_serves_every_operator_and_its_draws_agree_with_the_data(builtin, operator, flags, least):
+    truth = torch.from_numpy(phantoms(1, 53, seed=2))[:, None] / 255
+    y, physics, noise_std = measure(truth, operator, **flags)
+    result = injflow.reconstruct(y, physics, builtin, noise_std=noise_std, draws=16, device="cpu")
+    assert -20 * np.log10(rms(result.mean - truth)) > least and result.phase is None
+    assert 0.84 < ((result.lower <= truth) & (truth <= result.upper))[truth > 0.05].float().mean() < 0.98
+    assert rms((physics.A(result.draws[0]) - y)[:, y[0] != 0]) < 1.6 * noise_std
+    flow = builtin.flow_for((1, 53, 53), result.mean.flatten().kthvalue(2806).values)
+    torch.testing.assert_close(flow.log_prob(flow(result.latent[0])), result.log_prior[0], atol=0.05, rtol=1e-3)
+
+
+def test_a_users_own_physics_in_colour_and_in_any_units(builtin):
+    truth = torch.from_numpy(phantoms(3, 40, seed=3))[None, :, :, 3:34] / 255
+    physics = deepinv.physics.Blur(torch.ones(1, 1, 3, 3) / 9, padding="circular")
+    y = physics.A(truth) + 0.01 * torch.randn_like(truth)
+    plain, tiny = (injflow.reconstruct(unit * y, physics, noise_std=unit * 0.01, **QUICK) for unit in (1, 1e-25))
+    assert rms(plain.mean - truth) < 0.6 * rms(y - truth)
+    torch.testing.assert_close(tiny.mean * 1e25, plain.mean, atol=2e-3, rtol=0)
+
+
+def test_deepinvs_mri_gives_a_magnitude_and_a_phase(builtin):
+    magnitude, phase = torch.from_numpy(phantoms(1, 48, seed=4))[:, None] / 255, torch.linspace(-1, 1, 48)
+    mask = (torch.rand(48, 48) < 0.4) | (torch.arange(48) - 24).abs().lt(4)
+    physics = deepinv.physics.MRI(mask.float(), noise_model=deepinv.physics.GaussianNoise(0.01))
+    result = injflow.reconstruct(
+        physics(torch.cat([magnitude * phase.cos(), magnitude * phase.sin()], 1)), physics, **QUICK
+    )
+    assert rms(result.mean - magnitude) < 0.03 and rms((result.phase - phase)[magnitude > 0.3]) < 0.06
+
+
+@pytest.mark.parametrize("method", ["projection", "csgm", "range"])
+def test_the_range_methods_recover_a_point_of_the_range(builtin, method):
+    flow = builtin.flow_for((1, 27, 36))
+    truth = flow.project(torch.rand(1, 1, 27, 36))
+    y, physics, noise_std = measure(truth, "structured", noise_std=1e-3)
+    result = injflow.reconstruct(y, physics, builtin, noise_std=noise_std, method=method, draws=4, device="cpu")
+    assert rms(result.mean - truth) < 2e-3 and result.converged.all() and (result.draws is None) == (method != "range")
+    torch.testing.assert_close(flow.project(result.mean), result.mean, atol=1e-4, rtol=0)
+
+
+def test_a_blank_scan_gives_a_blank_image(builtin):
+    physics = deepinv.physics.Inpainting((1, 16, 16), 0.5)
+    result = injflow.reconstruct(torch.zeros(1, 1, 16, 16), physics, builtin, noise_std=0.01, draws=2, steps=4)
+    assert result.mean.abs().max() < 0.01 and result.upper.isfinite().all()

@@ -1,0 +1,50 @@
+"""The linear models of the prior of any size, and ESPIRiT, against deepinv and known maps."""
+
+import deepinv
+import pytest
+import torch
+
+from injflow.physics import espirit
+from injflow.physics.adapters import flat
+from injflow.physics.linear_model import Sense
+from injflow.physics.operators.mri import ring_of_coils
+
+
+def sense(mask, planes=1, real=False):
+    maps = torch.randn(1, planes, 3, *mask.shape, dtype=torch.cfloat)
+    data = torch.zeros(1, 3, *mask.shape, dtype=torch.cfloat)
+    return Sense(data=data, noise=torch.ones(1), real=real, steps=4, maps=maps, weights=mask.float()[None, None])
+
+
+@pytest.mark.parametrize("pattern", [(1, 10), (9, 1), (9, 10)])
+@pytest.mark.parametrize("real", [False, True])
+def test_the_adjoint_and_the_normal_operator_belong_to_the_forward_one(pattern, real):
+    model = sense((torch.rand(pattern) < 0.5).expand(9, 10), 2, real)
+    x, v = torch.randn(2, 2, 9, 10, dtype=torch.cfloat), torch.randn(2, 3, 9, 10, dtype=torch.cfloat)
+    x = x.real + 0j if real else x
+    torch.testing.assert_close((flat(model.forward(x)) * flat(v)).sum(), (flat(x) * flat(model.adjoint(v))).sum())
+    torch.testing.assert_close(model.normal(x), model.adjoint(model.forward(x)))
+
+
+def test_the_normal_operator_is_deepinvs():
+    mask = torch.rand(9, 10) < 0.5
+    model, x = sense(torch.fft.ifftshift(mask)), torch.randn(1, 2, 9, 10)
+    physics = deepinv.physics.MultiCoilMRI(mask.float(), model.maps[0], (9, 10))
+    found = model.normal(torch.complex(x[:, :1], x[:, 1:]))
+    torch.testing.assert_close(torch.cat([found.real, found.imag], 1), physics.A_adjoint(physics.A(x)))
+
+
+def centre_of(views):
+    kspace = torch.fft.fftshift(torch.fft.fft2(torch.fft.ifftshift(views, (1, 2)), norm="ortho"), (1, 2))
+    return espirit.central(kspace, (24, 20))
+
+
+def test_espirit_finds_the_coils_and_where_an_object_overlaps_itself():
+    maps = torch.from_numpy(ring_of_coils(6, (48, 56))).cfloat()
+    image = torch.zeros(48, 56)
+    image[6:-6, 2:-2] = 1 + torch.rand(36, 52)
+    values, vectors = espirit.espirit(centre_of(maps * image), (48, 56), 1e-3)
+    assert (vectors[0].conj() * maps).sum(0).abs()[10:-10, 8:-8].min() > 0.999 and values[1, 10:-10, 12:-12].max() < 0.9
+    folded = torch.zeros(6, 48, 40, dtype=torch.cfloat).index_add(2, (torch.arange(56) - 8) % 40, maps * image)
+    second = espirit.espirit(centre_of(folded), (48, 40), 1e-3)[0][1, 10:-10]
+    assert second[:, :4].min() > 0.95 and second[:, 16:24].max() < 0.9
