@@ -24,7 +24,7 @@ def register(command: flags.Command) -> None:
     _common(parser, AdaptSettings)
 
     parser = command(calibrate)
-    _protocol(parser, "clean images that neither the prior nor the guide has seen", "CAL.h5")
+    _protocol(parser, "clean images or full raw MRI scans, unseen by the prior and the guide", "CAL.h5")
     parser.add_argument("--guide", type=Path, metavar="GUIDE.h5", help="calibrate this guide's intervals")
     flags.setting(parser, CalibrateSettings, "level", float, "probability that an interval should hold")
     flags.setting(parser, CalibrateSettings, "count", int, "use at most this many of the images")
@@ -63,7 +63,7 @@ def _protocol_files(arguments: Namespace) -> tuple[Path, Path, Path]:
 
 
 def train(arguments: Namespace) -> None:
-    """Learn a prior from clean images."""
+    """Learn a prior from clean images or, with --from, fine-tune one on images or full raw MRI scans."""
     settings = settings_of(TrainSettings, arguments)
     check_files(arguments.out, arguments.images, arguments.config)
     with about_the_stack(arguments):
@@ -76,7 +76,7 @@ def train(arguments: Namespace) -> None:
 
 
 def adapt(arguments: Namespace) -> Facts:
-    """Train a guide for one protocol, which then gives each posterior in one pass."""
+    """Train a guide, which makes the prior more accurate for one protocol."""
     settings, files = configured(AdaptSettings, arguments)[0], _protocol_files(arguments)
     given = *files, arguments.out, settings, arguments.device
     check_files(arguments.out, *files, arguments.config)

@@ -121,5 +121,7 @@ def check_axes(axes: Sequence[str], shape: tuple[int, ...], counts: Mapping[str,
 def scanner_gain(settings: ImportSettings, report: Report) -> float | None:
     """The gain that was stated, or None for one that is unknown."""
     if settings.gain is None:
-        report.assumed("scanner units: the gain is unknown, and reconstruct will estimate it (--gain states it).")
+        report.assumed(
+            "scanner units: the gain is unknown, which matters only to a fixed-size prior (--gain states it)."
+        )
     return settings.gain

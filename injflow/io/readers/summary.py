@@ -14,7 +14,7 @@ _SIZES_NAMED = 8
 
 
 def summarise(sources: list[Source]) -> dict[str, Any]:
-    """Images of mixed sizes are described, though training needs `--size` for them."""
+    """The count, sizes, formats and range of the images, which may be of mixed sizes."""
     count = assembly.checked_count(sources)
     channels = assembly.common_channels(sources)
     sizes: Counter[tuple[int, ...]] = Counter()
