@@ -34,6 +34,9 @@ _EVENING = 0.01
 _FEATURE_BLUR, _FIELD_BLUR, _WINDOW = 1.0, 8.0, 3.0
 """In pixels: of the inferred part, of u, and of the window in which κ is judged. On discs and rings added to validation
 brains, the first two gave the most coverage for their width, against 0 and 3. The third is not tuned."""
+_CAUTION, _OFFSET = 2.8, 0.82
+"""Factors on the likeliest κ and s. On discs, rings and ellipses added to validation brains, (1, 1), (2, 0.85) and
+(3, 0.8) gave their means a coverage of 0.61, 0.70 and 0.79, and the pixels an interval score 0%, 5% and 16% higher."""
 _TOLERANCE = 0.001
 """The mean square of the residual at which a draw is finished. It bounds the draw's error, in posterior variances."""
 
@@ -70,7 +73,7 @@ class LocalGaussian:
             scales,
             phase,
             found.noise,
-            share.view(phase.shape),
+            share.reshape(phase.shape),
             blurred(inferred, _FEATURE_BLUR),
         )
 
@@ -79,6 +82,11 @@ class LocalGaussian:
         scales = [factor * band for factor, band in zip(factors, self.scales, strict=True)]
         share = None if self.share is None else self.share * factors.log().mean().exp()
         return replace(self, scales=scales, noise=noise_factor * self.noise, share=share)
+
+    def cautious(self) -> "LocalGaussian":
+        """With more of the doubt on whole features, since odd ones are rare in training and matter most in use."""
+        assert self.share is not None
+        return replace(self, scales=[_OFFSET * band for band in self.scales], share=_CAUTION * self.share)
 
     def deviations(self, seed: int, count: int, max_steps: int = SOLVER_STEPS) -> Tensor:
         """Draws of x − x̂, (count, P, H, W). With several scans, `count` is B, and each gets one."""

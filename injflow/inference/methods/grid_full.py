@@ -24,6 +24,9 @@ from injflow.physics.scans import ScanBatch
 
 _UNSETTLED = 0.05
 """The last step's distance from the average, as a share of the peak, beyond which the iteration has not converged."""
+_NARROWEST = 0.9
+"""The least factor on s. Held-back lines are easier than those in wide gaps: on simulated scans, following them all the
+way down took the coverage as low as 0.75."""
 
 
 def reconstruct(prior: GridPrior | GuidedGridPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -40,8 +43,8 @@ def _posterior(prior: GridPrior, scan: PreparedScan, settings: ReconstructSettin
     held = held_back.check(prior, scan, model) if settings.self_check else None
     misfit = model.residual_std(found.image) / found.noise
     scales = fit_scales(held, misfit[0], settings.svi_steps)
-    gaussian = LocalGaussian.about(prior, found, inferred).rescaled(scales.bands, scales.noise)
-    deviations = _deviations(gaussian, scan, settings)
+    gaussian = LocalGaussian.about(prior, found, inferred).rescaled(scales.bands.clamp(min=_NARROWEST), scales.noise)
+    deviations = _deviations(gaussian.cautious(), scan, settings)
     display = scan.display(scan.centred(found, gaussian))
     posterior = summarise(prior, scan, display, deviations, inferred, settings.level)
     settled = display.linear(found.wobble).square().mean().sqrt() < _UNSETTLED * found.peak
