@@ -17,6 +17,7 @@ from injflow.inference.grid.scales import fit_scales
 from injflow.model.grid.transform import Transform
 from injflow.phantoms import phantoms
 from injflow.physics.linear_model import Sense
+from injflow.training.grid.chance import texture
 
 QUICK = {"draws": 4, "steps": 12, "self_check": False, "svi_steps": 2, "device": "cpu"}
 SIDE, NOISE, SCALES = 64, 0.02, (0.03, 0.06, 0.12, 0.3)
@@ -110,7 +111,7 @@ def test_svi_finds_the_scales_that_the_closed_form_gives(truth):
     ],
 )
 def test_the_builtin_prior_serves_every_operator_and_its_draws_agree_with_the_data(builtin, operator, flags, least):
-    truth = torch.from_numpy(phantoms(1, 53, seed=2))[:, None] / 255
+    truth = torch.from_numpy(phantoms(1, 53, seed=2))[:, None] / 255 * (1 + 0.1 * texture((53, 53)))
     y, physics, noise_std = measure(truth, operator, **flags)
     result = injflow.reconstruct(y, physics, builtin, noise_std=noise_std, draws=16, device="cpu")
     assert -20 * np.log10(rms(result.mean - truth)) > least and result.phase is None

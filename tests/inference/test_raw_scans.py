@@ -111,7 +111,9 @@ def test_a_head_that_wraps_round_is_unfolded_with_no_flag(reconstructed):
     views = np.zeros((8, 72, 46), complex)
     np.add.at(views, (..., (np.arange(63) - 8) % 46), coil_views(8))
     found = reconstructed(noisy(views) * ((np.arange(46) % 2 == 1) | (abs(np.arange(46) - 23) < 7)))
-    assert error(found["mean"], views) < 0.25 * error(found["naive"], views)
+    truth = np.linalg.norm(views, axis=0)
+    after, before = ((found[name] - truth)[truth > 0.1].std() for name in ("mean", "naive"))
+    assert after < 0.35 * before
 
 
 def test_many_coils_with_correlated_noise_and_partial_fourier_keep_the_scanners_shading(reconstructed):

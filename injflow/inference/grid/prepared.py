@@ -13,6 +13,7 @@ from injflow.core.arrays import Shape, derived_seed
 from injflow.inference.grid import damping
 from injflow.inference.grid.estimate import Estimate, Revise
 from injflow.inference.grid.gaussian import LocalGaussian
+from injflow.model.grid.frame import blurred
 from injflow.model.grid.prior import GridPrior
 from injflow.physics.adapters import flat, naive_reconstruction
 from injflow.physics.linear_model import AnyPhysics, LinearModel
@@ -22,6 +23,8 @@ from injflow.physics.whitened import WhitenedOperator
 Layout = Literal["kspace", "views", "shots", "other"]
 """What the measurements' last axes are: Cartesian k-space, a sinogram's views, a trajectory's shots, or unknown."""
 
+_SHIFT_BLUR = 1.0
+"""In pixels. The move mends a region's mean. Unblurred it also brings noise back, and cost up to 1.5 dB in CT."""
 _LEAST_SHOTS = 5
 """With fewer, none is held back whole."""
 MRI_STEPS, OTHER_STEPS = 4, 5
@@ -76,8 +79,9 @@ class PreparedScan:
         return None
 
     def centred(self, found: Estimate, posterior: LocalGaussian) -> Estimate:
-        """The estimate, moved to the mean of the Gaussian about it given the data."""
-        return replace(found, image=posterior.nearest(found.image, found.model.data))
+        """The estimate, with its low frequencies moved to the mean of the Gaussian about it given the data."""
+        shift = blurred(posterior.nearest(found.image, found.model.data) - found.image, _SHIFT_BLUR)
+        return replace(found, image=found.image + (shift.real if found.model.real else shift))
 
     def display(self, found: Estimate, put_back: bool = True) -> Display:
         """What is reported of an estimate. Only a raw scan has samples to `put_back`."""

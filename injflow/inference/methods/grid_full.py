@@ -44,7 +44,8 @@ def _posterior(prior: GridPrior, scan: PreparedScan, settings: ReconstructSettin
     misfit = model.residual_std(found.image) / found.noise
     scales = fit_scales(held, misfit[0], settings.svi_steps)
     gaussian = LocalGaussian.about(prior, found, inferred).rescaled(scales.bands.clamp(min=_NARROWEST), scales.noise)
-    deviations = _deviations(gaussian.cautious(), scan, settings)
+    # Under masks and random sensing most of the image is inferred, and that caution would cover 99% of the pixels.
+    deviations = _deviations(gaussian if scan.layout == "other" else gaussian.cautious(), scan, settings)
     display = scan.display(scan.centred(found, gaussian))
     posterior = summarise(prior, scan, display, deviations, inferred, settings.level)
     settled = display.linear(found.wobble).square().mean().sqrt() < _UNSETTLED * found.peak
