@@ -76,7 +76,9 @@ def root_sum_of_squares(views: Tensor) -> Tensor:
 def principal_coils(kspace: Tensor, most: int) -> Tensor:
     """Orthonormal rows (up to `most`, K) that mix coils (K, H, W) into virtual ones, the strongest first."""
     samples = kspace.flatten(1)
-    return torch.linalg.eigh((samples @ samples.mH).to(torch.cdouble)).eigenvectors.flip(1)[:, :most].mH.to(kspace.dtype)
+    return (
+        torch.linalg.eigh((samples @ samples.mH).to(torch.cdouble)).eigenvectors.flip(1)[:, :most].mH.to(kspace.dtype)
+    )
 
 
 def espirit(centre: Tensor, sides: tuple[int, ...], noise_std: float) -> tuple[Tensor, Tensor]:

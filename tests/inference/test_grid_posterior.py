@@ -115,7 +115,9 @@ def test_the_builtin_prior_serves_every_operator_and_its_draws_agree_with_the_da
     y, physics, noise_std = measure(truth, operator, **flags)
     result = injflow.reconstruct(y, physics, builtin, noise_std=noise_std, draws=16, device="cpu")
     assert -20 * np.log10(rms(result.mean - truth)) > least and result.phase is None
-    assert 0.84 < ((result.lower <= truth) & (truth <= result.upper))[truth > 0.05].float().mean() < 0.98
+    coverage = ((result.lower <= truth) & (truth <= result.upper))[truth > 0.05].float().mean()
+    # Between random pixels a phantom's error lies on its edges alone, so nearly all the others are covered.
+    assert 0.84 < coverage < (0.995 if operator == "mask" else 0.98)
     assert rms((physics.A(result.draws[0]) - y)[:, y[0] != 0]) < 1.6 * noise_std
     flow = builtin.flow_for((1, 53, 53), result.mean.flatten().kthvalue(2806).values)
     torch.testing.assert_close(flow.log_prob(flow(result.latent[0])), result.log_prior[0], atol=0.05, rtol=1e-3)

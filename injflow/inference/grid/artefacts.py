@@ -1,5 +1,7 @@
 """Marks that a spike or motion leaves in Cartesian k-space. Every argument is centred, complex and (K, H, W)."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
@@ -21,12 +23,12 @@ def readout_axis(mask: Tensor) -> int | None:
     return None if rows == columns or (mask != down[:, None] & across).any() else int(columns > rows)
 
 
-def spike(residual: Tensor, mask: Tensor, least: Tensor) -> float:
-    """The most power that an estimate leaves in one sample, over its neighbours' mean or over `least`.
+def spike(samples: Tensor, mask: Tensor, least: Tensor) -> float:
+    """The most power in one of the `samples`, over its neighbours' mean or over `least`.
 
-    The centre is left out, where the signal is so strong that any error in the model stands out.
+    The centre is left out, where the signal itself is peaked.
     """
-    power, around = residual.abs().square().mean(0) * mask, least
+    power, around = samples.abs().square().mean(0) * mask, least
     for side in _NEIGHBOURHOODS:
         sums, counts = avg_pool2d(torch.stack([power, mask.to(power)]), side, 1, side // 2, divisor_override=1)
         around = around.maximum((sums - power) / (counts - 1).clamp(min=1))
@@ -50,14 +52,16 @@ def phase_jitter(data: Tensor, fitted: Tensor, mask: Tensor, noise: Tensor) -> f
 
 
 def line_shift(data: Tensor, predicted: Tensor, held: Tensor, noise: Tensor) -> float:
-    """How much better any `held` line matches its prediction once it is shifted or turned, as a squared z score.
+    """The evidence that some `held` line matches its prediction better once it is shifted or turned.
 
-    Chance reaches about 7. A line counts only where that at least doubles its match.
+    Chance gives more than x with a probability of about exp(−x). A change counts only if it doubles the line's match.
     """
     if (axis := readout_axis(held)) is None:
         return 0.0
     powers = [part.abs().square().sum(0) + noise**2 for part in (data, predicted)]
     lines = ((predicted.conj() * data).sum(0) / (powers[0] * powers[1]) ** 0.25).movedim(axis, 1)[held.any(axis)]
-    best = torch.fft.fft(lines, _LAGS_A_PIXEL * lines.shape[1]).abs().amax(1).square()
-    still = lines.sum(1).real.clamp(min=0).square()
-    return float(((best - still) * (best > 2 * still) / lines.abs().square().sum(1).clamp(min=1e-30)).max())
+    matches = torch.fft.fft(lines, _LAGS_A_PIXEL * lines.shape[1]).abs().square()
+    still, chance = (part[:, None] for part in (lines.sum(1).real.clamp(min=0).square(), lines.abs().square().sum(1)))
+    scores = (matches - still) * (matches > 2 * still) / chance.clamp(min=1e-30)
+    # A turn is one try for each line, and a shift about two for each of its samples.
+    return max(float(scores[:, 0].max()) - math.log(len(lines)), float(scores.max()) - math.log(2 * lines.numel()))

@@ -11,9 +11,11 @@ from injflow.inference.grid.prepared import PreparedScan
 SURPRISING, _WILD = 1.6, 4.0
 """Held-back misses, as multiples of what was expected. Clean scans gave up to 1.1."""
 _SPIKE = 24.0
-"""Clean scans gave up to 8."""
-_JITTER, _SHIFT = 2.5, 10.0
-"""Clean scans gave up to 1.4 and 4."""
+"""Clean scans gave up to 10, in the data and in what the estimate leaves of them."""
+_JITTER = 2.5
+"""Clean scans gave up to 1.4."""
+_SHIFT = 4.0
+"""Chance passes this about once in thirty scans."""
 
 
 def doubts(scan: PreparedScan, found: Estimate, held: HeldBack | None) -> list[Finding]:
@@ -29,7 +31,8 @@ def doubts(scan: PreparedScan, found: Estimate, held: HeldBack | None) -> list[F
         return findings
     model, mask = found.model, scan.kspace_mask(found.model.measured)
     data, fitted = scan.to_kspace(model.data), scan.to_kspace(model.forward(found.image))
-    if artefacts.spike(data - fitted, mask, (LEAST_NOISE * found.peak).square()) > _SPIKE:
+    least = (LEAST_NOISE * found.peak).square()
+    if max(artefacts.spike(samples, mask, least) for samples in (data, data - fitted)) > _SPIKE:
         findings.append((CHECK, "One sample of k-space stands far out from its neighbours, as a spike does."))
     shift = 0.0
     if held is not None:
