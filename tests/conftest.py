@@ -28,18 +28,22 @@ torch.set_num_threads(1)
 
 # Folders and files whose tests train, or start servers and processes. A single test takes `@pytest.mark.slow`.
 SLOW = (
+    "cli/test_batches.py",
     "cli/test_commands.py",
     "cli/test_devices.py",
     "dashboard/",
     "evaluation/test_calibration.py",
     "inference/test_doubt.py",
+    "inference/test_grid_posterior.py",
     "inference/test_guide.py",
+    "inference/test_raw_scans.py",
     "inference/test_unrolled.py",
     "jobs/test_chunks.py",
     "pipelines/",
     "research/",
     "service/",
     "training/",
+    "test_notebook.py",
     "test_packaging.py",
 )
 

@@ -18,6 +18,7 @@ from injflow.model.grid.transform import Transform
 from injflow.phantoms import phantoms
 from injflow.physics.linear_model import Sense
 from injflow.training.grid.chance import texture
+from injflow.training.grid.scenes import Example, dead_leaves, varied
 
 QUICK = {"draws": 4, "steps": 12, "self_check": False, "svi_steps": 2, "device": "cpu"}
 SIDE, NOISE, SCALES = 64, 0.02, (0.03, 0.06, 0.12, 0.3)
@@ -156,3 +157,13 @@ def test_a_blank_scan_gives_a_blank_image(builtin):
     physics = deepinv.physics.Inpainting((1, 16, 16), 0.5)
     result = injflow.reconstruct(torch.zeros(1, 1, 16, 16), physics, builtin, noise_std=0.01, draws=2, steps=4)
     assert result.mean.abs().max() < 0.01 and result.upper.isfinite().all()
+
+
+@pytest.mark.parametrize("kind", ["builtin", "prior"])
+def test_two_draws_cover_about_as_often_as_many(request, unseen, kind):
+    truth = unseen[:4] if kind == "prior" else varied(Example(dead_leaves(96)), (48, 48), True).real[None, None]
+    y, physics, noise_std = measure(truth, "mri", accelerate=2)
+    given = QUICK | {"noise_std": noise_std, "projection_steps": 20, "svi_steps": 10}
+    results = [injflow.reconstruct(y, physics, request.getfixturevalue(kind), **given | {"draws": n}) for n in (2, 64)]
+    few, many = (((each.lower <= truth) & (truth <= each.upper))[truth > 0.05].float().mean() for each in results)
+    assert abs(few - many) < 0.05

@@ -104,9 +104,8 @@ def test_a_guide_for_something_else_is_refused(run, adapted, prior):
 
 
 def test_a_calibration_holds_only_with_the_guide_that_it_was_made_with(run, adapted):
-    run(
-        "calibrate unseen.npy --prior prior.h5 --like scan.h5 --guide guide.h5 --config quick.toml --level 0.5 --out cal.h5"
-    )
+    models = "--prior prior.h5 --guide guide.h5 --config quick.toml"
+    run(f"calibrate unseen.npy {models} --like scan.h5 --level 0.5 --out cal.h5")
     run(RECONSTRUCT + "result.h5 --guide guide.h5 --calibration cal.h5 --level 0.5")
     assert "with a guide" in run(RECONSTRUCT + "result.h5 --calibration cal.h5 --level 0.5", status=2).err
 

@@ -53,7 +53,7 @@ class Estimate:
 def estimate(prior: GridPrior, model: LinearModel, steps: int, revise: Revise | None = None) -> Estimate:
     """Take `steps` steps from nothing, and average the last third.
 
-    Steps beyond `CHAIN` go into whole further chains, in other poses, whose average can only have less error.
+    Steps beyond `CHAIN` go into whole further chains, in other poses, which are averaged.
     """
     length, iterates = min(steps, CHAIN), list[Tensor]()
     peak, least = peak_of(first_image(model)), model.noise / _MOST_NOISE

@@ -67,15 +67,8 @@ class LocalGaussian:
         peak = found.peak.repeat_interleave(planes)
         scales, share = prior.scales(image, hints, found.noise.repeat_interleave(planes) / peak)
         scales = [per_scan(peak, band) * band[:, :: 1 + model.real] for band in scales]
-        return cls(
-            model,
-            prior.transform,
-            scales,
-            phase,
-            found.noise,
-            share.reshape(phase.shape),
-            blurred(inferred, _FEATURE_BLUR),
-        )
+        feature = blurred(inferred, _FEATURE_BLUR)
+        return cls(model, prior.transform, scales, phase, found.noise, share.reshape(phase.shape), feature)
 
     def rescaled(self, factors: Tensor, noise_factor: Tensor) -> "LocalGaussian":
         """With a factor on each band's scales, and one on the noise."""
@@ -108,10 +101,8 @@ class LocalGaussian:
 
         rhs = self._adjoint(self.model.adjoint(data) - self.model.normal(start)) * precision
         scales = self._rows([band.unflatten(0, (len(precision), -1)) for band in self.scales])
-        preconditioner, rule = (
-            1 / (1 + _EVENING * scales.square() * precision),
-            SmallResidual(_TOLERANCE * rhs.shape[1]),
-        )
+        preconditioner = 1 / (1 + _EVENING * scales.square() * precision)
+        rule = SmallResidual(_TOLERANCE * rhs.shape[1])
         return start + self._images(conjugate_gradients(matrix, rhs, rule, max_steps, preconditioner).value)
 
     def share_in(self, images: Tensor) -> Tensor:
@@ -128,13 +119,11 @@ class LocalGaussian:
         """B w."""
         planes, height, width = self.phase.shape[1:]
         parts = w.view(len(w), planes, -1).split([band[0].numel() for band in self.scales], 2)
-        # Each band of w is held channels last, as the transform wants it.
-        bands = [
-            (part.view(len(w), planes, *band.shape[2:], -1).movedim(4, 2) * band.unflatten(0, (-1, planes))).flatten(
-                0, 1
-            )
-            for part, band in zip(parts, self.scales, strict=True)
-        ]
+        bands = []
+        for part, scale in zip(parts, self.scales, strict=True):
+            # Each band of w is held channels last, as the transform wants it.
+            band = part.view(len(w), planes, *scale.shape[2:], -1).movedim(4, 2)
+            bands.append((band * scale.unflatten(0, (-1, planes))).flatten(0, 1))
         x = self.transform.synthesise(bands)[..., :height, :width]
         return (x[:, 0] if self.model.real else complex_image(x)).unflatten(0, (-1, planes)) * self.phase
 
