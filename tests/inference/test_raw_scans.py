@@ -144,6 +144,11 @@ def test_a_spoilt_scan_is_not_trusted(reconstructed, spoil, flags):
     assert found["verdict"] != b"trusted" and (b"spike" in found["reasons"]) == (spoil is spiked)
 
 
+def test_a_scan_with_no_centre_to_find_its_maps_from_is_not_trusted(reconstructed):
+    found = reconstructed(noisy(coil_views()) * ((np.arange(63) % 3 == 1) | (abs(np.arange(63) - 31) < 2)))
+    assert found["verdict"] != b"trusted" and b"coil maps" in found["reasons"]
+
+
 def test_refining_takes_wrong_maps_towards_the_coils():
     views, maps = torch.from_numpy(coil_views()).cfloat(), torch.from_numpy(ring_of_coils(4, SIDES)).cfloat()
     image, weights = (maps.conj() * views).sum(0)[None, None], torch.fft.ifftshift(torch.tensor(COLUMNS)).float()

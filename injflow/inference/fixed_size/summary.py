@@ -58,8 +58,8 @@ def summarise(prior: Prior, scans: list[WhitenedScan], outcomes: list[ScanDraws]
     codes, projection = (torch.stack([getattr(each, name) for each in outcomes]) for name in ("codes", "projection"))
     mean = prior.clip(prior.to_images(torch.stack([each.mean for each in drawn])))
     std = torch.stack([each.variance for each in drawn]).sqrt().view_as(mean) * flow.scale
-    if any(each.estimator != "guided" for each in outcomes) and (count := codes.shape[1]) < _ENOUGH_DRAWS:
-        std *= student_quantile(level, count) / student_quantile(level, _ENOUGH_DRAWS)
+    widening = student_quantile(level, min(codes.shape[1], _ENOUGH_DRAWS)) / student_quantile(level, _ENOUGH_DRAWS)
+    std *= std.new_tensor([1.0 if each.estimator == "guided" else widening for each in outcomes]).view(-1, 1, 1, 1)
     reach = half_width(std, level)
     solved = torch.tensor([each.fitted and each.draws.solved for each in outcomes], device=codes.device)
     return Posterior(

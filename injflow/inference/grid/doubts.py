@@ -21,6 +21,8 @@ _SHIFT = 4.0
 def doubts(scan: PreparedScan, found: Estimate, held: HeldBack | None) -> list[Finding]:
     """Findings from the held-back measurements and, for Cartesian MRI, from what the estimate leaves of k-space."""
     findings = []
+    if not scan.reliable_maps:
+        findings.append((CHECK, "Too little of the centre of k-space is fully sampled to find the coil maps from."))
     if held is not None and (error := float(held.error)) > SURPRISING:
         reason = (
             f"Held-back measurements missed their predictions by {error:.2g} times as much as expected, as they do "

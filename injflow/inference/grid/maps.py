@@ -25,12 +25,17 @@ _SMOOTHNESS, _RIDGE, _STEPS = 8.0, 0.03, 8
 """A correction to the maps is damped beyond this many cycles across the field of view, with this ridge."""
 
 
+def has_centre(mask: Tensor) -> bool:
+    """Whether enough of the middle of the mask (H, W) is sampled in full to find the coils' maps from."""
+    return min(espirit.full_centre(mask, _LEAST_CENTRE)) == _LEAST_CENTRE
+
+
 def first_maps(kspace: Tensor, mask: Tensor, noise_std: float) -> Tensor:
     """Maps (P, K, H, W) from centred k-space (K, H, W). P is 2 where the object wraps round the field of view."""
     if len(kspace) == 1:
         return torch.ones_like(kspace)[None]
     widths = espirit.full_centre(mask, _CENTRE)
-    if min(widths) < _LEAST_CENTRE or not kspace.any():
+    if not has_centre(mask) or not kspace.any():
         return espirit.unit(espirit.blurred_views(kspace, widths))[None]
     values, maps = espirit.espirit(espirit.central(kspace, widths), kspace.shape[1:], noise_std)
     views = espirit.blurred_views(kspace, (_PHASE_WIDTH, _PHASE_WIDTH))

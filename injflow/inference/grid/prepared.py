@@ -72,6 +72,7 @@ class PreparedScan:
     layout: Layout
     measurement_shape: Shape
     stream: int
+    reliable_maps: bool = True
 
     @property
     def revise(self) -> Revise | None:

@@ -11,7 +11,7 @@ from injflow.core.arrays import derived_seed
 from injflow.inference.grid.estimate import Estimate, Revise, peak_of, with_noise_from_residual
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.iteration import State
-from injflow.inference.grid.maps import first_maps, refined
+from injflow.inference.grid.maps import first_maps, has_centre, refined
 from injflow.inference.grid.prepared import MRI_STEPS, Display, PreparedScan
 from injflow.physics.espirit import central, principal_coils, root_sum_of_squares, to_image
 from injflow.physics.linear_model import LinearModel, Sense
@@ -131,6 +131,7 @@ def raw_scans(scans: ScanBatch, seed: int, like: Tensor) -> Iterator[RawScan]:
             layout="kspace",
             measurement_shape=y.shape,
             stream=derived_seed(str(seed), y),
+            reliable_maps=len(kspace) == 1 or has_centre(covered),
             spectra=spectra,
             expansion=compression.mH,
             unmixing=unmixing,
