@@ -64,6 +64,12 @@ class Posterior:
     region_factor: float | None = None
     """A calibration's factor on the deviations of a region's mean over the draws."""
 
+    @classmethod
+    def point(cls, image: Tensor, **others: Any) -> Self:
+        """A point estimate (B, C, H, W). It stands for the projection and the naive image, unless `others` has them."""
+        maps = dict.fromkeys(("mean", "lower", "upper", "projection", "naive"), image)
+        return cls(**{**maps, "std": torch.zeros_like(image), **others})
+
     def words(self) -> dict[str, tuple[str, ...]]:
         """The fields that hold a string for each image, by name."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -41,13 +41,9 @@ def each_scan(estimate: Estimate, scans: ScanBatch, settings: ReconstructSetting
         phase = torch.atan2(image[:, 1:], image[:, :1]) if is_complex else None
         image, naive = (size * (each.norm(dim=1, keepdim=True) if is_complex else each) for each in (image, naive))
         verdict, reasons = conclude([*findings(found.converged, float(misfit), False, settings.method), _NO_PRIOR])
-        posterior = Posterior(
+        posterior = Posterior.point(
+            image,
             level=settings.level,
-            mean=image,
-            std=torch.zeros_like(image),
-            lower=image,
-            upper=image,
-            projection=image,
             naive=naive,
             phase=phase,
             misfit=misfit[None],

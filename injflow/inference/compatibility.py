@@ -1,11 +1,14 @@
-"""Whether a guide and a calibration were made for a prior and some settings, whatever the scans."""
+"""Whether a guide and a calibration were made for a prior, some settings and some operators."""
+
+from collections.abc import Iterable, Mapping
 
 from injflow.core.errors import MadeForOther
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.calibration import Calibration
-from injflow.inference.guide import GuidedGridPrior, GuidedPrior
+from injflow.inference.guide import AnyGuide, GuidedGridPrior, GuidedPrior
 from injflow.model.base import BasePrior
 from injflow.model.fingerprint import fingerprint
+from injflow.physics.whitened import WhitenedOperator
 
 
 def fingerprints(prior: BasePrior) -> tuple[str, str | None]:
@@ -24,6 +27,20 @@ def check_models(prior: BasePrior, calibration: Calibration | None, settings: Re
             raise MadeForOther("guide", f"the method full, not {settings.method}")
     if calibration is not None and (reason := _calibration_difference(calibration, *fingerprints(prior), settings)):
         raise MadeForOther("calibration", reason)
+
+
+def check_protocols(
+    guide: AnyGuide | None,
+    calibration: Calibration | None,
+    operators: Iterable[WhitenedOperator],
+    parts: Mapping[str, str],
+) -> None:
+    """Raise `MadeForOther` unless both cover every operator and its noise. `parts` describes those for the message."""
+    for operator in operators:
+        if guide is not None and (reason := guide.protocol.difference(operator, parts)):
+            raise MadeForOther("guide", reason)
+        if calibration is not None and (reason := calibration.protocol.difference(operator, parts)):
+            raise MadeForOther("calibration", reason)
 
 
 def _calibration_difference(

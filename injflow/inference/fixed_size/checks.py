@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from injflow.core.errors import MadeForOther
 from injflow.inference.calibration import Calibration
+from injflow.inference.compatibility import check_protocols
 from injflow.inference.fixed_size.setup import setup_for
 from injflow.model.base import BasePrior
 from injflow.physics.scans import ScanBatch
@@ -14,14 +14,8 @@ def check(prior: BasePrior, scans: ScanBatch, calibration: Calibration | None) -
     """Raise `SizeMismatch` for scans of another size, and `MadeForOther` for another operator or noise level."""
     setup = setup_for(prior)
     setup.whitener.check_size(scans)
-    if setup.guide is None and calibration is None:
-        return
-    parts = scans.operator.describe()
-    for operator in setup.whitener.operators(scans):
-        if setup.guide is not None and (reason := setup.guide.protocol.difference(operator, parts)):
-            raise MadeForOther("guide", reason)
-        if calibration is not None and (reason := calibration.protocol.difference(operator, parts)):
-            raise MadeForOther("calibration", reason)
+    if setup.guide is not None or calibration is not None:
+        check_protocols(setup.guide, calibration, setup.whitener.operators(scans), scans.operator.describe())
 
 
 def protocol_of(prior: BasePrior, batches: Iterable[ScanBatch]) -> tuple[list[WhitenedOperator], dict[str, str]]:

@@ -23,18 +23,8 @@ def point_estimate(
 ) -> Posterior:
     """The images G(u) of the codes u (B, n), with no spread."""
     points = prior.decode(codes)
-    image = prior.clip(prior.to_images(points))
-    return Posterior(
-        level=level,
-        mean=image,
-        std=torch.zeros_like(image),
-        lower=image,
-        upper=image,
-        projection=image,
-        naive=image,
-        misfit=torch.stack([scan.misfit(point[None]) for scan, point in zip(scans, points, strict=True)]),
-        converged=converged,
-    )
+    misfit = torch.stack([scan.misfit(point[None]) for scan, point in zip(scans, points, strict=True)])
+    return Posterior.point(prior.clip(prior.to_images(points)), level=level, misfit=misfit, converged=converged)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import torch
 
-from injflow.core.errors import MadeForOther
 from injflow.inference.calibration import Calibration
+from injflow.inference.compatibility import check_protocols
 from injflow.inference.grid.prepared import image_shape, unit_of
 from injflow.inference.grid.raw import is_raw, raw_samples
 from injflow.inference.guide import GuidedGridPrior
@@ -18,14 +18,8 @@ from injflow.physics.whitened import WhitenedOperator
 def check(prior: GridPrior | GuidedGridPrior, scans: ScanBatch, calibration: Calibration | None) -> None:
     """Raise `MadeForOther` for another operator or noise level. The prior itself takes any scan."""
     own, guide = (prior, None) if isinstance(prior, GridPrior) else (prior.prior, prior.guide)
-    if guide is None and calibration is None:
-        return
-    parts = scans.operator.describe()
-    for operator in protocol_operators(own, scans):
-        if guide is not None and (reason := guide.protocol.difference(operator, parts)):
-            raise MadeForOther("guide", reason)
-        if calibration is not None and (reason := calibration.protocol.difference(operator, parts)):
-            raise MadeForOther("calibration", reason)
+    if guide is not None or calibration is not None:
+        check_protocols(guide, calibration, protocol_operators(own, scans), scans.operator.describe())
 
 
 def protocol_operators(prior: GridPrior, scans: ScanBatch) -> Iterator[WhitenedOperator]:

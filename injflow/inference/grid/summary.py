@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
@@ -26,12 +25,9 @@ def summarise(
     """
     mean, unit = display.centre, scan.unit
     flow = prior.flow_for(tuple(mean.shape[1:]), peak_of(mean)[0])
-    point = Posterior(
+    point = Posterior.point(
+        unit * mean,
         level=level,
-        mean=unit * mean,
-        std=torch.zeros_like(mean),
-        lower=unit * mean,
-        upper=unit * mean,
         projection=unit * flow.project(mean),
         naive=scan.naive,
         misfit=mean.new_zeros(1),
