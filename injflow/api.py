@@ -39,7 +39,7 @@ from injflow.notebook import Result, Scan, load_result, read_scan, result_of, sa
 from injflow.physics.adapters import blank_measurements
 from injflow.physics.noise import GaussianNoise, noise_of
 from injflow.physics.operators.given import Given
-from injflow.physics.operators.mri import for_channels
+from injflow.physics.operators.mri_physics import for_channels
 from injflow.physics.scans import ScanBatch
 from injflow.training.choice import guide_for, starting_prior, wants_grid
 from injflow.training.data import resize

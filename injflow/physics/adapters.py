@@ -1,13 +1,18 @@
 """What inference needs from a deepinv operator."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import torch
-from deepinv.physics import LinearPhysics, Tomography
 from torch import Tensor, nn
 
 from injflow.core.errors import InputError, dimensions
+
+if TYPE_CHECKING:
+    from deepinv.physics import LinearPhysics
 
 
 def flat(measurements: Tensor) -> Tensor:
@@ -18,6 +23,8 @@ def flat(measurements: Tensor) -> Tensor:
 
 def naive_reconstruction(physics: LinearPhysics, y: Tensor) -> Tensor:
     """Filtered back-projection for CT, and otherwise the pseudo-inverse."""
+    from deepinv.physics import Tomography
+
     if isinstance(physics, Tomography):
         # Its back-projection works in single precision only.
         return moved(physics, y.float()).fbp(y.float()).to(y.dtype)

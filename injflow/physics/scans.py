@@ -1,12 +1,14 @@
 """The batch of scans that every reader gives and every method takes."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from deepinv.physics import LinearPhysics
 from torch import Tensor
 
 from injflow.core.arrays import Shape
@@ -15,7 +17,9 @@ from injflow.physics.adapters import for_each_image, moved
 from injflow.physics.noise import NoiseModel
 from injflow.physics.operators import Operator
 from injflow.physics.operators.given import Given
-from injflow.physics.operators.mri import for_channels
+
+if TYPE_CHECKING:
+    from deepinv.physics import LinearPhysics
 
 _STRAY_SIGNAL = 8.0
 """In standard deviations of the noise, which all but never reaches it. Noise where nothing was measured is harmless,
@@ -74,7 +78,7 @@ class ScanBatch:
             self.physics.A_adjoint(torch.tensor(self.y).to(self.device)).shape[1:]
         )
 
-    def to(self, device: torch.device) -> "ScanBatch":
+    def to(self, device: torch.device) -> ScanBatch:
         return self if device == self.device else replace(self, device=device)
 
     def each(self, shape: Shape, like: Tensor) -> Iterator[tuple[Tensor, Tensor, LinearPhysics]]:
@@ -83,6 +87,8 @@ class ScanBatch:
         They are on the device of `like` and at its precision, and a known gain is divided out. Scans that share an
         operator get the same object.
         """
+        from injflow.physics.operators.mri_physics import for_channels
+
         y, noise_std = torch.tensor(self.y, device="cpu"), self.noise_std
         if self.gain is not None and self.gain != 1:
             y, noise_std = y / self.gain, noise_std / abs(self.gain)

@@ -1,18 +1,23 @@
 """An operator with its noise level, in the form in which inference and training see it."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable
 from functools import cached_property
 from statistics import NormalDist
+from typing import TYPE_CHECKING
 
 import torch
-from deepinv.physics import LinearPhysics
 from torch import Tensor
 
 from injflow.core.arrays import derived_seed
 from injflow.core.batching import batch_size
 from injflow.core.errors import InputError
 from injflow.physics.adapters import flat
+
+if TYPE_CHECKING:
+    from deepinv.physics import LinearPhysics
 
 MIN_NOISE = 3e-3
 """The least noise that the solver bears, as a share of what the operator makes of a white image of unit variance."""
@@ -61,7 +66,7 @@ class WhitenedOperator:
         self.signal_to_noise = (response * self.weight.double().square()).sum().to(offset.dtype) / self.count
         """The mean variance of a measurement, were x white noise of unit variance."""
 
-    def with_noise(self, factor: float) -> "WhitenedOperator":
+    def with_noise(self, factor: float) -> WhitenedOperator:
         """The same operator, with `factor` times the noise."""
         other, spectrum = copy.copy(self), self.spectrum
         other.weight, other.signal_to_noise = self.weight / factor, self.signal_to_noise / factor**2
@@ -70,18 +75,18 @@ class WhitenedOperator:
         return other._forgetting("_weighted_normal", "mirrored", "thinned")
 
     @cached_property
-    def mirrored(self) -> "WhitenedOperator":
+    def mirrored(self) -> WhitenedOperator:
         """The operator that takes the same data from each image's left-right mirror image."""
         other = copy.copy(self)
         other._flipped = not self._flipped
         return other._forgetting("spectrum", "normal_diagonal", "thinned")
 
     @cached_property
-    def thinned(self) -> "WhitenedOperator":
+    def thinned(self) -> WhitenedOperator:
         """The same operator, with no weight on a fixed random share of its measurements."""
         return self.weighted(self.random("thinned", len(self.weight)) > NormalDist().inv_cdf(_SHARE_LEFT_OUT))
 
-    def weighted(self, factor: Tensor) -> "WhitenedOperator":
+    def weighted(self, factor: Tensor) -> WhitenedOperator:
         """The same operator, with each measurement's weight multiplied by `factor`, which broadcasts to (M,)."""
         other = copy.copy(self)
         other.weight = self.weight * factor
@@ -179,7 +184,7 @@ class WhitenedOperator:
         """In the operator's own shape, units and orientation. This map is its own adjoint."""
         return (self.flip(images) if self._flipped else images).reshape(-1, *self.shape) * self.scale
 
-    def _forgetting(self, *cached: str) -> "WhitenedOperator":
+    def _forgetting(self, *cached: str) -> WhitenedOperator:
         for name in cached:
             vars(self).pop(name, None)
         return self

@@ -115,7 +115,7 @@ def test_mris_quick_normal_operator_and_its_gradient_are_the_plain_ones(channels
     physics = Mri((channels, 9, 12), mask.numpy(), torch.randn(3, 9, 12, dtype=torch.complex64).numpy()).physics(CPU)
     images, weights = torch.randn(5, channels, 9, 12), torch.rand(weighted)
     expected = physics.A_adjoint(weights * physics.A(images))
-    monkeypatch.setattr("injflow.physics.operators.mri._CACHED_SAMPLES", 700)
+    monkeypatch.setattr("injflow.physics.operators.mri_physics._CACHED_SAMPLES", 700)
     torch.testing.assert_close(physics.A_adjoint(weights * physics.A(images)), expected)
     for found in torch.autograd.functional.vjp(physics.weighted_normal(weights), images, images):
         torch.testing.assert_close(found, expected)

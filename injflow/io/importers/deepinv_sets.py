@@ -29,7 +29,7 @@ from injflow.io.readers.damage import decoding
 from injflow.io.readers.source import printable
 from injflow.physics.noise import CountingNoise, GaussianNoise, PoissonNoise, TransmissionNoise
 from injflow.physics.operators import Ct, Mask, Matrix, Mri, Operator, SinglePixel
-from injflow.physics.operators.tomography import diagonal
+from injflow.physics.operators.ct_geometry import diagonal
 from injflow.physics.scans import ScanBatch, check_measurement_shape
 
 _SPLITS = ("y_test", "y_val", "y_train")

@@ -1,12 +1,17 @@
 """Models of the noise. A new one is one file here and one entry in `NOISE_MODELS`."""
 
-from deepinv.physics import LinearPhysics
-from torch import Tensor
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from injflow.core.errors import InputError
 from injflow.physics.noise.base import NoiseModel
 from injflow.physics.noise.counts import CountingNoise, PoissonNoise, TransmissionNoise
 from injflow.physics.noise.gaussian import GaussianNoise
+
+if TYPE_CHECKING:
+    from deepinv.physics import LinearPhysics
+    from torch import Tensor
 
 __all__ = [
     "NOISE_MODELS",

@@ -1,10 +1,14 @@
 """What inference asks of a model of the noise."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 
 class NoiseModel(ABC):

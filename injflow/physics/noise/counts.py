@@ -4,18 +4,20 @@ Their likelihood is not Gaussian. About any estimate of the mean counts it has a
 and an image at which the expansion is taken and solved is a stationary point under the Poisson likelihood itself.
 """
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
-import deepinv
 import numpy as np
-from scipy import ndimage
-from torch import Tensor, nn
 
 from injflow.core.arrays import real
 from injflow.core.errors import InputError
 from injflow.physics.noise.base import NoiseModel
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 LEAST_PHOTONS = 0.5
 """What a count of zero stands for under a logarithm or as a variance: the mean rate after it, by Jeffreys's prior."""
@@ -63,6 +65,8 @@ class PoissonNoise(CountingNoise):
 
     @classmethod
     def from_deepinv(cls, model: nn.Module, y: Tensor) -> Self | None:
+        import deepinv
+
         if isinstance(model, deepinv.physics.PoissonGaussianNoise):
             return cls(_each_image(model.gain.clamp(min=model.min_gain), y), _each_image(model.sigma, y))
         if not isinstance(model, deepinv.physics.PoissonNoise):
@@ -96,6 +100,8 @@ class TransmissionNoise(CountingNoise):
 
     @classmethod
     def from_deepinv(cls, model: nn.Module, y: Tensor) -> Self | None:
+        import deepinv
+
         if not isinstance(model, deepinv.physics.LogPoissonNoise):
             return None
         return cls(_each_image(model.N0, y), attenuation=_each_image(model.mu, y))
@@ -118,6 +124,8 @@ class TransmissionNoise(CountingNoise):
 
 def neighbours_mean(values: np.ndarray) -> np.ndarray:
     """The mean of the eight entries about each one, in the last two axes."""
+    from scipy import ndimage
+
     ring = (1 - np.pad([[1.0]], 1)).reshape(*[1] * (values.ndim - 2), 3, 3) / 8
     return ndimage.correlate(values.astype(float), ring, mode="mirror")
 

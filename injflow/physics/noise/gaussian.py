@@ -1,14 +1,17 @@
 """Additive Gaussian noise, independent between entries."""
 
-from dataclasses import dataclass
-from typing import Self
+from __future__ import annotations
 
-import deepinv
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
 import numpy as np
-from torch import Tensor, nn
 
 from injflow.core.arrays import real
 from injflow.physics.noise.base import NoiseModel
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class GaussianNoise(NoiseModel):
 
     @classmethod
     def from_deepinv(cls, model: nn.Module, y: Tensor) -> Self | None:
+        import deepinv
+
         if isinstance(model, deepinv.physics.ZeroNoise):
             return cls(np.zeros((), dtype=np.float32))
         if not isinstance(model, deepinv.physics.GaussianNoise):

@@ -1,19 +1,24 @@
 """What a measurement file says about its operator.
 
 deepinv's physics objects do not pickle and do not restore from their state, so files and tasks carry this
-specification, and build the physics from it where it is needed.
+specification, and build the physics from it where it is needed. A specification imports neither torch nor
+deepinv until then, since they take seconds.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import torch
-from deepinv.physics import LinearPhysics
 
 from injflow.core.arrays import digest
 from injflow.core.errors import dimensions
 from injflow.core.settings import SimulateSettings
+
+if TYPE_CHECKING:
+    import torch
+    from deepinv.physics import LinearPhysics
 
 
 class Operator:

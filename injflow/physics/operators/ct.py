@@ -1,18 +1,22 @@
 """CT with a parallel or a fan beam."""
 
+from __future__ import annotations
+
 import math
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import torch
-from deepinv.physics import LinearPhysics
 
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, dimensions
 from injflow.core.limits import MAX_SIDE
 from injflow.core.settings import SimulateSettings
 from injflow.physics.operators.base import Operator
-from injflow.physics.operators.tomography import CtPhysics, Geometry, default_axis, diagonal
+from injflow.physics.operators.ct_geometry import Geometry, default_axis, diagonal
+
+if TYPE_CHECKING:
+    import torch
+    from deepinv.physics import LinearPhysics
 
 DEFAULT_ANGLES = 8
 """A sparse-view problem, for `simulate`. A fan gets twice as many, over twice the arc."""
@@ -24,7 +28,7 @@ _DETECTOR = ("detector_count", "detector_spacing", "centre_offset", "source_dist
 class Ct(Operator):
     """Line integrals of a square image, at the angles in `array` (degrees). y is (B, C, detectors, angles).
 
-    Lengths are in pixels, so y is in the image's units times pixels. `tomography` gives the geometry. With
+    Lengths are in pixels, so y is in the image's units times pixels. `ct_geometry` gives the geometry. With
     `circle`, only the image's inscribed circle is measured, as in deepinv's `Tomography(circle=True)`.
     """
 
@@ -116,4 +120,6 @@ class Ct(Operator):
         return (self.image_shape[0], self.detector_count, len(self.array))
 
     def physics(self, device: torch.device) -> LinearPhysics:
+        from injflow.physics.operators.tomography import CtPhysics
+
         return CtPhysics(self.geometry, self.image_shape[0]).to(device)

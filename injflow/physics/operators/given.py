@@ -1,11 +1,17 @@
 """A deepinv operator that a caller passes from Python."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
-from deepinv.physics import LinearPhysics
 
 from injflow.physics.adapters import on_device
 from injflow.physics.operators.base import Operator
+
+if TYPE_CHECKING:
+    from deepinv.physics import LinearPhysics
 
 
 class Given(Operator):

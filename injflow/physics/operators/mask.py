@@ -1,28 +1,22 @@
 """Inpainting: some pixels are measured and the rest are missing."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
-import torch
-from deepinv.physics import Inpainting, LinearPhysics
-from torch import Tensor
 
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import SimulateSettings
 from injflow.physics.operators.base import Operator
+from injflow.physics.operators.forwarding import forwarded
 
-
-class MaskPhysics(Inpainting):
-    """A x = Aᵀx = mask ⊙ x."""
-
-    exact_adjoint = True
-
-    def A(self, x: Tensor, **kwargs: Any) -> Tensor:
-        return x * self.mask
-
-    def A_adjoint(self, y: Tensor, **kwargs: Any) -> Tensor:
-        return y * self.mask
+if TYPE_CHECKING:
+    import torch
+    from deepinv.physics import LinearPhysics
+else:
+    __getattr__ = forwarded(__name__, "mask_physics", "MaskPhysics")
 
 
 class Masked(Operator):
@@ -69,5 +63,9 @@ class Mask(Masked):
         return self.image_shape
 
     def physics(self, device: torch.device) -> LinearPhysics:
+        import torch
+
+        from injflow.physics.operators.mask_physics import MaskPhysics
+
         mask = torch.from_numpy(self.measured).to(device, torch.float32)
         return MaskPhysics(self.image_shape, mask=mask, device=device)

@@ -1,43 +1,28 @@
 """Compressed sensing with a matrix that the user gives."""
 
+from __future__ import annotations
+
 import math
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import torch
-from deepinv.physics import LinearPhysics
-from torch import Tensor
 
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import SimulateSettings
 from injflow.physics.operators.base import Operator
+from injflow.physics.operators.forwarding import forwarded
+
+if TYPE_CHECKING:
+    import torch
+    from deepinv.physics import LinearPhysics
+else:
+    __getattr__ = forwarded(__name__, "matrix_physics", "MatrixPhysics")
 
 DEFAULT_FRACTION = 0.25
 """Measurements for each value of the image, for `simulate`."""
 MAX_SIMULATED_ENTRIES = 2**29
 """2 GiB in single precision."""
-
-
-class MatrixPhysics(LinearPhysics):
-    """A x = matrix · vec(x), from (B, C, H, W) to (B, m).
-
-    deepinv's `CompressedSensing` draws its own matrix, and keeps a dense pseudo-inverse beside it.
-    """
-
-    exact_adjoint = True
-    least_batch = 16
-    matrix: Tensor
-
-    def __init__(self, matrix: Tensor, image_shape: tuple[int, ...]) -> None:
-        super().__init__(img_size=image_shape, max_iter=200, tol=1e-6, device=matrix.device)
-        self.register_buffer("matrix", matrix)
-
-    def A(self, x: Tensor, **kwargs: Any) -> Tensor:
-        return x.flatten(1) @ self.matrix.T
-
-    def A_adjoint(self, y: Tensor, **kwargs: Any) -> Tensor:
-        return (y @ self.matrix).reshape(-1, *self.img_size)
 
 
 class Matrix(Operator):
@@ -69,4 +54,8 @@ class Matrix(Operator):
         return (len(self.array),)
 
     def physics(self, device: torch.device) -> LinearPhysics:
+        import torch
+
+        from injflow.physics.operators.matrix_physics import MatrixPhysics
+
         return MatrixPhysics(torch.from_numpy(self.array).to(device), self.image_shape)

@@ -1,19 +1,23 @@
 """MRI on any two-dimensional trajectory, such as radial spokes or spiral arms."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
-import torch
-from deepinv.physics import LinearPhysics
 
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import SimulateSettings
 from injflow.physics.operators.base import Operator
 from injflow.physics.operators.mri import DEFAULT_ACCELERATION, checked_maps, ring_of_coils
-from injflow.physics.operators.nufft import NufftPhysics, in_band
+from injflow.physics.operators.nufft import in_band
+
+if TYPE_CHECKING:
+    import torch
+    from deepinv.physics import LinearPhysics
 
 MAX_SIDE = 1024
 MAX_SAMPLES = 2**26
@@ -99,5 +103,7 @@ class NonCartesian(Operator):
         return in_band(self.array, self.image_shape[1:]).reshape(-1, 1, 1, *self.array.shape[-3:-1])
 
     def physics(self, device: torch.device) -> LinearPhysics:
+        from injflow.physics.operators.nufft_physics import NufftPhysics
+
         maps = np.ones((1, *self.image_shape[1:])) if self.coil_maps is None else self.coil_maps
         return NufftPhysics(self.array, maps, self.image_shape).to(device)

@@ -3,51 +3,26 @@
 For each channel, y = (T (s ⊙ x) Uᵀ)[indices], with signs s of ±1, and indices into the row-major coefficients.
 """
 
+from __future__ import annotations
+
 import math
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import torch
-from deepinv.physics import LinearPhysics
-from deepinv.physics.singlepixel import zig_zag_mask
-from scipy.linalg import hadamard
-from torch import Tensor
 
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import SimulateSettings
 from injflow.physics.operators.base import Operator
+from injflow.physics.operators.forwarding import forwarded
+
+if TYPE_CHECKING:
+    import torch
+    from deepinv.physics import LinearPhysics
+else:
+    __getattr__ = forwarded(__name__, "transform_physics", "TransformPhysics")
 
 DEFAULT_FRACTION = 0.25
 """Measurements for each pixel, for `simulate`."""
-
-
-class TransformPhysics(LinearPhysics):
-    """Two small matrix products are quicker in torch than a fast transform's many passes over the image."""
-
-    exact_adjoint = True
-    left: Tensor
-    right: Tensor
-    signs: Tensor
-    indices: Tensor
-
-    def __init__(self, left: Tensor, right: Tensor, signs: Tensor, indices: Tensor, shape: tuple[int, ...]) -> None:
-        super().__init__(img_size=shape)
-        for name, tensor in {"left": left, "right": right, "signs": signs, "indices": indices}.items():
-            self.register_buffer(name, tensor)
-
-    def A(self, x: Tensor, **kwargs: Any) -> Tensor:
-        coefficients = (self.left @ ((x * self.signs) @ self.right.T)).flatten(2)
-        return coefficients.gather(2, self.indices.expand(*x.shape[:2], -1))
-
-    def A_adjoint(self, y: Tensor, **kwargs: Any) -> Tensor:
-        sides = len(self.left), len(self.right)
-        coefficients = y.new_zeros(*y.shape[:2], math.prod(sides)).scatter_add(2, self.indices.expand_as(y), y)
-        return self.left.T @ (coefficients.unflatten(2, sides) @ self.right) * self.signs
-
-    def A_dagger(self, y: Tensor, **kwargs: Any) -> Tensor:
-        """The inverse transform, with zero for each missing coefficient and the mean for one measured many times."""
-        repeats = y.new_zeros(len(self.left) * len(self.right)).index_add(0, self.indices, torch.ones_like(y[0, 0]))
-        return self.A_adjoint(y / repeats[self.indices])
 
 
 class _Transform(Operator):
@@ -83,6 +58,10 @@ class _Transform(Operator):
         return (self.image_shape[0], len(self.array))
 
     def physics(self, device: torch.device) -> LinearPhysics:
+        import torch
+
+        from injflow.physics.operators.transform_physics import TransformPhysics
+
         left, right = (torch.tensor(self.basis(side), dtype=torch.float32) for side in self.image_shape[1:])
         signs, indices = torch.from_numpy(self.signs).float(), torch.from_numpy(self.array)
         return TransformPhysics(left, right, signs, indices, self.image_shape).to(device)
@@ -99,6 +78,8 @@ class SinglePixel(_Transform):
     @classmethod
     def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
         """The coarsest patterns, in deepinv's zig-zag order."""
+        from deepinv.physics.singlepixel import zig_zag_mask
+
         padded = (1, *map(cls.coefficient_count, image_shape[1:]))
         return cls(image_shape, np.flatnonzero(zig_zag_mask(padded, _count(image_shape, settings)).numpy()))
 
@@ -107,6 +88,8 @@ class SinglePixel(_Transform):
         return max(2, 1 << (side - 1).bit_length())
 
     def basis(self, side: int) -> np.ndarray:
+        from scipy.linalg import hadamard
+
         count = self.coefficient_count(side)
         return hadamard(count)[:, :side] / math.sqrt(count)
 

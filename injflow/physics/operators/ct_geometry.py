@@ -1,0 +1,59 @@
+"""Where the rays of CT run, with a parallel or fan beam on a flat detector.
+
+With the axis at pixel position a, the pixel in row i and column j lies at x = j − a, y = a − i. At angle θ it is
+u = x cos θ + y sin θ across the beam and v = y cos θ − x sin θ along it. It falls on the detector at t = u in a
+parallel beam, and at t = u (R + Q)/(R + v) in a fan whose source is R before the axis and whose detector is Q
+behind it. Detector k of D lies at t = (k − (D − 1)/2)·spacing − offset.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def diagonal(side: int) -> int:
+    """The pixels that span a square image's diagonal, and so the default number of detectors."""
+    return math.ceil(math.sqrt(2) * side)
+
+
+def default_axis(side: int) -> float:
+    """deepinv pads an image to its diagonal and turns that, so its axis can be half a pixel off the centre."""
+    return (diagonal(side) - 1) / 2 - (diagonal(side) // 2 - side // 2)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Lengths are in pixels. A parallel beam's source is infinitely far."""
+
+    side: int
+    degrees: np.ndarray
+    detector_count: int
+    detector_spacing: float
+    centre_offset: float
+    axis_position: float
+    source_distance: float = math.inf
+    detector_distance: float = 0.0
+    circle: bool = False
+
+    @property
+    def magnification(self) -> float:
+        return 1 + self.detector_distance / self.source_distance
+
+    @property
+    def pitch(self) -> float:
+        """The distance between neighbouring detectors' rays, at the axis."""
+        return self.detector_spacing / self.magnification
+
+    @property
+    def crossings(self) -> np.ndarray:
+        """The u at which each detector's ray crosses v = 0."""
+        steps = np.arange(self.detector_count) - (self.detector_count - 1) / 2
+        return (steps * self.detector_spacing - self.centre_offset) / self.magnification
+
+    def rays(self, crossings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each ray's nearest point to the axis and its direction, as (column, row), one view after another."""
+        tilt = np.arctan(crossings / self.source_distance)
+        turn = np.deg2rad(self.degrees.astype(np.float64))[:, None] - tilt
+        middles = (crossings * np.cos(tilt))[:, None] * np.stack([np.cos(turn), -np.sin(turn)], 2)
+        return middles.reshape(-1, 2) + self.axis_position, np.stack([np.sin(turn), np.cos(turn)], 2).reshape(-1, 2)
