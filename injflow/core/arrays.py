@@ -30,6 +30,14 @@ def real(values: ArrayLike, name: str) -> np.ndarray:
     return array
 
 
+def finite_complex(values: np.ndarray, name: str) -> np.ndarray:
+    """The values as complex64, all finite. They are not copied if they are so already."""
+    if values.dtype == np.complex64 and values.flags.c_contiguous and np.isfinite(values.ravel().view("f4")).all():
+        return values
+    parts = real(values.real, name), real(values.imag, name)
+    return np.stack(parts, -1).view(np.complex64)[..., 0]
+
+
 def as_images(values: ArrayLike, name: str = "the image array") -> np.ndarray:
     """A stack of images as float32 (B, C, H, W). uint8 is divided by 255; all else keeps its values."""
     array = np.asarray(values)

@@ -10,8 +10,6 @@ from injflow.core.arrays import Shape
 from injflow.core.errors import MadeForOther
 from injflow.model.base import BasePrior
 from injflow.model.grid.prior import GridPrior
-from injflow.model.spread import SpreadNetwork
-from injflow.model.unrolled import UnrolledNetwork
 from injflow.physics.protocol import Protocol
 
 
@@ -22,6 +20,9 @@ class Guide(nn.Module, metaclass=ABCMeta):
     """
 
     def __init__(self, architecture: UnrolledSpec, image_shape: Shape, prior: str, protocol: Protocol) -> None:
+        from injflow.model.spread import SpreadNetwork
+        from injflow.model.unrolled import UnrolledNetwork
+
         super().__init__()
         self.architecture, self.image_shape, self.prior, self.protocol = architecture, image_shape, prior, protocol
         self.mean = UnrolledNetwork(image_shape, architecture)

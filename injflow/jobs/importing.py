@@ -20,11 +20,16 @@ def import_scan(
 
 
 def write_scan(
-    scan: Path, out: Path, settings: ImportSettings, operator_file: Path | None = None, flow_run_id: str | None = None
+    scan: Path,
+    out: Path,
+    settings: ImportSettings,
+    operator_file: Path | None = None,
+    flow_run_id: str | None = None,
+    maps: bool = True,
 ) -> str:
-    """`import_scan`, which returns a few words on what the file holds."""
+    """`import_scan`, which returns a few words on what the file holds. `maps` is as for `open_scan`."""
     report = Report()
-    with open_scan(scan, operator_file, settings, report) as (found, inputs):
+    with open_scan(scan, operator_file, settings, report, maps) as (found, inputs):
         check_output(out, inputs.values())
         origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
         with writing_measurements(out, found.count, origin) as writer:

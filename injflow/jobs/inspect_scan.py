@@ -14,7 +14,7 @@ from injflow.physics.sampling import sampling
 def describe_scan(path: Path, settings: ImportSettings, operator_file: Path | None) -> dict[str, Any]:
     """Describe a raw scan. Only its first image is imported, and gives the sampling and the noise level."""
     report = Report()
-    with withheld_log(Report.__module__), open_scan(path, operator_file, settings, report) as (found, _):
+    with withheld_log(Report.__module__), open_scan(path, operator_file, settings, report, maps=False) as (found, _):
         first = next(found.pieces)
     scans = first.measured
     return {

@@ -1,9 +1,11 @@
 """A scanner's file where a measurement file is needed."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from injflow.core.errors import FileError
 from injflow.core.settings import ImportSettings
@@ -13,8 +15,10 @@ from injflow.io.storage.atomic import check_output, hidden_beside, remove_leftov
 from injflow.io.storage.describe import own_kind
 from injflow.io.storage.locks import exclusive
 from injflow.jobs.importing import write_scan
-from injflow.model.base import BasePrior
-from injflow.model.prior import Prior
+
+if TYPE_CHECKING:
+    from injflow.model.base import BasePrior
+    from injflow.model.prior import Prior
 
 
 def is_raw(path: Path) -> bool:
@@ -30,9 +34,9 @@ def was_imported(measurements: Path) -> bool:
 
 def sized_for(prior: BasePrior | None, settings: ImportSettings) -> ImportSettings:
     """The settings, with `size` taken from a square fixed-size prior unless it is given."""
-    if prior is None or prior.kind != Prior.kind or settings.size:
+    if prior is None or prior.kind != "fixed_size" or settings.size:
         return settings
-    _, height, width = cast(Prior, prior).image_shape
+    _, height, width = cast("Prior", prior).image_shape
     return settings.model_copy(update={"size": height}) if height == width else settings
 
 
@@ -44,15 +48,22 @@ def refuse_import_flags(path: Path, settings: ImportSettings, operator_file: Pat
 
 
 @contextmanager
-def imported(scan: Path, out: Path, settings: ImportSettings, operator_file: Path | None) -> Iterator[Path]:
-    """The scan as a measurement file, which lasts for the block. It lies beside `out`, where every worker finds it."""
+def imported(
+    scan: Path, out: Path, settings: ImportSettings, operator_file: Path | None, prior: BasePrior | None = None
+) -> Iterator[Path]:
+    """The scan as a measurement file, which lasts for the block. It lies beside `out`, where every worker finds it.
+
+    With the `prior` that it is meant for, it has that one's size, and no coil maps that it would not use.
+    """
     files = [member for file in (scan, *settings.files) for member in members_of(file)]
     check_output(out, [*files, operator_file])
     hidden = hidden_beside(out, "imported")
     with exclusive(hidden, wait=True):
         remove_leftovers(hidden)
         try:
-            write_scan(scan, hidden, settings, operator_file)
+            write_scan(
+                scan, hidden, sized_for(prior, settings), operator_file, maps=prior is None or prior.kind != "grid"
+            )
             yield hidden
         finally:
             hidden.unlink(missing_ok=True)

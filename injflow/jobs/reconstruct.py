@@ -32,7 +32,7 @@ from injflow.io.storage.measurement import load_companions, load_measurements, m
 from injflow.io.storage.prior import prior_file
 from injflow.io.storage.result import like_maps, read_verdicts, write_result
 from injflow.jobs.cluster import Cluster, map_unordered
-from injflow.jobs.raw import imported, is_raw, refuse_import_flags, sized_for, traced_to_scan, was_imported
+from injflow.jobs.raw import imported, is_raw, refuse_import_flags, traced_to_scan, was_imported
 from injflow.jobs.solve import Models, load_prior, solve
 from injflow.physics.sampling import sampling
 
@@ -95,10 +95,10 @@ def reconstruct(
     models = Models(prior_file(prior) if learned else prior, guide, calibration)
     if raw := measurements if is_raw(measurements) else None:
         check_output(out, vars(models).values())
-        importing = sized_for(load_prior(prior_file(prior), None, torch.device("cpu")) if learned else None, importing)
     else:
         refuse_import_flags(measurements, importing, operator_file)
-    with imported(raw, out, importing, operator_file) if raw else nullcontext(measurements) as path:
+    meant_for = load_prior(prior_file(prior), None, torch.device("cpu")) if raw and learned else None
+    with imported(raw, out, importing, operator_file, meant_for) if raw else nullcontext(measurements) as path:
         plan = make_plan(path, models, out, settings, device, flow_run_id, chunk_size, cluster is not None, raw)
         if reuse and _is_up_to_date(plan):
             log.info("%s is up to date.", out)

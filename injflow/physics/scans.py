@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from injflow.core.arrays import Shape
 from injflow.core.errors import InputError, dimensions
-from injflow.physics.adapters import for_each_image, moved
 from injflow.physics.noise import NoiseModel
 from injflow.physics.operators import Operator
-from injflow.physics.operators.given import Given
 
 if TYPE_CHECKING:
+    import torch
     from deepinv.physics import LinearPhysics
+    from torch import Tensor
 
 _STRAY_SIGNAL = 8.0
 """In standard deviations of the noise, which all but never reaches it. Noise where nothing was measured is harmless,
 but signal there means that the mask is not the one that was used."""
+
+
+class _CpuByDefault:
+    """A dataclass's field for a device. Scans are read, checked and stored without torch until it is asked for."""
+
+    def __get__(self, batch: object, owner: type) -> torch.device:
+        if batch is None:
+            return cast("torch.device", None)
+        import torch
+
+        return vars(batch)["device"] or torch.device("cpu")
+
+    def __set__(self, batch: object, device: torch.device | None) -> None:
+        vars(batch)["device"] = device
 
 
 @dataclass(frozen=True)
@@ -37,11 +50,11 @@ class ScanBatch:
     noise: NoiseModel
     operator: Operator
     gain: float | None = 1.0
-    device: torch.device = torch.device("cpu")  # noqa: RUF009  (a device is immutable)
+    device: _CpuByDefault = _CpuByDefault()
 
     def __post_init__(self) -> None:
         y, operator = self.y, self.operator
-        if isinstance(operator, Given):
+        if not operator.image_shape:
             # It states no shapes, so `each` checks it against y by applying it.
             _broadcast(self.noise_std, y.shape)
             return
@@ -50,9 +63,7 @@ class ScanBatch:
             raise InputError(f"/operator describes {operator.image_count} images, but /y has {len(y)}.")
         if self.gain == 0:
             raise InputError("the operator's gain is 0.")
-        noise_std = _broadcast(self.noise_std, y.shape).numpy()
-        rounding = 1e-5 * np.abs(y).max()
-        if ((np.abs(y) > _STRAY_SIGNAL * noise_std + rounding) & ~operator.measured).any():
+        if _has_stray_signal(y, _broadcast(self.noise_std, y.shape), operator.measured):
             raise InputError(
                 "/y holds signal where the mask says that nothing was measured.\n"
                 "Check that the mask is not inverted, transposed or shifted, and set y to zero outside it."
@@ -74,12 +85,20 @@ class ScanBatch:
     @cached_property
     def image_shape(self) -> Shape:
         """(C, H, W), as the operator states it, or else as its adjoint gives it."""
-        return self.operator.image_shape or tuple(
-            self.physics.A_adjoint(torch.tensor(self.y).to(self.device)).shape[1:]
-        )
+        if self.operator.image_shape:
+            return self.operator.image_shape
+        import torch
+
+        return tuple(self.physics.A_adjoint(torch.tensor(self.y).to(self.device)).shape[1:])
 
     def to(self, device: torch.device) -> ScanBatch:
-        return self if device == self.device else replace(self, device=device)
+        if device == self.device:
+            return self
+        # Not `replace`, which would check the arrays again.
+        other = copy.copy(self)
+        vars(other).pop("physics", None)
+        object.__setattr__(other, "device", device)
+        return other
 
     def each(self, shape: Shape, like: Tensor) -> Iterator[tuple[Tensor, Tensor, LinearPhysics]]:
         """Each scan's y (1, …), its noise's standard deviation (1, …), and its A for any number of images of `shape`.
@@ -87,6 +106,9 @@ class ScanBatch:
         They are on the device of `like` and at its precision, and a known gain is divided out. Scans that share an
         operator get the same object.
         """
+        import torch
+
+        from injflow.physics.adapters import for_each_image, moved
         from injflow.physics.operators.mri_physics import for_channels
 
         y, noise_std = torch.tensor(self.y, device="cpu"), self.noise_std
@@ -95,7 +117,8 @@ class ScanBatch:
         probe = torch.rand(1, *shape, generator=torch.Generator().manual_seed(0), device="cpu").to(like)
         operators = for_each_image(for_channels(moved(self.physics, probe), shape[0]), y, probe)
         dtype = like.dtype.to_complex() if y.is_complex() else like.dtype
-        for row, std, physics in zip(y.split(1), _broadcast(noise_std, y.shape).split(1), operators, strict=True):
+        levels = torch.tensor(noise_std, dtype=torch.float32).expand(y.shape)
+        for row, std, physics in zip(y.split(1), levels.split(1), operators, strict=True):
             yield row.to(like.device, dtype), std.to(like), physics
 
 
@@ -110,12 +133,19 @@ def check_measurement_shape(shape: tuple[int, ...], operator: Operator) -> None:
         raise InputError("/y holds no measurements.")
 
 
-def _broadcast(noise_std: np.ndarray, shape: tuple[int, ...]) -> torch.Tensor:
+def _has_stray_signal(y: np.ndarray, noise_std: np.ndarray, measured: np.ndarray) -> bool:
+    # Nearly every scan is exactly zero there, which is far quicker to see.
+    if measured.all() or not ((y != 0) & ~measured).any():
+        return False
+    return bool(((np.abs(y) > _STRAY_SIGNAL * noise_std + 1e-5 * np.abs(y).max()) & ~measured).any())
+
+
+def _broadcast(noise_std: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if (noise_std < 0).any():
         raise InputError(f"noise_std is negative ({noise_std.min():g}).")
     try:
-        return torch.tensor(noise_std, dtype=torch.float32).expand(shape)
-    except RuntimeError:
+        return np.broadcast_to(noise_std, shape)
+    except ValueError:
         raise InputError(
             f"noise_std is {dimensions(noise_std.shape)}, which does not broadcast to y's {dimensions(shape)}."
         ) from None

@@ -9,7 +9,7 @@ from injflow.core.errors import InputError
 from injflow.core.settings import ReconstructSettings
 from injflow.io.storage.faults import may_pass
 from injflow.io.storage.measurement import load_measurements, measurement_layout
-from injflow.jobs.raw import imported, is_raw, sized_for
+from injflow.jobs.raw import imported, is_raw
 from injflow.jobs.reconstruct import default_chunk_size, split
 from injflow.jobs.solve import Models, load_prior, mismatch
 from injflow.service.folder import ServiceFolder
@@ -24,8 +24,8 @@ def choose_models(folder: ServiceFolder, scan: Path, prior: Path, settings: Reco
         return Models(prior)
     if not is_raw(scan):
         return _best(scan, prior, guides, calibrations, settings)
-    importing = sized_for(load_prior(prior, None, torch.device("cpu")), folder.import_settings())
-    with imported(scan, folder.results / f"{scan.stem}.h5", importing, None) as measurements:
+    meant_for = load_prior(prior, None, torch.device("cpu"))
+    with imported(scan, folder.results / f"{scan.stem}.h5", folder.import_settings(), None, meant_for) as measurements:
         return _best(measurements, prior, guides, calibrations, settings)
 
 

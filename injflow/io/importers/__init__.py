@@ -23,9 +23,13 @@ __all__ = ["Report", "open_scan"]
 
 @contextmanager
 def open_scan(
-    path: Path, operator_file: Path | None, settings: ImportSettings, report: Report
+    path: Path, operator_file: Path | None, settings: ImportSettings, report: Report, maps: bool = True
 ) -> Iterator[tuple[ImportedScans, dict[str, Path]]]:
-    """The scan, whose pieces can be read until the block ends, and the files that it comes from, by their roles."""
+    """The scan, whose pieces can be read until the block ends, and the files that it comes from, by their roles.
+
+    Without `maps`, Cartesian MRI gets no estimated coil maps, which take most of its time. It then serves only the
+    prior of any size, which estimates its own.
+    """
     with open_arrays(path) as arrays, ExitStack() as opened:
         inputs = dict(zip(("scan", "header"), members_of(path), strict=False))
         if "y" in arrays and "operator" in getattr(arrays["y"], "file", ()):
@@ -50,7 +54,7 @@ def open_scan(
             files = {role: _named(name) for role in MRI_FILES if (name := getattr(settings, role))}
             others = {role: opened.enter_context(open_arrays(file)) for role, file in files.items()}
             with about(path):
-                yield read_mri(arrays, others, settings, report), inputs | _members(files)
+                yield read_mri(arrays, others, settings, report, maps), inputs | _members(files)
 
 
 def _named(name: str) -> Path:

@@ -1,22 +1,14 @@
-"""Coil maps that carry the image's smooth phase, so that the image left to find is real and not negative."""
+"""The coils' k-space and their images, in NumPy alone, so that a scan is read and described without torch."""
 
 import numpy as np
-import torch
-from scipy import fft
-from torch import Tensor
-
-from injflow.physics import espirit
+from numpy import fft
 
 LEAST_CENTRE = 4
 """A narrower centre earns a warning."""
+ESPIRIT_CENTRE = 12
+"""A narrower centre holds too few of ESPIRiT's patches, and blurred coil images then serve better."""
 PHASE_WIDTH = 48
 """The most samples a side from which the image's phase is taken. A round number, with no recorded tuning."""
-_MAX_ESPIRIT_WIDTH = 24
-"""The usual size of ESPIRiT's calibration region, and BART's default."""
-_ESPIRIT_GRID = 64
-"""Maps are smooth, so they are found on a grid of this side at most. A round number, not tuned."""
-_VIRTUAL_COILS = 16
-"""ESPIRiT's time grows with the cube of the coils, so more than these are compressed first. Not tuned."""
 
 
 def to_image(kspace: np.ndarray, axes: tuple[int, ...] = (-2, -1)) -> np.ndarray:
@@ -30,62 +22,34 @@ def to_kspace(image: np.ndarray, axes: tuple[int, ...] = (-2, -1)) -> np.ndarray
 
 
 def centred(array: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
-    """The last two axes, cropped or padded with zeros about index N // 2."""
-    result = np.zeros((*array.shape[:-2], *sides), array.dtype)
-    kept = np.minimum(array.shape[-2:], sides)
-    source, target = (
-        tuple(slice(n // 2 - k // 2, n // 2 - k // 2 + k) for n, k in zip(shape, kept, strict=True))
-        for shape in (array.shape[-2:], sides)
-    )
-    result[..., target[0], target[1]] = array[..., source[0], source[1]]
+    """The last two axes, cropped or padded with zeros about index N // 2. It is not copied if it has these sides."""
+    if array.shape[-2:] == tuple(sides):
+        return array
+    result, kept = np.zeros((*array.shape[:-2], *sides), array.dtype), tuple(map(min, array.shape[-2:], sides))
+    result[..., *_about_centre(sides, kept)] = array[..., *_about_centre(array.shape[-2:], kept)]
     return result
 
 
 def full_centre(mask: np.ndarray, most: int) -> tuple[int, int]:
-    """The sides, up to `most`, of a fully sampled block about the centre of k-space."""
-    return espirit.full_centre(torch.tensor(mask), most)
+    """The sides, up to `most`, of a fully sampled block about the centre of k-space, grown evenly."""
+    sides = [0, 0]
+    for _ in range(most):
+        for axis in (0, 1):
+            grown = tuple(max(1, side + (other == axis)) for other, side in enumerate(sides))
+            if grown[axis] <= min(most, mask.shape[axis]) and mask[_about_centre(mask.shape, grown)].all():
+                sides = list(grown)
+    return sides[0], sides[1]
 
 
 def blurred_views(kspace: np.ndarray, widths: tuple[int, int]) -> np.ndarray:
     """Each coil's image (K, H, W), from a central block of these widths, over the largest sample's size."""
+    rows, columns = (
+        np.cos(np.pi * ((np.arange(side) - side // 2) / (max(width, 4) + 1)).clip(-0.5, 0.5), dtype=np.float32) ** 2
+        for side, width in zip(kspace.shape[1:], widths, strict=True)
+    )
     peak = float(np.abs(kspace).max()) or 1.0
-    return espirit.blurred_views(torch.from_numpy((kspace / peak).astype(np.complex64)), widths).numpy()
+    return to_image((kspace / peak).astype(np.complex64) * np.outer(rows, columns))
 
 
-def resampled(maps: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
-    """Maps (K, h, w), interpolated to another grid on the same field of view."""
-    if maps.shape[1:] == sides:
-        return maps.astype(np.complex64)
-    rows, columns = map(_interpolation, sides, maps.shape[1:])
-    return (rows @ torch.tensor(maps, dtype=torch.complex64) @ columns.T).numpy()
-
-
-def coil_maps(kspace: np.ndarray, mask: np.ndarray, noise_std: float) -> np.ndarray:
-    """Maps (K, H, W) whose squares sum to 1 at each pixel, from centred k-space (K, H, W) and its mask.
-
-    With one coil, or too small a centre for ESPIRiT, they are the coils' blurred views, normalised.
-    """
-    peak = float(np.abs(kspace).max()) or 1.0
-    samples = torch.from_numpy((kspace / peak).astype(np.complex64))
-    if len(kspace) == 1 or min(full_centre(mask, espirit.MIN_CENTRE)) < espirit.MIN_CENTRE or not kspace.any():
-        widths = full_centre(mask, PHASE_WIDTH if len(kspace) == 1 else _MAX_ESPIRIT_WIDTH)
-        return espirit.unit(espirit.blurred_views(samples, widths)).numpy()
-    maps = _espirit(samples, full_centre(mask, _MAX_ESPIRIT_WIDTH), noise_std / peak)
-    return espirit.in_phase(maps, espirit.blurred_views(samples, full_centre(mask, PHASE_WIDTH))).numpy()
-
-
-def _espirit(kspace: Tensor, widths: tuple[int, int], noise_std: float) -> Tensor:
-    """Nothing is cropped: where a map is zero the scan says nothing, and the prior would fill the background."""
-    coarse = espirit.central(kspace, tuple(min(side, _ESPIRIT_GRID) for side in kspace.shape[1:]))
-    centre = espirit.central(coarse, widths)
-    mixing = espirit.principal_coils(centre, _VIRTUAL_COILS)
-    virtual = espirit.espirit(torch.tensordot(mixing, centre, 1), coarse.shape[1:], noise_std)[1][0]
-    maps = espirit.in_phase(torch.tensordot(mixing.mH, virtual, 1), espirit.blurred_views(coarse, widths))
-    rows, columns = map(_interpolation, kspace.shape[1:], coarse.shape[1:])
-    return espirit.unit(rows @ maps @ columns.T)
-
-
-def _interpolation(fine: int, coarse: int) -> Tensor:
-    """Linear interpolation between two grids on one field of view, as a matrix."""
-    places = ((torch.arange(fine) - fine // 2) * coarse / fine + coarse // 2).clamp(0, coarse - 1)
-    return (1 - (places[:, None] - torch.arange(coarse)).abs()).clamp(min=0).to(torch.complex64)
+def _about_centre(shape: tuple[int, ...], sides: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(n // 2 - k // 2, n // 2 - k // 2 + k) for n, k in zip(shape, sides, strict=True))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 from injflow.core.errors import InputError
 from injflow.core.limits import check_image_shape
@@ -27,7 +26,7 @@ from injflow.io.importers.scan import (
 from injflow.io.importers.sinograms import Rows, Sinograms
 from injflow.physics.noise import GaussianNoise, TransmissionNoise
 from injflow.physics.operators import Ct
-from injflow.physics.operators.tomography import filtered_back_projection
+from injflow.physics.operators.ct_geometry import Geometry
 from injflow.physics.scans import ScanBatch
 
 
@@ -67,15 +66,21 @@ def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> Im
             noise = GaussianNoise(noise_std) if beam is None else TransmissionNoise(_gathered(beam, chunk), noise_std)
             yield Piece(
                 ScanBatch(np.ascontiguousarray(every[..., views]), noise, operator, gain),
-                truth=None
-                if full is None
-                else filtered_back_projection(torch.tensor(every / (gain or 1)), full).numpy(),
+                truth=None if full is None else _back_projected(every / (gain or 1), full),
                 names=[f"slice {index}" for index in chunk],
                 affines=_affines(source, side, chunk),
                 info=[ScanInfo(modality="CT", index={"slice": int(index)}) for index in chunk],
             )
 
     return ImportedScans(len(slices), pieces())
+
+
+def _back_projected(integrals: np.ndarray, geometry: Geometry) -> np.ndarray:
+    import torch
+
+    from injflow.physics.operators.tomography import filtered_back_projection
+
+    return filtered_back_projection(torch.tensor(integrals), geometry).numpy()
 
 
 def _gathered(rows: Rows, chunk: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The noise of a CT scan: one level for all rays, or that of each ray's photons."""
 
 import numpy as np
-import torch
 
 from injflow.io.importers.fitting import residual
 from injflow.physics.noise.counts import neighbours_mean
@@ -58,6 +57,8 @@ def left_over(sinogram: np.ndarray, operator: Ct, noise_std: np.ndarray | None =
     step = -(-len(operator.array) * operator.image_shape[1] ** 2 // _FITTED_VOLUME)
     if operator.image_shape[1] ** 2 > _FITTED_VOLUME / 8:
         return 0.0
+    import torch
+
     fewer = Ct.from_parts(operator.image_shape, operator.parts() | {"angles": operator.array[::step]})
     physics, y = fewer.physics(torch.device("cpu")), sinogram[None, :, ::step]
     # Rays that miss the image say nothing of its error.

@@ -7,7 +7,6 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, about, dimensions
@@ -110,6 +109,8 @@ def _take(dataset: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _read_state(path: Path) -> dict[str, np.ndarray]:
+    import torch
+
     with about(path), decoding("PyTorch tensors"):
         try:
             loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
@@ -192,6 +193,8 @@ def _noise_std(state: State, per_image: bool, settings: ImportSettings, report: 
 
 def _check_fit(measured: ScanBatch, truth: np.ndarray, operator_file: Path, level_is_stored: bool) -> None:
     """A `.pt` does not hold every setting of its operator, and is replaced by the next data set in its folder."""
+    import torch
+
     operator = measured.operator
     clean = (measured.gain or 1) * operator.physics(torch.device("cpu")).A(torch.from_numpy(truth)).numpy()
     taken, y, noise_std = np.broadcast_to(operator.measured, clean.shape), measured.y, measured.noise_std

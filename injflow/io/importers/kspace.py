@@ -89,7 +89,8 @@ def _sampled(samples: np.ndarray) -> np.ndarray:
     """What is not zero in some coil. Where that all but fills its lines, the few zeros were measured too."""
     filled = np.zeros(samples.shape[1:], bool)
     for coil in samples:
-        filled |= coil != 0
+        filled |= coil.real != 0
+        filled |= coil.imag != 0
     if filled.ndim == 3:
         return filled
     lines = np.outer(filled.any(1), filled.any(0))

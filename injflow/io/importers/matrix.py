@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from injflow.core.arrays import MAX_COLOUR_CHANNELS, real
 from injflow.core.errors import InputError, about, dimensions
@@ -203,6 +202,8 @@ def _noise_std(
         report.did(f"Estimated a noise level of {misfit:.3g} from the true images (--noise-std states it).")
         return np.array(misfit)
     if rows > 1.5 * pixels:
+        import torch
+
         level = np.linalg.norm(residual(operator.physics(torch.device("cpu")), y[0])) / np.sqrt(rows - pixels)
         report.did(f"Estimated a noise level of {level:.3g} from what no image explains (--noise-std states it).")
         return np.array(level)

@@ -9,15 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from injflow.core.arrays import finite_complex
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import ImportSettings
 from injflow.io.importers import coils
 from injflow.io.importers.mri_checks import check_kspace
 from injflow.io.importers.mri_geometry import as_stated, trimmed, upright
-from injflow.io.importers.mri_noise import Edge, error_levels, whitening
-from injflow.io.importers.mri_source import KSpace, check_layout, finite_samples
+from injflow.io.importers.mri_noise import Edge, whitening
+from injflow.io.importers.mri_source import KSpace, check_layout
+from injflow.io.importers.noise_floor import noise_floor
 from injflow.io.importers.scan import ImportedScans, Piece, Report, chosen_slices, counted, scanner_gain, some_slices
-from injflow.physics.espirit import MIN_CENTRE
 from injflow.physics.noise import GaussianNoise
 from injflow.physics.operators import Mri
 from injflow.physics.operators.mri import sampled_lines, sampled_points
@@ -34,6 +35,17 @@ class _Survey:
 
 
 @dataclass(frozen=True)
+class _Slice:
+    """`samples` (K, H, W) are mixed, as are any `maps` and calibration `block`. `whole` has none dropped or mixed."""
+
+    samples: np.ndarray
+    mask: np.ndarray
+    maps: np.ndarray | None
+    block: np.ndarray | None
+    whole: np.ndarray
+
+
+@dataclass(frozen=True)
 class _Plan:
     """What all slices share. `calibration` is the sides of the block of lines for the maps, if there is one."""
 
@@ -45,39 +57,60 @@ class _Plan:
     calibration: tuple[int, int] | None
     own_masks: bool
     own_maps: bool
+    mapped: bool
 
-    def measured(self, number: int) -> tuple[np.ndarray, Mri, np.ndarray]:
-        """One slice's y (2, K, H, W), its operator, and its samples before any were dropped or mixed."""
+    def read(self, number: int) -> _Slice:
         source, sides = self.source, self.sides
         whole, mask = source.finite(number)
         whole, mask = coils.centred(whole, sides), coils.centred(mask, sides) & self.kept
-        samples, block = whole * mask, None
-        if source.maps is not None:
-            maps = coils.resampled(source.maps(number), sides)
-        elif source.calibration is not None and self.calibration is not None:
-            block = coils.centred(finite_samples(source.calibration(number)[0], "a calibration line"), self.calibration)
-            covered = coils.centred(np.ones(self.calibration, bool), sides)
-            maps = coils.coil_maps(coils.centred(block, sides), covered, self.noise)
-        else:
-            maps = coils.coil_maps(samples, mask, self.noise)
-        if self.mixing is not None:
-            # Mixed alike, so that the image keeps the shading of the coils' root sum of squares.
-            samples, maps = np.tensordot(self.mixing, samples, 1), np.tensordot(self.mixing, maps, 1)
-            block = None if block is None else np.tensordot(self.mixing, block, 1)
-        estimated = source.maps is None
-        operator = Mri(
-            (1 if estimated else 2, *sides),
-            mask[None] if self.own_masks else mask,
-            maps[None] if self.own_maps else maps,
+        samples, block = whole * mask.astype(np.complex64), None
+        if source.calibration is not None and self.calibration is not None:
+            block = coils.centred(finite_complex(source.calibration(number)[0], "a calibration line"), self.calibration)
+        parts = samples, self._maps(number, samples, mask, block) if self.mapped else None, block
+        # Mixed alike, so that the image keeps the shading of the coils' root sum of squares.
+        samples, maps, block = (
+            part if part is None or self.mixing is None else np.tensordot(self.mixing, part, 1) for part in parts
+        )
+        assert samples is not None
+        return _Slice(samples, mask, maps, block, whole)
+
+    def operator(self, one: _Slice) -> Mri:
+        estimated = self.source.maps is None
+        maps, block = (part[None] if part is not None and self.own_maps else part for part in (one.maps, one.block))
+        return Mri(
+            (1 if estimated else 2, *self.sides),
+            one.mask[None] if self.own_masks else one.mask,
+            maps,
             self.mixing,
             estimated_maps=1 if estimated else None,
-            calibration=block[None] if block is not None and self.own_maps else block,
+            calibration=block,
+            unmapped_coils=None if self.mapped else self.source.coils,
         )
-        return np.stack([samples.real, samples.imag]), operator, whole
+
+    def levels(self, one: _Slice) -> np.ndarray:
+        """The noise level (H, W) or, without maps whose error would add to it, (1, 1)."""
+        floor = noise_floor(one.samples, one.mask, self.noise)
+        if one.maps is None:
+            return np.full((1, 1), floor)
+        from injflow.io.importers.ring_levels import ring_levels
+
+        return ring_levels(one.samples, one.mask, one.maps, self.source.maps is None, float(floor))
+
+    def _maps(self, number: int, samples: np.ndarray, mask: np.ndarray, block: np.ndarray | None) -> np.ndarray:
+        from injflow.io.importers.coil_maps import coil_maps, resampled
+
+        if self.source.maps is not None:
+            return resampled(self.source.maps(number), self.sides)
+        if block is not None:
+            samples, mask = coils.centred(block, self.sides), coils.centred(np.ones(block.shape[1:], bool), self.sides)
+        return coil_maps(samples, mask, self.noise)
 
 
-def import_mri(source: KSpace, settings: ImportSettings, report: Report) -> ImportedScans:
-    """One image for each chosen slice, or plane of a volume."""
+def import_mri(source: KSpace, settings: ImportSettings, report: Report, maps: bool = True) -> ImportedScans:
+    """One image for each chosen slice, or plane of a volume.
+
+    Without `maps` none are estimated, and a slice has one noise level, the least that it would have with them.
+    """
     slices = chosen_slices(source.count, settings)
     report.found(
         f"{counted(source.count, 'slice')} of {dimensions(source.sides)}, with {counted(source.coils, 'coil')}."
@@ -91,30 +124,32 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report) -> Impo
     kept = _kept(mask, source.readout_axis, settings, report)
     mixing, noise = _noise(source, survey.edge, report)
     calibration = None if source.maps else _calibration(source, slices, sides, mask & kept, report)
-    plan = _Plan(source, sides, kept, mixing, noise, calibration, not survey.same_masks, len(slices) > 1)
+    stacked = not survey.same_masks, len(slices) > 1
+    plan = _Plan(source, sides, kept, mixing, noise, calibration, *stacked, maps or source.maps is not None)
     gain = scanner_gain(settings, report)
 
     def pieces() -> Iterator[Piece]:
         lowest, highest, levels = np.inf, 0.0, None
         if settings.noise_std is None and source.readout_axis is None:
             # The planes of a volume share their noise, and a fit to each would take most of the import's time.
-            levels = error_levels(*plan.measured(survey.strongest)[:2], noise)
+            levels = plan.levels(plan.read(survey.strongest))
         for number in map(int, slices):
-            y, operator, whole = plan.measured(number)
-            noise_std = np.array(settings.noise_std)
+            one, noise_std = plan.read(number), np.array(settings.noise_std)
             if settings.noise_std is None:
-                own = error_levels(y, operator, noise) if levels is None else levels
+                own = plan.levels(one) if levels is None else levels
                 lowest, highest = min(lowest, own.min()), max(highest, own.max())
                 noise_std = np.array(own[0, 0]) if len(slices) == 1 and lowest == highest else own[None, None, None]
+            y = np.stack([one.samples.real, one.samples.imag])
             yield Piece(
-                ScanBatch(y[None], GaussianNoise(noise_std), operator, gain),
-                None if kept.all() else _full_image(whole, source, number, sides)[None] / (gain or 1),
+                ScanBatch(y[None], GaussianNoise(noise_std), plan.operator(one), gain),
+                None if kept.all() else _full_image(one.whole, source, number, sides)[None] / (gain or 1),
                 [source.name(number)],
                 source.affine(number, sides),
                 [source.scan_info(number)],
             )
         if settings.noise_std is None:
-            more = f", and up to {highest:.3g} where an image with these maps leaves more over" * bool(highest > lowest)
+            where = "where an image with these maps leaves more over" if plan.mapped else "in other slices"
+            more = f", and up to {highest:.3g} {where}" * bool(highest > lowest)
             report.did(f"Estimated a noise level of {lowest:.3g}{more} (--noise-std states it).")
 
     return ImportedScans(len(slices), pieces())
@@ -135,23 +170,27 @@ def _sides(source: KSpace, settings: ImportSettings, report: Report) -> tuple[in
 
 def _full_image(samples: np.ndarray, source: KSpace, number: int, sides: tuple[int, ...]) -> np.ndarray:
     """The truth where --accelerate thins: the root sum of squares, or the least-squares image of the user's maps."""
-    views = coils.to_image(samples.astype(complex))
+    peak = float(np.abs(samples).max()) or 1.0
+    views = coils.to_image(samples / peak)
     if source.maps is None:
-        return np.linalg.norm(views, axis=0, keepdims=True).astype(np.float32)
-    maps = coils.resampled(source.maps(number), sides)
+        return peak * np.linalg.norm(views, axis=0, keepdims=True)
+    from injflow.io.importers.coil_maps import resampled
+
+    maps = resampled(source.maps(number), sides)
     power = np.square(np.abs(maps), dtype=float).sum(0)
-    image = (maps.conj() * views).sum(0) / power.clip(min=1e-6 * (power.max() or 1))
+    image = peak * (maps.conj().astype(complex) * views).sum(0) / power.clip(min=1e-6 * (power.max() or 1))
     return np.stack([image.real, image.imag]).astype(np.float32)
 
 
 def _survey(source: KSpace, slices: np.ndarray, report: Report) -> _Survey:
     edge, repeats, peaks = Edge(source.coils), np.zeros(source.sides, int), []
+    pictured = some_slices(slices)
     for number in slices:
         samples, mask = source.finite(number)
         if not mask.any():
             raise InputError(f"{source.name(number)} holds only zeros. Leave it out with --slices.")
-        edge.add(samples, mask)
-        peaks.append(np.abs(samples).max())
+        edge.add(samples, mask, number in pictured)
+        peaks.append(np.abs(coils.centred(samples, (coils.PHASE_WIDTH,) * 2)).max())
         repeats += mask
     same_masks = bool(np.isin(repeats, (0, len(slices))).all())
     share = repeats.mean() / len(slices)
@@ -208,7 +247,7 @@ def _calibration(
         lines = np.logical_and.reduce([source.calibration(int(number))[1] for number in slices])
         if min(own := coils.full_centre(coils.centred(lines, sides), coils.PHASE_WIDTH)) > min(centre):
             centre = block = own
-    method = "by ESPIRiT" if min(centre) >= MIN_CENTRE else "from each coil's blurred view"
+    method = "by ESPIRiT" if min(centre) >= coils.ESPIRIT_CENTRE else "from each coil's blurred view"
     what = "the image's phase" if source.coils == 1 else f"coil maps {method}, and the image's phase,"
     where = "samples" if block is None else "samples of the calibration lines, which stay out of the image"
     report.did(f"Estimated {what} from the central {dimensions(centre)} {where}.")

@@ -21,13 +21,15 @@ _VIEW = 48
 
 def check_kspace(source: KSpace, slices: np.ndarray, report: Report) -> None:
     """Refuse or warn, from these few slices."""
-    power, repeats, picture = np.zeros(source.sides), np.zeros(source.sides, int), np.zeros(source.sides)
+    coarse = tuple(min(side, 2 * _VIEW) for side in source.sides)
+    power, repeats, picture = np.zeros(source.sides), np.zeros(source.sides, int), np.zeros(coarse)
     for number in slices:
         samples, mask = source.finite(number)
         power += np.square(np.abs(samples), dtype=float).sum(0) * mask
         repeats += mask
         if min(widths := coils.full_centre(mask, _VIEW)) >= _LEAST_LINES:
-            picture += np.abs(samples).max() * np.linalg.norm(coils.blurred_views(samples, widths), axis=0)
+            centre = coils.centred(samples, coarse)
+            picture += np.abs(centre).max() * np.linalg.norm(coils.blurred_views(centre, widths), axis=0)
     if not power.any():
         return
     profiles = [_profile(power, repeats, axis) for axis in (0, 1)]

@@ -14,7 +14,6 @@ from injflow.io.importers.kspace import array_kspace
 from injflow.io.importers.mri import import_mri
 from injflow.io.importers.mri_geometry import upright_shots
 from injflow.io.importers.mri_source import KSpace, Shots
-from injflow.io.importers.non_cartesian import blurred_views, import_shots
 from injflow.io.importers.records import likely_records, read_records
 from injflow.io.importers.scan import CT_FLAGS, ImportedScans, Report, refuse_flags
 from injflow.io.importers.trajectories import TRAJECTORY_NAMES, array_shots, ismrmrd_shots
@@ -23,7 +22,9 @@ from injflow.io.importers.volumes import planes
 _CENTRE = 24
 
 
-def read_mri(arrays: Arrays, others: Mapping[str, Arrays], settings: ImportSettings, report: Report) -> ImportedScans:
+def read_mri(
+    arrays: Arrays, others: Mapping[str, Arrays], settings: ImportSettings, report: Report, maps: bool
+) -> ImportedScans:
     """`others` holds the files of the trajectory, the coil maps and the noise covariance that were given."""
     refuse_flags(settings, "MRI", *CT_FLAGS, "order")
     source = _source(arrays, others.get("trajectory"), settings, report)
@@ -34,12 +35,13 @@ def read_mri(arrays: Arrays, others: Mapping[str, Arrays], settings: ImportSetti
     if "noise_covariance" in others:
         source = own_coils.with_covariance(source, others["noise_covariance"], report)
     if "coil_maps" in others:
-        views = partial(blurred_views, source) if isinstance(source, Shots) else partial(_views, source, settings)
-        source = own_coils.with_maps(source, others["coil_maps"], views, report)
+        source = own_coils.with_maps(source, others["coil_maps"], partial(_views, source, settings), report)
     if isinstance(source, Shots):
+        from injflow.io.importers.non_cartesian import import_shots
+
         return import_shots(upright_shots(source, report), settings, report)
     refuse_flags(settings, "Cartesian MRI", "image_shape")
-    return import_mri(planes(source, settings, report) if len(source.sides) == 3 else source, settings, report)
+    return import_mri(planes(source, settings, report) if len(source.sides) == 3 else source, settings, report, maps)
 
 
 def _source(arrays: Arrays, trajectory: Arrays | None, settings: ImportSettings, report: Report) -> KSpace | Shots:
@@ -53,8 +55,12 @@ def _source(arrays: Arrays, trajectory: Arrays | None, settings: ImportSettings,
     return array_kspace(arrays, settings, report)
 
 
-def _views(source: KSpace, settings: ImportSettings) -> np.ndarray:
+def _views(source: KSpace | Shots, settings: ImportSettings) -> np.ndarray:
     """The first image's coils, blurred, on the grid of the file."""
+    if isinstance(source, Shots):
+        from injflow.io.importers.non_cartesian import blurred_views
+
+        return blurred_views(source)
     samples = (source.calibration or source.read)(0)[0]
     for axis, (name, side) in enumerate(zip(("row", "column", "readout"), source.sides, strict=False), 1):
         if name not in (settings.hybrid or ()):

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from nibabel import orientations
 
 from injflow.core.errors import InputError
 from injflow.core.settings import ImportSettings
@@ -12,7 +11,6 @@ from injflow.io.importers import coils
 from injflow.io.importers.mri_checks import AXES
 from injflow.io.importers.mri_source import KSpace, MriSource, Sampled, Shots, Source
 from injflow.io.importers.scan import Report, refuse_flags
-from injflow.io.readers import anatomy
 
 
 def as_stated(source: KSpace, settings: ImportSettings, report: Report) -> KSpace:
@@ -99,6 +97,8 @@ def _change(source: MriSource, report: Report) -> np.ndarray | None:
     """nibabel's flips and swap that give the radiologists' view, or None if none is known or needed."""
     if source.placement is None:
         return None
+    from injflow.io.readers import anatomy
+
     change = anatomy.standard_view(source.placement(0), (*source.sides, 1), 2)[0]
     change[2] = 2, 1
     if (change == anatomy.UNCHANGED).all():
@@ -114,6 +114,8 @@ def _placed(source: Source, change: np.ndarray) -> Source:
         turned = replace(source, sides=source.sides[::-1], field_mm=(field[1], field[0], field[2]))
     if placement is None or not min(field[:2]) > 0:
         return turned
+    from nibabel import orientations
+
     before, after = (each.to_millimetres(each.sides) for each in (source, turned))
     back = before @ orientations.inv_ornt_aff(change, (*source.sides, 1)) @ np.linalg.inv(after)
     return replace(turned, placement=lambda number: placement(number) @ back)

@@ -1,22 +1,17 @@
-"""The noise of an MRI scan, and the error that is made by taking its image for real.
+"""The noise at the edge of an MRI scan's k-space, and the mixing of coils that whitens it.
 
 All levels are standard deviations of the real or the imaginary part of one sample.
 """
 
+from functools import lru_cache
+
 import numpy as np
-import torch
 
 from injflow.io.importers.coils import to_image
-from injflow.io.importers.fitting import residual
-from injflow.physics.operators import Mri
 
 _EDGE_SHARE = 0.15
 _EVEN = 1.03
 _UNEVEN = 1.3
-_DAMPING = 1e-3
-_RING_GROWTH = 1.4
-_LEAST_FREEDOM = 20
-_CLEARLY_MORE = 1.3
 
 
 class Edge:
@@ -24,23 +19,25 @@ class Edge:
 
     def __init__(self, coils: int) -> None:
         self._products = np.zeros((coils, coils), complex)
-        self._inner_power, self._peakedness, self.count = 0.0, 0.0, 0
+        self._inner_power, self.count = 0.0, 0
+        self._peakedness, self._pictured = 0.0, 0
 
-    def add(self, kspace: np.ndarray, mask: np.ndarray) -> None:
-        count = int(_EDGE_SHARE * mask.sum())
-        inwards = np.flatnonzero(mask)[np.argsort(-_radius(mask.shape)[mask])]
-        samples = kspace.reshape(len(kspace), -1).astype(complex)
-        self._inner_power += np.linalg.norm(samples[:, inwards[2 * count : 3 * count]]) ** 2
-        samples[:, inwards[count:]] = samples[:, ~mask.ravel()] = 0
-        products = samples[:, inwards[:count]] @ samples[:, inwards[:count]].conj().T
+    def add(self, kspace: np.ndarray, mask: np.ndarray, pictured: bool = False) -> None:
+        """A `pictured` slice also has these samples' image looked at, which costs far more. A few suffice."""
+        count, order = int(_EDGE_SHARE * np.count_nonzero(mask)), _inwards(mask.shape)
+        inwards, samples = order[mask.ravel()[order]], kspace.reshape(len(kspace), -1)
+        self._inner_power += np.linalg.norm(samples.take(inwards[2 * count : 3 * count], 1).astype(complex)) ** 2
+        outer = samples.take(inwards[:count], 1).astype(complex)
+        products = outer @ outer.conj().T
         self._products += products
         self.count += count
-        if products.any():
+        self._pictured += count * pictured
+        if pictured and products.any():
             # The mean square of the power in these samples' image, over what Gaussian noise would give.
-            power = np.square(np.abs(to_image(samples.reshape(kspace.shape)))).sum(0) * mask.size
-            self._peakedness += (
-                count * np.mean(power**2) / (np.trace(products).real ** 2 + np.linalg.norm(products) ** 2)
-            )
+            total, alone = np.trace(products).real, np.zeros(samples.shape, np.complex64)
+            alone[:, inwards[:count]] = outer / np.sqrt(total)
+            power = np.square(np.abs(to_image(alone.reshape(kspace.shape)))).sum(0) * mask.size
+            self._peakedness += count * np.mean(power**2) / (1 + np.linalg.norm(products / total) ** 2)
 
     @property
     def covariance(self) -> np.ndarray:
@@ -49,9 +46,8 @@ class Edge:
     @property
     def is_noise(self) -> bool:
         """Noise is even over k-space and the image. Signal falls outwards in one, and lies on edges in the other."""
-        chance = 1 / np.sqrt(max(1, self.count))
-        level = self._inner_power < (_EVEN + 3 * chance) * np.trace(self._products).real
-        return bool(level and self._peakedness < (_EVEN + 2 * chance) * self.count)
+        level = self._inner_power < (_EVEN + 3 / np.sqrt(max(1, self.count))) * np.trace(self._products).real
+        return bool(level and self._peakedness < (_EVEN + 2 / np.sqrt(max(1, self._pictured))) * self._pictured)
 
     @property
     def level(self) -> float:
@@ -77,29 +73,13 @@ def whitening(covariance: np.ndarray, samples: float) -> np.ndarray | None:
     return ((modes[:, live] * gains) @ modes[:, live].conj().T).astype(np.complex64)
 
 
-def error_levels(y: np.ndarray, operator: Mri, edge_level: float) -> np.ndarray:
-    """The level (H, W) of noise and model error together, for one image's y, in rings about the centre of k-space.
-
-    What the best real image leaves of y is compared with what it leaves of white noise, since with few samples a fit
-    absorbs most of either. A ring whose error is not clearly above the noise gets the noise level.
-    """
-    physics = operator.physics(torch.device("cpu"))
-    white = np.random.default_rng(0).standard_normal(y.shape, np.float32) * operator.array
-    left, freedom = (np.square(residual(physics, data, _DAMPING), dtype=float).sum((0, 1)) for data in (y, white))
-    radius = _radius(left.shape) * min(left.shape)
-    rings = (np.log(np.maximum(radius, 2) / 2) / np.log(_RING_GROWTH)).astype(int).ravel()
-    left, freedom = np.bincount(rings, left.ravel()), np.bincount(rings, freedom.ravel())
-    known = np.flatnonzero(freedom > _LEAST_FREEDOM)
-    if len(known) == 0:
-        return np.full(radius.shape, edge_level, np.float32)
-    levels = np.sqrt(left[known] / freedom[known])
-    outer = known[-3:]
-    noise = min(edge_level, np.sqrt(left[outer].sum() / freedom[outer].sum()))
-    levels = np.where(levels > noise * (_CLEARLY_MORE + 2 / np.sqrt(freedom[known])), levels, noise)
-    return np.interp(rings, known, levels).reshape(radius.shape).astype(np.float32)
-
-
-def _radius(sides: tuple[int, ...]) -> np.ndarray:
+def radius(sides: tuple[int, ...]) -> np.ndarray:
     """Each sample's distance from the centre, in cycles per pixel."""
     rows, columns = ((np.arange(side) - side // 2) / side for side in sides)
     return np.hypot(rows[:, None], columns)
+
+
+@lru_cache(2)
+def _inwards(sides: tuple[int, ...]) -> np.ndarray:
+    """The flat indices of k-space, from the outermost."""
+    return np.argsort(-radius(sides), None, kind="stable")

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from injflow.core.arrays import real
+from injflow.core.arrays import finite_complex
 from injflow.core.errors import InputError, dimensions
 from injflow.core.limits import check_array_shape, check_image_shape
 from injflow.core.scan_info import ScanInfo
@@ -81,7 +81,7 @@ class KSpace(MriSource):
     def finite(self, number: int) -> Sampled:
         """`read`, in single precision, with an error for NaN."""
         samples, mask = self.read(int(number))
-        return finite_samples(samples, f"the k-space of {self.name(int(number))}"), mask
+        return finite_complex(samples, f"the k-space of {self.name(int(number))}"), mask
 
     def mapped(self, change: Callable[[np.ndarray, np.ndarray], Sampled], maps_too: bool = True) -> Self:
         """With this change made to every image's samples and mask, and alike to its calibration and its maps."""
@@ -111,11 +111,6 @@ class Shots(MriSource):
 
 
 Source = TypeVar("Source", bound=MriSource)
-
-
-def finite_samples(samples: np.ndarray, name: str) -> np.ndarray:
-    """As complex64, or an `InputError` that calls them `name`."""
-    return real(samples.real, name) + 1j * real(samples.imag, name)
 
 
 def check_layout(coils: int, sides: tuple[int, ...]) -> None:

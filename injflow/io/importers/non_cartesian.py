@@ -6,11 +6,13 @@ import numpy as np
 from scipy import spatial
 from scipy.sparse.linalg import LinearOperator, cg
 
+from injflow.core.arrays import finite_complex
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import ImportSettings
 from injflow.io.importers import coils
+from injflow.io.importers.coil_maps import coil_maps
 from injflow.io.importers.mri_noise import whitening
-from injflow.io.importers.mri_source import Shots, finite_samples
+from injflow.io.importers.mri_source import Shots
 from injflow.io.importers.scan import (
     ImportedScans,
     Piece,
@@ -67,7 +69,7 @@ def import_shots(source: Shots, settings: ImportSettings, report: Report) -> Imp
             if source.maps is not None:
                 maps = np.ascontiguousarray(source.maps(number))
             elif source.coils > 1:
-                maps = coils.coil_maps(*_gridded_centre(samples, points, sides), level)
+                maps = coil_maps(*_gridded_centre(samples, points, sides), level)
             else:
                 maps = np.ones((1, *sides), np.complex64)
             if mixing is not None:
@@ -93,7 +95,7 @@ def blurred_views(source: Shots) -> np.ndarray:
 
 
 def _read(source: Shots, number: int) -> np.ndarray:
-    if not (samples := finite_samples(source.read(number), f"the k-space of {source.name(number)}")).any():
+    if not (samples := finite_complex(source.read(number), f"the k-space of {source.name(number)}")).any():
         raise InputError(f"{source.name(number)} holds only zeros. Leave it out with --slices.")
     return samples
 

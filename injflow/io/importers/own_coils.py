@@ -7,9 +7,10 @@ from itertools import permutations
 
 import numpy as np
 
+from injflow.core.arrays import finite_complex
 from injflow.core.errors import InputError, about, dimensions
 from injflow.io.importers.files import BART, Arrays
-from injflow.io.importers.mri_source import MriSource, Source, finite_samples
+from injflow.io.importers.mri_source import MriSource, Source
 from injflow.io.importers.scan import Report
 
 _MAP_NAMES = ("coil_maps", "maps", "mps", "smaps", "sens", "sensitivities", "csm")
@@ -30,7 +31,7 @@ def with_maps(source: Source, arrays: Arrays, views: Callable[[], np.ndarray], r
             report.doubt(f"{arrays.path.name} has {stored.shape[_BART_SETS]} sets of maps. Only the first is used.")
             stored = stored[:, :, :, :, :1]
         slices = sorted({source.index(number).get("slice", 0) for number in range(source.count)})
-        readings = _readings(finite_samples(stored, name).squeeze(), source, (1, source.count, len(slices)))
+        readings = _readings(finite_complex(stored, name).squeeze(), source, (1, source.count, len(slices)))
         if not readings:
             raise InputError(
                 f"its coil maps are {dimensions(stored.shape)}, but the scan has {source.coils} coils and images of "
@@ -58,7 +59,7 @@ def with_covariance(source: Source, arrays: Arrays, report: Report) -> Source:
     """With a covariance E[n nᴴ] between the coils, (K, K), or that of samples of noise alone, (K, n) or (n, K)."""
     with about(arrays.path):
         name, coils = _only(arrays, _COVARIANCE_NAMES, "a covariance"), source.coils
-        stored = finite_samples(arrays.whole(name), name).astype(complex)
+        stored = finite_complex(arrays.whole(name), name).astype(complex)
         long = [side for side in stored.shape if side > 1]
         if stored.size == coils**2 and set(long) <= {coils}:
             covariance, count = stored.reshape(coils, coils), math.inf

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, signal
+import scipy  # It loads a submodule on first use.
 
 from injflow.core.errors import InputError
 from injflow.core.settings import ImportSettings
@@ -63,7 +63,7 @@ def line_integrals(scan: Radiographs, settings: ImportSettings, report: Report) 
         least = _LEAST_TRANSMISSION * beam if photon is None else np.array(LEAST_PHOTONS * photon)
         faulty = through < least
         if photon is not None and faulty.any():
-            faulty &= ndimage.median_filter(through, (1, 5, 5), mode="mirror") > _SURELY_LIT * photon
+            faulty &= scipy.ndimage.median_filter(through, (1, 5, 5), mode="mirror") > _SURELY_LIT * photon
             faulty |= _blocked(through, beam)[:, None]
         faulty |= beam <= 0
         _check_faulty(faulty)
@@ -101,7 +101,7 @@ def _usable_frames(flats: np.ndarray, darks: np.ndarray, report: Report) -> tupl
         ("dark", darks, darks.mean((0, 1)) - floor < beam / 2),
     ):
         # Smoothed, so that neither the noise nor a stray hit counts against a frame.
-        shapes = ndimage.uniform_filter1d(frames, max(1, frames.shape[1] // 8), 1)
+        shapes = scipy.ndimage.uniform_filter1d(frames, max(1, frames.shape[1] // 8), 1)
         distance = np.sqrt(np.square(shapes - np.median(shapes[..., good], 2, keepdims=True)).mean((0, 1))) / beam
         good &= distance <= max(_ODD_FRAME, 4 * np.median(distance[good]))
         if not good.all():
@@ -121,7 +121,7 @@ def _mean_flat(frames: np.ndarray) -> np.ndarray:
     if frames.shape[2] < 2 or window < 5:
         return mean
     noise = (frames - frames.mean(1, keepdims=True)).var(2, ddof=1).mean(1)[:, None, None] / frames.shape[2]
-    rough = mean - signal.savgol_filter(mean, window, 2, axis=1)
+    rough = mean - scipy.signal.savgol_filter(mean, window, 2, axis=1)
     share = (noise / np.square(rough).mean(1, keepdims=True).clip(min=1e-300)).clip(max=1)
     # Where the detectors' own differences are most of it, the mean stands.
     return mean - np.where(share > 0.25, share, 0) * rough

@@ -1,7 +1,7 @@
 """Where the axis of a parallel beam falls on the detector."""
 
 import numpy as np
-from scipy import ndimage, signal
+import scipy  # It loads a submodule on first use.
 
 _STEADY_MASS = 0.03
 _CLEAR_EDGE = 0.05
@@ -46,15 +46,15 @@ def _from_mirror(sinogram: np.ndarray, degrees: np.ndarray) -> float | None:
     side, first = np.unravel_index(gaps.argmin(), gaps.shape)
     if gaps.min() > _NEARLY_OPPOSITE:
         return None
-    p, q = (ndimage.gaussian_filter1d(sinogram[:, order[view]], 1) for view in (first, candidates[side, first]))
+    p, q = (scipy.ndimage.gaussian_filter1d(sinogram[:, order[view]], 1) for view in (first, candidates[side, first]))
     ones = np.ones_like(p)
-    overlap = signal.convolve(ones, ones)
-    power = signal.convolve(p * p, ones) + signal.convolve(ones, q * q)
-    spread = power - (signal.convolve(p, ones) + signal.convolve(ones, q)) ** 2 / (2 * overlap)
+    overlap = np.convolve(ones, ones)
+    power = np.convolve(p * p, ones) + np.convolve(ones, q * q)
+    spread = power - (np.convolve(p, ones) + np.convolve(ones, q)) ** 2 / (2 * overlap)
     usable = (overlap >= _LEAST_OVERLAP * len(p)) & (spread > 0.01 * spread.max())
     if not usable.any():
         return None
-    mismatch = np.divide(power - 2 * signal.convolve(p, q), spread, out=np.full_like(power, np.inf), where=usable)
+    mismatch = np.divide(power - 2 * np.convolve(p, q), spread, out=np.full_like(power, np.inf), where=usable)
     best = int(mismatch.argmin())
     before, at, beyond = mismatch[best - 1 : best + 2] if 0 < best < len(mismatch) - 1 else (np.inf,) * 3
     if not np.isfinite(before + beyond) or before + beyond <= 2 * at:

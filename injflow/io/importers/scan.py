@@ -90,7 +90,8 @@ def chosen_slices(count: int, settings: ImportSettings) -> np.ndarray:
 
 def some_slices(slices: np.ndarray) -> np.ndarray:
     """A few of them, evenly spread, from which to estimate what all of them share."""
-    return np.unique(slices[np.arange(1, 2 * _SAMPLED_SLICES, 2) * len(slices) // (2 * _SAMPLED_SLICES)])
+    places = np.arange(1, 2 * _SAMPLED_SLICES, 2) * len(slices) // (2 * _SAMPLED_SLICES)
+    return np.array(sorted(set(slices[places])))
 
 
 def in_chunks(slices: np.ndarray, values_each: int, preferred: int = 1) -> Iterator[np.ndarray]:

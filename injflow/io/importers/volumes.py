@@ -6,11 +6,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from injflow.core.arrays import finite_complex
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.coils import to_image
 from injflow.io.importers.mri_checks import check_readout
-from injflow.io.importers.mri_source import KSpace, Sampled, finite_samples
+from injflow.io.importers.mri_source import KSpace, Sampled
 from injflow.io.importers.scan import Report, chosen_slices, counted
 
 _WHOLE = 0.9
@@ -36,7 +37,7 @@ def planes(volumes: KSpace, settings: ImportSettings, report: Report) -> KSpace:
             plane, along = _whole_readouts(mask, "readout" in (settings.hybrid or ()))
             hybrid = np.empty((depth, len(samples), *sides), np.complex64)
             for coil, own in enumerate(samples):
-                own = finite_samples(own, f"the k-space of volume {volume}")
+                own = finite_complex(own, f"the k-space of volume {volume}")
                 own = own if "readout" in (settings.hybrid or ()) else to_image(own, (2,))
                 shift = -(depth // 2) if "readout" in (settings.roll or ()) else 0
                 hybrid[:, coil] = np.roll(own, shift, 2).transpose(2, 0, 1) * plane

@@ -47,11 +47,6 @@ class Frame:
     kind: str
 
 
-def is_dicom(start: bytes) -> bool:
-    """Old files have no preamble, and start with one of the first elements of group 2 or 8."""
-    return start[128:132] == b"DICM" or (start[:2] in (b"\2\0", b"\x08\0") and start[3:4] == b"\0" and start[2] <= 0x16)
-
-
 def frames(path: Path) -> list[Frame]:
     """Each frame of one file, from its tags alone."""
     data = _open(path)

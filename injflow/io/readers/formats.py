@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
-from injflow.io.readers import containers, dicom, nifti, pictures, tiff
+from injflow.io.readers import containers, signatures
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.matlab import is_matlab
 from injflow.io.readers.source import NoImages, Source
 from injflow.io.readers.streams import is_idx
 
-Found = Source | list[dicom.Frame]
+if TYPE_CHECKING:
+    from injflow.io.readers.dicom import Frame
+
+Found: TypeAlias = "Source | list[Frame]"
 Survey = Callable[[Path, str | None, bool], Found]
 """From a file, the name given with --variable, and whether the file is one of a folder, to its images."""
 
@@ -25,12 +29,16 @@ class Format:
     may_be_gzipped: bool = False
 
 
-def _images(form: str, survey: Callable[[Path], Found]) -> Survey:
-    """A format that holds images and nothing else. `form` names it in the message for a damaged file."""
+def _images(module: str, survey: str = "survey") -> Survey:
+    """A format that holds images and nothing else. Its module, and so its library, is imported for its first file.
+
+    The module's `FORM` names it in the message for a damaged file.
+    """
 
     def checked(path: Path, variable: str | None, in_folder: bool) -> Found:
-        with decoding(form):
-            return survey(path)
+        reader = import_module(f"{__package__}.{module}")
+        with decoding(reader.FORM):
+            return getattr(reader, survey)(path)
 
     return checked
 
@@ -41,6 +49,8 @@ def _arrays(form: str, named: bool = True) -> Survey:
 
 
 def _tiff(path: Path, variable: str | None, in_folder: bool) -> Found:
+    from injflow.io.readers import tiff
+
     with decoding(tiff.FORM):
         return tiff.survey(path, in_folder)
 
@@ -51,12 +61,12 @@ def _refuse_pair(path: Path, variable: str | None, in_folder: bool) -> NoReturn:
 
 # The first match wins. DICOM comes first, because its 128-byte preamble may hold another format's signature.
 FORMATS = [
-    Format(dicom.is_dicom, _images(dicom.FORM, dicom.frames)),
-    Format(nifti.is_nifti, _images(nifti.FORM, nifti.survey), may_be_gzipped=True),
-    Format(nifti.is_half_of_a_pair, _refuse_pair, may_be_gzipped=True),
+    Format(signatures.is_dicom, _images("dicom", "frames")),
+    Format(signatures.is_nifti, _images("nifti"), may_be_gzipped=True),
+    Format(signatures.is_half_of_a_pair, _refuse_pair, may_be_gzipped=True),
     Format(is_idx, _arrays("IDX", named=False), may_be_gzipped=True),
-    Format(lambda start: start.startswith(pictures.SIGNATURES), _images(pictures.FORM, pictures.survey)),
-    Format(lambda start: start.startswith(tiff.SIGNATURES), _tiff),
+    Format(lambda start: start.startswith((signatures.PNG, signatures.JPEG)), _images("pictures")),
+    Format(lambda start: start.startswith(signatures.TIFF), _tiff),
     Format(is_matlab, _arrays("MATLAB data")),
     Format(lambda start: start.startswith((b"\x93NUMPY", b"PK\3\4")), _arrays("NumPy data")),
     Format(lambda start: b"\x89HDF" in (start[:4], start[512:516]), _arrays("HDF5")),

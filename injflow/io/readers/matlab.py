@@ -12,8 +12,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-import scipy.io
-import scipy.sparse
+import scipy  # It loads a submodule on first use.
 
 from injflow.core.errors import about
 from injflow.core.limits import check_array_shape, check_matrix_shape

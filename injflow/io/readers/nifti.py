@@ -20,14 +20,6 @@ _MILLIMETRES = {1: 1e3, 3: 1e-3}
 """By the code of the header's unit of length: metres and micrometres."""
 
 
-def is_nifti(start: bytes) -> bool:
-    return start[344:348] == b"n+1\0" or start[4:8] == b"n+2\0"
-
-
-def is_half_of_a_pair(start: bytes) -> bool:
-    return start[344:348] == b"ni1\0" or start[4:8] == b"ni2\0"
-
-
 def survey(path: Path) -> Source:
     with open_stream(path) as stream:
         kind = nibabel.Nifti2Header if stream.read(8)[4:] == b"n+2\0" else nibabel.Nifti1Header

@@ -7,10 +7,10 @@ import numpy as np
 from PIL import ExifTags, ImageFile, JpegImagePlugin, PngImagePlugin
 
 from injflow.core.limits import check_image_shape
+from injflow.io.readers.signatures import PNG
 from injflow.io.readers.source import Source
 
 FORM = "PNG or JPEG"
-SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff")
 
 _PNG_DEPTH, _PNG_COLOUR_TYPE = 24, 25
 _PNG_GREY_TYPES = (0, 4)
@@ -19,7 +19,7 @@ _PNG_GREY_TYPES = (0, 4)
 def survey(path: Path) -> Source:
     with path.open("rb") as file:
         start = file.read(_PNG_COLOUR_TYPE + 1)
-    png = start.startswith(SIGNATURES[0])
+    png = start.startswith(PNG)
     # Not `Image.open`, whose own limit on size is below the one that injflow states.
     opener: type[ImageFile.ImageFile] = PngImagePlugin.PngImageFile if png else JpegImagePlugin.JpegImageFile
     notes = set()

@@ -10,8 +10,7 @@ import numpy as np
 from injflow.core.errors import InputError, about, reading
 from injflow.core.limits import check_stack_shape
 from injflow.io.folders import files_under
-from injflow.io.readers import dicom
-from injflow.io.readers.formats import FORMATS
+from injflow.io.readers.formats import FORMATS, Found
 from injflow.io.readers.source import RAW_SCAN, NoImages, Source, printable
 from injflow.io.readers.streams import GZIP
 
@@ -26,7 +25,7 @@ def survey(path: Path, variable: str | None) -> tuple[list[Source], Skipped]:
     """The sources in order, and the files that were passed over, each with the reason."""
     folder = path.is_dir()
     sources: list[Source] = []
-    frames: list[dicom.Frame] = []
+    frames = []
     skipped: Skipped = []
     for file in files_under(path, lambda *entry: skipped.append(entry)) if folder else [path]:
         with about(file):
@@ -45,14 +44,17 @@ def survey(path: Path, variable: str | None) -> tuple[list[Source], Skipped]:
         if folder:
             _name(found, file.relative_to(path).as_posix())
         sources.append(found)
-    sources += dicom.series(frames)
+    if frames:
+        from injflow.io.readers.dicom import series
+
+        sources += series(frames)
     if not sources:
         example = f" Files skipped: {len(skipped)}.\n{_commonest(skipped)}" if skipped else ""
         raise InputError(f"this folder holds no images.{example}")
     return sources, skipped
 
 
-def _survey_file(path: Path, variable: str | None, in_folder: bool) -> Source | list[dicom.Frame]:
+def _survey_file(path: Path, variable: str | None, in_folder: bool) -> Found:
     with reading("images"), path.open("rb") as file:
         start = file.read(_HEADER_BYTES)
         if packed := start.startswith(GZIP):

@@ -19,7 +19,6 @@ from injflow.io.readers.pictures import over_black, upright, upright_sides
 from injflow.io.readers.source import INVERTED, NoImages, Source
 
 FORM = "TIFF"
-SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _COLOUR = (PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)

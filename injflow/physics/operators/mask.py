@@ -30,7 +30,7 @@ class Masked(Operator):
             size = dimensions(image_shape[1:])
             raise InputError(f"/operator/mask is {dimensions(array.shape)}, but it must be {size} or B×{size}.")
         # A mask that was once a picture holds 0 and 255.
-        if not any(np.isin(array, (0, on)).all() for on in (1, 255)):
+        if not any(((array == 0) | (array == on)).all() for on in (1, 255)):
             raise InputError("/operator/mask holds values other than 0 and 1.")
         super().__init__(image_shape, (array != 0).astype(np.uint8))
 

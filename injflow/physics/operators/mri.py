@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from injflow.core.arrays import real
+from injflow.core.arrays import finite_complex
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import SimulateSettings
 from injflow.physics.operators.forwarding import forwarded
@@ -65,11 +65,12 @@ class Mri(Masked):
     `estimated_maps` is 1 where the maps were estimated from y itself, so that a method may estimate its own.
     `coil_mixing` (K, K) is the matrix that has been applied to the scanner's coils, to whiten their noise.
     `calibration` (K, h, w) or (B, K, h, w) is a centre of k-space that was measured for the maps alone, mixed as y is.
+    `unmapped_coils` is K where the maps are yet to be estimated. Such an operator has no physics.
     """
 
     kind = "mri"
     optional_datasets = ("coil_maps", "coil_mixing", "calibration")
-    attributes = ("estimated_maps",)
+    attributes = ("estimated_maps", "unmapped_coils")
     flags = ("accelerate", "coils", "mask_per_image")
     default_noise_std = 0.01
 
@@ -81,13 +82,17 @@ class Mri(Masked):
         coil_mixing: np.ndarray | None = None,
         estimated_maps: float | None = None,
         calibration: np.ndarray | None = None,
+        unmapped_coils: float | None = None,
     ) -> None:
         if image_shape[0] > 2:
             raise InputError(f"MRI needs images of one channel, or two (real, imaginary), not {image_shape[0]}.")
         super().__init__(image_shape, array)
         self.coil_maps = None if coil_maps is None else checked_maps(coil_maps, self.image_shape[1:])
         self.coil_mixing, self.estimated_maps = coil_mixing, estimated_maps
-        coils = 1 if self.coil_maps is None else self.coil_maps.shape[-3]
+        if unmapped_coils is not None and (coil_maps is not None or not estimated_maps or unmapped_coils < 1):
+            raise InputError("unmapped_coils counts the coils of a scan with estimated_maps and no coil_maps.")
+        self.unmapped_coils = None if unmapped_coils is None else int(unmapped_coils)
+        coils = self.coils or 1
         if coil_mixing is not None and (coil_mixing.shape != (coils, coils) or not np.isfinite(coil_mixing).all()):
             raise InputError(f"/operator/coil_mixing must be {coils}×{coils}, with finite values.")
         self.calibration = calibration
@@ -109,14 +114,21 @@ class Mri(Masked):
         return cls(image_shape, np.broadcast_to(columns, sides), maps)
 
     @property
+    def coils(self) -> int | None:
+        """K, or None where y has no axis of coils."""
+        return self.unmapped_coils if self.coil_maps is None else self.coil_maps.shape[-3]
+
+    @property
     def measurement_shape(self) -> tuple[int, ...]:
-        return (2, *(self.image_shape[1:] if self.coil_maps is None else self.coil_maps.shape[-3:]))
+        return (2, *([self.coils] if self.coils else []), *self.image_shape[1:])
 
     @property
     def measured(self) -> np.ndarray:
-        return super().measured if self.coil_maps is None else super().measured[:, None]
+        return super().measured[:, None] if self.coils else super().measured
 
     def physics(self, device: torch.device) -> LinearPhysics:
+        if self.unmapped_coils:
+            raise InputError("this scan has no coil maps yet, so it serves only a prior of any size. Import it again.")
         from injflow.physics.operators.mri_physics import MriPhysics
 
         return MriPhysics(self.array, self.coil_maps, self.image_shape).to(device)
@@ -130,4 +142,4 @@ def checked_maps(maps: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
         raise InputError(f"{name} is {dimensions(maps.shape)}, but it must be K×{size} or B×K×{size}.")
     if maps.dtype.kind != "c":
         raise InputError(f"{name} holds values of type {maps.dtype}, but complex numbers are needed.")
-    return real(maps.real, name) + 1j * real(maps.imag, name)
+    return finite_complex(maps, name)
