@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import scipy.fft
@@ -195,6 +197,36 @@ def test_ct_too_large_to_store_is_the_same_operator(monkeypatch):
     assert isinstance(stored.projector, projector.Stored) and isinstance(computed.projector, projector.OnTheFly)
     torch.testing.assert_close(computed.A(images), stored.A(images), atol=1e-4, rtol=0)
     torch.testing.assert_close(computed.A_adjoint(y), stored.A_adjoint(y), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("degrees", "geometry", "order"),
+    [
+        (np.arange(14) * 180 / 14, {}, 8),
+        (np.arange(8) * 45.0, {"axis_position": 6.5, "detector_count": 20}, 8),
+        (np.arange(5) * 36.0, {}, 4),
+        (np.arange(8) * 45.0, {"source_distance": 40, "detector_distance": 9, "centre_offset": 0.7}, 4),
+        (np.array([0, 45, 90.01, 135]), {}, 2),
+        (np.arange(4) * 45.0, {"axis_position": 7.2}, 1),
+    ],
+)
+def test_ct_stores_one_wedge_of_a_symmetric_geometry_and_is_the_same_operator(degrees, geometry, order, monkeypatch):
+    operator = Ct((1, 16, 16), degrees, **geometry)
+    stored = operator.physics(CPU)
+    monkeypatch.setattr(projector, "MAX_STORED_WEIGHTS", 0)
+    computed, images, y = operator.physics(CPU), torch.rand(70, 1, 16, 16), torch.rand(70, *operator.measurement_shape)
+    assert len(stored.projector.by_ray[0].starts) == order * stored.projector.by_ray[1].width
+    torch.testing.assert_close(stored.A(images), computed.A(images), atol=1e-4, rtol=0)
+    torch.testing.assert_close(stored.A_adjoint(y), computed.A_adjoint(y), atol=1e-4, rtol=0)
+
+
+def test_ct_shares_its_weights_between_threads_and_a_change_of_precision_harms_no_other():
+    operator = Ct((1, 16, 16), np.array([3.0, 50]))
+    with ThreadPoolExecutor(4) as pool:
+        made = list(pool.map(operator.physics, [CPU] * 4))
+    assert len({each.projector.by_ray[1].values.data_ptr() for each in made}) == 1
+    images = torch.rand(1, 1, 16, 16)
+    torch.testing.assert_close(made[0].double().A(images.double()).float(), operator.physics(CPU).A(images))
 
 
 def test_stating_cts_defaults_changes_none_of_its_parts():

@@ -4,6 +4,7 @@ The weights are stored as a sparse matrix where they fit in memory, and are othe
 """
 
 import math
+import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +12,9 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from injflow.core.arrays import digest
 from injflow.physics.operators.product import Product
+from injflow.physics.operators.ray_weights import Rays, factors, symmetries
 
 MAX_STORED_WEIGHTS = 2**27
 """With the transpose, a weight takes 16 bytes."""
@@ -19,6 +22,11 @@ _WEIGHTS_PER_SAMPLE = 2.3
 """A sample touches four pixels, but shares some with the next. This estimate only sizes the memory."""
 _CHUNK_VALUES = 2**22
 """Samples at once, which bounds memory. A round number, not tuned."""
+_COLUMNS_AT_ONCE = 64
+"""Images times symmetries in one product on a CPU. Up to here a weight costs little more than for one column."""
+_KEPT: dict[str, list[list[sparse.csr_array]]] = {}
+"""The last geometry's matrices. There is only one, since they can take 2 GB."""
+_BUILDING = threading.Lock()
 
 
 class Projector(nn.Module):
@@ -37,12 +45,26 @@ class Projector(nn.Module):
         raise NotImplementedError
 
 
-def projector(middles: np.ndarray, directions: np.ndarray, samples: int, side: int) -> Projector:
-    """Rays with these middle points and unit directions, each (rays, 2) as (column, row)."""
+def projector(rays: Rays) -> Projector:
+    """The weights are worked out once for a geometry, and the projectors that are made from them share their memory."""
+    with _BUILDING:
+        key = digest(rays.middles, rays.directions, f"{rays.samples} {rays.side} {rays.axis} {MAX_STORED_WEIGHTS}")
+        if key not in _KEPT:
+            _KEPT.clear()
+            _KEPT[key] = _matrices(rays)
+        matrices = _KEPT[key]
+    return Stored(*matrices) if matrices else OnTheFly(rays)
+
+
+def _matrices(rays: Rays) -> list[list[sparse.csr_array]]:
+    """A's factors and their transposes, each in the order in which they are applied. Empty if they would not fit."""
     # The rays' lengths inside a disc as large as the image are near enough to those inside the image.
-    lengths = 2 * np.sqrt((side**2 / math.pi - np.square(middles - (side - 1) / 2).sum(1)).clip(min=0))
-    fits = _WEIGHTS_PER_SAMPLE * lengths.sum() <= MAX_STORED_WEIGHTS
-    return (Stored if fits else OnTheFly)(middles, directions, samples, side)
+    lengths = 2 * np.sqrt((rays.side**2 / math.pi - np.square(rays.middles - (rays.side - 1) / 2).sum(1)).clip(min=0))
+    group = symmetries(rays)
+    if _WEIGHTS_PER_SAMPLE * lengths.sum() > MAX_STORED_WEIGHTS * len(group):
+        return []
+    forward = factors(rays, group)
+    return [forward, [matrix.T.tocsr() for matrix in forward[::-1]]]
 
 
 class _Rows(nn.Module):
@@ -54,45 +76,40 @@ class _Rows(nn.Module):
 
     def __init__(self, matrix: sparse.csr_array) -> None:
         super().__init__()
-        self.register_buffer("columns", torch.from_numpy(matrix.indices).int())
+        self.width = matrix.shape[1]
+        self.register_buffer("columns", torch.from_numpy(matrix.indices))
         self.register_buffer("values", torch.from_numpy(matrix.data))
-        self.register_buffer("starts", torch.from_numpy(matrix.indptr[:-1]).int())
+        self.register_buffer("starts", torch.from_numpy(matrix.indptr[:-1]))
 
-    def forward(self, vectors: Tensor) -> Tensor:
-        table = vectors.T.clone(memory_format=torch.contiguous_format)
+    def forward(self, table: Tensor) -> Tensor:
+        """(matrix ⊗ I) table, with the identity as large as the table's size needs."""
         return nn.functional.embedding_bag(
-            self.columns, table, self.starts, mode="sum", per_sample_weights=self.values
-        ).T
+            self.columns, table.view(self.width, -1), self.starts, mode="sum", per_sample_weights=self.values
+        )
 
 
 class Stored(Projector):
-    """The weights as a sparse matrix (rays, side²), and its transpose."""
+    """The weights as the sparse factors of `ray_weights`, and their transposes."""
 
-    def __init__(self, middles: np.ndarray, directions: np.ndarray, samples: int, side: int) -> None:
+    def __init__(self, forward: list[sparse.csr_array], backward: list[sparse.csr_array]) -> None:
         super().__init__()
-        size = max(1, 2**16 // samples)
-        chunks = (slice(start, start + size) for start in range(0, len(middles), size))
-        matrix = sparse.vstack([_weights(middles[rays], directions[rays], samples, side) for rays in chunks], "csr")
-        self.by_ray, self.by_pixel = _Rows(matrix), _Rows(matrix.T.tocsr())
+        self.by_ray, self.by_pixel = nn.Sequential(*map(_Rows, forward)), nn.Sequential(*map(_Rows, backward))
+        self.at_once = _COLUMNS_AT_ONCE * forward[1].shape[1] // forward[0].shape[0]
 
     def _project(self, images: Tensor) -> Tensor:
-        return self.by_ray(images)
+        return self._in_blocks(self.by_ray, images)
 
     def _spread(self, integrals: Tensor) -> Tensor:
-        return self.by_pixel(integrals)
+        return self._in_blocks(self.by_pixel, integrals)
+
+    def _in_blocks(self, matrix: nn.Module, rows: Tensor) -> Tensor:
+        blocks = rows.split(self.at_once) if rows.device.type == "cpu" else [rows]
+        return torch.cat([matrix(_columns(block)).T for block in blocks])
 
 
-def _weights(middles: np.ndarray, directions: np.ndarray, samples: int, side: int) -> sparse.csr_array:
-    along = np.arange(samples) - (samples - 1) / 2
-    x, y = (middles[:, axis, None] + along * directions[:, axis, None] for axis in (0, 1))
-    inside = (x > -1) & (x < side) & (y > -1) & (y < side)
-    ray, x, y = inside.nonzero()[0].astype(np.int32)[:, None], x[inside][:, None], y[inside][:, None]
-    column, row = np.floor(x) + np.array([0, 1, 0, 1]), np.floor(y) + np.array([0, 0, 1, 1])
-    weight = (1 - np.abs(x - column)) * (1 - np.abs(y - row))
-    used = (column >= 0) & (column < side) & (row >= 0) & (row < side) & (weight > 1e-9)
-    places = np.broadcast_to(ray, used.shape)[used], (row * side + column)[used].astype(np.int32)
-    # The copy lets go of the room that the summed duplicates took.
-    return sparse.csr_array((weight[used].astype(np.float32), places), shape=(len(middles), side * side)).copy()
+def _columns(rows: Tensor) -> Tensor:
+    """The contiguous transpose. A CPU makes it three times as fast when it is asked for as channels last."""
+    return rows[None, :, None].contiguous(memory_format=torch.channels_last).permute(0, 2, 3, 1).flatten()
 
 
 class OnTheFly(Projector):
@@ -101,12 +118,12 @@ class OnTheFly(Projector):
     middles: Tensor
     steps: Tensor
 
-    def __init__(self, middles: np.ndarray, directions: np.ndarray, samples: int, side: int) -> None:
+    def __init__(self, rays: Rays) -> None:
         super().__init__()
-        self.samples, self.side = samples, side
+        self.samples, self.side = rays.samples, rays.side
         # In the coordinates of `grid_sample`, where the image's outer edges are at ±1.
-        self.register_buffer("middles", torch.from_numpy((2 * middles + 1) / side - 1).float())
-        self.register_buffer("steps", torch.from_numpy(2 * directions / side).float())
+        self.register_buffer("middles", torch.from_numpy((2 * rays.middles + 1) / rays.side - 1).float())
+        self.register_buffer("steps", torch.from_numpy(2 * rays.directions / rays.side).float())
 
     def _project(self, images: Tensor) -> Tensor:
         square = images.reshape(1, -1, self.side, self.side)

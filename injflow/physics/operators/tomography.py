@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from injflow.physics.operators.ct_geometry import Geometry, default_axis, diagonal
 from injflow.physics.operators.projector import projector
+from injflow.physics.operators.ray_weights import Rays
 
 _FINE_PITCH = 0.75
 """Detectors that are closer than this, in pixels at the axis, are interpolated from rays one pixel apart."""
@@ -37,7 +38,7 @@ class CtPhysics(LinearPhysics):
         self.register_buffer("interpolation", interpolation)
         margin = math.ceil(math.sqrt(2) * abs(geometry.axis_position - default_axis(side)))
         steps = side if geometry.circle else diagonal(side) + 2 * margin
-        self.projector = projector(*geometry.rays(crossings), steps, side)
+        self.projector = projector(Rays(*geometry.rays(crossings), steps, side, geometry.axis_position))
         # In single precision, as deepinv decides for the pixels on the circle itself.
         squares = (2 * torch.arange(side, dtype=torch.float32) / max(1, side - 1) - 1).square()
         self.register_buffer("support", (squares + squares[:, None] <= 1).float() if geometry.circle else None)
