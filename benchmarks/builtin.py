@@ -23,7 +23,7 @@ from injflow.io.storage.prior import BUILTIN, read_prior, write_prior
 from injflow.jobs.checkpoints import checkpoint_of, resume_and_save
 from injflow.model.grid.prior import GridPrior
 from injflow.training.grid.phases import plan
-from injflow.training.grid.problems import Mixture, random_problem
+from injflow.training.grid.problems import Mixture, patches_in_a_batch, random_problem, simulator
 from injflow.training.grid.run import fixed_problems, learning_rate
 from injflow.training.grid.scenes import Example, dead_leaves
 from injflow.training.schedule import Checkpoint, Save, Schedule
@@ -67,16 +67,18 @@ def train(
     resume: Checkpoint | None = None,
     save: Save | None = None,
     phases: int = 3,
+    batch: int | None = None,
 ) -> GridPrior:
     """Run the first few `phases`: the soft projection, the spread, and the code's density."""
-    training = partial(random_problem, examples[0], _MIXTURE, prior.device)
+    batch = batch or patches_in_a_batch(prior.device)
     validation = partial(random_problem, examples[1], replace(_MIXTURE, lesions=0), prior.device)
     planned = plan(
         prior,
-        training,
+        simulator(examples[0], _MIXTURE, prior.device, batch),
         fixed_problems(validation, 12),
         learning_rate(minutes, trained=bool(prior.report)),
         [None] * phases,
+        batch,
     )
     prior.report = Schedule(minutes, 0, resume, save).run(prior, planned) | {"credit": CREDIT}
     return prior
@@ -87,6 +89,7 @@ def main() -> None:
     add_data_flags(parser)
     parser.add_argument("--minutes", type=float, default=90)
     parser.add_argument("--from", dest="start", type=Path, help="go on from this prior")
+    parser.add_argument("--batch", type=int, help="patches in a step (default: by the device)")
     parser.add_argument("--out", type=Path, default=BUILTIN)
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
@@ -98,7 +101,7 @@ def main() -> None:
     origin["fingerprint"] = digest(str([origin, arguments.start]))
     checkpoint = checkpoint_of(arguments.out)
     prior.to(choose_device(arguments.device))
-    train(prior, examples, arguments.minutes, *resume_and_save(checkpoint, origin))
+    train(prior, examples, arguments.minutes, *resume_and_save(checkpoint, origin), batch=arguments.batch)
     write_prior(arguments.out, prior, origin)
     checkpoint.unlink(missing_ok=True)
 

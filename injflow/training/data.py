@@ -17,6 +17,13 @@ _PIXELS_AT_ONCE = 2**22
 """It bounds memory. A round number, not tuned."""
 _MIRRORED_ERROR = 1.25
 """Mirror images may have this many times the originals' squared error. Brains pass, and hands do not."""
+_SHARE_OF_DEVICE_MEMORY = 0.4
+"""The images go to the GPU if they take less of its free memory than this. A round number, not tuned."""
+
+
+def fits_on(device: torch.device, size: int) -> bool:
+    """Whether images of `size` bytes leave the device room to train. Only CUDA is asked."""
+    return device.type != "cuda" or size < _SHARE_OF_DEVICE_MEMORY * torch.cuda.mem_get_info(device)[0]
 
 
 def resize(images: Tensor, size: int | None) -> Tensor:

@@ -96,7 +96,7 @@ def fit(objective: Objective, state: PhaseState, seed: str, steps: int | None, d
         with torch.enable_grad():
             batch = torch.randint(objective.count, (objective.batch_size,), device=parameters[0].device)
             objective.loss(batch).backward()
-        if nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
+        if _clipped(parameters):
             for optimiser in optimisers:
                 optimiser.step()
         state.step += 1
@@ -115,6 +115,21 @@ def fit(objective: Objective, state: PhaseState, seed: str, steps: int | None, d
             yield state
     module.load_state_dict(state.best)
     module.zero_grad()
+
+
+def _clipped(parameters: list[nn.Parameter]) -> bool:
+    """Bound the gradient's norm, and say whether to step. A gradient that is not finite must not reach the weights.
+
+    A CPU then skips the step. An accelerator would have to be waited for, so it steps with a gradient of zero.
+    """
+    norm = nn.utils.clip_grad_norm_(parameters, 1.0)
+    if parameters[0].device.type == "cpu":
+        return bool(norm.isfinite())
+    # Clipping by a norm that is not finite has left only zeros and NaNs.
+    for parameter in parameters:
+        if parameter.grad is not None:
+            parameter.grad.nan_to_num_(0)
+    return True
 
 
 def _optimisers(objective: Objective, parameters: list[nn.Parameter]) -> list[torch.optim.Optimizer]:

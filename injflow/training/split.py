@@ -8,15 +8,13 @@ import torch
 from torch import Tensor
 
 from injflow.model.prior import Prior
-from injflow.training.data import is_symmetric, validation_mask
+from injflow.training.data import fits_on, is_symmetric, validation_mask
 
 _CODE_PIXELS = 2**24
 _MAX_CODES = 16_384
 """With `_CODE_PIXELS`, it bounds the time to decode and search a prior's codes. Round numbers, not tuned."""
 _VALIDATION_PIXELS = 2**25
 """128 MB in single precision. A round number, not tuned."""
-_SHARE_OF_DEVICE_MEMORY = 0.4
-"""The images go to the GPU if they take less of its free memory than this. A round number, not tuned."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ def split(
     if is_symmetric(images, kept, held) if mirror is None else mirror:
         kept = shuffled(torch.cat([kept, kept + len(images)]))
     validation = Stack(images, held, *units)[: max(16, _VALIDATION_PIXELS // images[0].numel())]
-    if device.type == "cuda" and images.nbytes < _SHARE_OF_DEVICE_MEMORY * torch.cuda.mem_get_info(device)[0]:
+    if device.type == "cuda" and fits_on(device, images.nbytes):
         images, kept = images.to(device), kept.to(device)
     return Stack(images, kept, *units), validation
 

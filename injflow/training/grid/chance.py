@@ -1,4 +1,7 @@
-"""Random numbers and fields on the CPU, from torch's global generator, which the training loop seeds at each step."""
+"""Random numbers and fields from torch's global generators, which the training loop seeds at each step.
+
+Single numbers steer Python, so they come from the CPU. Fields are made on torch's default device, which a `Pool` sets.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ Sides = tuple[int, int]
 
 
 def uniform(low: float, high: float) -> float:
-    return low + (high - low) * float(torch.rand(()))
+    return low + (high - low) * float(torch.rand((), device="cpu"))
 
 
 def log_uniform(low: float, high: float) -> float:
@@ -25,7 +28,7 @@ def happens(probability: float) -> bool:
 
 
 def one_of(choices: Sequence[T]) -> T:
-    return choices[int(torch.randint(len(choices), ()))]
+    return choices[int(torch.randint(len(choices), (), device="cpu"))]
 
 
 def field(sides: Sides, width: float) -> Tensor:

@@ -67,15 +67,15 @@ def _plain(sides: Sides) -> Tensor:
 
 def _columns(count: int, parallel: bool) -> Tensor:
     acceleration, frequency = log_uniform(2, 7 if parallel else 6), torch.fft.fftfreq(count).abs()
-    centre = frequency <= uniform(0.25, 0.45) / acceleration / 2
+    edge = uniform(0.25, 0.45) / acceleration / 2
+    centre = frequency <= edge
     if happens(0.38 if parallel else 0.12):
         return centre | (
             (torch.arange(count).roll(count // 2) + one_of(range(8))) % max(2, round(0.9 * acceleration)) == 0
         )
     density = (1 + 20 * frequency) ** -(uniform(0, 1.5) * happens(1 / 3)) * ~centre + 1e-9
-    return centre.index_fill(
-        0, torch.multinomial(density, max(1, round(count / acceleration) - int(centre.sum()))), True
-    )
+    others = max(1, round(count / acceleration) - (2 * int(edge * count) + 1))
+    return centre.index_fill(0, torch.multinomial(density, others), True)
 
 
 def _coils(count: int, sides: Sides) -> Tensor:

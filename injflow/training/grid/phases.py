@@ -2,8 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Generic, TypeVar
 
 import torch
@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from injflow.inference.grid.estimate import Estimate, estimate
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.iteration import State, advance, pose_at
+from injflow.model.flow import InjectiveFlow
 from injflow.model.grid.prior import GridPrior
+from injflow.physics.linear_model import per_scan
 from injflow.training.grid.chance import one_of
 from injflow.training.grid.problems import Problem, Source
 from injflow.training.loop import Objective
@@ -28,6 +30,10 @@ _LIVES = (8, 12, 12, 16, 16, 28)
 """The steps that a simulated scan is followed for. The long lives teach the iteration to stay where it has settled."""
 _RUNNING = 24
 """Scans that are under way at once, so that consecutive gradients come from different ones."""
+_RECENT = 256
+"""Problems that the later phases pick from on a CPU. An accelerator's are far larger, so it keeps `_RUNNING`."""
+_DIVERGED = 2.0
+"""The mean magnitude, in peaks, at which an iteration has gone astray."""
 _STEPS = 14
 """Of a reconstruction, for validation and for the spread."""
 _FLOOR = 0.004
@@ -40,16 +46,23 @@ _ENDLESS = 2**40
 
 
 def plan(
-    prior: GridPrior, source: Source, held_out: Sequence[Problem], rate: float, steps: Sequence[int | None]
+    prior: GridPrior,
+    source: Source,
+    held_out: Sequence[Problem],
+    rate: float,
+    steps: Sequence[int | None],
+    batch: int | None = None,
 ) -> list[Phase]:
     """The three phases. `rate` is the soft projection's learning rate, and `steps` has a count or None for each.
 
-    With fewer entries in `steps`, the later phases are left out.
+    With fewer entries in `steps`, the later phases are left out. `batch` is the size of the source's problems, if it
+    is not that of those that are held out.
     """
+    batch = batch or len(held_out[0].truth)
     objectives = {
-        "projection": partial(_projection, prior, source, held_out, rate),
-        "spread": partial(_spread, prior, source, held_out),
-        "density": partial(_density, prior, source, held_out),
+        "projection": partial(_projection, prior, source, held_out, batch, rate),
+        "spread": partial(_spread, prior, source, held_out, batch),
+        "density": partial(_density, prior, source, held_out, batch),
     }
     phases = zip(objectives.items(), _SHARES, steps, strict=False)
     return [Phase(name, share, count, objective) for (name, objective), share, count in phases]
@@ -73,15 +86,31 @@ class _Running:
     state: State
     life: int
 
+    def goes_on(self) -> bool:
+        """Whether the scans are worth more steps. On a CPU, a batch that has gone astray is not.
 
-def _projection(prior: GridPrior, source: Source, held_out: Sequence[Problem], rate: float) -> Objective:
+        An accelerator is not waited for. Those of its scans that have gone astray take up again from their truth.
+        """
+        state = self.state
+        if state.step >= self.life:
+            return False
+        if state.estimate.device.type == "cpu":
+            return bool(state.estimate.abs().mean() < _DIVERGED)
+        sound = per_scan(state.estimate.abs().flatten(1).mean(1) < _DIVERGED, state.estimate)
+        self.state = replace(
+            state, estimate=state.estimate.where(sound, self.problem.truth), move=state.move.where(sound, 0)
+        )
+        return True
+
+
+def _projection(prior: GridPrior, source: Source, held_out: Sequence[Problem], batch: int, rate: float) -> Objective:
     """The network is trained on the states that the iteration itself reaches, a few steps at a time."""
     running: dict[int, _Running] = {}
 
     def loss(_: Tensor) -> Tensor:
         slot = one_of(range(min(_RUNNING, 2 + len(running))))
         scan = running.get(slot)
-        if scan is None or scan.state.step >= scan.life or not scan.state.estimate.abs().mean() < 2:
+        if scan is None or not scan.goes_on():
             problem = source()
             scan = running[slot] = _Running(problem, State.start(problem.model), one_of(_LIVES))
         state, model = scan.state, scan.problem.model
@@ -92,15 +121,15 @@ def _projection(prior: GridPrior, source: Source, held_out: Sequence[Problem], r
         return log_error(state.estimate, scan.problem.truth)
 
     fitted, validate = nn.ModuleList([prior.transform, prior.gates]), partial(validation_error, prior, held_out)
-    return Objective(fitted, loss, validate, _ENDLESS, len(held_out[0].truth), rate, prior.gates.kernels())
+    return Objective(fitted, loss, validate, _ENDLESS, batch, rate, prior.gates.kernels())
 
 
 class _Recent(Generic[T]):
     """Gives one of the latest things that `make` made, and makes a new one at every few calls."""
 
-    def __init__(self, make: Callable[[], T], calls: int) -> None:
+    def __init__(self, make: Callable[[], T], calls: int, device: torch.device) -> None:
         self._make, self._calls, self._count = make, calls, 0
-        self._kept: deque[T] = deque(maxlen=256)
+        self._kept: deque[T] = deque(maxlen=_RECENT if device.type == "cpu" else _RUNNING)
 
     def __call__(self) -> T:
         if self._count % self._calls == 0:
@@ -109,7 +138,7 @@ class _Recent(Generic[T]):
         return one_of(self._kept)
 
 
-def _spread(prior: GridPrior, source: Source, held_out: Sequence[Problem]) -> Objective:
+def _spread(prior: GridPrior, source: Source, held_out: Sequence[Problem], batch: int) -> Objective:
     """Maximum likelihood of the estimates' true errors under the posterior's Gaussian.
 
     The gradient for a coefficient's log s is (E d² − its true d²)/s², where E is over the posterior. One draw gives it.
@@ -119,13 +148,13 @@ def _spread(prior: GridPrior, source: Source, held_out: Sequence[Problem]) -> Ob
         found = _solved(prior, problem)
         return found, found.inferred(), problem.truth - found.image
 
-    recent, checks = _Recent(lambda: finished(source()), 4), [finished(problem) for problem in held_out]
+    recent, checks = _Recent(lambda: finished(source()), 4, prior.device), [finished(problem) for problem in held_out]
 
     def loss(_: Tensor) -> Tensor:
         found, inferred, error = recent()
         posterior = LocalGaussian.about(prior, found, inferred)
         with torch.no_grad():
-            draw = posterior.deviations(one_of(range(2**31)), len(error))
+            draw = posterior.deviations(_seeds(one_of(range(2**31)), error), 1)[0]
             true, drawn = ([*posterior.bands(x), posterior.share_in(x)] for x in (error, draw))
         assert posterior.share is not None
         # κ's gradient is taken as a band's, and a floor keeps it calm where there is nothing to multiply.
@@ -140,33 +169,42 @@ def _spread(prior: GridPrior, source: Source, held_out: Sequence[Problem]) -> Ob
         scores = []
         for found, inferred, error in checks:
             posterior = LocalGaussian.about(prior, found, inferred)
-            first, second = (posterior.deviations(seed, len(error)) for seed in (0, 1))
+            first, second = (posterior.deviations(_seeds(seed, error), 1)[0] for seed in (0, 8))
             misses = (first - error).abs() + (second - error).abs() - (first - second).abs()
             scores.append(misses.flatten(1).mean(1).div(2).log().mean())
         return float(torch.stack(scores).mean())
 
-    return Objective(prior.spread, loss, validate, _ENDLESS, len(held_out[0].truth), 1e-3, prior.spread.kernels())
+    return Objective(prior.spread, loss, validate, _ENDLESS, batch, 1e-3, prior.spread.kernels())
 
 
-def _density(prior: GridPrior, source: Source, held_out: Sequence[Problem]) -> Objective:
+def _density(prior: GridPrior, source: Source, held_out: Sequence[Problem], batch: int) -> Objective:
     """Maximum likelihood of the codes. A little noise keeps an empty background from having infinite density."""
+
+    @cache
+    def flow_for(shape: tuple[int, ...]) -> InjectiveFlow:
+        return prior.flow_for(shape, prior.scale.new_ones(()))
 
     def surprise(problem: Problem, noise: Tensor) -> Tensor:
         images = problem.truth.real if problem.model.real else problem.truth.abs()
-        flow = prior.flow_for(tuple(images.shape[1:]), prior.scale.new_ones(()))
+        flow = flow_for(tuple(images.shape[1:]))
         codes = flow.encode(images + _FLOOR * 4 * noise.to(images))
         return -flow.code_log_prob(codes).mean() / flow.latent_dim
 
     def loss(_: Tensor) -> Tensor:
         problem = recent()
-        return surprise(problem, torch.randn(problem.truth.shape))
+        return surprise(problem, torch.randn(problem.truth.shape, device=prior.device))
 
     def validate() -> float:
         noises = (torch.randn(each.truth.shape, generator=torch.Generator().manual_seed(0)) for each in held_out)
         return float(torch.stack(list(map(surprise, held_out, noises))).mean())
 
-    recent = _Recent(source, 3)
-    return Objective(prior.density, loss, validate, _ENDLESS, len(held_out[0].truth), 3e-3)
+    recent = _Recent(source, 3, prior.device)
+    return Objective(prior.density, loss, validate, _ENDLESS, batch, 3e-3)
+
+
+def _seeds(seed: int, images: Tensor) -> Tensor:
+    """One for each image, far enough apart for a draw's own."""
+    return seed + 16 * torch.arange(len(images), device=images.device)
 
 
 def _solved(prior: GridPrior, problem: Problem) -> Estimate:

@@ -1,5 +1,6 @@
 """Simulated scans of patches, whose truth is known."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,10 +12,13 @@ from injflow.inference.grid.prepared import MRI_STEPS, OTHER_STEPS
 from injflow.physics.linear_model import LinearModel, Sense
 from injflow.training.grid import operators
 from injflow.training.grid.chance import Sides, field, happens, log_uniform, one_of
-from injflow.training.grid.scenes import Example, cut, varied, with_lesions
+from injflow.training.grid.pool import Pool
+from injflow.training.grid.scenes import Example, cut, kept_on, varied, with_lesions
 
 _BATCH = 3
 """Few patches and many steps learn the most on a CPU."""
+_BATCH_ON_ACCELERATORS = 64
+"""A round number, not tuned."""
 _PATCHES = ((48, 96), (48, 96), (64, 72), (40, 128))
 """Long in the direction that is undersampled, so that ghosts fall as far from their source as in a whole image."""
 _COILS = (1, 1, 1, 3, 4, 4, 5, 6)
@@ -55,24 +59,42 @@ class Mixture:
     lesions: float = 0.0
 
 
-def random_problem(examples: Sequence[Example], mixture: Mixture, device: torch.device) -> Problem:
-    """A batch of patches under random operators of one kind."""
+def patches_in_a_batch(device: torch.device) -> int:
+    return _BATCH if device.type == "cpu" else _BATCH_ON_ACCELERATORS
+
+
+def simulator(examples: Sequence[Example], mixture: Mixture, device: torch.device, count: int) -> Source:
+    """Problems of `count` patches to train on. The examples move to the device, and all is simulated there."""
+    return partial(random_problem, kept_on(device, examples), mixture, device, count, Pool(device))
+
+
+def random_problem(
+    examples: Sequence[Example], mixture: Mixture, device: torch.device, count: int = _BATCH, pool: Pool | None = None
+) -> Problem:
+    """A batch of patches under random operators of one kind. Without a `pool`, both are made on the CPU."""
+    pool = pool or Pool(torch.device("cpu"))
     real, patch, largest = happens(mixture.real), one_of(_PATCHES), max(one_of(examples).image.shape)
     sides = min(patch[0], max(16, largest)), min(patch[1], max(16, largest))
     # A prior that is never turned must meet lines in both directions.
     across = not mixture.any_pose and happens(0.25)
-    kinds: list[operators.Draw] = [partial(operators.mri, coils=one_of(_COILS))]
+    coils = one_of(_COILS)
+    kinds: list[operators.Draw] = [partial(operators.mri, coils=coils)]
     if real:
         kinds = [operators.mri] if happens(mixture.mri) else one_of(_OTHER_KINDS)
-    maps, weights = (torch.stack(parts) for parts in zip(*(one_of(kinds)(sides) for _ in range(_BATCH)), strict=True))
+    kind = tuple(kinds) if real else coils
+    maps, weights = pool.batch(("operators", sides, kind), lambda: one_of(kinds)(sides), count)
     if across:
         maps, weights, sides = maps.mT.contiguous(), weights.mT.contiguous(), (sides[1], sides[0])
-    truth = torch.stack([_patch(one_of(examples), sides, real, mixture) for _ in range(_BATCH)])[:, None]
-    actual = maps if maps.shape[1] == 1 else torch.stack([_inexact(own, sides) for own in maps])
+    (truth,) = pool.batch(
+        ("patches", sides, real), lambda: [_patch(one_of(examples).to(pool.device), sides, real, mixture)[None]], count
+    )
+    actual = maps
+    if maps.shape[1] > 1:
+        actual = maps + pool.batch(("errors", sides, coils), lambda: [_errors_of_maps(coils, sides)], count)[0]
     weights = weights[:, None].to(device)
     model = Sense(
         data=torch.fft.fft2((actual * truth).to(device), norm="ortho") * weights,
-        noise=torch.ones(_BATCH, device=device),
+        noise=torch.ones(count, device=device),
         real=real,
         steps=OTHER_STEPS if operators.ct in kinds else MRI_STEPS,
         maps=maps[:, None].to(device),
@@ -80,16 +102,14 @@ def random_problem(examples: Sequence[Example], mixture: Mixture, device: torch.
     )
     if maps.shape[1] > 1:
         truth = truth * (maps.conj() * actual).sum(1, keepdim=True)
-    levels = torch.tensor([log_uniform(*_NOISE) for _ in range(_BATCH)], device=device)
+    levels = torch.empty(count, device=device).uniform_(*map(math.log, _NOISE)).exp()
     return Problem(truth.to(device), with_noise(model.normalised(), levels))
 
 
 def with_noise(model: LinearModel, levels: Tensor) -> LinearModel:
     """The model with noise of these `levels` (B,) added to its data, and told of them roughly."""
     noise = model.random_noise(one_of(range(2**31)), len(levels), levels)
-    return replace(
-        model, data=model.data + noise, noise=levels * (_NOISE_DOUBT * torch.randn(len(levels))).exp().to(levels)
-    )
+    return replace(model, data=model.data + noise, noise=levels * (_NOISE_DOUBT * torch.randn_like(levels)).exp())
 
 
 def _patch(example: Example, sides: Sides, real: bool, mixture: Mixture) -> Tensor:
@@ -97,8 +117,8 @@ def _patch(example: Example, sides: Sides, real: bool, mixture: Mixture) -> Tens
     return with_lesions(x) if mixture.lesions and happens(mixture.lesions) else x
 
 
-def _inexact(maps: Tensor, sides: Sides) -> Tensor:
-    """The coils' true maps, which an estimate misses by up to a few percent."""
+def _errors_of_maps(coils: int, sides: Sides) -> Tensor:
+    """What an estimate of the coils' maps misses, which is up to a few percent."""
     width = log_uniform(6, 40)
-    errors = torch.stack([torch.complex(field(sides, width), field(sides, width)) for _ in maps])
-    return maps + log_uniform(0.002, 0.025) * errors / len(maps) ** 0.5
+    errors = torch.stack([torch.complex(field(sides, width), field(sides, width)) for _ in range(coils)])
+    return log_uniform(0.002, 0.025) * errors / coils**0.5

@@ -20,7 +20,7 @@ from injflow.core.settings import TrainSettings
 from injflow.model.grid.prior import GridPrior
 from injflow.training.data import validation_mask
 from injflow.training.grid.phases import plan
-from injflow.training.grid.problems import Mixture, Problem, Source, random_problem
+from injflow.training.grid.problems import Mixture, Problem, Source, patches_in_a_batch, random_problem, simulator
 from injflow.training.grid.scenes import Example
 from injflow.training.schedule import Checkpoint, Save, Schedule
 
@@ -63,11 +63,9 @@ def train_grid_prior(
         held_out = fixed_problems(partial(random_problem, validation, plain, device), settings.minutes)
         counts = settings.steps
         steps = [None] * 3 if counts is None else [counts.manifold, counts.residual, counts.density]
-        source, rate = (
-            partial(random_problem, training, mixture, device),
-            learning_rate(settings.minutes, start is not None),
-        )
-        report = schedule.run(prior, plan(prior, source, held_out, rate, steps))
+        batch, rate = patches_in_a_batch(device), learning_rate(settings.minutes, start is not None)
+        source = simulator(training, mixture, device, batch)
+        report = schedule.run(prior, plan(prior, source, held_out, rate, steps, batch))
     prior.report = {
         "training_images": len(training),
         "validation_images": len(validation),

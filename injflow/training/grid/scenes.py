@@ -1,13 +1,15 @@
 """Patches to train on: cut from an image as it is, or varied into what another scan of something like it would show."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, avg_pool2d, grid_sample, interpolate, pad
 
 from injflow.inference.grid.estimate import peak_of
+from injflow.training.data import fits_on
 from injflow.training.grid.chance import Sides, field, frequencies, happens, log_uniform, one_of, texture, uniform
 
 _EMPTY, _TRIES = 0.06, 5
@@ -20,15 +22,32 @@ class Example:
 
     image: Tensor
     zoom: float = 1.0
+    known_peak: float | None = None
 
     @property
     def peak(self) -> float:
+        if self.known_peak is not None:
+            return self.known_peak
         largest = float(self.image.abs().max()) or 1.0
         return largest * float(peak_of(self.image[None, None] / largest))
 
     def scaled(self, real: bool) -> Tensor:
         """With a peak of 1. A complex image's magnitude stands in where a `real` one is wanted."""
         return (self.image.abs() if real and self.image.is_complex() else self.image) / self.peak
+
+    def to(self, device: torch.device) -> "Example":
+        """On another device it knows its peak, which would otherwise have to be read back."""
+        image = self.image.to(device)
+        return self if image is self.image else replace(self, image=image, known_peak=self.peak)
+
+
+def kept_on(device: torch.device, examples: Sequence[Example]) -> Sequence[Example]:
+    """The examples on the device, with one copy of any that is repeated. Too large a set stays where it is."""
+    distinct = {id(example): example for example in examples}
+    if not fits_on(device, sum(example.image.nbytes for example in distinct.values())):
+        return examples
+    moved = {key: example.to(device) for key, example in distinct.items()}
+    return [moved[id(example)] for example in examples]
 
 
 def cut(example: Example, sides: Sides, real: bool, any_pose: bool) -> Tensor:
@@ -38,10 +57,12 @@ def cut(example: Example, sides: Sides, real: bool, any_pose: bool) -> Tensor:
         image = (image.T if happens(0.5) else image).flip(one_of([(), (0,)]))
     rows, columns = (max(0, side - own) for side, own in zip(sides, image.shape, strict=True))
     image = pad(image, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
-    for _ in range(_TRIES):
+
+    def anywhere() -> Tensor:
         top, left = (one_of(range(own - side + 1)) for side, own in zip(sides, image.shape, strict=True))
-        if (patch := image[top : top + sides[0], left : left + sides[1]]).abs().mean() > _EMPTY:
-            break
+        return image[top : top + sides[0], left : left + sides[1]]
+
+    patch = _not_empty(anywhere, lambda x: x.abs().mean())
     if not (real or patch.is_complex()):
         patch = with_phase(patch, patch.abs(), 1)
     return patch.to(torch.cfloat) * uniform(0.9, 1.1)
@@ -80,7 +101,8 @@ def with_lesions(x: Tensor) -> Tensor:
     """
     magnitude, (rows, columns) = x.abs(), torch.meshgrid(*map(torch.arange, x.shape), indexing="ij")
     for _ in range(one_of(range(1, 5))):
-        row, column = divmod(int(torch.multinomial((magnitude.flatten() > 0.2) + 1e-6, 1)), x.shape[1])
+        pixel = torch.multinomial((magnitude.flatten() > 0.2) + 1e-6, 1)
+        row, column = pixel // x.shape[1], pixel % x.shape[1]
         radius, stretch, angle = log_uniform(1, 9), log_uniform(1, 2), uniform(0, math.pi)
         place = torch.complex((rows - row).float(), (columns - column).float()) * complex(
             math.cos(angle), math.sin(angle)
@@ -106,21 +128,35 @@ def with_phase(x: Tensor, tissue: Tensor, samples: int) -> Tensor:
     return x * torch.polar(torch.ones(sides), phase)
 
 
+def _not_empty(make: Callable[[], Tensor], brightness: Callable[[Tensor], Tensor]) -> Tensor:
+    """The first patch that is not empty, or the last one tried. An accelerator is not asked, and tries all."""
+    patch = make()
+    for _ in range(_TRIES - 1):
+        filled = brightness(patch) > _EMPTY
+        if patch.device.type == "cpu" and filled:
+            break
+        patch = torch.where(filled, patch, make())
+    return patch
+
+
 def _resampled(image: Tensor, zoom: float, sides: Sides) -> Tensor:
     """A turned, stretched and perhaps mirrored patch, on a grid twice as fine as `sides`."""
     height, width = image.shape
-    for _ in range(_TRIES):
+
+    def anywhere() -> Tensor:
         angle = uniform(0, 2 * math.pi) if happens(0.5) else one_of(range(4)) * math.pi / 2 + uniform(-0.1, 0.1)
         stretch, cos, sin = log_uniform(0.8, 1.25), math.cos(angle), math.sin(angle)
         down, across = sides[0] / zoom * stretch, sides[1] / zoom / stretch * one_of([-1, 1])
-        matrix = [
-            [cos * across / width, -sin * down / width, uniform(-0.6, 0.6)],
-            [sin * across / height, cos * down / height, uniform(-0.6, 0.6)],
-        ]
-        grid = affine_grid(torch.tensor([matrix]), [1, 1, 2 * sides[0], 2 * sides[1]], align_corners=False)
-        if (patch := grid_sample(image[None, None], grid, "bicubic", align_corners=False)[0, 0]).mean() > _EMPTY:
-            break
-    return patch.clamp(min=0)
+        entries = (
+            *(cos * across / width, -sin * down / width, uniform(-0.6, 0.6)),
+            *(sin * across / height, cos * down / height, uniform(-0.6, 0.6)),
+        )
+        # Filled one by one, since a copy from the host would wait for the device.
+        matrix = torch.stack([torch.full((), entry) for entry in entries]).view(1, 2, 3)
+        grid = affine_grid(matrix, [1, 1, 2 * sides[0], 2 * sides[1]], align_corners=False)
+        return grid_sample(image[None, None], grid, "bicubic", align_corners=False)[0, 0]
+
+    return _not_empty(anywhere, torch.mean).clamp(min=0)
 
 
 def _curve(x: Tensor, lowest: float) -> Tensor:
@@ -153,7 +189,7 @@ def _with_fat(x: Tensor, tissue: Tensor, real: bool) -> Tensor:
     fat = where * torch.sigmoid((mottled - uniform(0.2, 0.55)) * log_uniform(10, 60))
     gain = log_uniform(0.7, 2.5) * (texture(sides) * uniform(0, 0.35)).exp()
     if not real:
-        gain = torch.polar(gain, torch.tensor(uniform(-math.pi, math.pi) * one_of([0.15, 1, 1])))
+        gain = torch.polar(gain, torch.full((), uniform(-math.pi, math.pi) * one_of([0.15, 1, 1])))
     return x * (1 - fat) + (x * fat * gain).roll(one_of(range(4)), one_of([0, 1]))
 
 

@@ -1,0 +1,122 @@
+"""Train on the pretend device, and print as JSON what the steps did. Registering a device changes the whole process."""
+
+import json
+import math
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "cli"))
+from pretend_device import DEVICE, Elsewhere, Factories, Literals
+
+import injflow
+from injflow.core.architecture import GridArchitecture
+from injflow.inference.grid.iteration import State
+from injflow.model.grid.prior import GridPrior
+from injflow.phantoms import phantoms
+from injflow.training.grid import phases
+from injflow.training.grid.pool import Pool
+from injflow.training.grid.problems import Mixture, random_problem, simulator
+from injflow.training.grid.scenes import Example
+from injflow.training.loop import Objective, PhaseState, fit
+
+aten = torch.ops.aten
+READS = {aten._local_scalar_dense, aten.item, aten.is_nonzero, aten.equal, aten.nonzero, aten.masked_select}
+PACKAGE = str(Path(injflow.__file__).parent) + "/"
+EXAMPLES = [Example(torch.from_numpy(head).float()) for head in phantoms(4, 16, seed=0)]
+MIXTURE = Mixture(varied=0.6, real=0.5, mri=0.2, any_pose=True, lesions=0.5)
+
+
+class Traffic(TorchDispatchMode):
+    """Counts operations, and by their line those that make the host and the device wait for each other."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations, self.waits = 0, Counter()
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        output = function(*arguments, **keywords or {})
+        there = {isinstance(t, Elsewhere) for t in tree_leaves([arguments, output]) if isinstance(t, torch.Tensor)}
+        self.operations += True in there
+        copied = function.overloadpacket in (aten._to_copy, aten.to, aten.copy_) and len(there) == 2
+        if copied or (function.overloadpacket in READS and True in there):
+            frame = sys._getframe()
+            while not frame.f_code.co_filename.startswith(PACKAGE):
+                frame = frame.f_back
+            self.waits[f"{frame.f_code.co_filename.removeprefix(PACKAGE)}:{frame.f_lineno}"] += 1
+        return output
+
+
+def simulation(count, problems):
+    source = simulator(EXAMPLES, MIXTURE, DEVICE, count)
+    operations, waits = [], Counter()
+    for seed in range(problems):
+        torch.manual_seed(seed)
+        with Traffic() as traffic:
+            problem = source()
+        operations.append(traffic.operations)
+        waits += traffic.waits
+        assert len(problem.truth) == count and problem.model.data.cpu().isfinite().all()
+    return {"operations": operations, "waits": waits}
+
+
+def seen_waits():
+    """One copy and the two reads of a peak, to show that they are counted."""
+    with Traffic() as traffic:
+        assert Example(EXAMPLES[0].to(DEVICE).image).peak > 0
+    return traffic.waits.total()
+
+
+def pooled():
+    numbers, pool = iter(range(80)), Pool(DEVICE)
+    return [pool.batch("numbers", lambda: [torch.full((), next(numbers))], 16)[0].tolist() for _ in range(10)]
+
+
+def steps():
+    prior = GridPrior(GridArchitecture(any_pose=True), (1, 16, 16)).to(DEVICE)
+    held_out, waits = [random_problem(EXAMPLES, MIXTURE, DEVICE)], {}
+    for phase in phases.plan(prior, simulator(EXAMPLES, MIXTURE, DEVICE, 12), held_out, 1e-3, [2] * 3, 12):
+        objective = phase.objective()
+        objective.validate()
+        progress = fit(replace(objective, validate=float), PhaseState(), phase.name, phase.steps, math.inf)
+        with Traffic() as traffic:
+            list(progress)
+        waits[phase.name] = traffic.waits
+    return waits
+
+
+def weights_after_a_bad_gradient():
+    layer, factors = torch.nn.Linear(2, 1, bias=False).to(DEVICE), iter([math.nan, math.inf, 1.0, 1.0])
+    before = layer.weight.detach().cpu().clone()
+    objective = Objective(
+        layer, lambda _: next(factors) * layer.weight.sum(), lambda: float(layer.weight.sum()), 1, 1, 0.1
+    )
+    weights = [layer.weight.cpu() - before for _ in fit(objective, PhaseState(), "", 4, math.inf)]
+    return weights[-1].flatten().tolist()
+
+
+def errors_after_going_astray():
+    problem = random_problem(EXAMPLES, MIXTURE, DEVICE)
+    errors = torch.tensor([0.25, 50.0, math.nan]).to(DEVICE).view(3, 1, 1, 1)
+    scan = phases._Running(problem, State(problem.truth + errors, problem.truth + errors, 3), 8)
+    assert scan.goes_on() and scan.state.move.cpu().isfinite().all()
+    return (scan.state.estimate - problem.truth).cpu().abs().flatten(1).amax(1).tolist()
+
+
+if __name__ == "__main__":
+    with Factories(), Literals(), torch.no_grad():
+        found = {
+            "16": simulation(16, 20),
+            "128": simulation(128, 6),
+            "pooled": pooled(),
+            "seen waits": seen_waits(),
+            "steps": steps(),
+            "bad gradient": weights_after_a_bad_gradient(),
+            "astray": errors_after_going_astray(),
+        }
+    print(json.dumps(found))
