@@ -1,5 +1,6 @@
 """BART (Debian's `bart`) as a peer: ESPIRiT's maps and compressed sensing, with the penalty picked by an oracle."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+THREAD_VARIABLES = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 _WEIGHTS = (0.0003, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064)
 _FIRST_TRIED = 3
 
@@ -26,7 +28,7 @@ class Recipe:
         return f"{'wavelets' if self.penalty == 'W' else 'TV'} {self.weight:g}, {self.sets} set{'s' * (self.sets > 1)}"
 
 
-def pics(kspace: np.ndarray, recipe: Recipe) -> np.ndarray:
+def pics(kspace: np.ndarray, recipe: Recipe, threads: int | None = None) -> np.ndarray:
     """The magnitude that `ecalib` and 100 iterations of `pics` make of k-space (K, H, W), in its units."""
     if shutil.which("bart") is None:
         sys.exit("This needs BART: apt-get install bart")
@@ -34,10 +36,11 @@ def pics(kspace: np.ndarray, recipe: Recipe) -> np.ndarray:
         folder = Path(name)
         _write(folder / "kspace", kspace)
         if len(kspace) > 1:
-            _bart(folder, "ecalib", f"-m{recipe.sets}", "kspace", "maps")
+            _bart(folder, "ecalib", f"-m{recipe.sets}", "kspace", "maps", threads=threads)
         else:
             _write(folder / "maps", np.ones_like(kspace))
-        _bart(folder, "pics", "-S", "-i100", f"-R{recipe.penalty}:3:0:{recipe.weight}", "kspace", "maps", "image")
+        penalty = f"-R{recipe.penalty}:3:0:{recipe.weight}"
+        _bart(folder, "pics", "-S", "-i100", penalty, "kspace", "maps", "image", threads=threads)
         image = np.fromfile(folder / "image.cfl", np.complex64).reshape(*kspace.shape[1:], -1, order="F")
     return np.linalg.norm(image, axis=2)
 
@@ -64,8 +67,9 @@ def best(kspace: np.ndarray, score: Callable[[np.ndarray], float], sets: int | N
     return max(tried, key=value), max(tried.values(), key=lambda found: found[0])[1]
 
 
-def _bart(folder: Path, *words: str) -> None:
-    subprocess.run(["bart", *words], cwd=folder, check=True, capture_output=True)
+def _bart(folder: Path, *words: str, threads: int | None = None) -> None:
+    limits = dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}
+    subprocess.run(["bart", *words], cwd=folder, env=os.environ | limits, check=True, capture_output=True)
 
 
 def _write(stem: Path, coils: np.ndarray) -> None:

@@ -96,27 +96,29 @@ class _Denoiser(nn.Module):
         self.network = network
 
     def forward(self, x: Tensor, sigma: Tensor) -> Tensor:
-        return denoised(self.network, x, torch.as_tensor(sigma, dtype=x.dtype).reshape(-1, 1, 1, 1))
+        return denoised(self.network, x, torch.as_tensor(sigma).to(x).reshape(-1, 1, 1, 1))
 
 
 class _FastL2(L2):
     """The product's proximal step, which is in closed form where it can be. deepinv's would iterate."""
 
-    def __init__(self, physics: LinearPhysics, shape: tuple[int, ...]) -> None:
+    def __init__(self, physics: LinearPhysics, blank: Tensor) -> None:
         super().__init__()
-        self._plain = WhitenedOperator(physics, torch.ones(()), torch.zeros(shape), torch.ones(()))
+        self._plain = WhitenedOperator(physics, blank.new_ones(()), blank, blank.new_ones(()))
 
     def prox(self, x: Tensor, y: Tensor, physics: LinearPhysics, *args: Any, gamma: Any = 1.0, **kwargs: Any) -> Tensor:
         rhs = self._plain.adjoint(self._plain.data(y) - self._plain.forward(x.flatten(1)))
-        return x + solve_ridge(self._plain, rhs, 1 / torch.as_tensor(gamma, dtype=x.dtype), 20).view_as(x)
+        return x + solve_ridge(self._plain, rhs, 1 / torch.as_tensor(gamma).to(x), 20).view_as(x)
 
 
 def diffpir(
     network: DRUNet, physics: LinearPhysics, y: Tensor, noise_std: float, draws: int, **settings: float
 ) -> Tensor:
     """Draws (B, K, C, H, W) from deepinv's sampler."""
-    fidelity = _FastL2(physics, tuple(physics.A_adjoint(y[:1]).shape[1:]))
-    sampler = DiffPIR(_Denoiser(network), fidelity, sigma=noise_std, max_iter=DIFFPIR_STEPS, **settings)
+    fidelity = _FastL2(physics, torch.zeros_like(physics.A_adjoint(y[:1])[0]))
+    sampler = DiffPIR(
+        _Denoiser(network), fidelity, sigma=noise_std, max_iter=DIFFPIR_STEPS, device=y.device, **settings
+    )
     return torch.stack([sampler(row.expand(draws, *row.shape[1:]), physics) for row in y.split(1)])
 
 
