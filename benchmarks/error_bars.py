@@ -35,7 +35,9 @@ def coil_views(prior: GridPrior, kspace: np.ndarray) -> tuple[np.ndarray, np.nda
     scan = next(prepare(prior, imported(kspace), 0))
     found = estimate(prior, scan.model, ReconstructSettings().steps, scan.revise)
     assert isinstance(found.model, Sense)
-    return scan.unit * scan.display(found).centre[0, 0].numpy(), scan.unit * found.model.views(found.image)[0].numpy()
+    return float(scan.unit) * scan.display(found).centre[0, 0].numpy(), float(scan.unit) * found.model.views(
+        found.image
+    )[0].numpy()
 
 
 def bootstrap(prior: GridPrior, case: Case, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -13,8 +13,8 @@ from injflow.core.errors import InputError, dimensions
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.grid.checks import protocol_operators
-from injflow.inference.grid.prepared import image_shape
 from injflow.inference.grid.raw import is_raw, zero_filled
+from injflow.inference.grid.scans import image_shape
 from injflow.inference.reconstruct import reconstruct
 from injflow.model.base import BasePrior
 from injflow.model.grid.prior import GridPrior

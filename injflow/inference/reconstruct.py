@@ -6,6 +6,7 @@ from importlib import import_module
 
 import torch
 
+from injflow.core.devices import without_tf32
 from injflow.core.posterior import Posterior
 from injflow.core.registry import PRIOR_CHECKS, load_method
 from injflow.core.settings import ReconstructSettings
@@ -18,6 +19,7 @@ from injflow.physics.scans import ScanBatch
 
 
 @torch.no_grad()
+@without_tf32()
 def reconstruct(
     prior: BasePrior | None,
     scans: ScanBatch,

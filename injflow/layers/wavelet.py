@@ -16,20 +16,15 @@ from torch.nn.functional import conv2d, conv_transpose2d, pad
 from injflow.core.arrays import Shape
 from injflow.layers.base import Layer, require_image
 
-_HAAR = ((1, 1, 1, 1), (1, -1, 1, -1), (1, 1, -1, -1), (1, -1, -1, 1))
-"""Twice the orthonormal matrix from a 2×2 block, row by row, to its mean and its three differences."""
-
 
 def haar(x: Tensor) -> Tensor:
     """From (B, C, 2h, 2w) to the four bands (B, 4C, h, w), the coarse one first. It is orthonormal."""
-    count, channels, height, width = x.shape
-    blocks = x.permute(0, 2, 3, 1).reshape(count, height // 2, 2, width // 2, 2 * channels).transpose(2, 3)
-    return (blocks.flatten(3) @ _haar_matrix(channels, x)).permute(0, 3, 1, 2)
+    return conv2d(x, _haar_kernel(x.shape[1], x), stride=2)
 
 
 def inverse_haar(bands: Tensor) -> Tensor:
     """From (B, 4C, h, w) to (B, C, 2h, 2w)."""
-    return unsqueeze((bands.permute(0, 2, 3, 1) @ _haar_matrix(bands.shape[1] // 4, bands)).permute(0, 3, 1, 2))
+    return conv_transpose2d(bands, _haar_kernel(bands.shape[1] // 4, bands), stride=2)
 
 
 def unsqueeze(blocks: Tensor) -> Tensor:
@@ -39,8 +34,12 @@ def unsqueeze(blocks: Tensor) -> Tensor:
     return rows.reshape(count, 2 * height, 2 * width, channels // 4).permute(0, 3, 1, 2)
 
 
-def _haar_matrix(channels: int, like: Tensor) -> Tensor:
-    return torch.kron(like.new_tensor(_HAAR) / 2, torch.eye(channels, dtype=like.dtype, device=like.device))
+def _haar_kernel(channels: int, like: Tensor) -> Tensor:
+    """(4C, C, 2, 2): half the Kronecker square of [[1, 1], [1, −1]]. It is made with no copy from the host."""
+    pair = like.new_ones(2, 2)
+    pair[1, 1].fill_(-1)
+    matrix = torch.kron(torch.kron(pair, pair / 2), torch.eye(channels, dtype=like.dtype, device=like.device))
+    return matrix.view(-1, 2, 2, channels).permute(0, 3, 1, 2)
 
 
 class Lifting(nn.Module):
@@ -72,14 +71,10 @@ class Lifting(nn.Module):
             details = details + _masked(conv2d(coarse, predict, padding=1), present)
         return inverse_haar(torch.cat([coarse, details], 1))
 
-    def synthesis_adjoint(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The transpose of `synthesise`. It differs from `analyse`, since the couplings are not orthogonal."""
-        coarse, details = haar(x).tensor_split([x.shape[1]], 1)
-        if self.couplings:
-            predict, update = self._kernels(x.shape[1])
-            coarse = coarse + conv_transpose2d(details, predict, padding=1)
-            details = details - conv_transpose2d(coarse, update, padding=1)
-        return coarse, details
+    def depthwise(self, channels: int) -> tuple[Tensor, Tensor]:
+        """P and −U, as one depthwise kernel for each of the three details: (3, channels, 1, 3, 3)."""
+        predict, update = self._kernels(1) if self.couplings else (0 * self.predict, 0 * self.update)
+        return predict[:, None].repeat(1, channels, 1, 1, 1), -update[0, :, None, None].repeat(1, channels, 1, 1, 1)
 
     def _kernels(self, channels: int) -> tuple[Tensor, Tensor]:
         """P sums to zero, so that a flat image has no details."""

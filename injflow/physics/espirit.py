@@ -5,9 +5,14 @@ matrix at each pixel. The coils' sensitivities there are its eigenvectors of eig
 """
 
 import math
+from functools import lru_cache
+from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
+
+A = TypeVar("A", Tensor, np.ndarray)
 
 MIN_CENTRE = 12
 """A narrower centre holds too few patches of four samples a side, and blurred coil images then serve better."""
@@ -21,17 +26,16 @@ _NOISE_SHARE = 0.2
 _NOISE_MARGIN = 1.5
 """That estimate is low where patches overlap. A round number, not tuned."""
 _ENTRIES_AT_ONCE = 2**21
-"""Bounds the memory of the pixels' matrices."""
+"""Bounds the memory of each scan's matrices."""
 
 
-def central(array: Tensor, sides: tuple[int, ...]) -> Tensor:
-    """The block of the last two axes that has these sides, about index N // 2."""
-    for axis, side in zip((-2, -1), sides, strict=True):
-        array = array.narrow(axis, array.shape[axis] // 2 - side // 2, side)
-    return array
+def central(array: A, sides: tuple[int, ...]) -> A:
+    """A view of the block of the last two axes that has these sides, about index N // 2."""
+    top, left = (whole // 2 - side // 2 for whole, side in zip(array.shape[-2:], sides, strict=True))
+    return array[..., top : top + sides[0], left : left + sides[1]]
 
 
-def full_centre(mask: Tensor, most: int) -> tuple[int, int]:
+def full_centre(mask: np.ndarray, most: int) -> tuple[int, int]:
     """The sides, up to `most`, of a fully sampled block about the centre of the mask (H, W), grown evenly."""
     sides = [0, 0]
     for _ in range(most):
@@ -48,12 +52,12 @@ def to_image(kspace: Tensor) -> Tensor:
 
 
 def blurred_views(kspace: Tensor, widths: tuple[int, ...]) -> Tensor:
-    """Each coil's image (K, H, W), from a central block of k-space under a Hann window of these widths."""
+    """Each coil's image (…, K, H, W), from a central block of k-space under a Hann window of these widths."""
     rows, columns = (
         torch.cos(math.pi * (_offsets(side, kspace) / (max(width, 4) + 1)).clamp(-0.5, 0.5)) ** 2
-        for side, width in zip(kspace.shape[1:], widths, strict=True)
+        for side, width in zip(kspace.shape[-2:], widths, strict=True)
     )
-    return to_image(kspace * rows[:, None] * columns)
+    return to_image(kspace * (rows[:, None] * columns))
 
 
 def in_phase(maps: Tensor, views: Tensor) -> Tensor:
@@ -63,9 +67,9 @@ def in_phase(maps: Tensor, views: Tensor) -> Tensor:
 
 
 def unit(maps: Tensor) -> Tensor:
-    """Maps (K, H, W), scaled so that their squares sum to 1 at each pixel."""
-    length = root_sum_of_squares(maps)
-    return torch.where(length > 0, maps / length, len(maps) ** -0.5)
+    """Maps (…, K, H, W), scaled so that their squares sum to 1 at each pixel."""
+    length = root_sum_of_squares(maps).unsqueeze(-3)
+    return torch.where(length > 0, maps * (1 / length), maps.shape[-3] ** -0.5)
 
 
 def root_sum_of_squares(views: Tensor) -> Tensor:
@@ -74,41 +78,61 @@ def root_sum_of_squares(views: Tensor) -> Tensor:
 
 
 def principal_coils(kspace: Tensor, most: int) -> Tensor:
-    """Orthonormal rows (up to `most`, K) that mix coils (K, H, W) into virtual ones, the strongest first."""
-    samples = kspace.flatten(1)
-    return (
-        torch.linalg.eigh((samples @ samples.mH).to(torch.cdouble)).eigenvectors.flip(1)[:, :most].mH.to(kspace.dtype)
-    )
+    """Orthonormal rows (…, up to `most`, K) that mix coils (…, K, H, W) into virtual ones, the strongest first."""
+    samples = kspace.flatten(-2)
+    # On the CPU, so that the vectors' arbitrary phases are the same for every device.
+    vectors = torch.linalg.eigh((samples @ samples.mH).to("cpu", torch.cdouble)).eigenvectors
+    return vectors.flip(-1)[..., :most].mH.resolve_conj().to(kspace)
 
 
 def espirit(centre: Tensor, sides: tuple[int, ...], noise_std: float) -> tuple[Tensor, Tensor]:
-    """The two leading eigenvalues (2, H, W) and unit eigenvectors (2, K, H, W), on a grid of these sides.
+    """`eigenmaps` (2, H, W) and (2, K, H, W), for one scan's fully sampled `centre` (K, h, w)."""
+    values, vectors = eigenmaps(projector(centre[None], centre.real.new_full((1,), noise_std)), sides)
+    return values[0], vectors[0]
 
-    `centre` (K, h, w) is fully sampled, with K ≥ 2. `noise_std` bounds the noise of a real or imaginary part from
-    above. An eigenvector's phase is arbitrary at each pixel. A second eigenvalue near 1 marks where two parts of the
-    object overlap.
+
+def projector(centres: Tensor, noise_std: Tensor) -> Tensor:
+    """The projection onto the patches' subspace, (B, K, i, j, K, i, j), for fully sampled `centres` (B, K, h, w).
+
+    K ≥ 2, and `noise_std` (B,) bounds the noise of a real or imaginary part from above.
     """
-    coils, kernel = len(centre), [min(_KERNEL, side // 3) for side in centre.shape[1:]]
-    patches = centre.unfold(1, kernel[0], 1).unfold(2, kernel[1], 1).permute(0, 3, 4, 1, 2).flatten(3).flatten(0, 2)
-    basis, values, _ = torch.linalg.svd(patches, full_matrices=False)
-    basis = basis[:, values >= _cut_off(values, patches.shape, noise_std)]
-    projector = (basis @ basis.mH).reshape(coils, *kernel, coils, *kernel)
-    down, across = (_waves(side, width, centre) for side, width in zip(sides, kernel, strict=True))
+    (count, coils), kernel = centres.shape[:2], [min(_KERNEL, side // 3) for side in centres.shape[2:]]
+    patches = centres.unfold(2, kernel[0], 1).unfold(3, kernel[1], 1).permute(0, 1, 4, 5, 2, 3).flatten(4).flatten(1, 3)
+    # Squaring loses singular values below a thousandth of the largest, which are under the cut-off anyway.
+    squares, basis = (part.flip(-1)[..., : min(patches.shape[1:])] for part in torch.linalg.eigh(patches @ patches.mH))
+    values = squares.clamp(min=0).sqrt()
+    basis = basis * (values >= _cut_off(values, tuple(patches.shape[1:]), noise_std[:, None]))[:, None]
+    return (basis @ basis.mH).reshape(count, coils, *kernel, coils, *kernel)
+
+
+def eigenmaps(projector: Tensor, sides: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """The two leading eigenvalues (B, 2, H, W) and unit eigenvectors (B, 2, K, H, W), on a grid of these sides.
+
+    An eigenvector's phase is arbitrary at each pixel. A second eigenvalue near 1 marks where two parts of the object
+    overlap.
+    """
+    coils, *kernel = projector.shape[1:4]
+    down, across = (_waves(side, width, projector) for side, width in zip(sides, kernel, strict=True))
     eigenvalues, eigenvectors = [], []
     for rows in down.split(max(1, _ENTRIES_AT_ONCE // (sides[1] * coils**2))):
-        matrices = torch.einsum("yajbl,xjl->yxab", torch.einsum("aijbkl,yik->yajbl", projector, rows), across)
+        matrices = torch.einsum("nyajbl,xjl->nyxab", torch.einsum("naijbkl,yik->nyajbl", projector, rows), across)
         found = torch.linalg.eigh(matrices)
         eigenvalues.append(found.eigenvalues[..., -2:].flip(-1))
         eigenvectors.append(found.eigenvectors[..., -2:].flip(-1))
-    return torch.cat(eigenvalues).permute(2, 0, 1), torch.cat(eigenvectors).permute(3, 2, 0, 1).contiguous()
+    return torch.cat(eigenvalues, 1).permute(0, 3, 1, 2), torch.cat(eigenvectors, 1).permute(0, 4, 3, 1, 2).contiguous()
 
 
-def _cut_off(values: Tensor, shape: torch.Size, noise_std: float) -> Tensor:
+def _cut_off(values: Tensor, shape: tuple[int, ...], noise_std: Tensor) -> Tensor:
     """The largest singular value that noise alone gives. With a fixed cut-off, a noisy scan's maps are noise too."""
+    expected, count = _of_white_noise(shape).to(values), math.ceil(_NOISE_SHARE * values.shape[1])
+    level = (_NOISE_MARGIN * (values / expected)[:, -count:].mean(1, keepdim=True)).minimum(noise_std)
+    return (level * expected[0]).clamp(_LEAST_SINGULAR_VALUE * values[:, :1], _MOST_SINGULAR_VALUE * values[:, :1])
+
+
+@lru_cache(64)
+def _of_white_noise(shape: tuple[int, ...]) -> Tensor:
     white = torch.randn(shape, dtype=torch.cfloat, generator=torch.Generator().manual_seed(0), device="cpu")
-    expected, count = math.sqrt(2) * torch.linalg.svdvals(white).to(values), math.ceil(_NOISE_SHARE * len(values))
-    level = (_NOISE_MARGIN * (values / expected)[-count:].mean()).clamp(max=noise_std)
-    return (level * expected[0]).clamp(_LEAST_SINGULAR_VALUE * values[0], _MOST_SINGULAR_VALUE * values[0])
+    return math.sqrt(2) * torch.linalg.svdvals(white)
 
 
 def _waves(side: int, width: int, like: Tensor) -> Tensor:

@@ -1,18 +1,29 @@
 """Scans in the form that the prior of any size works on: data = A x + noise·N(0, I), with A scaled to a gain near 1.
 
-Images are complex (B, P, H, W). The P planes are the colour channels, or the parts of an object that overlap.
+Images are complex (B, P, H, W). The P planes are the colour channels, or the parts of an object that overlap. Axes
+before B hold several images for each scan, such as draws.
 """
 
+import copy
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from injflow.core.noise_table import normal_rows
 from injflow.physics.adapters import flat
 from injflow.physics.whitened import WhitenedOperator, normal_numbers
+
+_FEW_COILS, _LOST_POWER, _BACKGROUND = 3, 1e-3, 0.01
+"""Compression drops the weakest virtual coils that hold this share of the maps' power, where the background counts
+for this share of the object."""
+_CACHED_SAMPLES = 2**19
+"""The coils' samples that a CPU takes at once. Fewer were no quicker, and more leave its cache."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +65,16 @@ class LinearModel(ABC):
     def weighted(self, factor: Tensor) -> Self:
         """The model with A and `data` multiplied by `factor`, which broadcasts to `data`. Zero leaves an entry out."""
 
+    def compressed(self, images: Tensor) -> Self:
+        """A model that tells nearly as much of objects like `images`, and may be quicker. Its data may be other."""
+        return self
+
+    def with_noise(self, noise: Tensor) -> Self:
+        """The model with another noise level. It keeps what has been worked out, none of which depends on that."""
+        other = copy.copy(self)
+        vars(other)["noise"] = noise
+        return other
+
     @cached_property
     def backprojection(self) -> Tensor:
         """Aᴴ data."""
@@ -68,15 +89,25 @@ class LinearModel(ABC):
             white = normal_numbers(seed, shape, self.noise)
         return white * self.measured * per_scan(std, white)
 
+    def white_noise(self, seeds: Tensor) -> Tensor:
+        """Standard normal numbers in the shape of the data, unmeasured entries included, for seeds (…, B)."""
+        shape = self.data.shape[1:]
+        if not self.data.is_complex():
+            return normal_rows(seeds, shape.numel(), self.noise).unflatten(-1, shape)
+        return torch.view_as_complex(normal_rows(seeds, 2 * shape.numel(), self.noise).unflatten(-1, (*shape, 2)))
+
+    def noisy_normal(self, x: Tensor, seeds: Tensor) -> Tensor:
+        """A draw of Aᴴ(A x + e) for standard normal e, for each image (…, B, P, H, W) and its seed (…, B)."""
+        return self.normal(x) + self.adjoint(self.white_noise(seeds))
+
     def residual_std(self, x: Tensor) -> Tensor:
         """The root mean square of data − A x over the real numbers that were measured, for each image."""
-        count = self.measured.expand(self.data.shape).flatten(1).sum(1) * (2 if self.data.is_complex() else 1)
-        return (flat(self.data - self.forward(x)).square().sum(1) / count).sqrt()
+        count = self.measured.flatten(1).sum(1) * (flat(self.data).shape[1] // self.measured[0].numel())
+        return (flat(self.forward(x).sub_(self.data)).square_().sum(1) / count).sqrt()
 
     def normalised(self) -> Self:
         """Divided by g, where g² = tr (AᴴA)²/tr AᴴA is 1 for any projection. One ridge then suits every operator."""
-        white = normal_numbers(0, (len(self.data), *self.shape, 2), self.noise)
-        probe = torch.complex(white[..., 0], white[..., 1] * (not self.real))
+        probe = _probe(self.shape, self.real, self.noise.dtype, self.noise.device).expand(len(self.data), -1, -1, -1)
         response = flat(self.normal(probe))
         gain = (response.square().sum(1) / (response * flat(probe)).sum(1)).sqrt()
         return replace(self.weighted(per_scan(1 / gain, self.data)), noise=self.noise / gain)
@@ -86,89 +117,170 @@ class LinearModel(ABC):
 class Sense(LinearModel):
     """data_k = w·F Σ_p S_pk x_p, with the plain orthonormal FFT, so that the zero frequency is at index 0.
 
-    `maps` S is (B, P, K, H, W), and `weights` w is (B, 1, H, W): for MRI, the mask.
+    `maps` S is (B, P, K, H, W), and `weights` w is (B, 1 or K, H, W): for MRI, the mask. Either may have one row for
+    all the scans. Where whole lines have one weight, `axes` names the one axis across them, since along the other the
+    transform and its inverse cancel. A CPU finds that out for itself.
     """
 
     maps: Tensor
     weights: Tensor
+    axes: tuple[int, ...] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.maps.shape[1], *self.maps.shape[3:]
 
-    @property
+    @cached_property
     def measured(self) -> Tensor:
         return self.weights > 0
 
     def views(self, x: Tensor) -> Tensor:
-        """The coils' images (B, K, H, W)."""
-        views = self.maps[:, 0] * x[:, :1]
-        for plane in range(1, self.maps.shape[1]):
-            views = views + self.maps[:, plane] * x[:, plane, None]
-        return views
+        """The coils' images (…, B, K, H, W)."""
+        return _spread(self.maps, x)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.fft.fft2(self.views(x), norm="ortho") * self.weights
 
     def adjoint(self, v: Tensor) -> Tensor:
-        return self._combined(torch.fft.ifft2(v * self.weights, norm="ortho"))
+        return self._kept(_gathered(self.maps.conj(), torch.fft.ifft2(v * self.weights, norm="ortho")))
 
     def normal(self, x: Tensor) -> Tensor:
-        axes, power = self._filter
-        return self._combined(torch.fft.ifftn(torch.fft.fftn(self.views(x), dim=axes).mul_(power), dim=axes))
+        return self._in_blocks(self._normal, x)
+
+    def noisy_normal(self, x: Tensor, seeds: Tensor) -> Tensor:
+        return self._in_blocks(self._normal, x, seeds)
+
+    def filtered(self, views: Tensor) -> Tensor:
+        """Fᴴ w² F of the coils' images."""
+        turn, axes, _, _, power = self._layout
+        return turn(torch.fft.ifftn(torch.fft.fftn(turn(views), dim=axes).mul_(power), dim=axes, norm="forward"))
 
     def weighted(self, factor: Tensor) -> Self:
         return replace(self, data=self.data * factor, weights=self.weights * factor)
 
-    @cached_property
-    def _filter(self) -> tuple[list[int], Tensor]:
-        """Along an axis on which whole lines have one weight, the transform and its inverse cancel."""
-        axes = [axis for axis in (2, 3) if (self.weights != self.weights.narrow(axis, 0, 1)).any()]
-        return axes or [3], self.weights.square().to(self.maps.dtype)
+    def compressed(self, images: Tensor) -> Self:
+        """Where whole lines are measured, each row of the image sees few combinations of the coils.
+
+        So each row has its own virtual coils (Zhang, Pauly, Vasanawala and Lustig, 2013).
+        """
+        if len(self.axes or ()) != 1 or self.weights.shape[1] > 1 or self.maps.shape[2] <= _FEW_COILS:
+            return self
+        along = -2 if self.axes == (-1,) else -1
+        power = images.real.square() + images.imag.square()
+        seen = (power / power.mean((1, 2, 3), keepdim=True)).nan_to_num(1).clamp(_BACKGROUND, 1).sqrt()
+        # (B, row, coil, P, place in the row)
+        maps, seen = (x.movedim(along, 1).movedim(2, 3) for x in (self.maps, seen[:, :, None]))
+        weighed = (maps * seen).flatten(3)
+        values, vectors = (part.flip(-1) for part in torch.linalg.eigh((weighed @ weighed.mH).nan_to_num(0)))
+        shares = values.sum(1) / values.sum((1, 2))[:, None]
+        kept = shares.cumsum(1) - shares < 1 - _LOST_POWER
+        # An eigenvector's phase is arbitrary. Fixing it lets a seed give the same noise in any batch.
+        vectors = vectors * (torch.where((total := vectors.sum(2, keepdim=True)) == 0, 1, total)).sgn().conj()
+        mixing = (vectors * kept[:, None, None])[..., : max(1, int(kept.sum(1).max()))].mH
+        maps = (mixing @ maps.flatten(3)).unflatten(3, maps.shape[3:]).movedim(3, 2).movedim(1, along)
+        lines = (mixing @ torch.fft.ifft(self.data, dim=along).movedim(along, 1)).movedim(1, along)
+        return replace(self, maps=maps.contiguous(), data=torch.fft.fft(lines, dim=along).contiguous())
+
+    def _normal(self, x: Tensor, seeds: Tensor | None = None) -> Tensor:
+        turn, axes, maps, conjugates, power = self._layout
+        spectra = torch.fft.fftn(_spread(maps, turn(x)), dim=axes).mul_(power)
+        if seeds is not None:
+            # White noise is white after a transform along the lines too, and in any order.
+            spectra.addcmul_(self.white_noise(seeds).view(spectra.shape), power.real.sqrt().to(power))
+        return self._kept(turn(_gathered(conjugates, torch.fft.ifftn(spectra, dim=axes, norm="forward"))))
 
     @cached_property
-    def _conjugates(self) -> Tensor:
-        return self.maps.conj().resolve_conj()
+    def _layout(self) -> tuple[Callable[[Tensor], Tensor], tuple[int, ...], Tensor, Tensor, Tensor]:
+        """A transposition that makes a single transform run along memory, its axes, and S, S* and w² turned by it."""
+        weights, axes = self.weights, self.axes or (-2, -1)
+        if self.axes is None and weights.is_cpu:
+            axes = tuple(axis for axis in axes if (weights != weights.narrow(axis, 0, 1)).any()) or (-1,)
 
-    def _combined(self, views: Tensor) -> Tensor:
-        x = (self._conjugates * views[:, None]).sum(2)
+        def turn(x: Tensor) -> Tensor:
+            return x.mT.contiguous() if axes == (-2,) else x
+
+        maps, power = turn(self.maps), turn(weights).square() / math.prod(weights.shape[axis] for axis in axes)
+        if len(axes) == 1:
+            return turn, (-1,), maps, maps.conj_physical(), power[..., :1, :].to(maps.dtype)
+        return turn, axes, maps, maps.conj_physical(), power.to(maps.dtype)
+
+    def _in_blocks(self, function: Callable[..., Tensor], x: Tensor, *others: Tensor) -> Tensor:
+        size = max(1, _CACHED_SAMPLES // self.data.numel())
+        if not x.is_cpu or x.ndim == self.data.ndim or len(x) <= size:
+            return function(x, *others)
+        return torch.cat([function(*block) for block in zip(*(y.split(size) for y in (x, *others)), strict=True)])
+
+    def _kept(self, x: Tensor) -> Tensor:
         return x.real.to(x.dtype) if self.real else x
+
+
+@lru_cache(16)
+def _probe(shape: tuple[int, ...], real: bool, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """In CT a few low frequencies rule the gain, so it varies with the probe. The damping was chosen with this one."""
+    white = normal_numbers(0, (1, *shape, 2), torch.empty(0, dtype=dtype, device=device))
+    return torch.complex(white[..., 0], white[..., 1] * (not real))
+
+
+def _spread(maps: Tensor, x: Tensor) -> Tensor:
+    """Σ_p S_pk x_p."""
+    views = maps[:, 0] * x[..., :1, :, :]
+    for plane in range(1, maps.shape[1]):
+        views = views + maps[:, plane] * x[..., plane, None, :, :]
+    return views
+
+
+def _gathered(conjugates: Tensor, views: Tensor) -> Tensor:
+    """Σ_k S*_pk v_k. It may overwrite the views."""
+    if conjugates.shape[1] > 1:
+        return (conjugates * views.unsqueeze(-4)).sum(-3)
+    views = views.mul_(conjugates[:, 0])
+    return views.sum(-3, keepdim=True) if views.shape[-3] > 1 else views
 
 
 @dataclass(frozen=True, kw_only=True)
 class AnyPhysics(LinearModel):
-    """Any deepinv operator, by way of its whitened form. `data` is (B, M), and all B scans share the operator.
+    """Any deepinv operator, by way of its whitened form, which the scans share. `data` is (B, M).
 
+    `weights` is each scan's own factor on that: (B, 1), which keeps the operator's shortcuts to AᴴA, or (B, M).
     Unless the model is `real`, the operator's two channels are the real and imaginary parts of one plane.
     """
 
     operator: WhitenedOperator
+    weights: Tensor
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.operator.shape if self.real else (1, *self.operator.shape[1:])
 
-    @property
+    @cached_property
     def measured(self) -> Tensor:
-        return self.operator.weight[None] > 0
+        return self.operator.weight * self.weights > 0
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.operator.forward(self._rows(x))
+        return self.operator.forward(self._rows(x)).unflatten(0, x.shape[:-3]) * self.weights
 
     def adjoint(self, v: Tensor) -> Tensor:
-        return self._images(self.operator.adjoint(v))
+        return self._images(self.operator.adjoint((v * self.weights).flatten(0, -2))).unflatten(0, v.shape[:-1])
 
     def normal(self, x: Tensor) -> Tensor:
-        return self._images(self.operator.normal(self._rows(x)))
+        if self.weights.shape[1] > 1:
+            return self.adjoint(self.forward(x))
+        rows = self.operator.normal(self._rows(x)).unflatten(0, x.shape[:-3]) * self.weights.square()
+        return self._images(rows).view(x.shape)
 
     def weighted(self, factor: Tensor) -> Self:
-        return replace(self, data=self.data * factor, operator=self.operator.weighted(factor[0]))
+        if len(factor) == 1 < factor.shape[1]:
+            operator = self.operator.weighted(factor[0])
+            # Looking for a shortcut waits for the device, which is better done here than in a solve.
+            _ = operator.spectrum
+            return replace(self, data=self.data * factor, operator=operator)
+        return replace(self, data=self.data * factor, weights=self.weights * factor)
 
     def _rows(self, x: Tensor) -> Tensor:
-        return (x.real if self.real else torch.cat([x.real, x.imag], 1)).flatten(1)
+        return (x.real if self.real else torch.cat([x.real, x.imag], -3)).reshape(-1, self.operator.pixels)
 
     def _images(self, rows: Tensor) -> Tensor:
-        x = rows.view(-1, *self.operator.shape)
+        x = rows.reshape(-1, *self.operator.shape).contiguous()
         return x.to(x.dtype.to_complex()) if self.real else torch.complex(x[:, :1], x[:, 1:])
 
 

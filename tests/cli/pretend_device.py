@@ -16,6 +16,7 @@ _setup_privateuseone_for_python_backend("pretend")
 torch.set_num_threads(1)
 DEVICE = torch.device("pretend", 0)
 aten = torch.ops.aten
+READS = {aten._local_scalar_dense, aten.item, aten.is_nonzero, aten.equal, aten.nonzero, aten.masked_select}
 
 
 class Elsewhere(torch.Tensor):
@@ -29,7 +30,7 @@ class Elsewhere(torch.Tensor):
         return tensor
 
     def tolist(self):
-        return self.inner.tolist()
+        return self.cpu().tolist()
 
     def numpy(self, *, force=False):
         if not force:
@@ -74,6 +75,13 @@ def dispatch(function, arguments, keywords):
         return output
     output = mapped(Elsewhere, output)
     return return_and_correct_aliasing(function, arguments, keywords, output) if aliases(function) else output
+
+
+def waits_for(function, arguments, output):
+    """Whether, on CUDA, the operation would make the host and the device wait for each other."""
+    there = {isinstance(t, Elsewhere) for t in (*arguments, output) if isinstance(t, torch.Tensor)}
+    copies = function.overloadpacket in (aten._to_copy, aten.to, aten.copy_) and len(there) == 2
+    return copies or (function.overloadpacket in READS and True in there)
 
 
 @cache

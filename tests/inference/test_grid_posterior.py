@@ -55,11 +55,11 @@ def test_the_draws_have_the_closed_form_covariance_and_a_wrong_posterior_does_no
 
     def ratios(candidate):
         """Of the variance in measured directions, in any direction, and at single pixels."""
-        variances = (candidate.deviations(0, 96).real.flatten(1) @ probes.T).square().mean(0)
+        variances = (candidate.deviations(torch.tensor([0]), 96).real.flatten(1) @ probes.T).square().mean(0)
         return [float(part.mean()) for part in (variances / exact).split(96)]
 
     assert ratios(gaussian) == pytest.approx([1, 1, 1], abs=0.06)
-    too_sure = gaussian.rescaled(torch.full((4,), 0.8), torch.tensor(1.0))
+    too_sure = gaussian.rescaled(torch.full((1, 4), 0.8), torch.ones(1))
     for wrong in (too_sure, replace(gaussian, noise=2 * model.noise)):
         assert ratios(wrong) != pytest.approx([1, 1, 1], abs=0.2)
 
@@ -71,7 +71,8 @@ def test_complex_draws_keep_their_prior_where_nothing_is_measured():
     scales = [torch.full_like(band, 0.05) for band in transform.analyse(torch.zeros(1, 2, 32, 40))]
     phase = torch.randn(1, 1, 27, 35, dtype=torch.cfloat).sgn()
     spectra = torch.fft.fft2(
-        LocalGaussian(model, transform, scales, phase, model.noise).deviations(1, 24), norm="ortho"
+        LocalGaussian(model, transform, scales, phase, model.noise).deviations(torch.tensor([1]), 24)[:, 0],
+        norm="ortho",
     )
     variances = spectra.abs().square().mean((0, 1)) / 2
     found = [float(variances[mask == value].mean()) for value in (0, 1)]
@@ -93,13 +94,13 @@ def test_the_inferred_part_is_what_lies_at_the_missing_frequencies():
 @pytest.mark.parametrize("truth", [0.6, 2.5])
 def test_svi_finds_the_scales_that_the_closed_form_gives(truth):
     """Without noise the model is linear and Gaussian in the logarithms."""
-    expected, none = torch.ones(4), torch.zeros(0)
+    expected, none = torch.ones(1, 4), torch.zeros(0)
     held = HeldBack(none, none, truth**2 * expected, expected, 1e-12 * expected, none)
     prior = 0.3**2 + 0.15**2 * torch.eye(4)
-    mean = prior @ torch.linalg.solve(prior + 0.15**2 * torch.eye(4), np.log(truth) * expected)
-    found = fit_scales(held, torch.tensor(1.0), 40)
-    torch.testing.assert_close(found.bands, mean.exp(), atol=0, rtol=0.05)
-    assert found.elbo[-5:].mean() > found.elbo[0]
+    mean = prior @ torch.linalg.solve(prior + 0.15**2 * torch.eye(4), np.log(truth) * expected[0])
+    found = fit_scales(held, torch.ones(1), 40)
+    torch.testing.assert_close(found.bands[0], mean.exp(), atol=0, rtol=0.005)
+    assert found.elbo[0, -5:].mean() > found.elbo[0, 0]
 
 
 @pytest.mark.parametrize(

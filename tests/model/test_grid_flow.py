@@ -7,6 +7,7 @@ from torch.autograd.functional import jacobian
 
 import injflow
 from injflow.core.architecture import GridArchitecture
+from injflow.inference.grid.basis import Basis
 from injflow.io.storage.prior import BUILTIN
 from injflow.layers.wavelet import Lifting, Wavelet
 from injflow.model.grid.frame import Pose
@@ -49,12 +50,20 @@ def test_the_densities_agree_with_autograd(prior):
     torch.testing.assert_close(flow.log_prob(flow(z))[0], normal - first.slogdet().logabsdet)
 
 
-def test_the_transform_has_an_inverse_and_an_adjoint(prior):
+def test_the_transform_has_an_inverse(prior):
     x, transform = torch.randn(2, 2, 16, 24).double(), prior.transform
     torch.testing.assert_close(transform.synthesise(transform.analyse(x)), x)
-    bands = [torch.randn_like(band) for band in transform.analyse(x)]
-    products = sum((a * b).sum() for a, b in zip(transform.synthesis_adjoint(x), bands, strict=True))
-    torch.testing.assert_close((transform.synthesise(bands) * x).sum(), products)
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_the_solvers_basis_is_the_transforms_synthesis_and_has_its_adjoint(prior, real):
+    phase = torch.randn(2, 3, 13, 24, dtype=torch.cdouble).sgn() ** (not real)
+    basis, x = Basis(prior.transform, phase, real, 5), torch.randn(6, 2 - real, 16, 24).double()
+    rows = basis.rows(prior.transform.analyse(x)).detach()
+    expected = (x[:, 0] if real else torch.complex(x[:, 0], x[:, 1]))[:, :13].reshape(phase.shape) * phase
+    torch.testing.assert_close(basis.images(rows), expected.expand(5, 1, *phase.shape))
+    rows, images = torch.randn_like(rows.repeat(4, 1)), torch.randn(5, 4, *phase.shape, dtype=torch.cdouble)
+    torch.testing.assert_close((basis.adjoint(images) * rows).sum(), (basis.images(rows).conj() * images).real.sum())
 
 
 def test_with_its_gates_shut_the_soft_projection_is_the_range_projection(prior):

@@ -1,5 +1,7 @@
 """The linear models of the prior of any size, and ESPIRiT, against deepinv and known maps."""
 
+from dataclasses import replace
+
 import deepinv
 import pytest
 import torch
@@ -32,6 +34,28 @@ def test_the_normal_operator_is_deepinvs():
     physics = deepinv.physics.MultiCoilMRI(mask.float(), model.maps[0], (9, 10))
     found = model.normal(torch.complex(x[:, :1], x[:, 1:]))
     torch.testing.assert_close(torch.cat([found.real, found.imag], 1), physics.A_adjoint(physics.A(x)))
+
+
+@pytest.mark.parametrize("pattern", [(1, 6), (5, 1), (5, 6)])
+def test_the_noise_of_a_draw_has_the_normal_operator_for_its_covariance(pattern):
+    model, blank = sense(torch.rand(pattern).expand(5, 6)), torch.zeros(20_000, 1, 1, 5, 6, dtype=torch.cfloat)
+    draws = model.noisy_normal(blank, torch.arange(len(blank))[:, None]).flatten(1)
+    exact = model.adjoint(model.forward(torch.eye(30, dtype=torch.cfloat).view(30, 1, 5, 6))).flatten(1)
+    assert (draws.mH @ draws / (2 * len(draws)) - exact).norm() < 0.06 * exact.norm()
+
+
+@pytest.mark.parametrize("axis", [-2, -1])
+def test_compression_leaves_few_coils_and_nearly_the_same_equations(axis):
+    lines, maps = torch.rand(32, 1) < 0.4, torch.from_numpy(ring_of_coils(12, (32, 32))).cfloat()[None, None]
+    x, weights = torch.randn(1, 1, 32, 32, dtype=torch.cfloat), (lines if axis == -2 else lines.T).expand(1, 1, 32, 32)
+    model = Sense(
+        data=maps[0], noise=torch.ones(1), real=False, steps=4, maps=maps, weights=1.0 * weights, axes=(axis,)
+    )
+    model = replace(model, data=model.forward(x))
+    small = model.compressed(torch.ones_like(x))
+    assert small.maps.shape[2] <= 5
+    torch.testing.assert_close(small.forward(x), small.data)
+    assert (small.backprojection - model.backprojection).norm() < 0.01 * model.backprojection.norm()
 
 
 def centre_of(views):

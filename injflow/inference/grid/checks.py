@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 
-import torch
-
 from injflow.inference.calibration import Calibration
 from injflow.inference.compatibility import check_protocols
-from injflow.inference.grid.prepared import image_shape, unit_of
+from injflow.inference.grid.prepared import uniform_image, unit_of
 from injflow.inference.grid.raw import is_raw, raw_samples
+from injflow.inference.grid.scans import image_shape
 from injflow.inference.guide import GuidedGridPrior
 from injflow.model.grid.prior import GridPrior
-from injflow.physics.operators.mri import MriPhysics
 from injflow.physics.scans import ScanBatch
 from injflow.physics.whitened import WhitenedOperator
 
@@ -30,10 +28,13 @@ def protocol_operators(prior: GridPrior, scans: ScanBatch) -> Iterator[WhitenedO
     like, shape = prior.scale, image_shape(prior, scans)
     blank, one = like.new_zeros(shape), like.new_ones(())
     if is_raw(scans):
-        for samples in raw_samples(scans, like):
-            physics = MriPhysics(samples.mask.cpu().numpy(), None, shape).to(like)
-            yield WhitenedOperator(physics, torch.full_like(one, samples.noise), blank, one)
+        # deepinv takes seconds to import.
+        from injflow.physics.operators.mri_physics import MriPhysics
+
+        for row in range(len(scans)):
+            samples = raw_samples(scans, slice(row, row + 1), like)
+            yield WhitenedOperator(MriPhysics(samples.masks[0], None, shape).to(like), samples.noise[0], blank, one)
         return
     for y, noise_std, physics in scans.each(shape, like):
-        peak = like if scans.gain is not None else unit_of(y, noise_std, physics, blank)
+        peak = like if scans.gain is not None else unit_of(y, noise_std, physics.A(uniform_image(shape, like)))[0]
         yield WhitenedOperator(physics, noise_std / peak, blank, one)

@@ -3,8 +3,6 @@
 These choose f for scans whose noise is unlike any in training.
 """
 
-from dataclasses import replace
-
 from torch import Tensor
 
 from injflow.physics.adapters import flat
@@ -23,23 +21,19 @@ def for_views(model: LinearModel, views: int) -> LinearModel:
 
     At 100 photons a ray this gained 7 and 17 dB.
     """
-    noise = float(model.noise)
-    factor = min(max(_FACTOR, _LEAST_NOISE / noise), _MOST_NOISE / noise)
-    return _scaled(model, min(1.0, max(factor, model.shape[-1] / (_SPARSE * views))))
+    factor = (_LEAST_NOISE / model.noise).clamp(min=_FACTOR).minimum(_MOST_NOISE / model.noise)
+    return _scaled(model, factor.clamp(min=model.shape[-1] / (_SPARSE * views)).clamp(max=1))
 
 
 def for_uneven_noise(model: LinearModel, weight: Tensor, y: Tensor) -> LinearModel:
     """With the noise of the bright entries, where photon counts would give it that of the darkest.
 
-    `weight` is 1/σ for each entry. This gained 2.5 dB on a validation brain at 20 photons a pixel.
+    `weight` (B, M) is 1/σ for each entry. This gained 2.5 dB on a validation brain at 20 photons a pixel.
     """
-    weight, size = weight[weight > 0].double(), flat(y)[0, weight > 0].abs().double()
-    if weight.min() == weight.max() or not size.any():
-        return model
-    return _scaled(model, float((size / weight**2).sum() / size.sum() * (weight**4).sum() / (weight**2).sum()) ** 0.5)
+    size, power = flat(y).abs().double() * (weight > 0), weight.double().square()
+    bright = (size / power.where(weight > 0, 1)).sum(1) / size.sum(1)
+    return _scaled(model, (bright * power.square().sum(1) / power.sum(1)).sqrt().nan_to_num(1).to(model.noise))
 
 
-def _scaled(model: LinearModel, factor: float) -> LinearModel:
-    if factor == 1:
-        return model
-    return replace(model.weighted(model.noise.new_full((1, 1), factor)), noise=model.noise * factor)
+def _scaled(model: LinearModel, factor: Tensor) -> LinearModel:
+    return model.weighted(factor[:, None]).with_noise(model.noise * factor)

@@ -1,11 +1,15 @@
 """What a scan itself says against its reconstruction."""
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from injflow.core.verdict import CHECK, DO_NOT_USE, Finding
 from injflow.inference.grid import artefacts
 from injflow.inference.grid.estimate import Estimate
 from injflow.inference.grid.held_back import HeldBack
 from injflow.inference.grid.iteration import LEAST_NOISE
-from injflow.inference.grid.prepared import PreparedScan
+from injflow.inference.grid.prepared import PreparedScans
 
 # Each limit lies between what clean and spoilt simulated scans of validation brains gave.
 SURPRISING, _WILD = 1.6, 4.0
@@ -18,27 +22,43 @@ _SHIFT = 4.0
 """Chance passes this about once in thirty scans."""
 
 
-def doubts(scan: PreparedScan, found: Estimate, held: HeldBack | None) -> list[Finding]:
-    """Findings from the held-back measurements and, for Cartesian MRI, from what the estimate leaves of k-space."""
+def doubts(scans: PreparedScans, found: Estimate, held: HeldBack | None) -> list[list[Finding]]:
+    """Each scan's findings, from its held-back measurements and from what its estimate leaves of Cartesian k-space."""
+    errors = torch.zeros_like(found.peak) if held is None else held.error
+    scores = torch.stack([errors, *_artefacts(scans, found, held)], 1).tolist()
+    reliable = np.broadcast_to(scans.reliable_maps, len(scores))
+    return [_in_words(maps, *own) for maps, own in zip(reliable, scores, strict=True)]
+
+
+def _artefacts(scans: PreparedScans, found: Estimate, held: HeldBack | None) -> tuple[Tensor, Tensor, Tensor]:
+    """The scores for a spike, for jitter and for a shift."""
+    none = torch.zeros_like(found.peak)
+    if scans.layout != "kspace":
+        return none, none, none
+    model, masks = found.model, scans.kspace_mask(found.model.measured)
+    data, fitted = scans.to_kspace(model.data), scans.to_kspace(model.forward(found.image))
+    spike = torch.maximum(*(artefacts.spike(x, masks, (LEAST_NOISE * found.peak) ** 2) for x in (data, data - fitted)))
+    if (axis := artefacts.readout_axis(masks[0].cpu().numpy())) is None:
+        return spike, none, none
+    jitter = artefacts.phase_jitter(data, fitted, masks, axis, found.noise)
+    if held is None:
+        return spike, jitter, none
+    predicted, lines = scans.to_kspace(held.prediction), scans.kspace_mask(held.entries)
+    return spike, jitter, artefacts.line_shift(data, predicted, lines, axis, found.noise)
+
+
+def _in_words(reliable_maps: bool, error: float, spike: float, jitter: float, shift: float) -> list[Finding]:
     findings = []
-    if not scan.reliable_maps:
+    if not reliable_maps:
         findings.append((CHECK, "Too little of the centre of k-space is fully sampled to find the coil maps from."))
-    if held is not None and (error := float(held.error)) > SURPRISING:
+    if error > SURPRISING:
         reason = (
             f"Held-back measurements missed their predictions by {error:.2g} times as much as expected, as they do "
             "with motion, an understated noise level or an unfamiliar object."
         )
         findings.append((DO_NOT_USE if error > _WILD else CHECK, reason))
-    if scan.layout != "kspace":
-        return findings
-    model, mask = found.model, scan.kspace_mask(found.model.measured)
-    data, fitted = scan.to_kspace(model.data), scan.to_kspace(model.forward(found.image))
-    least = (LEAST_NOISE * found.peak).square()
-    if max(artefacts.spike(samples, mask, least) for samples in (data, data - fitted)) > _SPIKE:
+    if spike > _SPIKE:
         findings.append((CHECK, "One sample of k-space stands far out from its neighbours, as a spike does."))
-    shift = 0.0
-    if held is not None:
-        shift = artefacts.line_shift(data, scan.to_kspace(held.prediction), scan.kspace_mask(held.entries), found.noise)
-    if shift > _SHIFT or artefacts.phase_jitter(data, fitted, mask, found.noise) > _JITTER:
+    if shift > _SHIFT or jitter > _JITTER:
         findings.append((CHECK, "Some lines of k-space are shifted against the others, as when the object moves."))
     return findings

@@ -1,7 +1,7 @@
-"""The posterior's centre for one scan: the iteration, with what it reads from the scan as it goes."""
+"""The posterior's centre: the iteration, with what it reads from the scans as it goes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -81,4 +81,4 @@ def peak_of(images: Tensor) -> Tensor:
 
 def with_noise_from_residual(model: LinearModel, state: State, most: Tensor, margin: float) -> LinearModel:
     """The model with its noise set to `margin` times what the estimate leaves of the data, and at most `most`."""
-    return replace(model, noise=most.minimum(margin * model.residual_std(state.estimate)))
+    return model.with_noise(most.minimum(margin * model.residual_std(state.estimate)))

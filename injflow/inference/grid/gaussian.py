@@ -11,20 +11,20 @@ Independent coefficients cannot say "this whole feature may be brighter". So a d
 part of x̂ that the prior inferred, for a smooth random field u, before it is brought to agree with the data.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from injflow.core.arrays import derived_seed
+from injflow.core.noise_table import normal_rows
+from injflow.inference.grid.basis import CHANNELS, Basis
 from injflow.inference.grid.estimate import Estimate
 from injflow.inference.linear.conjugate_gradients import SmallResidual, conjugate_gradients
-from injflow.model.grid.frame import blurred, channels, complex_image, smooth_phase
+from injflow.model.grid.frame import blurred, channels, smooth_noise, smooth_phase
 from injflow.model.grid.prior import GridPrior
-from injflow.model.grid.transform import CELL, Transform, wrapped
+from injflow.model.grid.transform import Transform, wrapped
 from injflow.physics.linear_model import LinearModel, per_scan
-from injflow.physics.whitened import normal_numbers
 
 SOLVER_STEPS = 14
 """The spread is trained with this many, so it allows for what they leave unsolved."""
@@ -37,6 +37,8 @@ brains, the first two gave the most coverage for their width, against 0 and 3. T
 _CAUTION, _OFFSET = 2.8, 0.82
 """Factors on the likeliest κ and s. On discs, rings and ellipses added to validation brains, (1, 1), (2, 0.85) and
 (3, 0.8) gave their means a coverage of 0.61, 0.70 and 0.79, and the pixels an interval score 0%, 5% and 16% higher."""
+_BUNDLES_AT_ONCE = 16
+"""On an accelerator. It bounds the memory of thousands of draws."""
 _TOLERANCE = 0.001
 """The mean square of the residual at which a draw is finished. It bounds the draw's error, in posterior variances."""
 
@@ -70,40 +72,63 @@ class LocalGaussian:
         feature = blurred(inferred, _FEATURE_BLUR)
         return cls(model, prior.transform, scales, phase, found.noise, share.reshape(phase.shape), feature)
 
-    def rescaled(self, factors: Tensor, noise_factor: Tensor) -> "LocalGaussian":
-        """With a factor on each band's scales, and one on the noise."""
-        scales = [factor * band for factor, band in zip(factors, self.scales, strict=True)]
-        share = None if self.share is None else self.share * factors.log().mean().exp()
-        return replace(self, scales=scales, noise=noise_factor * self.noise, share=share)
+    def rescaled(self, factors: Tensor, noise_factors: Tensor) -> "LocalGaussian":
+        """With each scan's factors (B, 4) on the bands' scales, and its factor (B,) on the noise."""
+        by_band = factors.repeat_interleave(self.phase.shape[1], 0).unbind(1)
+        scales = [per_scan(factor, band) * band for factor, band in zip(by_band, self.scales, strict=True)]
+        share = None if self.share is None else self.share * per_scan(factors.log().mean(1).exp(), self.share)
+        return replace(self, scales=scales, noise=noise_factors * self.noise, share=share)
 
     def cautious(self) -> "LocalGaussian":
         """With more of the doubt on whole features, since odd ones are rare in training and matter most in use."""
         assert self.share is not None
         return replace(self, scales=[_OFFSET * band for band in self.scales], share=_CAUTION * self.share)
 
-    def deviations(self, seed: int, count: int, max_steps: int = SOLVER_STEPS) -> Tensor:
-        """Draws of x − x̂, (count, P, H, W). With several scans, `count` is B, and each gets one."""
-        size = sum(band[0].numel() for band in self.scales) * self.phase.shape[1]
-        start = self._images(normal_numbers(derived_seed(f"{seed} prior"), (count, size), self.noise))
-        if self.share is not None and self.feature is not None:
-            field = blurred(normal_numbers(derived_seed(f"{seed} field"), start.shape, self.noise), _FIELD_BLUR).real
-            start = start + self.share * self.feature * field / field.square().mean((2, 3), keepdim=True).sqrt()
-            start = start.real.to(start.dtype) if self.model.real else start
-        noise = self.model.random_noise(derived_seed(f"{seed} noise"), count, self.noise)
-        return self.nearest(start, noise, max_steps)
+    @torch.no_grad()
+    def deviations(self, seeds: Tensor, count: int, max_steps: int = SOLVER_STEPS) -> Tensor:
+        """Draws of x − x̂ (count, B, P, H, W), from each scan's seed (B,).
 
-    def nearest(self, start: Tensor, data: Tensor, max_steps: int = SOLVER_STEPS) -> Tensor:
-        """`start` + B w, for the w that minimises ‖A(start + B w) − data‖²/σ² + ‖w‖²."""
-        precision = self.noise[:, None] ** -2
+        The draws of a bundle are one system to the solver. They are alike, so they would take the same steps anyway.
+        """
+        bundles = math.ceil(count * (1 if self.model.real else 2) / CHANNELS)
+        basis = Basis(self.transform, self.phase, self.model.real, math.ceil(count / bundles))
+        scales = basis.rows(self.scales)
+        numbers = 3 * torch.arange(bundles * basis.count, device=seeds.device).view(bundles, -1, 1)
+        solved = []
+        # One bundle at a time stays in a CPU's cache.
+        for own in (seeds + numbers.transpose(0, 1)).split(1 if seeds.is_cpu else _BUNDLES_AT_ONCE, 1):
+            white = normal_rows(own, scales.shape[1] // basis.count, scales)
+            white = white.unflatten(3, (-1, basis.channels // basis.count)).movedim(0, 3).flatten(2)
+            start = basis.images((white * scales).flatten(0, 1))
+            if self.share is not None and self.feature is not None:
+                start.addcmul_(self.share * self.feature, smooth_noise(own + 1, start, _FIELD_BLUR).to(start.dtype))
+                start = start.real.to(start.dtype) if self.model.real else start
+            noise = per_scan(self.noise, self.phase)
+            misses = self.model.noisy_normal(start / noise, own + 2) * noise
+            solved.append(start.sub_(self._explaining(misses, basis, scales, max_steps)).transpose(0, 1))
+        return torch.cat(solved).flatten(0, 1)[:count]
 
-        def matrix(w: Tensor) -> Tensor:
-            return torch.addcmul(w, self._adjoint(self.model.normal(self._images(w))), precision)
+    def nearest(self, start: Tensor, max_steps: int = SOLVER_STEPS) -> Tensor:
+        """`start` + B w, for the w that minimises ‖A(start + B w) − y‖²/σ² + ‖w‖²."""
+        basis = Basis(self.transform, self.phase, self.model.real, 1)
+        misses = self.model.backprojection - self.model.normal(start)
+        return start + self._explaining(misses[None, None], basis, basis.rows(self.scales), max_steps)[0, 0]
 
-        rhs = self._adjoint(self.model.adjoint(data) - self.model.normal(start)) * precision
-        scales = self._rows([band.unflatten(0, (len(precision), -1)) for band in self.scales])
-        preconditioner = 1 / (1 + _EVENING * scales.square() * precision)
-        rule = SmallResidual(_TOLERANCE * rhs.shape[1])
-        return start + self._images(conjugate_gradients(matrix, rhs, rule, max_steps, preconditioner).value)
+    def _explaining(self, misses: Tensor, basis: Basis, scales: Tensor, max_steps: int) -> Tensor:
+        """B (σ² + BᴴAᴴA B)⁻¹ Bᴴ of back-projected misses. It is solved for s·w, which spares products with s."""
+        rhs, variance = basis.adjoint(misses), self.noise[:, None].square()
+        bundles, prior = misses.shape[1], variance / scales.square()
+        # The scales of level l are over 2^l here, and its basis functions as much larger.
+        gains = basis.rows([torch.ones_like(band) for band in self.scales]) ** -2
+        prior, preconditioner, variance = (
+            each.repeat(bundles, 1) for each in (prior, 1 / (prior + _EVENING * gains), variance)
+        )
+
+        def matrix(rows: Tensor) -> Tensor:
+            return basis.adjoint(self.model.normal(basis.images(rows))).addcmul_(prior, rows)
+
+        rule = SmallResidual(_TOLERANCE * rhs.shape[1] * variance)
+        return basis.images(conjugate_gradients(matrix, rhs, rule, max_steps, preconditioner).value)
 
     def share_in(self, images: Tensor) -> Tensor:
         """The multiple of `feature` that best explains images (B, P, H, W) in a window about each pixel."""
@@ -112,32 +137,6 @@ class LocalGaussian:
         return products / (power + per_scan(self.noise, power).square() / 4)
 
     def bands(self, images: Tensor) -> list[Tensor]:
-        """Images (N, P, H, W) in the flow's coordinates, laid out as `scales` is."""
-        return self.transform.analyse(self._channels(wrapped(images * self.phase.conj())))
-
-    def _images(self, w: Tensor) -> Tensor:
-        """B w."""
-        planes, height, width = self.phase.shape[1:]
-        parts = w.view(len(w), planes, -1).split([band[0].numel() for band in self.scales], 2)
-        bands = []
-        for part, scale in zip(parts, self.scales, strict=True):
-            # Each band of w is held channels last, as the transform wants it.
-            band = part.view(len(w), planes, *scale.shape[2:], -1).movedim(4, 2)
-            bands.append((band * scale.unflatten(0, (-1, planes))).flatten(0, 1))
-        x = self.transform.synthesise(bands)[..., :height, :width]
-        return (x[:, 0] if self.model.real else complex_image(x)).unflatten(0, (-1, planes)) * self.phase
-
-    def _adjoint(self, images: Tensor) -> Tensor:
-        """Bᴴ x."""
-        planes, height, width = self.phase.shape[1:]
-        x = self._channels(pad(images * self.phase.conj(), (0, -width % CELL, 0, -height % CELL)))
-        bands = zip(self.transform.synthesis_adjoint(x), self.scales, strict=True)
-        return self._rows([part.unflatten(0, (-1, planes)) * band.unflatten(0, (-1, planes)) for part, band in bands])
-
-    @staticmethod
-    def _rows(bands: list[Tensor]) -> Tensor:
-        """From bands (N, P, channels, h, w) to rows laid out as w is."""
-        return torch.cat([band.movedim(2, 4).flatten(2) for band in bands], 2).flatten(1)
-
-    def _channels(self, images: Tensor) -> Tensor:
-        return images.real.flatten(0, 1)[:, None] if self.model.real else channels(images.flatten(0, 1))
+        """Images (…, B, P, H, W) in the flow's coordinates, laid out as `scales` is."""
+        x = wrapped(images * self.phase.conj()).flatten(0, -3)
+        return self.transform.analyse(x.real[:, None] if self.model.real else channels(x))

@@ -1,19 +1,21 @@
 """A scan's check on itself: predict some of its measurements from the others, and compare."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from injflow.core.posterior import student_quantile
 from injflow.inference.grid.artefacts import readout_axis
-from injflow.inference.grid.estimate import estimate
+from injflow.inference.grid.estimate import Estimate, estimate
 from injflow.inference.grid.gaussian import LocalGaussian
-from injflow.inference.grid.prepared import PreparedScan
+from injflow.inference.grid.prepared import PreparedScans
 from injflow.model.grid.prior import GridPrior
 from injflow.physics import espirit
 from injflow.physics.adapters import flat
-from injflow.physics.linear_model import LinearModel
+from injflow.physics.linear_model import per_scan
 
 # Round numbers, not tuned.
 _ONE_IN = 8
@@ -28,8 +30,9 @@ class HeldBack:
     """How far the held-back measurements lay from their predictions, and how far they were expected to.
 
     `entries` marks them in the data, and `prediction` is laid out as the data is. Each energy is that of the
-    back-projected misses in one band of the flow's coordinates, (4,): `observed` is expected to be `of_posterior` +
-    `of_noise`. `ratios` (M,) holds each miss over the root mean square of its `_DRAWS` draws.
+    back-projected misses in one band of the flow's coordinates, (B, 4): `observed` is expected to be `of_posterior` +
+    `of_noise`. `ratios` (B, M) holds each miss over the root mean square of its `_DRAWS` draws, and otherwise NaN.
+    A scan with too few measurements to spare any has NaN throughout.
     """
 
     entries: Tensor
@@ -42,58 +45,64 @@ class HeldBack:
     @property
     def error(self) -> Tensor:
         """The misses as a multiple of what was expected: the geometric mean over the three bands of details."""
-        return (self.observed / (self.of_posterior + self.of_noise))[:-1].log().mean().div(2).exp()
+        return (self.observed / (self.of_posterior + self.of_noise))[:, :-1].log().mean(1).div(2).exp()
 
     def coverage(self, level: float) -> Tensor:
-        """The share of the misses within the central interval of that level.
+        """The share of each scan's misses within the central interval of that level.
 
         A ratio that is as expected follows Student's t.
         """
-        return (self.ratios.abs() <= student_quantile(level, _DRAWS)).to(self.ratios).mean()
+        sizes = self.ratios.abs()
+        return (sizes <= student_quantile(level, _DRAWS)).to(sizes).sum(1) / (sizes >= 0).to(sizes).sum(1)
 
 
-def check(prior: GridPrior, scan: PreparedScan, model: LinearModel) -> HeldBack | None:
-    """Reconstruct without some measurements. It is None where the scan has too few to spare any."""
-    held = choose(scan)
-    if not held.any() or not (model.measured & ~held).any():
+def check(prior: GridPrior, scans: PreparedScans, whole: Estimate) -> HeldBack | None:
+    """Reconstruct without some of the measurements behind `whole`. It is None where no scan can spare any."""
+    model, held = whole.model, choose(scans)
+    held = held & per_scan((model.measured & ~held).flatten(1).any(1), held)
+    if not (spared := held.flatten(1).any(1)).any():
         return None
-    others, own = model.weighted(~held), model.weighted(held)
+    others, own = model.weighted(~held).compressed(whole.image), model.weighted(held)
     found = estimate(prior, others, _STEPS)
-    posterior = LocalGaussian.about(prior, found, found.inferred())
+    posterior, seeds = LocalGaussian.about(prior, found, found.inferred()), torch.zeros_like(scans.seeds)
     prediction = own.forward(found.image)
-    misses = own.data - prediction
-    expected = own.forward(posterior.deviations(0, _DRAWS))
-    noise = own.random_noise(1, _DRAWS, found.noise)
+    misses, draws = own.data - prediction, posterior.deviations(seeds, _DRAWS)
+    white = own.white_noise(seeds - 1 - torch.arange(_DRAWS, device=seeds.device)[:, None])
+    noise = white.mul_(own.measured * per_scan(found.noise, own.data))
 
-    def energies(values: Tensor) -> Tensor:
-        return torch.stack([band.square().sum() for band in posterior.bands(own.adjoint(values))]) / len(values) + 1e-20
+    def energies(images: Tensor) -> Tensor:
+        bands = (band.square().sum((1, 2, 3)).view(len(images), len(seeds), -1) for band in posterior.bands(images))
+        return (torch.stack([band.sum(2).mean(0) for band in bands], 1) + 1e-20).where(spared[:, None], torch.nan)
 
-    spread = flat(expected + noise).square().mean(0).sqrt()
-    ratios = (flat(misses)[0] / spread)[spread > 0]
-    return HeldBack(held, prediction, energies(misses), energies(expected), energies(noise), ratios)
+    observed, of_posterior, of_noise = map(energies, (own.adjoint(misses)[None], own.normal(draws), own.adjoint(noise)))
+    spread = flat(own.forward(draws).add_(noise).flatten(0, 1)).square_().unflatten(0, (_DRAWS, -1)).mean(0).sqrt_()
+    ratios = (flat(misses) / spread).where(spread > 0, torch.nan)
+    return HeldBack(held, prediction, observed, of_posterior, of_noise, ratios)
 
 
-def choose(scan: PreparedScan) -> Tensor:
+def choose(scans: PreparedScans) -> Tensor:
     """Which entries to hold back, laid out as the data. They go as they were acquired: by lines, views or singly."""
-    measured = scan.model.measured
-    if scan.layout == "views":
-        views = torch.arange(scan.measurement_shape[-1], device=measured.device)
-        return scan.to_data(views % _ONE_IN == _ONE_IN // 2) & measured
-    if scan.layout == "shots":
-        shots = torch.arange(scan.measurement_shape[-2], device=measured.device)
-        return scan.to_data((shots % _ONE_IN == _ONE_IN // 2)[:, None]) & measured
-    if scan.layout == "other":
-        return _at_random(measured)
-    mask = scan.kspace_mask(measured)
-    centre, free = espirit.full_centre(mask, _CENTRE), mask.clone()
+    measured = scans.model.measured
+    if scans.layout == "other":
+        return measured & torch.tensor(_chance(measured.shape[1:]), device=measured.device)
+    if scans.layout == "kspace":
+        masks = scans.kspace_mask(measured).cpu().numpy()
+        return scans.to_data(torch.tensor(np.stack(list(map(_of_kspace, masks))), device=measured.device))
+    count = scans.measurement_shape[-1 if scans.layout == "views" else -2]
+    chosen = torch.arange(count, device=measured.device) % _ONE_IN == _ONE_IN // 2
+    return scans.to_data(chosen[None, None] if scans.layout == "views" else chosen[None, :, None]) & measured
+
+
+def _of_kspace(mask: np.ndarray) -> np.ndarray:
+    centre, free = espirit.full_centre(mask, _CENTRE), mask.copy()
     if (axis := readout_axis(mask)) is None:
-        espirit.central(free, centre).fill_(False)
-        return scan.to_data(_at_random(free))
-    lines, width = mask.any(axis), centre[1 - axis]
-    lines.narrow(0, len(lines) // 2 - width // 2, width).fill_(False)
-    return scan.to_data((lines & (lines.cumsum(0) % _ONE_IN == _ONE_IN // 2)).unsqueeze(axis) & mask)
+        espirit.central(free, centre).fill(False)
+        return free & _chance(mask.shape)
+    lines, width = mask.sum(axis) > 0, centre[1 - axis]
+    lines[len(lines) // 2 - width // 2 :][:width] = False
+    return np.expand_dims(lines & (lines.cumsum() % _ONE_IN == _ONE_IN // 2), axis) & mask
 
 
-def _at_random(mask: Tensor) -> Tensor:
-    chance = torch.rand(mask.shape, generator=torch.Generator().manual_seed(0), device="cpu")
-    return mask & (chance < 1 / _ONE_IN).to(mask.device)
+@lru_cache(4)
+def _chance(shape: tuple[int, ...]) -> np.ndarray:
+    return (torch.rand(shape, generator=torch.Generator().manual_seed(0), device="cpu") < 1 / _ONE_IN).numpy()

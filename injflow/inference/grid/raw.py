@@ -1,4 +1,4 @@
-"""A Cartesian MRI scan as the scanner gave it: a complex image, with coil maps and a noise level to be found."""
+"""Cartesian MRI scans as the scanner gave them: complex images, with coil maps and a noise level to be found."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from injflow.core.arrays import derived_seed
+from injflow.inference.grid.cartesian import CartesianScans, complex_samples, masks_of, patterns, uncentred
 from injflow.inference.grid.estimate import Estimate, Revise, peak_of, with_noise_from_residual
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.iteration import State
 from injflow.inference.grid.maps import first_maps, has_centre, refined
-from injflow.inference.grid.prepared import MRI_STEPS, Display, PreparedScan
+from injflow.inference.grid.prepared import MRI_STEPS, Display, grouped, rows_of, seeds_of, taken
 from injflow.physics.espirit import central, principal_coils, root_sum_of_squares, to_image
-from injflow.physics.linear_model import LinearModel, Sense
+from injflow.physics.linear_model import LinearModel, Sense, per_scan
 from injflow.physics.operators import Operator
 from injflow.physics.operators.mri import Mri
 from injflow.physics.scans import ScanBatch
@@ -29,10 +29,10 @@ following the residual down gained up to 0.7 dB on such simulated scans."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class RawScan(PreparedScan):
-    """`spectra` (K, H, W) holds every coil's samples, as the model's data would before compression and scaling.
+class RawScans(CartesianScans):
+    """`spectra` (B, K, H, W) holds every coil's samples, as the model's data would before compression and scaling.
 
-    `expansion` (K, virtual coils) undoes the compression, and `unmixing` (K, K) import's whitening.
+    `expansion` (B, K, virtual coils) undoes the compression, and `unmixing` (K, K) import's whitening.
     """
 
     spectra: Tensor
@@ -61,18 +61,12 @@ class RawScan(PreparedScan):
         """
         model = found.model
         assert isinstance(model, Sense)
-        predicted = torch.fft.fft2(_mixed(self.expansion, model.views(found.image)[0]), norm="ortho")
-        views = torch.fft.ifft2(torch.where(model.measured[0] & put_back, self.spectra, predicted), norm="ortho")
-        phase = _mixed(self.expansion.mH[:1], views).angle()
-        views, maps = _mixed(self.unmixing, views), _mixed(self.unmixing @ self.expansion, model.maps[0])
-        cross, gram = (maps.conj() * views).sum(1), torch.einsum("pkhw,qkhw->pqhw", maps.conj(), maps)
-        return Display(root_sum_of_squares(views)[None, None], phase[None], cross[None], gram)
-
-    def to_kspace(self, values: Tensor) -> Tensor:
-        return torch.fft.fftshift(values[0], (1, 2))
-
-    def to_data(self, mask: Tensor) -> Tensor:
-        return torch.fft.ifftshift(mask.expand(self.measurement_shape[-2:]))[None, None]
+        predicted = torch.fft.fft2(_mixed(self.expansion, model.views(found.image)), norm="ortho")
+        views = torch.fft.ifft2(torch.where(model.measured & put_back, self.spectra, predicted), norm="ortho")
+        phase = _mixed(self.expansion.mH[:, :1], views).angle()
+        views, maps = _mixed(self.unmixing, views), _mixed((self.unmixing @ self.expansion)[:, None], model.maps)
+        cross, gram = (maps.conj() * views[:, None]).sum(2), (maps.conj()[:, :, None] * maps[:, None]).sum(3)
+        return Display(root_sum_of_squares(views)[:, None], phase, cross, gram)
 
 
 def is_raw(scans: ScanBatch) -> bool:
@@ -82,90 +76,97 @@ def is_raw(scans: ScanBatch) -> bool:
 
 @dataclass(frozen=True)
 class Samples:
-    """Centred `kspace` (K, H, W) and its `mask`, scaled so that the zero-filled image's peak is 1.
+    """Centred `kspace` (B, K, H, W) and its `masks` (B or 1, H, W), scaled so that a zero-filled image's peak is 1.
 
-    `noise` is in those units, and one of them is `unit` of the user's.
+    `noise` (B,) is in those units, and one of them is `unit` (B,) of the user's.
     """
 
     kspace: Tensor
-    mask: Tensor
-    noise: float
-    unit: float
+    masks: np.ndarray
+    noise: Tensor
+    unit: Tensor
 
 
-def raw_samples(scans: ScanBatch, like: Tensor) -> Iterator[Samples]:
-    """Each scan's samples, on the device of `like` and at its precision."""
-    sides = scans.y.shape[-2:]
-    masks = np.broadcast_to(scans.operator.array != 0, (len(scans), *sides))
-    for y, mask, levels in zip(scans.y, masks, np.broadcast_to(scans.noise_std, scans.y.shape), strict=True):
-        # Import raises the level where a real image would not fit. The least is the noise itself.
-        largest, noise = float(np.abs(y).max()) or 1.0, float(levels[..., mask].min())
-        sampled = torch.tensor(mask, device=like.device)
-        kspace = torch.complex(*torch.tensor(y / largest).to(like).reshape(2, -1, *sides)) * sampled
-        peak = float(peak_of(root_sum_of_squares(to_image(kspace))[None, None]))
-        yield Samples(kspace / peak, sampled, noise / largest / peak, largest * peak / abs(scans.gain or 1.0))
+def raw_samples(scans: ScanBatch, rows: slice, like: Tensor) -> Samples:
+    """Some scans' samples, on the device of `like` and at its precision."""
+    masks, levels = masks_of(scans, rows), rows_of(scans.noise_std, scans.y.ndim, rows)
+    # Import raises the level where a real image would not fit. The least is the noise itself.
+    levels = levels.min(tuple(range(1, levels.ndim - 2)))
+    noise = torch.tensor(np.where(masks, levels, np.inf).min((1, 2)), device="cpu").to(like)
+    kspace = complex_samples(scans.y[rows], like) * torch.tensor(masks, device=like.device)[:, None]
+    largest = torch.view_as_real(kspace).abs().amax((1, 2, 3, 4))
+    largest = largest.where(largest > 0, 1)
+    torch.view_as_real(kspace).div_(largest.view(-1, 1, 1, 1, 1))
+    peak = peak_of(root_sum_of_squares(torch.fft.ifft2(kspace, norm="ortho"))[:, None])
+    unit = largest * peak
+    return Samples(kspace * per_scan(1 / peak, kspace), masks, noise / unit, unit / abs(scans.gain or 1.0))
 
 
-def raw_scans(scans: ScanBatch, seed: int, like: Tensor) -> Iterator[RawScan]:
-    """Each scan, with its first coil maps."""
-    for row, (y, samples) in enumerate(zip(scans.y, raw_samples(scans, like), strict=True)):
-        kspace, sampled, noise, unit = samples.kspace, samples.mask, samples.noise, samples.unit
-        compression = principal_coils(kspace, _VIRTUAL_COILS) if len(kspace) > 1 else kspace.new_ones(1, 1)
-        views = to_image(kspace)
-        spectra = torch.fft.fft2(views, norm="ortho")
-        weights = torch.fft.ifftshift(sampled).to(like)[None, None]
-        centre, covered = _calibration(scans, row, samples)
+def raw_scans(scans: ScanBatch, seed: int, like: Tensor, part: slice) -> Iterator[RawScans]:
+    """A `Prepare`. Scans go together if their masks are of one kind, and they need as many sets of maps."""
+    samples, rows = raw_samples(scans, part, like), np.arange(len(scans))[part]
+    kspace, coils, seeds = samples.kspace, samples.kspace.shape[1], seeds_of(scans.y[part], seed, like.device)
+    compression, unmixing = principal_coils(kspace, _VIRTUAL_COILS), _unmixing(scans.operator, kspace)
+    spectra, (centre, covered) = uncentred(kspace), _calibration(scans, part, samples)
+    weights = torch.fft.ifftshift(torch.tensor(samples.masks, device="cpu").to(like), (1, 2))[:, None]
+    maps, sets = first_maps(_mixed(compression, centre), covered, samples.noise)
+    naive = per_scan(samples.unit, kspace) * _combined(unmixing, kspace)
+    reliable = np.broadcast_to([coils == 1 or has_centre(mask) for mask in covered], len(rows))
+    for (count, (_, axes)), places in grouped(zip(sets, patterns(samples.masks, len(rows)), strict=True)).items():
+        own, mixing = taken(spectra, places), taken(compression, places)
         model = Sense(
-            data=_mixed(compression, spectra) * weights,
-            noise=like.new_full((1,), noise),
+            data=_mixed(mixing, own),
+            noise=taken(samples.noise, places),
             real=False,
             steps=MRI_STEPS,
-            maps=first_maps(_mixed(compression, centre), covered, noise)[None],
-            weights=weights,
+            maps=taken(maps, places)[:, :count],
+            weights=taken(weights, places),
+            axes=axes,
         )
-        unmixing = _unmixing(scans.operator, kspace)
-        yield RawScan(
+        yield RawScans(
+            rows=rows[places],
             model=model.normalised(),
-            unit=unit,
-            naive=unit * root_sum_of_squares(_mixed(unmixing, views))[None, None],
+            unit=taken(samples.unit, places),
+            naive=taken(naive, places),
             layout="kspace",
-            measurement_shape=y.shape,
-            stream=derived_seed(str(seed), y),
-            reliable_maps=len(kspace) == 1 or has_centre(covered),
-            spectra=spectra,
-            expansion=compression.mH,
+            measurement_shape=scans.y.shape[1:],
+            seeds=taken(seeds, places),
+            reliable_maps=reliable[places],
+            spectra=own,
+            expansion=mixing.mH,
             unmixing=unmixing,
         )
 
 
 def zero_filled(scans: ScanBatch, like: Tensor) -> Tensor:
     """The root sum of squares of the scanner's own coils, (B, 1, H, W), with zeros where nothing was measured."""
-    images = []
-    for samples in raw_samples(scans, like):
-        views = _mixed(_unmixing(scans.operator, samples.kspace), to_image(samples.kspace))
-        images.append(samples.unit * root_sum_of_squares(views))
-    return torch.stack(images)[:, None]
+    samples = raw_samples(scans, slice(None), like)
+    return per_scan(samples.unit, samples.kspace) * _combined(_unmixing(scans.operator, samples.kspace), samples.kspace)
 
 
-def _calibration(scans: ScanBatch, row: int, samples: Samples) -> tuple[Tensor, Tensor]:
-    """The k-space and the mask that the first maps come from: any lines measured for them alone, or else the scan."""
+def _combined(unmixing: Tensor, kspace: Tensor) -> Tensor:
+    return root_sum_of_squares(to_image(_mixed(unmixing, kspace)))[:, None]
+
+
+def _calibration(scans: ScanBatch, rows: slice, samples: Samples) -> tuple[Tensor, np.ndarray]:
+    """The k-space and the masks that the first maps come from: any lines measured for them alone, or else the scan."""
     assert isinstance(scans.operator, Mri)
     if (block := scans.operator.calibration) is None:
-        return samples.kspace, samples.mask
-    block = block[row] if block.ndim == 4 else block
-    kspace, mask = torch.zeros_like(samples.kspace), torch.zeros_like(samples.mask)
-    central(kspace, block.shape[1:]).copy_(torch.tensor(block / (samples.unit * abs(scans.gain or 1.0))))
-    central(mask, block.shape[1:]).fill_(True)
+        return samples.kspace, samples.masks
+    kspace, mask = torch.zeros_like(samples.kspace), np.zeros_like(samples.masks[:1])
+    given = torch.tensor(rows_of(block, 4, rows) / abs(scans.gain or 1.0), device="cpu").to(kspace)
+    central(kspace, block.shape[-2:]).copy_(given * per_scan(1 / samples.unit, given))
+    central(mask, block.shape[-2:]).fill(True)
     return kspace, mask
 
 
 def _unmixing(operator: Operator, kspace: Tensor) -> Tensor:
     """What undoes import's whitening. A dead coil makes the mixing singular."""
     assert isinstance(operator, Mri)
-    mixing = np.eye(len(kspace)) if operator.coil_mixing is None else operator.coil_mixing
+    mixing = np.eye(kspace.shape[1]) if operator.coil_mixing is None else operator.coil_mixing
     return torch.tensor(np.linalg.pinv(mixing.astype(complex), rcond=1e-5)).to(kspace)
 
 
 def _mixed(matrix: Tensor, coils: Tensor) -> Tensor:
-    """`matrix` (J, K), applied to the coil axis of (…, K, H, W)."""
+    """`matrix` (…, J, K), applied to the coil axis of (…, K, H, W)."""
     return (matrix @ coils.flatten(-2)).unflatten(-1, coils.shape[-2:])

@@ -9,61 +9,96 @@
 Given τ and ν, the image's posterior is `gaussian.LocalGaussian`, so the guide needs only these six.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyro
 import torch
-from pyro.distributions import Normal
-from pyro.infer import SVI, Trace_ELBO
-from pyro.optim import ClippedAdam
+from pyro import poutine
+from pyro.distributions import MultivariateNormal, Normal
 from torch import Tensor
 
+from injflow.core.noise_table import normal_rows
+from injflow.core.pyro_lock import PYRO_LOCK
 from injflow.inference.grid.held_back import HeldBack
-from injflow.inference.variational.svi import PYRO_LOCK
 from injflow.model.grid.transform import LEVELS
 
 # The standard deviations of the five lines above. They are round numbers, not tuned.
 _COMMON, _BAND, _NOISE, _ENERGY, _RESIDUAL = 0.3, 0.15, 0.5, 0.3, 0.12
 _PARTICLES = 16
-_LEARNING_RATE, _FINAL_SHARE_OF_RATE = 0.15, 0.05
+_RATE, _MOMENTUM, _LONGEST_STEP = 0.7, 0.6, 0.3
+_BANDS = LEVELS + 1
 
 
 @dataclass(frozen=True)
 class Scales:
-    """The posterior medians of τ (4,) and ν, and the ELBO at each step."""
+    """The posterior medians of τ (B, 4) and ν (B,), and the ELBO at each step (B, steps)."""
 
     bands: Tensor
     noise: Tensor
     elbo: Tensor
 
 
+class _Given(Normal):
+    """It is drawn from given standard numbers, so that a scan's fit depends on no other scan and no global state."""
+
+    def __init__(self, loc: Tensor, scale: Tensor, white: Tensor) -> None:
+        super().__init__(loc.expand(len(white), -1, -1), scale, validate_args=False)
+        self._white = white
+
+    def rsample(self, sample_shape: object = ()) -> Tensor:
+        return torch.addcmul(self.loc, self.scale, self._white)
+
+
 def fit_scales(held: HeldBack | None, residual: Tensor, steps: int) -> Scales:
-    """`residual` is the root mean square of what the estimate leaves of the data, over the noise level."""
-    zero = residual.new_zeros(1)
+    """`residual` (B,) is the root mean square of what each estimate leaves of its data, over the noise level.
+
+    Six numbers a scan would only keep an accelerator waiting, so the fit is on the CPU.
+    """
+    unknown = residual.new_full((len(residual), _BANDS), torch.nan)
+    energies = [unknown] * 3 if held is None else [held.observed, held.of_posterior, held.of_noise]
     # With few measurements an estimate fits some of the noise, so a small residual does not tell of less.
-    left = residual.clamp(min=1).log().view(1)
+    logs = torch.cat([*energies, residual.clamp(min=1)[:, None]], 1).log().cpu()
+    model = _model(*logs.split(_BANDS, 1))
+    mean = torch.cat([logs.new_zeros(len(logs), _BANDS + 1), logs[:, -1:].nan_to_num(0)], 1)
+    log_std, move, trace = torch.full_like(mean, -2.3), torch.zeros_like(mean), []
+    halves = normal_rows(torch.arange(steps), _PARTICLES // 2 * (_BANDS + 2), logs).view(steps, -1, 1, _BANDS + 2)
+    for white in torch.cat([halves, -halves], 1):
+        with torch.enable_grad():
+            point = mean.detach().requires_grad_(), log_std.detach().requires_grad_()
+            elbo = _elbo(model, _Given(point[0], point[1].exp(), white))
+            slopes = torch.autograd.grad(elbo.sum(), point)
+        # The natural gradient of a Gaussian, which needs no optimiser. torch's take a second to import.
+        move = (_MOMENTUM * move + _RATE * (2 * log_std).exp() * slopes[0]).clamp(-_LONGEST_STEP, _LONGEST_STEP)
+        mean = mean + move
+        log_std = log_std + (_RATE / 4 * slopes[1]).clamp(-_LONGEST_STEP, _LONGEST_STEP)
+        trace.append(elbo.detach())
+    medians = mean.exp().to(residual)
+    return Scales(medians[:, :_BANDS], medians[:, -1], torch.stack(trace, 1).to(residual))
+
+
+def _model(observed: Tensor, of_posterior: Tensor, of_noise: Tensor, residual: Tensor) -> Callable[[], None]:
+    """Of the logarithms of τ, κ and ν, given those of E, P and N (B, 4) and of R (B, 1). NaN is not observed."""
+    values = torch.cat([observed, residual], 1)
+    seen, spread = values.isfinite(), values.new_tensor([*[_ENERGY] * _BANDS, _RESIDUAL])
+    values, of_posterior, of_noise = (part.nan_to_num(0, 0, 0) for part in (values, of_posterior, of_noise))
+    covariance = values.new_tensor([*[_BAND] * _BANDS, 0, _NOISE]).square().diag()
+    covariance[:-1, :-1] += _COMMON**2
+    prior = MultivariateNormal(values.new_zeros(_BANDS + 2), covariance, validate_args=False)
 
     def model() -> None:
-        common = pyro.sample("common", Normal(zero, _COMMON).to_event(1))
-        bands = pyro.sample("bands", Normal(common + zero.expand(LEVELS + 1), _BAND).to_event(1))
-        noise = pyro.sample("noise", Normal(zero, _NOISE).to_event(1))
-        pyro.sample("residual", Normal(noise, _RESIDUAL).to_event(1), obs=left)
-        if held is not None:
-            energy = torch.logaddexp(2 * bands + held.of_posterior.log(), 2 * noise + held.of_noise.log())
-            pyro.sample("held_back", Normal(energy, _ENERGY).to_event(1), obs=held.observed.log())
+        bands, _, noise = pyro.sample("logs", prior).split([_BANDS, 1, 1], -1)
+        expected = torch.cat([torch.logaddexp(2 * bands + of_posterior, 2 * noise + of_noise), noise], -1)
+        pyro.sample("seen", Normal(expected, spread, validate_args=False).mask(seen).to_event(1), obs=values)
 
-    def guide() -> None:
-        for name, start in (("common", zero), ("bands", zero.expand(LEVELS + 1)), ("noise", left)):
-            mean = pyro.param(f"{name}_mean", start.clone())
-            log_std = pyro.param(f"{name}_log_std", torch.full_like(start, -2.3))
-            pyro.sample(name, Normal(mean, log_std.exp()).to_event(1))
+    return model
 
-    optimiser = ClippedAdam({"lr": _LEARNING_RATE, "lrd": _FINAL_SHARE_OF_RATE ** (1 / steps), "betas": (0.7, 0.99)})
-    loss = Trace_ELBO(_PARTICLES, max_plate_nesting=0, vectorize_particles=True)
-    devices = [zero.device] if zero.is_cuda else []
-    with PYRO_LOCK, pyro.get_param_store().scope(), pyro.validation_enabled(False), torch.random.fork_rng(devices):
-        torch.manual_seed(0)
-        with torch.enable_grad():
-            svi = SVI(model, guide, optimiser, loss)
-            elbo = zero.new_tensor([-svi.step() for _ in range(steps)])
-        return Scales(pyro.param("bands_mean").detach().exp(), pyro.param("noise_mean").detach().exp(), elbo)
+
+def _elbo(model: Callable[[], None], guide: Normal) -> Tensor:
+    """(B,). Pyro's own ELBOs sum over the scans, but each needs its own."""
+    with PYRO_LOCK:
+        drawn = poutine.trace(lambda: pyro.sample("logs", guide.to_event(1))).get_trace()
+        scored = poutine.trace(poutine.replay(model, trace=drawn)).get_trace()
+    sites = scored.nodes["logs"], scored.nodes["seen"], drawn.nodes["logs"]
+    log_prior, log_data, log_q = (site["fn"].log_prob(site["value"]) for site in sites)
+    return (log_prior + log_data - log_q).mean(0)

@@ -1,58 +1,74 @@
-"""From an estimate and its draws to a `Posterior` in the scanner's units."""
+"""From estimates and their draws to a `Posterior` in the scanner's units."""
 
+import math
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
-from injflow.core.batching import in_batches
+from injflow.core.batching import batch_size, in_batches
 from injflow.core.posterior import Posterior, half_width, student_quantile
 from injflow.inference.grid.estimate import peak_of
-from injflow.inference.grid.prepared import Display, PreparedScan
+from injflow.inference.grid.prepared import Display, PreparedScans
+from injflow.model.flow import InjectiveFlow
 from injflow.model.grid.prior import GridPrior
+from injflow.physics.linear_model import per_scan
 
 _POOLED = 2
 """About how many independent values each draw gives a pooled variance: four pixels' worth, halved for paired draws."""
 
 
 def summarise(
-    prior: GridPrior, scan: PreparedScan, display: Display, deviations: Tensor | None, inferred: Tensor, level: float
+    prior: GridPrior, scans: PreparedScans, display: Display, deviations: Tensor | None, inferred: Tensor, level: float
 ) -> Posterior:
-    """One scan's maps and draws, from `deviations` (K, P, H, W), or a point estimate if there are none.
+    """The scans' maps and draws, from `deviations` (K, B, P, H, W), or point estimates if there are none.
 
     The standard deviation is widened by Student's t, so that intervals hold however few the draws. The misfit is
     left for the caller.
     """
-    mean, unit = display.centre, scan.unit
-    flow = prior.flow_for(tuple(mean.shape[1:]), peak_of(mean)[0])
+    mean = display.centre
+    unit, peak = per_scan(scans.unit, mean), per_scan(peak_of(mean), mean)
+    flow = prior.flow_for(tuple(mean.shape[1:]), mean.new_ones(()))
     point = Posterior.point(
         unit * mean,
         level=level,
         projection=unit * flow.project(mean),
-        naive=scan.naive,
-        misfit=mean.new_zeros(1),
-        converged=mean.isfinite().all()[None],
+        naive=scans.naive,
+        misfit=torch.zeros_like(scans.unit),
+        converged=mean.isfinite().flatten(1).all(1),
         phase=display.phase,
         inferred=unit * display.linear(inferred),
     )
     if deviations is None:
         return point
-    draws = in_batches(display.images, deviations, flow.batch_size)
-    std = _pooled((draws - mean).square().mean(0, keepdim=True)).sqrt()
+    size = 4 * batch_size(tuple(mean.shape), mean.device) if mean.is_cpu else len(deviations)
+    draws = in_batches(display.images, deviations, size)
+    std = _pooled((draws - mean).square_().mean(0)).sqrt()
     std = unit * std * student_quantile(level, _POOLED * len(draws)) / half_width(std.new_ones(()), level)
     reach = half_width(std, level)
     lower = point.mean - reach
-    log_prior = in_batches(flow.log_prob, draws, flow.batch_size) - flow.latent_dim * mean.new_tensor(unit).log()
+    codes = in_batches(lambda some: flow.encode((some / peak).flatten(0, 1)), draws, size)
+    latent, log_prior = (
+        part.unflatten(0, (len(draws), -1)).transpose(0, 1) for part in _scored(flow, codes, 4 * size * len(mean))
+    )
     return replace(
         point,
         std=std,
         lower=lower if display.phase is None else lower.clamp(min=0),
         upper=point.mean + reach,
-        converged=point.converged & std.isfinite().all(),
-        draws=unit * draws[None],
-        latent=in_batches(flow.pseudo_inverse, draws, flow.batch_size)[None],
-        log_prior=log_prior[None],
+        converged=point.converged & std.isfinite().flatten(1).all(1),
+        draws=draws.mul_(unit).transpose(0, 1),
+        latent=latent,
+        log_prior=log_prior - flow.latent_dim * (unit.log() + peak.log()).view(-1, 1),
     )
+
+
+def _scored(flow: InjectiveFlow, codes: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Each code's z, and Lemma 8's log-density. G is linear, so its volume is the same at every code."""
+    z, log_volume = map(torch.cat, zip(*map(flow.density.pull, codes.split(size)), strict=True))
+    log_normal = -(z.square().sum(1) + flow.latent_dim * math.log(2 * math.pi)) / 2
+    return z, log_normal - log_volume - flow.manifold.push(codes[:1])[1]
 
 
 def _pooled(variance: Tensor) -> Tensor:

@@ -10,14 +10,20 @@ from torch import Tensor
 
 _WINDOW = 6
 """Steps over which progress is summed, since a single one can stall. A round number, with no recorded tuning."""
+_STEPS_UNWATCHED = 25
+"""Asking an accelerator whether a solve is finished makes it wait, so a solve no longer than this never asks."""
 
 
 @dataclass(frozen=True)
 class Solution:
-    """`converged` says whether the solve met its tolerance within its steps."""
+    """`met` says whether the solve met its tolerance within its steps. It stays on the device until it is asked for."""
 
     value: Tensor
-    converged: bool
+    met: Tensor | bool
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.met)
 
 
 class StoppingRule(Protocol):
@@ -78,20 +84,20 @@ def conjugate_gradients(
     x, residual = torch.zeros_like(rhs), rhs.clone()
     direction = rhs if preconditioner is None else rhs * preconditioner
     size = dot(residual, direction)
-    active = torch.ones_like(size, dtype=torch.bool)
-    for _ in range(max_steps):
+    active, met = torch.ones_like(size, dtype=torch.bool), torch.zeros_like(size, dtype=torch.bool)
+    for step in range(1, max_steps + 1):
         product = matrix(direction)
         length = active * size / dot(direction, product).clamp(min=1e-30)
         x.addcmul_(length, direction)
         residual.addcmul_(length, product, value=-1)
-        preconditioned = residual.clone() if preconditioner is None else residual * preconditioner
+        preconditioned = residual if preconditioner is None else residual * preconditioner
         previous, size = size, dot(residual, preconditioned)
         if (error := rule.error(length * previous, size)) is not None:
-            active = active & (error > rule.tolerance)
-            if not active.any():
-                return Solution(x, bool((error <= rule.tolerance).all()))
-        direction = preconditioned.addcmul_(size / previous.clamp(min=1e-30), direction)
-    return Solution(x, False)
+            active, met = active & (error > rule.tolerance), error <= rule.tolerance
+        if step == max_steps or ((rhs.is_cpu or step % _STEPS_UNWATCHED == 0) and not active.any()):
+            break
+        direction = torch.addcmul(preconditioned, size / previous.clamp(min=1e-30), direction)
+    return Solution(x, met.all())
 
 
 def joined(parts: list[Solution]) -> Solution:

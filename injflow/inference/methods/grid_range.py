@@ -9,19 +9,19 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from injflow.core.posterior import Posterior, concatenate
+from injflow.core.noise_table import normal_rows
+from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.grid.estimate import Estimate, peak_of
 from injflow.inference.grid.iteration import first_image
-from injflow.inference.grid.prepared import PreparedScan
-from injflow.inference.grid.scans import prepare
+from injflow.inference.grid.prepared import PreparedScans
+from injflow.inference.grid.scans import solve_in_groups
 from injflow.inference.grid.summary import summarise
 from injflow.inference.linear.conjugate_gradients import SmallResidual, Solution, conjugate_gradients, dot
 from injflow.model.grid.frame import smooth_phase
 from injflow.model.grid.prior import GridPrior
 from injflow.model.grid.transform import CELL
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened import normal_numbers
 
 _TOLERANCE = 1e-8
 """The share of the squared residual at which a solve is finished."""
@@ -29,11 +29,10 @@ _TOLERANCE = 1e-8
 
 def reconstruct(prior: GridPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
     """The mean of the code under a wide Gaussian prior and, for `range`, its draws."""
-    posterior = concatenate([_on_range(prior, scan, settings) for scan in prepare(prior, scans, settings.seed)])
-    return replace(posterior, gain=torch.ones_like(posterior.misfit) if scans.gain is None else None)
+    return solve_in_groups(lambda scan: _on_range(prior, scan, settings), prior, scans, settings.seed, None)
 
 
-def _on_range(prior: GridPrior, scan: PreparedScan, settings: ReconstructSettings) -> Posterior:
+def _on_range(prior: GridPrior, scan: PreparedScans, settings: ReconstructSettings) -> Posterior:
     model, (planes, *sides) = scan.model, scan.model.shape
     rough = first_image(model)
     phase = torch.ones_like(rough) if model.real else smooth_phase(rough)
@@ -60,9 +59,10 @@ def _on_range(prior: GridPrior, scan: PreparedScan, settings: ReconstructSetting
     fit = solve(adjoint(model.backprojection))
     found, deviations = Estimate(model, images(fit.value), torch.zeros_like(rough), peak_of(rough)), None
     if settings.method == "range":
-        of_prior = ridge * spread * normal_numbers(scan.stream, (settings.draws, flow.latent_dim), spread)
-        of_noise = adjoint(model.adjoint(model.random_noise(scan.stream + 1, settings.draws, model.noise)))
-        deviations = images(solve(of_prior + of_noise).value)
+        seeds = scan.seeds + 2 * torch.arange(settings.draws, device=spread.device)
+        of_prior = ridge * spread * normal_rows(seeds, flow.latent_dim, spread)
+        of_noise = model.noise * adjoint(model.adjoint(model.white_noise(seeds + 1)))
+        deviations = images(solve(of_prior + of_noise).value)[:, None]
     posterior = summarise(
         prior, scan, scan.display(found, put_back=False), deviations, found.inferred(), settings.level
     )

@@ -4,7 +4,6 @@ The ELBO's prior term is Lemma 8's log p(G(u)). q is pushed through the same G, 
 appear in both and cancel: only T0's terms are computed.
 """
 
-import threading
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -16,6 +15,7 @@ from pyro.infer import SVI
 from pyro.optim import ClippedAdam
 from torch import Tensor
 
+from injflow.core.pyro_lock import PYRO_LOCK
 from injflow.inference.variational.gaussian import CodeGaussian
 from injflow.model.flow import InjectiveFlow
 
@@ -24,8 +24,6 @@ _LEARNING_RATE = 0.15
 _FINAL_SHARE_OF_RATE = 0.05
 """The rate falls geometrically to this share, which quiets the last steps' noise. A round number, with no recorded
 tuning."""
-# Pyro keeps its handlers and parameters in globals.
-PYRO_LOCK = threading.Lock()
 
 
 class _Codes(TorchDistribution):

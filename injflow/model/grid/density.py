@@ -35,6 +35,10 @@ class _EachChannel(Layer):
         y, log_volume = self.layer.push(x.reshape(-1, *self.layer.shape_in))
         return y.reshape(x.shape), log_volume.view(len(x), -1).sum(1)
 
+    def pull(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        x, log_volume = self.layer.pull(y.reshape(-1, *self.layer.shape_out))
+        return x.reshape(y.shape), log_volume.view(len(y), -1).sum(1)
+
     def pseudo_inverse(self, y: Tensor) -> Tensor:
         return self.layer.pseudo_inverse(y.reshape(-1, *self.layer.shape_out)).reshape(y.shape)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from injflow.core.noise_table import normal_rows
 from injflow.model.grid.transform import wrapped
 
 _PHASE_BLUR = 4.0
@@ -24,10 +25,23 @@ def complex_image(x: Tensor) -> Tensor:
 
 def blurred(z: Tensor, width: float) -> Tensor:
     """The periodic convolution of (…, H, W) with a Gaussian whose standard deviation is `width` pixels."""
+    return torch.fft.ifft2(torch.fft.fft2(z) * _gaussian(z, width))
+
+
+def smooth_noise(seeds: Tensor, like: Tensor, width: float) -> Tensor:
+    """Real white noise (…, P, H, W) for seeds (…), blurred as by `blurred` and scaled to a mean square of 1."""
+    (planes, *sides), real = like.shape[-3:], like.real
+    white = normal_rows(seeds, planes * math.prod(sides), real).unflatten(-1, (planes, *sides))
+    field = torch.fft.irfft2(torch.fft.rfft2(white) * _gaussian(real, width)[:, : sides[1] // 2 + 1], sides)
+    return field * field.square().mean((-2, -1), keepdim=True).rsqrt()
+
+
+def _gaussian(like: Tensor, width: float) -> Tensor:
     rows, columns = (
-        torch.exp(-2 * (math.pi * width * torch.fft.fftfreq(side, device=z.device)) ** 2) for side in z.shape[-2:]
+        torch.exp(-2 * (math.pi * width * torch.fft.fftfreq(side, device=like.device)) ** 2) for side in like.shape[-2:]
     )
-    return torch.fft.ifft2(torch.fft.fft2(z) * (rows[:, None] * columns))
+    # Denormal numbers are slow on some processors.
+    return torch.nn.functional.threshold(rows[:, None].clamp(min=1e-15) * columns.clamp(min=1e-15), 1e-12, 0)
 
 
 def smooth_phase(z: Tensor) -> Tensor:

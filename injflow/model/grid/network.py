@@ -24,7 +24,7 @@ class _Block(nn.Module):
         self.second.weight.data *= 0.3
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(self.first(x).relu_())
+        return self.second(self.first(x).relu_()).add_(x)
 
 
 class LevelNetwork(nn.Module):
@@ -53,12 +53,12 @@ class LevelNetwork(nn.Module):
         The image's peak is near 1. The two `hints` (B, 2, H, W) are small images that tell of its error. `level` is
         the size of error to expect and `noise` that of the scan's noise, both (B, 1, 1, 1).
         """
-        inputs = _inputs(pyramid, hints, level, noise)
+        inputs, precision = _inputs(pyramid, hints, level, noise), next(self.parameters()).dtype
         with mixed_precision(level):
             skips: list[Tensor] = []
             for index, features in enumerate(inputs):
-                hidden = self.read[index](features.contiguous(memory_format=torch.channels_last))
-                skips.append(self.encode[index](hidden + self.down[index - 1](skips[-1]) if skips else hidden))
+                hidden = self.read[index](features.to(precision).contiguous(memory_format=torch.channels_last))
+                skips.append(self.encode[index](hidden.add_(self.down[index - 1](skips[-1])) if skips else hidden))
             outputs: list[Tensor] = []
             for index, skip in reversed(list(enumerate(skips))):
                 hidden = self.decode[index](skip + unsqueeze(self.up[index](hidden)) if outputs else skip)
@@ -72,9 +72,13 @@ def _inputs(
     """The factors only bring each channel to order one. tanh lets a detail near the noise be seen beside an edge."""
 
     def squashed(x: Tensor) -> Tensor:
-        return 2 * torch.tanh(x * (0.25 / level))
+        """2 tanh(x/(4 level)), by the sigmoid, which is several times as quick."""
+        return (x * (0.5 / level)).sigmoid_().mul(4).sub_(2)
+
+    def joined(*parts: Tensor) -> Tensor:
+        return torch.cat([part.permute(0, 2, 3, 1) for part in parts], 3).permute(0, 3, 1, 2)
 
     (coarse, details), *others = pyramid
     condition = torch.cat([(level.log() + 4) / 2, noise / level], 1).expand(-1, -1, *coarse.shape[2:])
-    finest = torch.cat([coarse, 4 * details, squashed(torch.cat([details, *map(haar, hints)], 1)), condition], 1)
-    return [finest, *(torch.cat([c / 2**depth, squashed(d / 2**depth)], 1) for depth, (c, d) in enumerate(others, 1))]
+    finest = joined(coarse, 4 * details, *map(squashed, (details, *map(haar, hints))), condition)
+    return [finest, *(joined(c / 2**depth, squashed(d / 2**depth)) for depth, (c, d) in enumerate(others, 1))]

@@ -1,5 +1,6 @@
 """A prior for images of any size, real or complex."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,8 @@ from torch.nn.functional import interpolate
 
 from injflow.core.architecture import GridArchitecture
 from injflow.core.arrays import Shape
+from injflow.core.batching import batch_size
+from injflow.core.graphs import Replay
 from injflow.layers.base import Chain, Layer
 from injflow.layers.shaping import ZeroPad
 from injflow.layers.wavelet import Wavelet, halved
@@ -19,6 +22,7 @@ from injflow.model.grid.density import CodeDensity
 from injflow.model.grid.frame import Pose, channels, complex_image, smooth_phase
 from injflow.model.grid.network import LevelNetwork
 from injflow.model.grid.transform import Transform
+from injflow.model.precision import has_bfloat16
 
 _OPEN = 3.0
 """A gate's logit before training, at which it keeps 95% of a detail."""
@@ -43,6 +47,7 @@ class GridPrior(BasePrior):
 
     kind = "grid"
     scale: Tensor
+    _replay: Replay | None = None
 
     def __init__(self, architecture: GridArchitecture, image_shape: Shape) -> None:
         super().__init__()
@@ -74,6 +79,17 @@ class GridPrior(BasePrior):
         flow.scale.copy_(self.scale if scale is None else scale)
         return flow
 
+    def for_inference(self) -> "GridPrior":
+        """A quicker prior that cannot be trained.
+
+        Its gates are in bfloat16 where the hardware has that, and on CUDA their pass is one graph.
+        """
+        other = copy.copy(self)
+        other._replay = Replay()
+        if self.scale.dtype == torch.float32 and has_bfloat16(self.device.type):
+            other._modules = self._modules | {"gates": copy.deepcopy(self.gates).bfloat16()}
+        return other
+
     def soft_project(
         self, image: Tensor, hints: Sequence[Tensor], level: Tensor, noise: Tensor, real: bool, pose: Pose
     ) -> Tensor:
@@ -83,11 +99,20 @@ class GridPrior(BasePrior):
         `level` (B,) is the size of the error to expect, and `noise` (B,) that of the scan's noise.
         """
         phase = image.new_ones(()) if real else smooth_phase(image)
-        x, *shown = map(channels, pose.apply(torch.stack([image, *hints]) * phase.conj()))
-        level, pyramid = level[:, None, None, None], self.transform.pyramid(x)
-        outputs = self.gates(pyramid, shown, level, noise[:, None, None, None])
-        cleaned = pose.undo(complex_image(self.cleaned(x, pyramid, outputs, level)), image.shape[1:])
+        posed = pose.apply(torch.stack([image, *hints]) * phase.conj())
+        inputs = *map(channels, posed), level[:, None, None, None], noise[:, None, None, None]
+        if self._replay is None:
+            x = self._gated(*inputs)
+        else:
+            size = batch_size(image.shape[1:], image.device) if image.is_cpu else len(image)
+            blocks = zip(*(each.split(size) for each in inputs), strict=True)
+            x = torch.cat([self._replay(self._gated, *block) for block in blocks])
+        cleaned = pose.undo(complex_image(x), image.shape[1:])
         return cleaned.real.to(image.dtype) if real else cleaned * phase
+
+    def _gated(self, x: Tensor, correction: Tensor, move: Tensor, level: Tensor, noise: Tensor) -> Tensor:
+        pyramid = self.transform.pyramid(x)
+        return self.cleaned(x, pyramid, self.gates(pyramid, [correction, move], level, noise), level)
 
     def cleaned(
         self, x: Tensor, pyramid: Sequence[tuple[Tensor, Tensor]], outputs: Sequence[Tensor], level: Tensor

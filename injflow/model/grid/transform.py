@@ -42,14 +42,6 @@ class Transform(nn.ModuleList):
             x = lifting.synthesise(x, details)
         return x
 
-    def synthesis_adjoint(self, x: Tensor) -> list[Tensor]:
-        """The transpose of `synthesise`."""
-        bands = []
-        for lifting in self:
-            x, details = lifting.synthesis_adjoint(x)
-            bands.append(details)
-        return [*bands, x]
-
 
 def wrapped(x: Tensor) -> Tensor:
     """Images (…, H, W), continued periodically until both sides are multiples of `CELL`."""

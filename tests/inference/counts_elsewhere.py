@@ -1,0 +1,121 @@
+"""Reconstruct on the pretend device, and print what that took as JSON. A new device changes the whole process."""
+
+import json
+import sys
+import traceback
+import weakref
+from pathlib import Path
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("", "cli"))
+from batches import KINDS, SETTINGS, scans_of
+from pretend_device import DEVICE, Elsewhere, Factories, Literals, waits_for
+
+import injflow
+from injflow.core import graphs
+from injflow.inference.grid.scans import bytes_each
+from injflow.inference.reconstruct import reconstruct
+from injflow.model.grid import prior as grid_prior
+
+SOLVES = {"advance", "conjugate_gradients", "deviations"}
+
+
+class Traffic(TorchDispatchMode):
+    """Counts the device's operations, the times that it and the host wait for each other, and its most bytes."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations, self.waits, self.in_solves, self.alive, self.bytes, self.most = 0, 0, [], set(), 0, 0
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        output = function(*arguments, **keywords or {})
+        self.operations += any(isinstance(each, Elsewhere) for each in arguments)
+        if isinstance(output, Elsewhere) and id(storage := output.inner.untyped_storage()) not in self.alive:
+            self.alive.add(id(storage))
+            self.bytes += storage.nbytes()
+            self.most = max(self.most, self.bytes)
+            weakref.finalize(storage, self.freed, id(storage), storage.nbytes())
+        if waits_for(function, arguments, output):
+            self.waits += 1
+            frames = [frame for frame in traceback.extract_stack() if "injflow" in Path(frame.filename).parts]
+            if SOLVES & {frame.name for frame in frames}:
+                self.in_solves.append(f"{frames[-1].filename}:{frames[-1].lineno}")
+        return output
+
+    def freed(self, key, size):
+        self.alive.remove(key)
+        self.bytes -= size
+
+
+class Record(TorchDispatchMode):
+    """As a CUDA graph does, it keeps the operations and their tensors, and repeats them without the Python between."""
+
+    made = 0
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        output = function(*arguments, **keywords or {})
+        assert not waits_for(function, arguments, output)
+        self.calls.append((function, arguments, keywords or {}, output))
+        return output
+
+    @classmethod
+    def of(cls, function, inputs):
+        cls.made += 1
+        with cls() as record:
+            result = function(*inputs)
+
+        def replay():
+            fresh = {}
+            for operation, arguments, keywords, output in record.calls:
+                again = operation(*tree_map(lambda x, fresh=fresh: fresh.get(id(x), x), arguments), **keywords)
+                pairs = zip(tree_leaves(output), tree_leaves(again), strict=True)
+                fresh |= {id(old): new for old, new in pairs if isinstance(old, torch.Tensor)}
+            result.copy_(fresh[id(result)])
+
+        return replay, result
+
+
+def difference(found, expected):
+    """In the draws, as a share of their spread."""
+    return float((found.draws.cpu() - expected.draws.cpu()).square().mean().sqrt() / expected.std.cpu().mean())
+
+
+def counted(prior, scans, settings=SETTINGS, expected=None):
+    with Traffic() as traffic:
+        found = reconstruct(prior, scans.to(DEVICE), settings)
+    return {
+        "operations": traffic.operations,
+        "waits": traffic.waits,
+        "waits in solves": traffic.in_solves,
+        "share of memory": traffic.most / len(scans) / bytes_each(scans, settings.draws),
+        "difference": expected and difference(found, expected),
+    }
+
+
+def replayed(prior):
+    scans = scans_of("given", 2).to(DEVICE)
+    expected = reconstruct(prior, scans, SETTINGS)
+    graphs.records, graphs.record = lambda device: True, Record.of
+    return {"difference": difference(reconstruct(prior, scans, SETTINGS), expected), "records": Record.made}
+
+
+if __name__ == "__main__":
+    grid_prior.has_bfloat16 = lambda device: False
+    batches = {kind: (scans_of(kind, 1), scans_of(kind, 16)) for kind in KINDS}
+    on_cpu = {kind: reconstruct(injflow.load_prior(), many, SETTINGS) for kind, (_, many) in batches.items()}
+    with Factories(), Literals():
+        builtin, found = injflow.load_prior().to(DEVICE), {}
+        # What is made once for a process is not counted.
+        reconstruct(builtin, batches["given"][0].to(DEVICE), SETTINGS)
+        for kind, (single, many) in batches.items():
+            found[kind] = {"1": counted(builtin, single), "16": counted(builtin, many, expected=on_cpu[kind])}
+        found["more draws"] = counted(builtin, batches["given"][1], SETTINGS.model_copy(update={"draws": 64}))
+        found["replayed"] = replayed(builtin)
+    print(json.dumps(found))

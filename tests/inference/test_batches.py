@@ -1,0 +1,115 @@
+"""Scans that go through the prior of any size together get what each would get alone, in no more operations."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from batches import KINDS, SETTINGS, scans_of
+
+import injflow
+from injflow.core import parts
+from injflow.inference.grid import scans as grouping
+from injflow.inference.methods import grid_full
+from injflow.inference.reconstruct import reconstruct
+from injflow.model.grid import prior as grid_prior
+
+
+@pytest.fixture(scope="module")
+def builtin():
+    return injflow.load_prior()
+
+
+def one(scans, row):
+    rows, noise = slice(row, row + 1), scans.noise
+    return replace(scans, y=scans.y[rows], operator=scans.operator.take(rows), noise=type(noise)(scans.noise_std[rows]))
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "mixed"])
+def test_a_scan_gets_the_same_in_a_batch_as_alone(builtin, monkeypatch, kind):
+    monkeypatch.setattr(grid_prior, "has_bfloat16", lambda device: False)
+    scans = scans_of(kind, 4)
+    groups = [group.rows.tolist() for group in grouping.prepare(builtin, scans, 0)]
+    assert groups == ([[0, 3], [1], [2]] if kind == "mixed" else [[0, 1, 2, 3]])
+    together = reconstruct(builtin, scans, SETTINGS)
+    for row in (1, 3):
+        alone = reconstruct(builtin, one(scans, row), SETTINGS)
+        assert alone.verdict[0] == together.verdict[row]
+        for name, values in alone.tensors().items():
+            found, values = together.tensors()[name][row].float(), values[0].float()
+            if name == "phase":
+                found, values = (alone.mean[0] * (1j * phase).exp() for phase in (found, values))
+            assert (found - values).norm() <= 0.01 * values.norm(), name
+
+
+def test_bfloat16_and_threads_change_the_mean_far_less_than_its_error_bars(builtin, monkeypatch):
+    scans, results, before = scans_of("raw", 2), [], torch.get_num_threads()
+    for quick in (False, True):
+        monkeypatch.setattr(grid_prior, "has_bfloat16", lambda device, quick=quick: quick)
+        torch.set_num_threads(1 + quick)
+        results.append(reconstruct(builtin, scans, SETTINGS))
+    torch.set_num_threads(before)
+    assert 0 < (results[0].mean - results[1].mean).norm() < 0.05 * results[0].std.norm()
+    assert next(builtin.gates.parameters()).dtype == torch.float32
+
+
+def test_the_batch_follows_the_free_memory_and_is_halved_when_that_runs_out(builtin, monkeypatch):
+    scans, sizes, solve = scans_of("given", 8), [], grid_full._posterior
+    monkeypatch.setattr(parts, "free_memory", lambda device: 7 * grouping.bytes_each(scans, SETTINGS.draws))
+
+    def short_of_memory(prior, group, settings):
+        sizes.append(len(group.rows))
+        if len(group.rows) > 2:
+            raise torch.OutOfMemoryError
+        return solve(prior, group, settings)
+
+    expected = reconstruct(builtin, scans, SETTINGS).mean
+    monkeypatch.setattr(grid_full, "_posterior", short_of_memory)
+    found = reconstruct(builtin, scans, SETTINGS).mean
+    assert sizes == [4, 2, 2, 2, 2] and (found - expected).norm() < 2e-3 * expected.norm()
+
+
+def test_each_scan_and_each_seed_has_draws_of_its_own(builtin):
+    scans = scans_of("given", 1)
+    twins = replace(
+        scans, y=np.concatenate([scans.y, scans.y * 1.0001]), operator=scans.operator.take(np.zeros(2, int))
+    )
+    results = [reconstruct(builtin, twins, SETTINGS.model_copy(update={"seed": seed})) for seed in (0, 1)]
+    deviations = torch.cat([(each.draws[:, :2] - each.mean[:, None]).flatten(0, 1).flatten(1) for each in results])
+    assert (deviations.corrcoef() - torch.eye(8)).abs().max() < 0.3
+
+
+@pytest.fixture(scope="module")
+def elsewhere():
+    done = subprocess.run([sys.executable, Path(__file__).with_name("counts_elsewhere.py")], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()[-3000:]
+    return json.loads(done.stdout)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_on_a_device_16_scans_take_the_operations_and_transfers_of_one_and_no_solve_waits(elsewhere, kind):
+    single, many = elsewhere[kind]["1"], elsewhere[kind]["16"]
+    assert many["operations"] < 1.05 * single["operations"] and 0 < many["waits"] <= single["waits"] + 2 < 120
+    assert single["waits in solves"] == many["waits in solves"] == []
+    assert many["difference"] < 0.01
+
+
+@pytest.mark.slow
+def test_on_a_device_more_draws_take_no_more_operations(elsewhere):
+    assert elsewhere["more draws"]["operations"] < 1.02 * elsewhere["given"]["16"]["operations"]
+
+
+@pytest.mark.slow
+def test_a_replayed_record_of_the_network_gives_what_the_network_gives(elsewhere):
+    assert elsewhere["replayed"]["records"] == 2 and elsewhere["replayed"]["difference"] < 1e-5
+
+
+@pytest.mark.slow
+def test_the_memory_set_aside_for_a_scan_is_enough_and_not_far_more(elsewhere):
+    for counts in (elsewhere["more draws"], *(elsewhere[kind]["16"] for kind in KINDS)):
+        assert 0.3 < counts["share of memory"] < 1
