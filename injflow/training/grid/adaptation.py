@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ from injflow.core.settings import AdaptSettings, ReconstructSettings
 from injflow.evaluation.rehearsal import Rehearsal
 from injflow.inference.grid.estimate import peak_of
 from injflow.inference.grid.iteration import first_image
-from injflow.inference.grid.prepared import PreparedScan
+from injflow.inference.grid.prepared import PreparedScans
 from injflow.inference.grid.scans import prepare
 from injflow.inference.guide import GridGuide, GuidedGridPrior
 from injflow.model.fingerprint import fingerprint
@@ -23,15 +24,18 @@ from injflow.training.adaptation import comparison
 from injflow.training.data import validation_mask
 from injflow.training.grid.chance import one_of
 from injflow.training.grid.phases import plan
+from injflow.training.grid.pool import Pool
 from injflow.training.grid.problems import Problem, with_noise
 from injflow.training.grid.run import examples_of, fixed_problems, learning_rate
-from injflow.training.grid.scenes import Example, cut
+from injflow.training.grid.scenes import Example, cut, kept_on
 from injflow.training.schedule import Checkpoint, Save, Schedule
 
 log = logging.getLogger(__name__)
 
 _PIXELS = 2**14
 """In a batch, about as many as the prior was trained with."""
+_PIXELS_ON_ACCELERATORS = 2**18
+"""A round number, not tuned."""
 _COMPARED_PIXELS = 2**16
 """Bounds the time of the final comparison."""
 
@@ -56,9 +60,12 @@ def train_grid_guide(
     adapted = copy.deepcopy(prior)
     adapted.architecture = prior.architecture.model_copy(update={"any_pose": False})
     with torch.random.fork_rng([prior.device] if prior.device.type == "cuda" else []):
-        source, checks = (partial(_problem, examples_of(part), scans) for part in (training, validation))
+        pixels = _PIXELS if prior.device.type == "cpu" else _PIXELS_ON_ACCELERATORS
+        source = partial(_problem, kept_on(prior.device, examples_of(training)), scans, pixels, Pool(prior.device))
+        checks = partial(_problem, examples_of(validation), scans, _PIXELS, Pool(torch.device("cpu")))
+        held_out, batch = fixed_problems(checks, settings.minutes), _count(scans[0][0], pixels)
         rate, steps = learning_rate(settings.minutes, True), [settings.steps] * 2
-        report = schedule.run(adapted, plan(adapted, source, fixed_problems(checks, settings.minutes), rate, steps))
+        report = schedule.run(adapted, plan(adapted, source, held_out, rate, steps, batch))
     guide = GridGuide(adapted, fingerprint(prior), rehearsal.protocol)
     compared = validation[: max(2, _COMPARED_PIXELS // validation[0].numel())]
     quick = ReconstructSettings(draws=16)
@@ -72,19 +79,25 @@ def train_grid_guide(
     return guide
 
 
-def _problem(examples: Sequence[Example], scans: Sequence[tuple[PreparedScan, bool]]) -> Problem:
+def _count(scan: PreparedScans, pixels: int) -> int:
+    return max(1, pixels // math.prod(scan.model.shape))
+
+
+def _problem(
+    examples: Sequence[Example], scans: Sequence[tuple[PreparedScans, bool]], pixels: int, pool: Pool
+) -> Problem:
     """Whole images under one scan's operator. With each scan comes whether its units are the images' own."""
     scan, known_units = one_of(scans)
     model, (planes, height, width) = scan.model, scan.model.shape
-    count = max(1, _PIXELS // (planes * height * width))
-    chosen = [one_of(examples) for _ in range(count * planes)]
-    truth = torch.stack([cut(example, (height, width), model.real, False) for example in chosen]).to(model.noise.device)
-    truth = truth.unflatten(0, (count, planes))
+
+    def image() -> tuple[Tensor, Tensor]:
+        chosen = [one_of(examples).to(pool.device) for _ in range(planes)]
+        stack = torch.stack([cut(example, (height, width), model.real, False) for example in chosen])
+        return stack, torch.full((), chosen[0].peak)
+
+    truth, peaks = (part.to(model.noise.device) for part in pool.batch(id(scan), image, _count(scan, pixels)))
     if not model.real:
         # A second plane holds only what wraps round.
         truth[:, 1:] = 0
-    if known_units:
-        peaks = torch.tensor([example.peak / scan.unit for example in chosen[::planes]]).to(model.noise)
-    else:
-        peaks = peak_of(first_image(model)).expand(count)
+    peaks = peaks / scan.unit if known_units else peak_of(first_image(model)).expand(len(truth))
     return Problem(truth, with_noise(replace(model, data=model.forward(truth)), model.noise / peaks))
