@@ -35,7 +35,7 @@ from injflow.io.storage.prior import prior_file, read_prior, write_prior
 from injflow.jobs.raw import is_raw, sized_for
 from injflow.model.grid.prior import GridPrior
 from injflow.model.prior import Prior
-from injflow.notebook import Result, Scan, load_result, read_scan, result_of, save_result
+from injflow.notebook import Result, Scan, load_result, read_scan, result_of, save_result, scan_of
 from injflow.physics.adapters import blank_measurements
 from injflow.physics.noise import GaussianNoise, noise_of
 from injflow.physics.operators.given import Given
@@ -183,14 +183,18 @@ def reconstruct(
     if isinstance(y, Scan | str | os.PathLike):
         if not (physics is None and gain is None and noise_std is None):
             raise InputError("a scan has its own physics, gain and noise level. Give a prior by name, as prior=.")
-        size = sized_for(None if model is None else prior, ImportSettings()).size
-        scan = y if isinstance(y, Scan) else read_scan(y, size=size if is_raw(Path(y)) else None)
+        scan = y if isinstance(y, Scan) else _scan_for(None if model is None else prior, Path(y))
         scans, home = scan.batch.to(where), torch.device("cpu")
     else:
         y = torch.as_tensor(y).detach()
         scan, scans, home = None, _checked_scans(y, physics, noise_std, gain, where), y.device
     posterior = inference.reconstruct(model, scans, chosen, calibration)
     return result_of(posterior.to(home), chosen.model_dump(mode="json"), scan)
+
+
+def _scan_for(prior: AnyPrior | None, path: Path) -> Scan:
+    settings = sized_for(prior if is_raw(path) else None, ImportSettings())
+    return scan_of(path, settings, maps=not isinstance(prior, GridPrior))
 
 
 def _checked_scans(

@@ -174,13 +174,18 @@ class Result(Posterior):
 
 def read_scan(path: Name, *, operator_file: Name | None = None, **settings: Any) -> Scan:
     """Read a raw scan or a measurement file. `settings` are the flags of `injflow import`, such as `accelerate=4`."""
-    source, chosen = Path(path), checked(ImportSettings, settings)
-    operator = None if operator_file is None else Path(operator_file)
+    return scan_of(
+        Path(path), checked(ImportSettings, settings), None if operator_file is None else Path(operator_file)
+    )
+
+
+def scan_of(source: Path, chosen: ImportSettings, operator: Path | None = None, maps: bool = True) -> Scan:
+    """`read_scan`. Without `maps`, raw Cartesian MRI is read far sooner, and serves only the prior of any size."""
     if not is_raw(source):
         refuse_import_flags(source, chosen, operator)
         return _scan(source, hdf5.provenance({}, {"measurements": source}))
     with tempfile.TemporaryDirectory() as folder:
-        write_scan(source, imported := Path(folder, "scan.h5"), chosen, operator)
+        write_scan(source, imported := Path(folder, "scan.h5"), chosen, operator, maps=maps)
         return _scan(imported, traced_to_scan({"inputs": {}}, imported))
 
 

@@ -16,7 +16,7 @@ _SECONDS_BEFORE_RETRIES = [2.0, 10.0, 30.0]
 
 
 def step(name: str) -> Callable[[Callable[P, R]], Task[P, R]]:
-    """A task that is tried again after a fault of the disk or the network, and never after bad input.
+    """A task that is tried again after a fault of the disk, the network or memory, and never after bad input.
 
     It is not cached: Prefect keys a path by its name, so an overwritten file would return a stale result.
     """

@@ -1,5 +1,7 @@
 """The command line. Heavy imports wait until a command needs them, so that `--help` answers at once."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -10,7 +12,9 @@ from collections.abc import Sequence
 from injflow.cli.console import Facts, print_facts, print_json, show_progress
 from injflow.cli.parser import build_parser
 from injflow.cli.running import Incomplete
+from injflow.core.allocator import keep_freed_memory
 from injflow.core.errors import InputError
+from injflow.io.storage.faults import lack_of_memory, lacked_memory
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,7 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         _show(outcome.facts, arguments)
         print(f"error: {outcome}", file=sys.stderr)
         return outcome.status
-    except InputError as error:
+    except Exception as raised:
+        error = raised if isinstance(raised, InputError) or not lacked_memory(raised) else lack_of_memory(raised)
+        if not isinstance(error, InputError):
+            raise
         if arguments.verbose:
             traceback.print_exc()
         if arguments.json:
@@ -54,4 +61,19 @@ def run() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     # As an exception, a request to stop lets half-written files be removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    sys.exit(main())
+    # Importing torch makes many objects that all stay, and by default the collector goes over them again and again.
+    gc.set_threshold(20_000)
+    keep_freed_memory()
+    statuses: list[int] = []
+    # Handlers run in reverse order, so those that libraries add from here on come first.
+    atexit.register(_leave, statuses)
+    statuses.append(main())
+    sys.exit(statuses[0])
+
+
+def _leave(statuses: list[int]) -> None:
+    """End a command that has finished, without the second that Python would take to dismantle torch."""
+    if statuses:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(statuses[0])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from injflow.cli import flags, scans
 from injflow.cli.console import Facts
-from injflow.cli.running import settings_of
+from injflow.cli.running import check_inputs, settings_of
 from injflow.core.errors import InputError
 from injflow.core.ranges import as_slice
 from injflow.core.settings import ImportSettings
@@ -65,6 +65,7 @@ def _chosen(arguments: Namespace) -> list[slice] | None:
 def export(arguments: Namespace) -> None:
     """Write a result as a figure, NIfTI, TIFF, NPZ, BART's .cfl or DICOM, or draw a measurement file."""
     settings = settings_of(FigureSettings, arguments)
+    check_inputs(arguments.result)
     from injflow.jobs.export import export
 
     export(arguments.result, arguments.out, _chosen(arguments), settings, arguments.format)
@@ -72,6 +73,7 @@ def export(arguments: Namespace) -> None:
 
 def compare(arguments: Namespace) -> Facts:
     """Put results in one table: PSNR, SSIM and NMSE as in fastMRI, coverage, interval score and CRPS."""
+    check_inputs(*arguments.results)
     from injflow.jobs.compare import compare
 
     return compare(arguments.results, arguments.out)
@@ -79,6 +81,7 @@ def compare(arguments: Namespace) -> Facts:
 
 def region(arguments: Namespace) -> Facts:
     """Give a region's mean, its interval, and how much of it was measured."""
+    check_inputs(arguments.result, arguments.mask)
     from injflow.jobs.region import region
 
     question = _chosen(arguments), arguments.channel, arguments.threshold, arguments.level

@@ -1,6 +1,8 @@
 """Flags that several commands share."""
 
 import argparse
+import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
@@ -68,8 +70,15 @@ def out(parser: argparse.ArgumentParser, name: str) -> None:
 def device(parser: argparse.ArgumentParser) -> None:
     """Add `--device`."""
     parser.add_argument(
-        "--device", default="auto", help="auto (CUDA if there is one; the default), cpu, cuda or cuda:N"
+        "--device", type=_device, default="auto", help="auto (CUDA if there is one; the default), cpu, cuda or cuda:N"
     )
+
+
+def _device(name: str) -> str:
+    """A mistyped name is told before torch is imported. A program that has done so may have added a kind of its own."""
+    if "torch" in sys.modules or re.fullmatch(r"auto|(cpu|cuda|mps|xpu|hpu|npu|xla|mtia)(:\d+)?", name):
+        return name
+    raise argparse.ArgumentTypeError(f"device '{name}' is not available here. Use auto, cpu, cuda or cuda:N")
 
 
 def track(parser: argparse.ArgumentParser) -> None:

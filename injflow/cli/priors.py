@@ -5,7 +5,7 @@ from pathlib import Path
 
 from injflow.cli import flags
 from injflow.cli.console import Facts
-from injflow.cli.running import about_the_stack, check_files, configured, launch, settings_of, tracked
+from injflow.cli.running import about_the_stack, check_files, check_inputs, configured, launch, settings_of, tracked
 from injflow.core.settings import AdaptSettings, CalibrateSettings, EvaluateSettings, TrainSettings
 
 
@@ -107,6 +107,7 @@ def evaluate(arguments: Namespace) -> Facts:
     """Judge a prior on held-out images, and draw its samples and projections."""
     settings = settings_of(EvaluateSettings, arguments)
     out = arguments.out or arguments.prior.parent / f"{arguments.prior.stem}_evaluation"
+    check_inputs(arguments.prior, arguments.images)
     from injflow.io.storage.prior import prior_file
     from injflow.jobs.evaluate import evaluate
 

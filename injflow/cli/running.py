@@ -5,12 +5,14 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
 from injflow.cli.console import Facts, take_console
+from injflow.cli.prefect_settings import may_name_a_server
 from injflow.core.architecture import Record
-from injflow.core.errors import FileError, StackError, about, reading
+from injflow.core.errors import FileError, InputError, StackError, about, reading
 from injflow.core.settings import ImportSettings, load_settings
 from injflow.core.settings.base import read_toml, with_overrides
 from injflow.io.storage.atomic import check_output
@@ -65,6 +67,11 @@ def _flags(kind: type[Record], arguments: Namespace) -> dict[str, Any]:
 def check_files(out: Path, *inputs: Path | None) -> None:
     """Catch a mistyped name before the seconds that torch and Prefect take to start."""
     check_output(out, inputs)
+    check_inputs(*inputs)
+
+
+def check_inputs(*inputs: Path | None) -> None:
+    """`check_files`, for a command that writes nothing."""
     for path in filter(None, inputs):
         if path != _BUILTIN and not path.is_dir():
             with about(path), reading("a file"):
@@ -82,17 +89,26 @@ def about_the_stack(arguments: Namespace) -> Iterator[None]:
 
 def tracked(arguments: Namespace) -> bool:
     """Whether to run as a flow: with `--track`, or where a Prefect server is configured."""
+    if arguments.track or not may_name_a_server():
+        return bool(arguments.track)
     from injflow.pipelines.launch import server_configured
 
     take_console()
-    return arguments.track or server_configured()
+    return server_configured()
+
+
+def need_prefect() -> None:
+    """Refuse a flow where only the library's own dependencies are installed."""
+    if find_spec("prefect") is None:
+        raise InputError("this runs as a Prefect flow, and Prefect is not installed. Install it, or leave out --track.")
 
 
 def launch(name: str, *parameters: Any) -> Any:
     """Run the flow `name` of `pipelines.flows` and return its result, starting a temporary server if need be."""
+    need_prefect()
     from injflow.pipelines import flows
     from injflow.pipelines.launch import connect, launch
 
     take_console()
-    connect(meanwhile=lambda: import_module("deepinv"))
+    connect(meanwhile=lambda: import_module("torch"))
     return launch(getattr(flows, name), *parameters)

@@ -11,6 +11,7 @@ from injflow.cli.console import Facts
 from injflow.cli.running import Incomplete, about_the_stack, check_files, configured, launch, settings_of, tracked
 from injflow.core.settings import ReconstructSettings, TrainSettings
 from injflow.io.storage.atomic import check_output
+from injflow.jobs.chunking import check_chunk_size
 from injflow.jobs.cluster import choose_cluster
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ def register(command: flags.Command) -> None:
     parser.add_argument("--strict", action="store_true", help=f"exit with {_NOT_TRUSTED} unless every image is trusted")
     flags.device(parser)
     flags.track(parser)
-    parser.add_argument("--workers", type=int, metavar="N", help="share the images among N one-thread processes")
+    parser.add_argument("--workers", type=int, metavar="N", help="share the images among N processes, or GPUs")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="share them among the workers of this Dask scheduler")
     parser.add_argument("--chunk", type=int, metavar="N", help="images in one piece of work (default: by their size)")
     scans.importing(parser.add_argument_group("for a raw scan, as in import; a prior of one size sets --size"))
@@ -81,6 +82,7 @@ def _reconstructed(arguments: Namespace) -> dict[str, Any]:
     files, out, device = [scans.bart_name(file) for file in arguments.files], Path(arguments.out), arguments.device
     prior, guide, calibration = arguments.prior, arguments.guide, arguments.calibration
     cluster, operator_file = choose_cluster(arguments.workers, arguments.scheduler), arguments.operator_file
+    check_chunk_size(arguments.chunk)
     given = files if len(files) > 1 or arguments.out.endswith(os.sep) else files[0]
     others = [prior, guide, calibration, operator_file]
     if given is files or files[0].is_dir() or out.is_dir():

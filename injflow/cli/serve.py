@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from injflow.cli import flags
+from injflow.cli.running import need_prefect
 
 
 def register(command: flags.Command) -> None:
@@ -16,6 +17,7 @@ def register(command: flags.Command) -> None:
 
 def serve(arguments: Namespace) -> None:
     """Run a Prefect server, a worker and the dashboard, and reconstruct whatever arrives in DIR/inbox."""
+    need_prefect()
     from injflow.pipelines.serve import serve
 
     serve(arguments.folder, arguments.port, arguments.prefect_port)

@@ -19,6 +19,10 @@ class FileError(InputError):
     """An `InputError` whose message already names the file."""
 
 
+class OutOfMemory(FileError):
+    """The machine lacks the memory for the work. The input is not at fault, and may fit later."""
+
+
 class StackError(InputError):
     """A stack whose sizes do not fit. The fault lies with whatever described it, and not with the images."""
 

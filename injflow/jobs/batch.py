@@ -13,6 +13,7 @@ from injflow.core.errors import FileError, InputError, printable
 from injflow.io.folders import files_under
 from injflow.io.storage.atomic import check_output
 from injflow.io.storage.describe import own_kind
+from injflow.io.storage.faults import lack_of_memory, lacked_memory
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,8 @@ def for_each(given: Path | Sequence[Path], out: Path, work: Work, others: Iterab
         try:
             rows.append({"file": str(scan), "result": str(result)} | work(scan, result, True))
         except Exception as error:
-            reason = str(error) if isinstance(error, InputError) else f"{scan}: {type(error).__name__}: {error}"
+            told = lack_of_memory(error) if lacked_memory(error) else error
+            reason = str(told) if isinstance(told, InputError) else f"{scan}: {type(told).__name__}: {told}"
             log.warning("%s", printable(reason))
             log.debug("It was raised here:", exc_info=True)
             rows.append({"file": str(scan), "error": reason})

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeVar
 
 from injflow.core.errors import InputError
@@ -18,14 +19,17 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 _SECONDS_TO_CONNECT = 10
+_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """That many one-thread processes on this machine, or the workers of a scheduler that is running."""
+    """That many processes on this machine, or the workers of a scheduler that is running, to work on `device`."""
 
     workers: int | None
     scheduler: str | None
+    device: str = "cpu"
 
 
 def choose_cluster(workers: int | None, scheduler: str | None) -> Cluster | None:
@@ -34,6 +38,8 @@ def choose_cluster(workers: int | None, scheduler: str | None) -> Cluster | None
         raise InputError("give --workers for processes on this machine, or --scheduler, but not both.")
     if workers is not None and workers < 1:
         raise InputError(f"--workers takes a number of processes, 1 or more, not {workers}.")
+    if (workers or scheduler) and find_spec("distributed") is None:
+        raise InputError("--workers and --scheduler need Dask, which is not installed. Install distributed.")
     return Cluster(workers, scheduler) if workers or scheduler else None
 
 
@@ -49,7 +55,7 @@ def map_unordered(function: Callable[[S, T], T], shared: S, items: Sequence[T], 
 @contextmanager
 def connected(cluster: Cluster, tasks: int) -> Iterator["Client"]:
     """A Dask client for the block. A dead worker's tasks go to the others, and a local worker is restarted."""
-    from distributed import Client, KilledWorker, LocalCluster
+    from distributed import Client, KilledWorker
 
     with ExitStack() as stack:
         address, chatter = cluster.scheduler, logging.getLogger("distributed")
@@ -57,18 +63,7 @@ def connected(cluster: Cluster, tasks: int) -> Iterator["Client"]:
         stack.callback(chatter.setLevel, chatter.level)
         chatter.setLevel(logging.CRITICAL)
         if cluster.workers:
-            stack.callback(_restore_environment, dict(os.environ))
-            local = LocalCluster(
-                n_workers=min(cluster.workers, tasks),
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                # Its limit is an equal share of the memory, and to pause a worker that holds no data frees nothing.
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-            )
-            address = stack.enter_context(local).scheduler_address
+            address = stack.enter_context(_local(worker_environments(min(cluster.workers, tasks), cluster.device)))
         try:
             client = stack.enter_context(Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False))
         except (OSError, ValueError):
@@ -86,8 +81,45 @@ def connected(cluster: Cluster, tasks: int) -> Iterator["Client"]:
             ) from None
 
 
+def worker_environments(workers: int, device: str) -> list[dict[str, str]]:
+    """The variables of each local worker: its share of this process's threads and, with CUDA, a GPU of its own.
+
+    There are no more workers than GPUs, since two on one would each size their batches by all of its free memory.
+    """
+    import torch
+    from dask.system import CPU_COUNT
+
+    count = torch.cuda.device_count() if device in ("auto", "cuda") and torch.cuda.is_available() else 0
+    visible = os.environ[_VISIBLE].split(",") if _VISIBLE in os.environ else map(str, range(count))
+    own = [{_VISIBLE: gpu.strip()} for gpu in visible][: min(count, workers)]
+    own = own or [{}] * (1 if device.startswith("cuda") else workers)
+    threads = max(1, min(torch.get_num_threads(), CPU_COUNT) // len(own))
+    return [dict.fromkeys(_THREADS, str(threads)) | gpu for gpu in own]
+
+
+@contextmanager
+def _local(environments: list[dict[str, str]]) -> Iterator[str]:
+    """The address of a scheduler on the loopback interface, with a worker process for each environment."""
+    import dask
+    from distributed import Nanny, Scheduler, SpecCluster
+
+    common = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    # Its limit is an equal share of the memory, and to pause a worker that holds no data frees nothing.
+    options = common | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    workers = {number: {"cls": Nanny, "options": options | {"env": own}} for number, own in enumerate(environments)}
+    scheduler = {"cls": Scheduler, "options": common | {"port": 0}}
+    with ExitStack() as stack:
+        stack.callback(_restore_environment, dict(os.environ))
+        # Libraries read these as they load, before Dask applies a worker's `env`. A variable that is set outranks
+        # Dask's own limit.
+        os.environ.update({name: environments[0][name] for name in _THREADS})
+        # Dask's default hands every freed tensor's pages back to the system, to be faulted in again.
+        stack.enter_context(dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}))
+        yield stack.enter_context(SpecCluster(workers, scheduler, silence_logs=logging.CRITICAL)).scheduler_address
+
+
 def _restore_environment(saved: dict[str, str]) -> None:
-    """Dask limits its workers to one thread through this process's own variables."""
+    """Dask sets up its workers through this process's own variables."""
     for name in os.environ.keys() - saved.keys():
         del os.environ[name]
     os.environ.update(saved)

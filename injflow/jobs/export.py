@@ -1,23 +1,25 @@
 """From a result file to a picture, or to a file that other programs open. A measurement file gives a picture."""
 
+from __future__ import annotations
+
 import io
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
-
-from matplotlib.figure import Figure
+from typing import IO, TYPE_CHECKING
 
 from injflow.core.errors import FileError, about
 from injflow.core.settings.figure import FigureSettings
 from injflow.core.verdict import doubts
-from injflow.io.exporters import bart, dicom, pictures
 from injflow.io.exporters.formats import ARRAYS, PHASE_APART, PICTURES
 from injflow.io.exporters.selection import Selection, checked_shape, select
 from injflow.io.storage.atomic import check_output, replacing
 from injflow.io.storage.describe import own_kind
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +60,8 @@ def export(
 
 def save_figure(figure: Figure, out: Path) -> None:
     """Write a figure atomically, in the format of `out`'s ending."""
+    from injflow.io.exporters import pictures
+
     with _drawn_into(out) as file:
         figure.savefig(file, format=out.suffix[1:].lower(), dpi=pictures.DPI)
     log.info("Wrote %s.", out)
@@ -77,7 +81,8 @@ def _refuse_flags(settings: FigureSettings, path: Path, allowed: str) -> None:
 
 
 def _draw_measurements(path: Path, out: Path, images: Images, dpi: int | None) -> tuple[int, int]:
-    """Returns how many images were drawn, and how many there are. Only this needs torch."""
+    """Returns how many images were drawn, and how many there are."""
+    from injflow.io.exporters import pictures
     from injflow.io.exporters.scan_page import draw_scans
     from injflow.io.storage.measurement import load_measurements, measurement_layout
 
@@ -108,6 +113,8 @@ def _export_arrays(result: Path, out: Path, ending: str, images: Images, setting
 
 def _export_set(result: Path, out: Path, as_dicom: bool, images: Images, settings: FigureSettings) -> None:
     """A format of several files."""
+    from injflow.io.exporters import bart, dicom
+
     with select(result, images) as chosen:
         if size := settings.pixel_size:
             chosen = replace(chosen, pixel_size=(size[0], size[-1]))

@@ -10,7 +10,10 @@ from injflow.core.errors import InputError
 from injflow.core.settings import ImportSettings
 from injflow.io.readers import describe_images
 from injflow.io.storage import hdf5
+from injflow.io.storage.calibration import check_calibration
 from injflow.io.storage.describe import describe, own_kind
+from injflow.io.storage.guide import check_guide
+from injflow.io.storage.prior import check_prior
 from injflow.jobs.score import score_file
 
 _VALUES_AT_ONCE = 2**22
@@ -42,7 +45,7 @@ def _images_or_scan(path: Path, settings: ImportSettings) -> dict[str, Any]:
         if scan := _any_scan(path, settings):
             return scan
         raise
-    # The importers load torch, which takes seconds, so they are not tried on what is plainly images.
+    # Some importers load torch, which takes seconds, so they are not tried on what is plainly images.
     plain = path.is_dir() or path.name.lower().endswith(_IMAGES_ONLY)
     scan = None if plain else _any_scan(path, settings)
     return images | {"as_scan": scan} if scan else images
@@ -80,32 +83,14 @@ def _measurement(path: Path) -> None:
         load_companions(path, count, image_shape, slice(first, first + step))
 
 
-def _prior(path: Path) -> None:
-    from injflow.io.storage.prior import read_prior
-
-    read_prior(path)
-
-
-def _guide(path: Path) -> None:
-    from injflow.io.storage.guide import read_guide
-
-    read_guide(path)
-
-
-def _calibration(path: Path) -> None:
-    from injflow.io.storage.calibration import read_calibration
-
-    read_calibration(path)
-
-
 def _result(path: Path) -> dict[str, Any]:
     return {"scores": score_file(path)}
 
 
 _CHECKS: dict[str, Callable[[Path], dict[str, Any] | None]] = {
     "measurement": _measurement,
-    "prior": _prior,
-    "guide": _guide,
-    "calibration": _calibration,
+    "prior": check_prior,
+    "guide": check_guide,
+    "calibration": check_calibration,
     "result": _result,
 }

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, cast
 
 from injflow.core.errors import FileError
 from injflow.core.settings import ImportSettings
-from injflow.io.importers.files import members_of
 from injflow.io.storage import hdf5
 from injflow.io.storage.atomic import check_output, hidden_beside, remove_leftovers
 from injflow.io.storage.describe import own_kind
 from injflow.io.storage.locks import exclusive
-from injflow.jobs.importing import write_scan
+from injflow.io.storage.prior import served_shape
 
 if TYPE_CHECKING:
     from injflow.model.base import BasePrior
@@ -34,10 +33,13 @@ def was_imported(measurements: Path) -> bool:
 
 def sized_for(prior: BasePrior | None, settings: ImportSettings) -> ImportSettings:
     """The settings, with `size` taken from a square fixed-size prior unless it is given."""
-    if prior is None or prior.kind != "fixed_size" or settings.size:
+    return _sized(cast("Prior", prior).image_shape if prior and prior.kind == "fixed_size" else None, settings)
+
+
+def _sized(shape: tuple[int, ...] | None, settings: ImportSettings) -> ImportSettings:
+    if shape is None or shape[1] != shape[2] or settings.size:
         return settings
-    _, height, width = cast("Prior", prior).image_shape
-    return settings.model_copy(update={"size": height}) if height == width else settings
+    return settings.model_copy(update={"size": shape[1]})
 
 
 def refuse_import_flags(path: Path, settings: ImportSettings, operator_file: Path | None) -> None:
@@ -49,21 +51,23 @@ def refuse_import_flags(path: Path, settings: ImportSettings, operator_file: Pat
 
 @contextmanager
 def imported(
-    scan: Path, out: Path, settings: ImportSettings, operator_file: Path | None, prior: BasePrior | None = None
+    scan: Path, out: Path, settings: ImportSettings, operator_file: Path | None, prior: Path | None = None
 ) -> Iterator[Path]:
     """The scan as a measurement file, which lasts for the block. It lies beside `out`, where every worker finds it.
 
     With the `prior` that it is meant for, it has that one's size, and no coil maps that it would not use.
     """
+    from injflow.io.importers.files import members_of
+    from injflow.jobs.importing import write_scan
+
+    shape = served_shape(prior) if prior else None
     files = [member for file in (scan, *settings.files) for member in members_of(file)]
     check_output(out, [*files, operator_file])
     hidden = hidden_beside(out, "imported")
     with exclusive(hidden, wait=True):
         remove_leftovers(hidden)
         try:
-            write_scan(
-                scan, hidden, sized_for(prior, settings), operator_file, maps=prior is None or prior.kind != "grid"
-            )
+            write_scan(scan, hidden, _sized(shape, settings), operator_file, maps=prior is None or shape is not None)
             yield hidden
         finally:
             hidden.unlink(missing_ok=True)

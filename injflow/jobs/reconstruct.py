@@ -2,6 +2,7 @@
 
 `make_plan` checks the inputs, `reconstruct_chunk` writes a file for some rows, in any process and any order, and
 `merge` joins those files into the result. They stay until then, so a run that was interrupted goes on from them.
+With no cluster, each chunk is stored and joined on a second thread while the next is solved.
 """
 
 import json
@@ -10,42 +11,42 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from injflow.core.arrays import digest
-from injflow.core.devices import choose_device
-from injflow.core.errors import InputError, about, reading
+from injflow.core.errors import InputError, OutOfMemory, about, reading
 from injflow.core.registry import needs_prior
 from injflow.core.settings import ImportSettings, ReconstructSettings
 from injflow.core.verdict import doubts
 from injflow.io.storage import hdf5
 from injflow.io.storage.atomic import check_output
 from injflow.io.storage.chunks import Chunks, remove_chunks
+from injflow.io.storage.faults import NO_MEMORY, lacked_memory
 from injflow.io.storage.locks import exclusive
 from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
-from injflow.io.storage.prior import prior_file
-from injflow.io.storage.result import like_maps, read_verdicts, write_result
+from injflow.io.storage.prior import prior_file, served_shape
+from injflow.io.storage.result import ResultWriter, like_maps, read_verdicts, writing_result
+from injflow.jobs.chunking import batched_chunk_size, check_chunk_size, default_chunk_size, gaps, gpu_chunk_size, split
 from injflow.jobs.cluster import Cluster, map_unordered
 from injflow.jobs.raw import imported, is_raw, refuse_import_flags, traced_to_scan, was_imported
-from injflow.jobs.solve import Models, load_prior, solve
+from injflow.jobs.solve import Models, refuse_unused, solve
 from injflow.physics.sampling import sampling
 
 log = logging.getLogger(__name__)
 
-_SIDES_IN_A_CHUNK = 1024
-"""A chunk has this many images over their side: 16 of 64×64, or 4 of 256×256. A round number, not tuned."""
-_MAX_IMAGES_IN_A_CHUNK = 32
 _SECONDS_BETWEEN_REPORTS = 2.0
 _CHUNK_FORMAT = 2
 """Chunks that an interrupted run left in another layout are computed again."""
 # Pyro's state is global, and someone else's Dask worker may have several threads.
 _SOLVING = threading.Lock()
+
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -93,17 +94,18 @@ def reconstruct(
     """
     learned, importing = needs_prior(settings.method), importing or ImportSettings()
     models = Models(prior_file(prior) if learned else prior, guide, calibration)
+    refuse_unused(models, settings)
     if raw := measurements if is_raw(measurements) else None:
         check_output(out, vars(models).values())
     else:
         refuse_import_flags(measurements, importing, operator_file)
-    meant_for = load_prior(prior_file(prior), None, torch.device("cpu")) if raw and learned else None
+    meant_for = models.prior if learned else None
     with imported(raw, out, importing, operator_file, meant_for) if raw else nullcontext(measurements) as path:
         plan = make_plan(path, models, out, settings, device, flow_run_id, chunk_size, cluster is not None, raw)
         if reuse and _is_up_to_date(plan):
             log.info("%s is up to date.", out)
         else:
-            _compute(plan, cluster, spread)
+            _compute(plan, cluster and replace(cluster, device=device), spread)
     with hdf5.open_file(out, "result") as file:
         words = read_verdicts(file)
     for line in doubts(zip(words["verdict"], words["reasons"], strict=True)):
@@ -120,14 +122,45 @@ def _compute(
     plan: Plan, cluster: Cluster | None, spread: Callable[[Plan, list[range], Cluster], Iterable[range]] | None
 ) -> None:
     with _reserved(plan):
-        plan.chunks.keep_only(plan.rows())
-        if missing := [rows for rows in plan.rows() if not plan.chunks.has(rows)]:
-            if cluster is None:
-                finished: Iterable[range] = (reconstruct_chunk(plan, rows) for rows in missing)
-            else:
-                finished = (spread or partial(map_unordered, reconstruct_chunk))(plan, missing, cluster)
-            _follow(finished, plan.count - sum(map(len, missing)), plan.count)
+        kept = plan.chunks.resume(plan.count)
+        missing = list(gaps(range(plan.count), kept, plan.chunk_size))
+        if cluster is None:
+            _compute_here(plan, kept, missing)
+            return
+        if missing:
+            report = _progress(sum(map(len, kept)), plan.count)
+            for rows in (spread or partial(map_unordered, reconstruct_chunk))(plan, missing, cluster):
+                report(rows)
         merge(plan)
+
+
+def _compute_here(plan: Plan, kept: list[range], missing: list[range]) -> None:
+    """At most one chunk waits to be stored, which bounds memory."""
+    report = _progress(sum(map(len, kept)), plan.count)
+    with _merging(plan) as writer, ThreadPoolExecutor(1) as pool:
+
+        def join_kept(stop: int) -> None:
+            for rows in (rows for rows in kept if writer.done <= rows.start < stop):
+                _join(plan, writer, rows, plan.chunks.read(rows))
+
+        def store(rows: range, arrays: Arrays) -> None:
+            plan.chunks.write(rows, arrays)
+            join_kept(rows.start)
+            _join(plan, writer, rows, arrays)
+            # The loop that solves still has a name for it.
+            arrays.clear()
+            if rows.stop < plan.count:
+                writer.flush()
+
+        storing: Future[None] | None = None
+        for rows, arrays in _solved(plan, missing):
+            if storing is not None:
+                storing.result()
+            storing = pool.submit(store, rows, arrays)
+            report(rows)
+        if storing is not None:
+            storing.result()
+        join_kept(plan.count)
 
 
 def make_plan(
@@ -147,19 +180,18 @@ def make_plan(
     """
     named = {"measurements": measurements, **vars(models)}
     check_output(out, named.values())
-    if chunk_size is not None and chunk_size < 1:
-        raise InputError(f"--chunk takes a number of images, 1 or more, not {chunk_size}.")
+    check_chunk_size(chunk_size)
     if elsewhere:
         named, out = {role: path and path.absolute() for role, path in named.items()}, out.absolute()
-    else:
-        choose_device(device)
     inputs = {role: path for role, path in named.items() if path and (role != "prior" or needs_prior(settings.method))}
     stamps = {path: _stamp(path) for path in inputs.values()}
     measurements = named.pop("measurements")
     count, shape = measurement_layout(measurements)
-    chunk_size = chunk_size or default_chunk_size(shape)
-    # A fault in the last image is better found now.
-    check_measurements(measurements, chunk_size)
+    if not raw:
+        # A fault in the last image is better found now. An importer has checked what it wrote.
+        check_measurements(measurements)
+    usual = _usual_chunk_size(measurements, shape, inputs.get("prior"), settings.draws, device, elsewhere)
+    chunk_size = chunk_size or usual
     origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
     origin = traced_to_scan(origin, measurements) if raw else origin
     contents = {role: facts["sha256"] for role, facts in origin["inputs"].items()}
@@ -169,14 +201,20 @@ def make_plan(
     return Plan(measurements, Models(**named), settings, device, *layout, origin, stamps, raw or measurements)
 
 
-def default_chunk_size(image_shape: tuple[int, ...]) -> int:
-    """Images in a chunk, for their shape (C, H, W). It ignores the number of workers, so that rounding does too."""
-    return min(max(_SIDES_IN_A_CHUNK // math.isqrt(math.prod(image_shape)), 1), _MAX_IMAGES_IN_A_CHUNK)
+def _usual_chunk_size(
+    measurements: Path, shape: tuple[int, ...], prior: Path | None, draws: int, device: str, elsewhere: bool
+) -> int:
+    """It also refuses a device that this process is to use, and does not have."""
+    from injflow.core.devices import choose_device, free_memory
 
-
-def split(count: int, size: int) -> Iterator[range]:
-    """Consecutive ranges of `size` rows that cover `count`."""
-    return (range(first, min(first + size, count)) for first in range(0, count, size))
+    any_size = prior is not None and served_shape(prior) is None
+    free = None if elsewhere else free_memory(choose_device(device))
+    if not any_size:
+        return default_chunk_size(shape)
+    if free is not None or device.startswith("cuda"):
+        return gpu_chunk_size(shape, draws, free)
+    with hdf5.open_file(measurements) as file:
+        return batched_chunk_size(shape, hdf5.text(file["operator"], "kind"), draws)
 
 
 def check_measurements(path: Path, chunk_size: int | None = None) -> None:
@@ -201,52 +239,91 @@ def _reserved(plan: Plan) -> Iterator[None]:
             plan.chunks.remove_if_empty()
 
 
-def _follow(finished: Iterable[range], kept: int, count: int) -> None:
-    resumed = f", of which an interrupted run finished {kept}" if kept else ""
-    log.info("Reconstructing %d image%s%s.", count, "s" * (count > 1), resumed)
+def _progress(kept: int, count: int) -> Callable[[range], None]:
+    """Tell what is to be done, and return what takes each finished range."""
+    if kept < count:
+        resumed = f", of which an interrupted run finished {kept}" if kept else ""
+        log.info("Reconstructing %d image%s%s.", count, "s" * (count > 1), resumed)
     done, began, reported = kept, time.monotonic(), -math.inf
-    for rows in finished:
+
+    def report(rows: range) -> None:
+        nonlocal done, reported
         done, now = done + len(rows), time.monotonic()
         if now - reported > _SECONDS_BETWEEN_REPORTS or done == count:
             log.info("%d of %d images, %.2f s each.", done, count, (now - began) / (done - kept))
             reported = now
 
+    return report
+
 
 def reconstruct_chunk(plan: Plan, rows: range) -> range:
-    """Solve those rows and write their chunk file, unless it exists. Returns the rows."""
+    """Solve those rows and write their chunk file, or several if memory is short. Returns the rows."""
     # Dask runs a task again if its worker dies, even after the task has finished.
-    if plan.chunks.has(rows):
-        return rows
+    for part, arrays in _solved(plan, list(gaps(rows, plan.chunks.within(rows), len(rows)))):
+        plan.chunks.write(part, arrays)
+    return rows
+
+
+def _solved(plan: Plan, missing: list[range]) -> Iterator[tuple[range, Arrays]]:
+    """Each range in turn, with its arrays. Where memory runs out it is halved, as are all later ones."""
+    size = max(map(len, missing), default=0)
+    for whole in missing:
+        while rows := whole[:size]:
+            try:
+                arrays = _solve(plan, rows)
+            except Exception as error:
+                if not lacked_memory(error):
+                    raise
+                if len(rows) == 1:
+                    cause = f"there is not enough memory for image {rows.start} of {plan.source}, even alone."
+                    raise OutOfMemory(f"{cause}\n{NO_MEMORY}") from None
+                size = (len(rows) + 1) // 2
+                log.info("Out of memory with a chunk of %d images. Going on with %d.", len(rows), size)
+            else:
+                yield rows, arrays
+                whole = whole[len(rows) :]
+
+
+def _solve(plan: Plan, rows: range) -> Arrays:
+    from injflow.core.devices import choose_device
+
     with _SOLVING, _unchanged(plan):
         device = choose_device(plan.device)
         scans = load_measurements(plan.measurements, slice(rows.start, rows.stop))
         posterior = solve(plan.source, scans, plan.models, plan.settings, device)
     shared: dict[str, object] = {"calibrated": posterior.calibrated, "region_factor": posterior.region_factor}
     shared |= {"origin": {"device": device.type, "sampling": sampling(scans)}}
-    plan.chunks.write(rows, posterior.arrays() | {"shared": json.dumps(shared)})
-    return rows
+    return posterior.arrays() | {"shared": np.array(json.dumps(shared))}
 
 
 def merge(plan: Plan) -> None:
+    """Join the chunks' files into the result."""
+    with _merging(plan) as writer:
+        for rows in plan.chunks.within(range(plan.count)):
+            if rows.start == writer.done:
+                _join(plan, writer, rows, plan.chunks.read(rows))
+        if writer.done < plan.count:
+            raise InputError(f"{plan.chunks.folder} lacks the chunk of image {writer.done}. Start the run again.")
+
+
+@contextmanager
+def _merging(plan: Plan) -> Iterator[ResultWriter]:
     """Replace the output in one step, and only then remove the chunks."""
-    scanner_units = was_imported(plan.measurements)
-
-    def arrays() -> Iterator[dict[str, np.ndarray]]:
-        with _unchanged(plan):
-            for rows in plan.rows():
-                chunk = plan.chunks.read(rows)
-                del chunk["shared"]
-                part = slice(rows.start, rows.stop)
-                chunk |= load_companions(plan.measurements, plan.count, plan.image_shape, part)
-                if scanner_units and "x_true" in chunk:
-                    chunk["x_true"] = like_maps(chunk["x_true"], chunk["mean"].shape[1], chunk.get("gain"))
-                yield chunk
-
-    shared = json.loads(str(plan.chunks.read(next(plan.rows()))["shared"]))
-    origin = plan.origin | shared.pop("origin")
-    write_result(plan.chunks.out, arrays(), plan.count, plan.settings.level, {}, origin, **shared)
+    with writing_result(plan.chunks.out, plan.count) as writer, _unchanged(plan):
+        yield writer
     remove_chunks(plan.chunks.out)
     log.info("Wrote %s.", plan.chunks.out)
+
+
+def _join(plan: Plan, writer: ResultWriter, rows: range, arrays: Arrays) -> None:
+    """Add the next chunk to the result, with what the measurement file holds beside its scans."""
+    chunk = arrays | load_companions(plan.measurements, plan.count, plan.image_shape, slice(rows.start, rows.stop))
+    shared = json.loads(str(chunk.pop("shared")))
+    if rows.start == 0:
+        writer.describe(plan.settings.level, plan.origin | shared.pop("origin"), **shared)
+    if "x_true" in chunk and was_imported(plan.measurements):
+        chunk["x_true"] = like_maps(chunk["x_true"], chunk["mean"].shape[1], chunk.get("gain"))
+    writer.add(chunk)
 
 
 @contextmanager

@@ -1,27 +1,33 @@
-"""Reconstructing some rows of a measurement file with the models that files hold."""
+"""Reconstructing some rows of a measurement file with the models that files hold.
+
+Inference, and so torch, is imported only once there is something to solve: a mistake in the inputs is told at once.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-
-import torch
+from typing import TYPE_CHECKING
 
 from injflow.core.errors import FileError, InputError, Mismatch, SizeMismatch, about, dimensions
-from injflow.core.posterior import Posterior
 from injflow.core.registry import needs_prior
 from injflow.core.settings import ReconstructSettings
-from injflow.inference.calibration import Calibration
-from injflow.inference.guide import with_guide
-from injflow.inference.reconstruct import check, reconstruct
 from injflow.io.storage.calibration import read_calibration
 from injflow.io.storage.guide import read_guide
 from injflow.io.storage.hdf5 import content_hash
 from injflow.io.storage.prior import prior_file, read_prior
 from injflow.jobs.checks import size_error
-from injflow.model.base import BasePrior
-from injflow.physics.scans import ScanBatch
+
+if TYPE_CHECKING:
+    import torch
+
+    from injflow.core.posterior import Posterior
+    from injflow.inference.calibration import Calibration
+    from injflow.model.base import BasePrior
+    from injflow.physics.scans import ScanBatch
 
 
 @dataclass(frozen=True)
@@ -37,18 +43,25 @@ def solve(
     path: Path, scans: ScanBatch, models: Models, settings: ReconstructSettings, device: torch.device
 ) -> Posterior:
     """The posterior of `scans`, which are some or all of the file at `path`. An error names the file at fault."""
-    prior = None
-    if needs_prior(settings.method):
-        prior = load_prior(prior_file(models.prior), models.guide, device)
-    elif models.guide or models.calibration:
-        raise InputError(f"--method {settings.method} uses no prior, so it takes neither --guide nor --calibration.")
+    from injflow.inference.reconstruct import reconstruct
+
+    refuse_unused(models, settings)
+    prior = load_prior(prior_file(models.prior), models.guide, device) if needs_prior(settings.method) else None
     calibration = _calibration(models)
     with naming_files(path, models):
         return reconstruct(prior, scans.to(device), settings, calibration)
 
 
+def refuse_unused(models: Models, settings: ReconstructSettings) -> None:
+    """Raise if a guide or a calibration is given to a method that has no prior."""
+    if not needs_prior(settings.method) and (models.guide or models.calibration):
+        raise InputError(f"--method {settings.method} uses no prior, so it takes neither --guide nor --calibration.")
+
+
 def mismatch(scans: ScanBatch, models: Models, settings: ReconstructSettings) -> str | None:
     """Why `solve` would refuse these models for these scans, or None if it would not."""
+    from injflow.inference.reconstruct import check
+
     try:
         check(load_prior(prior_file(models.prior), models.guide, scans.device), scans, settings, _calibration(models))
     except SizeMismatch as error:
@@ -77,6 +90,8 @@ def load_prior(prior: Path, guide: Path | None, device: torch.device) -> BasePri
 
 @lru_cache(1)
 def _load(prior: Path, guide: Path | None, device: torch.device, *contents: str | None) -> BasePrior:
+    from injflow.inference.guide import with_guide
+
     return with_guide(read_prior(prior), read_guide(guide) if guide else None).to(device)
 
 

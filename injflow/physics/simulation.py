@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 from injflow.core.errors import InputError
 from injflow.core.limits import check_array_shape
@@ -32,9 +31,12 @@ def simulate_in_chunks(images: np.ndarray, settings: SimulateSettings, chunk_siz
     rng, mask_rng = np.random.default_rng(settings.seed), np.random.default_rng([settings.seed, 1])
     operator = kind.design(shape, settings, rng)
     check_array_shape(operator.measurement_shape, "one image's measurement")
-    physics = operator.physics(torch.device("cpu"))
     noise_std = kind.default_noise_std if settings.noise_std is None else settings.noise_std
     counting = _counting_noise(settings, shape[-1])
+    # It takes seconds, so it comes after every check of the settings.
+    import torch
+
+    physics = operator.physics(torch.device("cpu"))
     for start in range(0, len(images), chunk_size):
         chunk = torch.tensor(images[start : start + chunk_size])
         if settings.mask_per_image:

@@ -11,7 +11,7 @@ from pathlib import Path
 from injflow.core.errors import FileError, InputError
 from injflow.io.storage.atomic import hidden_beside, write_text
 from injflow.io.storage.chunks import count_finished, remove_chunks
-from injflow.io.storage.faults import may_pass
+from injflow.io.storage.faults import lack_of_memory, lacked_memory, may_pass
 
 LIMIT = 5
 """The crashes after which a file is given up. A round number, not tuned."""
@@ -56,6 +56,8 @@ def forget(path: Path) -> None:
 
 def message(error: Exception) -> str:
     """An error's text for the user. An unexpected one is cut short, and named by its type."""
+    if lacked_memory(error):
+        return str(lack_of_memory(error))
     return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error!s:.300}"
 
 

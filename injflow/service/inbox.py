@@ -22,7 +22,7 @@ from injflow.core.settings import ImportSettings
 from injflow.io.storage.atomic import replacing, write_text, writing
 from injflow.io.storage.confined import check_alone, open_alone
 from injflow.io.storage.describe import own_kind
-from injflow.io.storage.faults import may_pass
+from injflow.io.storage.faults import lacked_memory, may_pass
 from injflow.io.storage.hdf5 import content_hash
 from injflow.io.storage.locks import exclusive
 from injflow.service import arrival, crashes
@@ -135,7 +135,7 @@ def _handle(folder: ServiceFolder, source: Path, path: Path, prior: Path | None,
             reason = str(error).replace(f"{path.absolute().parent}{os.sep}", "").replace(f"{path.parent}{os.sep}", "")
             return _reject(folder, path, reason)
     except Exception as error:
-        log.warning("%s failed.", path.name, exc_info=not isinstance(error, InputError))
+        log.warning("%s failed.", path.name, exc_info=not (isinstance(error, InputError) or lacked_memory(error)))
         return Outcome(path.name, "failed", crashes.message(error))
 
 

@@ -3,15 +3,13 @@
 import logging
 from pathlib import Path
 
-import torch
-
 from injflow.core.errors import InputError
 from injflow.core.settings import ReconstructSettings
 from injflow.io.storage.faults import may_pass
 from injflow.io.storage.measurement import load_measurements, measurement_layout
+from injflow.jobs.chunking import default_chunk_size, split
 from injflow.jobs.raw import imported, is_raw
-from injflow.jobs.reconstruct import default_chunk_size, split
-from injflow.jobs.solve import Models, load_prior, mismatch
+from injflow.jobs.solve import Models, mismatch
 from injflow.service.folder import ServiceFolder
 
 log = logging.getLogger(__name__)
@@ -24,8 +22,7 @@ def choose_models(folder: ServiceFolder, scan: Path, prior: Path, settings: Reco
         return Models(prior)
     if not is_raw(scan):
         return _best(scan, prior, guides, calibrations, settings)
-    meant_for = load_prior(prior, None, torch.device("cpu"))
-    with imported(scan, folder.results / f"{scan.stem}.h5", folder.import_settings(), None, meant_for) as measurements:
+    with imported(scan, folder.results / f"{scan.stem}.h5", folder.import_settings(), None, prior) as measurements:
         return _best(measurements, prior, guides, calibrations, settings)
 
 

@@ -148,6 +148,46 @@ def test_chunks_are_kept_only_for_the_same_content_and_settings(run, solver, cha
     assert not hidden()
 
 
+def test_a_run_goes_on_from_chunks_of_another_size(run, solver):
+    run("simulate images.npy --operator matrix --count 7 --out scan.h5")
+    solver.interrupt_after(6)
+    run(RECONSTRUCT + "result.h5 --chunk 2", status=130)
+    sorted(CHUNKS.iterdir())[1].unlink()
+    assert "an interrupted run finished 4." in run(RECONSTRUCT + "result.h5 --chunk 5").out
+    assert solver.solved == 9 and not hidden()
+    np.testing.assert_allclose(arrays("result.h5")["diagnostics/misfit"], arrays("scan.h5")["y"].sum(1), rtol=1e-4)
+
+
+def exhaust_the_gpu():
+    raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+
+SHORTAGES = [exhaust_the_gpu, lambda: torch.empty(2**60, dtype=torch.uint8), lambda: np.empty(2**60, np.uint8)]
+
+
+@pytest.mark.parametrize("exhaust", SHORTAGES, ids=["GPU", "torch", "numpy"])
+def test_out_of_memory_halves_the_chunk_and_at_last_is_a_plain_error(run, solver, monkeypatch, exhaust):
+    run("simulate images.npy --operator matrix --count 9 --out scan.h5")
+    tried, room = [], 0
+
+    def limited(path, measured, *rest):
+        tried.append(len(measured))
+        return solver(path, measured, *rest) if len(measured) <= room else exhaust()
+
+    monkeypatch.setattr(job, "solve", limited)
+    message = run(RECONSTRUCT + "result.h5 --chunk 6", status=2).err
+    assert "not enough memory for image 0 of scan.h5" in message and tried == [6, 3, 2, 1] and not hidden()
+    tried, room = [], 2
+    run(RECONSTRUCT + "result.h5 --chunk 6")
+    assert tried == [6, 3, 2, 2, 2, 2, 1]
+    np.testing.assert_allclose(arrays("result.h5")["diagnostics/misfit"], arrays("scan.h5")["y"].sum(1), rtol=1e-4)
+
+
+def test_out_of_memory_outside_a_solve_is_a_plain_error_too(run, monkeypatch):
+    monkeypatch.setattr("injflow.jobs.train.train", lambda *given: exhaust_the_gpu())
+    assert run("train images.npy --out x.h5", status=2).err.startswith("error: there is not enough memory.")
+
+
 def test_an_input_that_is_replaced_during_the_run_is_not_mixed_in(run, solver):
     solver.before = lambda: solver.solved == 1 and rewrite("prior.h5", "note", lambda _: 1)
     assert "prior.h5 changed during the run" in run(BY_ONES, status=2).err

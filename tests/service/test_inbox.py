@@ -9,15 +9,17 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import torch
 from helpers import rewrite
 
 from injflow.core.errors import FileError, about, reading
 from injflow.core.settings import ReconstructSettings
+from injflow.io.readers.damage import decoding
 from injflow.io.storage import hdf5
 from injflow.jobs import reconstruct as job
 from injflow.jobs.demo import make_raw_scan
 from injflow.jobs.reconstruct import check_measurements
-from injflow.service import inbox
+from injflow.service import crashes, inbox
 from injflow.service.folder import ServiceFolder, provenance_of
 
 
@@ -184,6 +186,29 @@ def test_a_fault_of_the_service_is_never_held_against_the_file(service, fault):
     service.before = lambda _: None
     assert service.run() == {"scan.h5": "reconstructed"}
     assert service.files() == ["measurements/scan.h5", "results/scan.h5"]
+
+
+def exhaust_the_gpu(path):
+    raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+
+def exhaust_while_reading(path):
+    with about(path), decoding("NumPy data"):
+        np.empty(2**60, np.uint8)
+
+
+@pytest.mark.parametrize(
+    "exhaust",
+    [exhaust_the_gpu, exhaust_while_reading, lambda _: torch.empty(2**60, dtype=torch.uint8), lambda _: bytes(2**60)],
+)
+def test_a_scan_waits_for_as_long_as_memory_is_short(service, exhaust):
+    service.drop("good.h5")
+    service.before = exhaust
+    for _ in range(crashes.LIMIT + 2):
+        (outcome,) = inbox.process_inbox(service, service.reconstruct, 0, 0)
+        assert outcome.state == "failed" and "not enough memory" in outcome.reason
+    service.before = lambda path: None
+    assert service.run() == {"good.h5": "reconstructed"}
 
 
 def test_a_run_that_overlaps_another_takes_nothing(service):

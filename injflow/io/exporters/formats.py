@@ -1,19 +1,24 @@
 """The writer for each ending of a file's name. A new format is one file here and one entry in `ARRAYS`."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import IO
+from importlib import import_module
+from typing import IO, Any
 
-from injflow.io.exporters import nifti, npz, pictures, tiff
 from injflow.io.exporters.selection import Selection
 
-PICTURES = {".png": pictures.write_png, ".pdf": pictures.write_pdf}
+
+def _writer(module: str, name: str = "write", **options: Any) -> Callable[..., Any]:
+    """That function of an exporter, which is imported, with its library, only if it is called."""
+    return lambda *given: getattr(import_module(f"{__package__}.{module}"), name)(*given, **options)
+
+
+PICTURES = {".png": _writer("pictures", "write_png"), ".pdf": _writer("pictures", "write_pdf")}
 ARRAYS: dict[str, Callable[[Selection, IO[bytes]], None]] = {
-    ".nii.gz": partial(nifti.write, compressed=True),
-    ".nii": partial(nifti.write, compressed=False),
-    ".tif": tiff.write,
-    ".tiff": tiff.write,
-    ".npz": npz.write,
+    ".nii.gz": _writer("nifti", compressed=True),
+    ".nii": _writer("nifti", compressed=False),
+    ".tif": _writer("tiff"),
+    ".tiff": _writer("tiff"),
+    ".npz": _writer("npz"),
 }
 PHASE_APART = (".nii.gz", ".nii", ".tif", ".tiff")
 """These hold one array, of four maps. A complex image's phase goes into a second file, NAME_phase."""

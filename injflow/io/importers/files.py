@@ -12,6 +12,7 @@ import numpy as np
 from injflow.core.errors import InputError, about, dimensions, reading
 from injflow.core.limits import check_array_shape
 from injflow.io.readers.damage import decoding
+from injflow.io.readers.mapped import Mapped
 from injflow.io.readers.matlab import open_variables
 from injflow.io.readers.source import printable
 from injflow.io.readers.streams import open_numpy
@@ -85,7 +86,7 @@ class _Member:
     def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
         check_array_shape(self.shape, self._name)
         self._stored.check_length()
-        return np.asarray(self._stored[()])[index]
+        return Mapped(np.asarray(self._stored[()]))[index]
 
 
 def members_of(path: Path) -> list[Path]:
@@ -104,7 +105,7 @@ def _beside(path: Path, ending: str) -> Path:
 @contextmanager
 def open_bart(path: Path) -> Iterator[Arrays]:
     """A `.cfl` and `.hdr` pair, by the name of either."""
-    yield Arrays(path, BART, {"kspace": _bart(*members_of(path))})
+    yield Arrays(path, BART, {"kspace": Mapped(_bart(*members_of(path)))})
 
 
 @contextmanager
@@ -112,7 +113,7 @@ def open_npy(path: Path) -> Iterator[Arrays]:
     """One NumPy array, mapped into memory."""
     with decoding("NumPy data"):
         array = np.load(path, mmap_mode="r")
-    yield Arrays(path, NPY, {"array": array})
+    yield Arrays(path, NPY, {"array": Mapped(array)})
 
 
 @contextmanager
@@ -125,7 +126,7 @@ def open_npz(path: Path) -> Iterator[Arrays]:
 @contextmanager
 def open_matlab(path: Path) -> Iterator[Arrays]:
     """The variables of a MATLAB v5 or v7.3 file."""
-    with open_variables(path) as variables:
+    with open_variables(path, lazily=True) as variables:
         yield Arrays(path, MATLAB, variables)
 
 

@@ -9,10 +9,14 @@ import numpy as np
 from injflow.core.errors import InputError, dimensions
 from injflow.core.scan_info import BART_DIMENSIONS
 from injflow.io.importers.files import BART, MATLAB
+from injflow.io.readers.mapped import row_major_strides
 
 STACK_AXES = ("slice", "echo", "frame", "repetition")
 """Each place along these is an image."""
 _BART_COILS = 3
+_INTERLEAVED_BYTES = 2**12
+"""Images whose samples lie closer than a page are read from the same pages, and so are best read together."""
+_RUN_BYTES = 2**25
 
 
 def usual_axes(shape: tuple[int, ...], form: str, fastmri: bool) -> list[str]:
@@ -71,6 +75,8 @@ class Stack:
         self._outer = [place for place, axis in enumerate(axes) if axis not in (*inner, "part")]
         self._lengths = [int(array.shape[place]) for place in self._outer]
         self.count = math.prod(self._lengths)
+        self._along, self._run = self._runs()
+        self._held: tuple[tuple[slice, ...], np.ndarray] | None = None
 
     @property
     def places(self) -> dict[str, int]:
@@ -93,6 +99,24 @@ class Stack:
             window[place] = slice(int(first), int(first) + 1)
         length = dict(zip(self._axes, self._array.shape, strict=True))
         order = [self._axes.index(axis) for axis in ("part", *self._inner) if axis in self._axes]
-        block = np.asarray(self._array[tuple(window)]).transpose(*order, *self._outer)
+        block = self._window(window).transpose(*order, *self._outer)
         block = block[0] + 1j * block[1] if "part" in self._axes else block
         return block.reshape([length.get(axis, 1) for axis in self._inner])
+
+    def _runs(self) -> tuple[int, int]:
+        """The axis along which consecutive images lie, and how many of them to read at once."""
+        along = max((place for place in self._outer if self._array.shape[place] > 1), default=None)
+        strides = getattr(self._array, "strides", None) or row_major_strides(self._array)
+        if along is None or strides[along] >= _INTERLEAVED_BYTES:
+            return 0, 1
+        each = self._array.dtype.itemsize * math.prod(self._array.shape) // max(self.count, 1)
+        return along, max(1, _RUN_BYTES // max(each, 1))
+
+    def _window(self, window: list[slice]) -> np.ndarray:
+        if self._run == 1:
+            return np.asarray(self._array[tuple(window)])
+        number, place = divmod(window[self._along].start, self._run)
+        window[self._along] = slice(number * self._run, (number + 1) * self._run)
+        if self._held is None or self._held[0] != tuple(window):
+            self._held = tuple(window), np.asarray(self._array[tuple(window)])
+        return self._held[1][(*[slice(None)] * self._along, slice(place, place + 1))].copy()

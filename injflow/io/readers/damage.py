@@ -16,7 +16,7 @@ def decoding(form: str) -> Iterator[None]:
         except (OSError, ValueError, ImportError):
             raise
         except MemoryError:
-            raise InputError("it declares more data than fits in memory.") from None
+            raise InputError("it declares more data than fits in the memory that is free.") from None
         except Exception as error:
             raise ValueError(error) from None
 

@@ -17,7 +17,9 @@ import scipy  # It loads a submodule on first use.
 from injflow.core.errors import about
 from injflow.core.limits import check_array_shape, check_matrix_shape
 from injflow.io.readers.damage import decoding
+from injflow.io.readers.mapped import row_major_strides
 from injflow.io.readers.matlab_damage import check_v5
+from injflow.io.readers.matlab_large import LargeArray, large_variables
 
 _NUMERIC = {"double", "single", "logical", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
 
@@ -29,6 +31,7 @@ class DiskArray:
         self._dataset = dataset
         self.shape: tuple[int, ...] = dataset.shape[::-1]
         self.chunks: tuple[int, ...] | None = dataset.chunks and dataset.chunks[::-1]
+        self.strides = row_major_strides(dataset)[::-1]
         self.dtype: np.dtype = dataset.dtype
         if dataset.dtype.names:
             self.dtype = np.result_type(dataset.dtype["real"], np.complex64)
@@ -43,7 +46,7 @@ class DiskArray:
         return values.astype(self.dtype, copy=False).T
 
 
-Variable = np.ndarray | DiskArray | str
+Variable = np.ndarray | DiskArray | LargeArray | str
 
 
 def is_matlab(start: bytes) -> bool:
@@ -57,30 +60,37 @@ def read_variables(path: Path) -> dict[str, np.ndarray | str]:
         for name, value in variables.items():
             if isinstance(value, DiskArray):
                 check_array_shape(value.shape, name)
-        return {name: value[()] if isinstance(value, DiskArray) else value for name, value in variables.items()}
+        return {name: value if isinstance(value, str) else value[()] for name, value in variables.items()}
 
 
 @contextmanager
-def open_variables(path: Path) -> Iterator[dict[str, Variable]]:
-    """Every variable. Those of a v7.3 file stay on disk, and can be sliced until the block ends."""
+def open_variables(path: Path, lazily: bool = False) -> Iterator[dict[str, Variable]]:
+    """Every variable. Those of a v7.3 file stay on disk, and can be sliced until the block ends.
+
+    With `lazily`, so do the large ones of a v5 file.
+    """
     with about(path), decoding("a MATLAB file"):
         if not h5py.is_hdf5(path):
-            yield _read_v5(path)
+            yield _read_v5(path, lazily)
             return
         with h5py.File(path, "r") as file:
             yield dict(pair for name in file if not name.startswith("#") for pair in _walk_v73(name, file[name]))
 
 
-def _read_v5(path: Path) -> dict[str, Variable]:
+def _read_v5(path: Path, lazily: bool) -> dict[str, Variable]:
     with path.open("rb") as file, warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always")
-        for name, shape, _ in scipy.io.whosmat(file):
+        shapes = {name: shape for name, shape, _ in scipy.io.whosmat(file)}
+        for name, shape in shapes.items():
             check_array_shape(shape, name)
+        large: dict[str, Variable] = {}
         if scipy.io.matlab.matfile_version(file)[0] == 1:
             check_v5(file)
+            large |= large_variables(file) if lazily else {}
+        others = [name for name in shapes if name not in large] if large else None
 
         def load(mat_dtype: bool) -> dict[str, Variable]:
-            loaded = scipy.io.loadmat(file, mat_dtype=mat_dtype)
+            loaded = scipy.io.loadmat(file, mat_dtype=mat_dtype, variable_names=others)
             return dict(pair for name in loaded if not name.startswith("__") for pair in _walk_v5(name, loaded[name]))
 
         # MATLAB stores a double array of small whole numbers as bytes. `mat_dtype` restores its class, but drops
@@ -88,7 +98,7 @@ def _read_v5(path: Path) -> dict[str, Variable]:
         variables = load(mat_dtype=True)
         if any(issubclass(warning.category, np.exceptions.ComplexWarning) for warning in raised):
             variables |= {name: value for name, value in load(mat_dtype=False).items() if np.iscomplexobj(value)}
-        return variables
+        return large | variables
 
 
 def _walk_v5(name: str, value: Any) -> Iterator[tuple[str, Variable]]:

@@ -7,26 +7,26 @@ import zlib
 from collections.abc import Iterator
 from typing import IO
 
-_HEADER_BYTES = 128
+HEADER_BYTES = 128
 _PIECE_BYTES = 2**16
-_MATRIX, _COMPRESSED = 14, 15
+MATRIX, COMPRESSED = 14, 15
 _PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}
 _CELL, _STRUCT, _OBJECT, _SPARSE, _FUNCTION, _OPAQUE = 1, 2, 3, 5, 16, 17
-_COMPLEX = 0x800
+COMPLEX = 0x800
 
 
 def check_v5(file: IO[bytes]) -> None:
     file.seek(0)
-    order = "<" if file.read(_HEADER_BYTES).endswith(b"IM") else ">"
-    for kind, start, length in _elements(file, order, _HEADER_BYTES, file.seek(0, os.SEEK_END)):
-        if kind == _COMPRESSED:
+    order = "<" if file.read(HEADER_BYTES).endswith(b"IM") else ">"
+    for kind, start, length in elements(file, order, HEADER_BYTES, file.seek(0, os.SEEK_END)):
+        if kind == COMPRESSED:
             _check_sum(file, length)
         else:
             _check_matrix(file, order, start, start + length)
     file.seek(0)
 
 
-def _elements(file: IO[bytes], order: str, place: int, end: int) -> Iterator[tuple[int, int, int]]:
+def elements(file: IO[bytes], order: str, place: int, end: int) -> Iterator[tuple[int, int, int]]:
     """The type, start and length of each element's content, with the file standing at that start."""
     while place < end:
         file.seek(place)
@@ -35,7 +35,7 @@ def _elements(file: IO[bytes], order: str, place: int, end: int) -> Iterator[tup
             # Four bytes or fewer share the eight with their type and length.
             kind, start, length, place = kind & 0xFFFF, place + 4, kind >> 16, place + 8
         else:
-            start, place = place + 8, place + 8 + length + (0 if kind == _COMPRESSED else -length % 8)
+            start, place = place + 8, place + 8 + length + (0 if kind == COMPRESSED else -length % 8)
         if start + length > end:
             raise ValueError("a variable runs past its end")
         yield kind, file.seek(start), length
@@ -44,7 +44,7 @@ def _elements(file: IO[bytes], order: str, place: int, end: int) -> Iterator[tup
 def _check_matrix(file: IO[bytes], order: str, start: int, end: int) -> None:
     if start == end:
         return
-    parts = list(_elements(file, order, start, end))
+    parts = list(elements(file, order, start, end))
     file.seek(parts[0][1])
     (flags,) = struct.unpack(f"{order}I", file.read(4))
     array_class, nested = flags & 0xFF, [part for part in parts if part[0] not in _PLAIN_TYPES]
@@ -54,9 +54,9 @@ def _check_matrix(file: IO[bytes], order: str, start: int, end: int) -> None:
         cells = math.prod(struct.unpack(f"{order}{parts[1][2] // 4}I", file.read(parts[1][2])))
         sound = cells <= max(1, len(nested))
     else:
-        expected = (6 if array_class == _SPARSE else 4) + bool(flags & _COMPLEX)
+        expected = (6 if array_class == _SPARSE else 4) + bool(flags & COMPLEX)
         sound = array_class in (_FUNCTION, _OPAQUE) or (len(parts) == expected and parts[1][2] >= 8 and not nested)
-    if not sound or any(kind != _MATRIX for kind, _, _ in nested):
+    if not sound or any(kind != MATRIX for kind, _, _ in nested):
         raise ValueError("a variable's parts do not fit its class")
     for _, first, length in nested:
         _check_matrix(file, order, first, first + length)

@@ -41,10 +41,11 @@ def hidden_beside(path: Path, ending: str) -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     """A temporary name beside `path`, which takes its place if the block ends without an error.
 
     A file that is replaced keeps its permissions. A symbolic link stays, and the file that it leads to is replaced.
+    Unless it is `durable`, a power cut may leave the name with part of the content.
     """
     target = _target(path)
     temporary = hidden_beside(target, f"{uuid.uuid4().hex[:8]}.tmp")
@@ -56,8 +57,9 @@ def replacing(path: Path) -> Iterator[Path]:
                 # What is to be private must be so while it is being written.
                 temporary.touch(0o600, exist_ok=False)
             yield temporary
-            with temporary.open("r+b") as written:
-                os.fsync(written.fileno())
+            if durable:
+                with temporary.open("r+b") as written:
+                    os.fsync(written.fileno())
             if old is not None:
                 _take_permissions(temporary, old)
             temporary.replace(target)

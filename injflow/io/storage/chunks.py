@@ -1,8 +1,9 @@
 """The finished chunks of a result that is being computed: a file each, in a hidden folder beside the result."""
 
+import re
 import shutil
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,9 +29,9 @@ class Chunks:
         return _folder(self.out)
 
     def write(self, rows: range, arrays: Mapping[str, Any]) -> None:
-        """Write those images' arrays, atomically."""
+        """Write those images' arrays, atomically. It is not waited for to reach the disk, since it has checksums."""
         # The inner `writing` has a full disk reported under the result's name.
-        with replacing(self._path(rows)) as temporary, writing(self.out), temporary.open("wb") as file:
+        with replacing(self._path(rows), durable=False) as temporary, writing(self.out), temporary.open("wb") as file:
             np.savez(file, **arrays)
 
     def read(self, rows: range) -> dict[str, np.ndarray]:
@@ -46,12 +47,26 @@ class Chunks:
         except (OSError, EOFError, zipfile.BadZipFile):
             return False
 
-    def keep_only(self, wanted: Iterable[range]) -> None:
-        """Free the space of other runs' chunks, and of files that a killed run had begun."""
+    def within(self, rows: range) -> list[range]:
+        """The ranges among those rows that have a file, in order. A run may size them by the memory that it has."""
+        names = (re.fullmatch(rf"{self.fingerprint[:32]}-(\d+)-(\d+)", path.stem) for path in self.folder.glob("*.npz"))
+        found = (range(int(name[1]), int(name[2])) for name in names if name)
+        return sorted((each for each in found if each and each[0] in rows and each[-1] in rows), key=min)
+
+    def resume(self, count: int) -> list[range]:
+        """The sound chunks of `count` images, in order and with no overlap.
+
+        The space of all else is freed: other runs' chunks, and files that a killed run had begun.
+        """
+        wanted: list[range] = []
+        for rows in self.within(range(count)):
+            if (not wanted or rows.start >= wanted[-1].stop) and self.has(rows):
+                wanted.append(rows)
         with writing(self.out):
             remove_leftovers(self.out)
             for path in set(self.folder.glob("*")) - set(map(self._path, wanted)):
                 path.unlink(missing_ok=True)
+        return wanted
 
     def remove_if_empty(self) -> None:
         """Remove the folder, unless it holds files."""

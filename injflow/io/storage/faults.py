@@ -1,6 +1,9 @@
 """Telling a fault of the machine, which may pass, from a fault of the input, which will not."""
 
 import errno
+from collections.abc import Iterator
+
+from injflow.core.errors import OutOfMemory
 
 _PASSING = {
     errno.EAGAIN,  # which is also what HDF5 gives for a file that a writer has locked
@@ -18,13 +21,37 @@ _PASSING = {
     errno.ESTALE,
 }
 
+NO_MEMORY = "Free some memory, ask for fewer --draws or a smaller --size, or use another --device."
+"""The remedy, for a message."""
+
 
 def may_pass(error: BaseException | None) -> bool:
-    """Whether the error, or one that led to it, is a fault of the disk or the network that a retry may cure."""
+    """Whether the error, or one that led to it, is a fault of the disk, the network or memory that a retry may cure."""
+    return lacked_memory(error) or any(
+        isinstance(cause, ConnectionError | TimeoutError) or (isinstance(cause, OSError) and cause.errno in _PASSING)
+        for cause in _causes(error)
+    )
+
+
+def lacked_memory(error: BaseException | None) -> bool:
+    """Whether the error, or one that led to it, tells that the memory of the machine or of a GPU ran out."""
+    return any(map(_is_lack_of_memory, _causes(error)))
+
+
+def lack_of_memory(error: BaseException) -> OutOfMemory:
+    """What to tell the user of an error that `lacked_memory`."""
+    return error if isinstance(error, OutOfMemory) else OutOfMemory(f"there is not enough memory.\n{NO_MEMORY}")
+
+
+def _is_lack_of_memory(error: BaseException) -> bool:
+    if isinstance(error, RuntimeError):
+        from injflow.core.devices import is_out_of_memory
+
+        return is_out_of_memory(error)
+    return isinstance(error, MemoryError | OutOfMemory) or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
-        if isinstance(error, ConnectionError | TimeoutError) or (
-            isinstance(error, OSError) and error.errno in _PASSING
-        ):
-            return True
+        yield error
         error = error.__context__
-    return False

@@ -1,25 +1,30 @@
 """Prior files: the architecture as JSON, and the weights as plain datasets."""
 
+from __future__ import annotations
+
+import filecmp
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import h5py
-import torch
-from torch import Tensor
 
 from injflow.core.architecture import Architecture, GridArchitecture
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import checked
 from injflow.io.storage import hdf5
 from injflow.io.storage.protocol import json_object
-from injflow.model.grid.prior import GridPrior
-from injflow.model.prior import Prior
+from injflow.io.storage.weights import check_finite, check_values, has_its_layout, seal_layout
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from injflow.model.grid.prior import GridPrior
+    from injflow.model.prior import Prior
 
 BUILTIN = Path(__file__).parents[2] / "model" / "builtin.h5"
 """The prior that the package ships."""
-
-_MAY_BE_INFINITE = ("bounds", "residual.floor")
 
 
 def prior_file(path: Path | None) -> Path:
@@ -36,6 +41,8 @@ def write_tensors(group: h5py.Group, tensors: Mapping[str, Tensor]) -> None:
 
 def read_tensors(group: h5py.Group) -> dict[str, Tensor]:
     """Each dataset of the group as a tensor, on the CPU."""
+    import torch
+
     return {name: torch.from_numpy(hdf5.numeric(group, name)) for name in group}
 
 
@@ -48,6 +55,7 @@ def write_prior(path: Path, prior: Prior | GridPrior, origin: hdf5.Provenance) -
             training=json.dumps(prior.report),
         )
         write_tensors(file.create_group("weights"), prior.state_dict())
+        seal_layout(file)
 
 
 def read_prior(path: Path) -> Prior | GridPrior:
@@ -61,6 +69,22 @@ def read_prior(path: Path) -> Prior | GridPrior:
     return prior.requires_grad_(False).eval()
 
 
+def check_prior(path: Path) -> None:
+    """Raise what `read_prior` would. Its networks are built only where nothing else vouches for the weights' layout."""
+    with hdf5.open_file(path, "prior") as file:
+        if has_its_layout(file) or filecmp.cmp(path, BUILTIN, shallow=False):
+            check_values(file)
+            json_object(file, "training")
+            return
+    read_prior(path)
+
+
+def served_shape(path: Path) -> tuple[int, ...] | None:
+    """The one shape (C, H, W) that a prior's file serves, or None if it serves any size. No weight is read."""
+    with hdf5.open_file(path, "prior") as file:
+        return None if is_grid(file) else hdf5.image_shape(file)
+
+
 def is_grid(file: h5py.File) -> bool:
     """Whether a prior's or a guide's file is of the kind that serves any size."""
     return json_object(file, "architecture").get("kind") == "grid"
@@ -68,12 +92,20 @@ def is_grid(file: h5py.File) -> bool:
 
 def blank_grid_prior(file: h5py.File) -> GridPrior:
     """An untrained prior of the architecture that the file describes."""
+    import torch
+
+    from injflow.model.grid.prior import GridPrior
+
     with torch.random.fork_rng([]):
         return GridPrior(checked(GridArchitecture, json_object(file, "architecture")), hdf5.image_shape(file))
 
 
 def _blank_prior(file: h5py.File, weights: dict[str, Tensor]) -> Prior:
     """Version 1 held no images, so `weights` gains an empty set of them."""
+    import torch
+
+    from injflow.model.prior import Prior
+
     architecture, shape = checked(Architecture, json_object(file, "architecture")), hdf5.image_shape(file)
     if hdf5.format_version(file) == 1:
         weights["held_out"] = torch.zeros(0, *shape)
@@ -95,5 +127,4 @@ def check_weights(weights: dict[str, Tensor], expected: dict[str, Tensor]) -> No
             raise InputError("/weights/{} is {}, but the architecture needs {}.".format(name, *shapes))
         if weight.is_floating_point() != expected[name].is_floating_point():
             raise InputError(f"/weights/{name} has the wrong type, {weight.dtype}.")
-        if (weight.isnan() if name in _MAY_BE_INFINITE else ~weight.isfinite()).any():
-            raise InputError(f"/weights/{name} holds NaN or infinite values.")
+        check_finite(name, weight.numpy())

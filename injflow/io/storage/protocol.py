@@ -1,15 +1,22 @@
 """The /protocol group of guide and calibration files."""
 
+from __future__ import annotations
+
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import h5py
-import torch
+import numpy as np
 
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, dimensions
 from injflow.io.storage import hdf5
-from injflow.physics.protocol import SIGNATURE_SIZE, Protocol
+
+if TYPE_CHECKING:
+    from injflow.physics.protocol import Protocol
+
+SIGNATURE_SIZE = 16
+"""Numbers in each row of `/protocol/signatures`, in every version of the format."""
 
 
 def write_protocol(file: h5py.File, protocol: Protocol) -> None:
@@ -22,6 +29,16 @@ def write_protocol(file: h5py.File, protocol: Protocol) -> None:
 
 def read_protocol(file: h5py.File) -> Protocol:
     """Read and check `/protocol`."""
+    import torch
+
+    from injflow.physics.protocol import Protocol
+
+    signatures, noise, parts = protocol_fields(file)
+    return Protocol(torch.from_numpy(signatures), noise, parts)
+
+
+def protocol_fields(file: h5py.File) -> tuple[np.ndarray, tuple[float, float], dict[str, Any]]:
+    """The checked signatures, range of noise and parts of `/protocol`."""
     group = hdf5.group(file, "protocol")
     stored = hdf5.dataset(group, "signatures")
     if stored.ndim != 2 or stored.shape[1] != SIGNATURE_SIZE or not len(stored):
@@ -29,8 +46,7 @@ def read_protocol(file: h5py.File) -> Protocol:
     noise = hdf5.number(group, "least_noise"), hdf5.number(group, "most_noise")
     if not 0 < noise[0] <= noise[1]:
         raise InputError("the noise levels of /protocol must be positive, with the least first.")
-    signatures = torch.from_numpy(real(hdf5.numeric(group, "signatures"), stored.name))
-    return Protocol(signatures, noise, json_object(group, "parts"))
+    return real(hdf5.numeric(group, "signatures"), stored.name), noise, json_object(group, "parts")
 
 
 def json_object(node: h5py.HLObject, name: str) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 """Result files."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +30,8 @@ _WORDS = ("estimator", "verdict", "reasons")
 _DIAGNOSTICS = {name: f"diagnostics/{name}" for name in ("elbo", "misfit", "converged", *_OPTIONAL, *_WORDS)}
 _DRAWS = {"draws": "posterior/image", "latent": "posterior/latent", "log_prior": "posterior/log_prior"}
 _COMPANIONS = ("x_true", "image_id", "affine", "scan_info")
+_WRITTEN_ALONE = 2**12
+"""Draws of this many values are written image by image, which spares a transposed copy of them all."""
 _ALL = slice(None)
 _PLACES = _MAPS | _OPTIONAL_MAPS | _DIAGNOSTICS
 
@@ -35,6 +40,42 @@ _DRAW_AXES = {"image": _IMAGE_AXES, "latent": ("latent_dim",), "log_prior": ()}
 _AXES = dict.fromkeys([*_MAPS.values(), *_OPTIONAL_MAPS.values(), "x_true"], _IMAGE_AXES)
 _AXES |= dict.fromkeys([*_DIAGNOSTICS.values(), "image_id", "scan_info"], ())
 _AXES |= {_DIAGNOSTICS["elbo"]: ("step",), "affine": ("affine_row", "affine_column")}
+
+
+class ResultWriter:
+    """Fills a file of `count` images, some at a time and in order."""
+
+    def __init__(self, file: h5py.File, count: int) -> None:
+        self._file, self._count, self.done = file, count, 0
+
+    def add(self, chunk: Mapping[str, np.ndarray]) -> None:
+        """The next images: what `Posterior.arrays` gives, with any true images, names, affines and scanner's facts."""
+        rows = slice(self.done, self.done + len(chunk["mean"]))
+        for name, values in chunk.items():
+            stored = like_maps(values, chunk["mean"].shape[1]) if name == "x_true" else values
+            _write_rows(self._file, name, stored, rows, self._count)
+        self.done = rows.stop
+
+    def describe(self, level: float, origin: hdf5.Provenance, calibrated: bool, region_factor: float | None) -> None:
+        """What all images share."""
+        self._file.attrs["provenance"] = json.dumps(origin)
+        self._file.require_group("summary").attrs.update(level=level, calibrated=calibrated)
+        if region_factor is not None:
+            self._file["summary"].attrs["region_factor"] = region_factor
+
+    def flush(self) -> None:
+        """Wait for the disk now, which leaves less to wait for at the end."""
+        os.fsync(self._file.id.get_vfd_handle())
+
+
+@contextmanager
+def writing_result(path: Path, count: int) -> Iterator[ResultWriter]:
+    """A writer for `count` images, which must also `describe` them. The file appears only once all are in it."""
+    with hdf5.create(path, "result", {}) as file:
+        writer = ResultWriter(file, count)
+        yield writer
+        assert writer.done == count, "rows that were never written would read as zeros"
+        _name_axes(file)
 
 
 def write_result(
@@ -52,19 +93,11 @@ def write_result(
     A chunk is what `Posterior.arrays` gives. The true images, names and affines come whole in `companions`, or by rows
     in the chunks. A complex truth is stored as its magnitude where the maps are magnitudes.
     """
-    with hdf5.create(path, "result", origin) as file:
-        file.create_group("summary").attrs.update(level=level, calibrated=calibrated)
-        if region_factor is not None:
-            file["summary"].attrs["region_factor"] = region_factor
-        first = 0
+    with writing_result(path, count) as writer:
         for chunk in chunks:
-            rows = slice(first, first + len(chunk["mean"]))
-            for name, values in ({name: whole[rows] for name, whole in companions.items()} | dict(chunk)).items():
-                stored = like_maps(values, chunk["mean"].shape[1]) if name == "x_true" else values
-                _write_rows(file, name, stored, rows, count)
-            first = rows.stop
-        assert first == count, "rows that were never written would read as zeros"
-        _name_axes(file)
+            rows = slice(writer.done, writer.done + len(chunk["mean"]))
+            writer.add({name: whole[rows] for name, whole in companions.items()} | dict(chunk))
+        writer.describe(level, origin, calibrated, region_factor)
 
 
 def like_maps(truth: np.ndarray, channels: int, gain: np.ndarray | None = None) -> np.ndarray:
@@ -81,7 +114,12 @@ def _write_rows(file: h5py.File, name: str, values: np.ndarray, rows: slice, cou
     if name in _DRAWS:
         values = values.reshape(*values.shape[:2], -1) if name == "latent" else values
         shape = (1, values.shape[1], count, *values.shape[2:])
-        file.require_dataset(_DRAWS[name], shape, dtype)[0, :, rows] = values.swapaxes(0, 1)
+        stored = file.require_dataset(_DRAWS[name], shape, dtype)
+        if values[0, 0].size < _WRITTEN_ALONE:
+            stored[0, :, rows] = values.swapaxes(0, 1)
+        else:
+            for row, draws in enumerate(values, rows.start):
+                stored[0, :, row] = draws
     else:
         place = name if name in _COMPANIONS else _PLACES[name]
         file.require_dataset(place, (count, *values.shape[1:]), dtype)[rows] = values

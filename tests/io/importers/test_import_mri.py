@@ -12,10 +12,13 @@ from hypothesis import strategies as st
 from mri_files import flag, noise, write_bart
 from scanning import complex_y, folder, fourier, imported, naive, refused, write_v73  # noqa: F401
 
+from injflow.core.errors import InputError
 from injflow.core.scan_info import parse_scan_info
+from injflow.core.settings import ImportSettings
+from injflow.io.importers import Report, open_scan
 from injflow.io.storage.measurement import load_companions
 from injflow.phantoms import phantoms
-from injflow.physics.operators.mri import ring_of_coils
+from injflow.physics.operators.mri import ring_of_coils, sampled_lines, sampled_points
 
 pytestmark = pytest.mark.usefixtures("folder")
 HEADER = """<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD"><encoding>
@@ -100,6 +103,27 @@ def test_the_maps_make_the_image_real_and_the_noise_level_is_found(coils):
     assert np.abs(1e5 * combined - images)[inside].std() < 0.03
     assert np.median(measured.noise_std) == pytest.approx(2e-7, rel=0.15)
     assert ("ESPIRiT" in report) == (coils > 1) and "mixed" not in report
+
+
+@pytest.mark.parametrize("pattern", [sampled_lines, sampled_points])
+def test_each_slices_noise_is_found_under_signal_at_the_edge_and_without_maps(pattern):
+    levels, sides = np.array([0.002, 0.002, 0.02]), (128, 128)
+    mask = pattern(sides if pattern is sampled_points else sides[1], 4, np.random.default_rng(0))
+    kspace = scan(3, 8, sides, 0)[1] + levels[:, None, None, None] * noise(3, 8, *sides)
+    np.save("scan.npy", kspace := kspace * mask)
+    assert kspace[0, :, :16][kspace[0, :, :16] != 0].real.std() > 2 * levels[0]
+
+    def slices(maps):
+        settings = ImportSettings(axes=["slice,coil,row,column"])
+        with open_scan(Path("scan.npy"), None, settings, Report(), maps) as (found, _):
+            return [piece.measured for piece in found.pieces]
+
+    for level, quick, whole in zip(levels, slices(False), slices(True), strict=True):
+        assert quick.noise_std.item() == pytest.approx(level, rel=0.2)
+        assert np.broadcast_to(whole.noise_std, whole.y.shape)[..., mask].min() == quick.noise_std.item()
+        np.testing.assert_array_equal(quick.y, whole.y)
+    with pytest.raises(InputError, match="no coil maps yet"):
+        _ = quick.physics
 
 
 def test_the_maps_of_a_very_noisy_scan_are_still_the_coils():
