@@ -19,9 +19,10 @@ from injflow.core.architecture import GridArchitecture
 from injflow.inference.grid.iteration import State
 from injflow.model.grid.prior import GridPrior
 from injflow.phantoms import phantoms
+from injflow.physics.linear_model import Sense
 from injflow.training.grid import phases
 from injflow.training.grid.pool import Pool
-from injflow.training.grid.problems import Mixture, random_problem, simulator
+from injflow.training.grid.problems import Mixture, random_problem, simulator, with_noise
 from injflow.training.grid.scenes import Example
 from injflow.training.loop import Objective, PhaseState, fit
 
@@ -77,6 +78,15 @@ def pooled():
     return [pool.batch("numbers", lambda: [torch.full((), next(numbers))], 16)[0].tolist() for _ in range(10)]
 
 
+def noise():
+    """The spread of its real part, of its imaginary part, and where nothing is measured, for each of two levels."""
+    ones = torch.ones(2, 1, 64, 64, dtype=torch.cfloat, device=DEVICE)
+    weights, levels = ones.real * (torch.arange(64, device=DEVICE) < 32), torch.tensor([0.1, 2.0], device=DEVICE)
+    blank = Sense(data=0 * ones, noise=levels, real=False, steps=1, maps=ones[:, None], weights=weights)
+    data = with_noise(blank, levels).data.cpu()
+    return [float(part.std()) for x in data for part in (x[..., :32].real, x[..., :32].imag, x[..., 32:])]
+
+
 def steps():
     prior = GridPrior(GridArchitecture(any_pose=True), (1, 16, 16)).to(DEVICE)
     held_out, waits = [random_problem(EXAMPLES, MIXTURE, DEVICE)], {}
@@ -110,9 +120,13 @@ def errors_after_going_astray():
 
 if __name__ == "__main__":
     with Factories(), Literals(), torch.no_grad():
+        # Constants are copied over once, at their first use.
+        for real in (0, 1):
+            random_problem(EXAMPLES, replace(MIXTURE, real=real), DEVICE)
         found = {
             "16": simulation(16, 20),
             "128": simulation(128, 6),
+            "noise": noise(),
             "pooled": pooled(),
             "seen waits": seen_waits(),
             "steps": steps(),

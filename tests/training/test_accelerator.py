@@ -24,8 +24,15 @@ def found():
 @pytest.mark.slow
 def test_no_step_waits_for_the_device(found):
     assert found["seen waits"] == 3
-    for waits in (found["16"]["waits"], found["128"]["waits"], *found["steps"].values()):
-        assert [line for line in waits if line.startswith("training/")] == []
+    steps = found["steps"]
+    assert found["16"]["waits"] == found["128"]["waits"] == steps["projection"] == steps["spread"] == {}
+    # The short last phase goes through the flow's own layers, which look up where their details are.
+    assert [line for line in steps["density"] if not line.startswith("layers/")] == []
+
+
+@pytest.mark.slow
+def test_the_noise_has_its_level_in_each_real_number_that_is_measured(found):
+    assert found["noise"] == pytest.approx([0.1, 0.1, 0, 2, 2, 0], rel=0.1)
 
 
 @pytest.mark.slow

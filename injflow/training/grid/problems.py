@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from injflow.inference.grid.prepared import MRI_STEPS, OTHER_STEPS
-from injflow.physics.linear_model import LinearModel, Sense
+from injflow.physics.linear_model import LinearModel, Sense, per_scan
 from injflow.training.grid import operators
 from injflow.training.grid.chance import Sides, field, happens, log_uniform, one_of
 from injflow.training.grid.pool import Pool
@@ -108,7 +108,12 @@ def random_problem(
 
 def with_noise(model: LinearModel, levels: Tensor) -> LinearModel:
     """The model with noise of these `levels` (B,) added to its data, and told of them roughly."""
-    noise = model.random_noise(one_of(range(2**31)), len(levels), levels)
+    if levels.device.type == "cpu":
+        noise = model.random_noise(one_of(range(2**31)), len(levels), levels)
+    else:
+        # `random_noise` would copy its numbers from the host. Each part of torch's complex ones has variance ½.
+        white = torch.randn_like(model.data) * (2**0.5 if model.data.is_complex() else 1)
+        noise = white * model.measured * per_scan(levels, white)
     return replace(model, data=model.data + noise, noise=levels * (_NOISE_DOUBT * torch.randn_like(levels)).exp())
 
 
