@@ -34,8 +34,8 @@ TOLERANCES = {"PSNR": 0.05, "coverage": 0.01}
 """Between a device and the CPU."""
 RECIPE = bart.Recipe("W", 0.002, 1)
 """One set of maps is BART's quickest. The weight did better than 0.004 and 0.008 on a validation brain."""
-LEAST_SIZE_FOR_BART = 80
-"""At 64, `ecalib` aborts."""
+LEAST_SIZE_FOR_BART = 96
+"""At 80, `ecalib` gives useless maps, and at 64 it aborts."""
 CPU, BATCH_DRAWS, SMALL_DRAWS, SMALL_SIZE, VIEWS = torch.device("cpu"), 32, 16, 64, 60
 
 Row = dict[str, object]

@@ -45,7 +45,7 @@ def diffpir(scan: Path, weights: Path | None, settings: list[float], draws: int,
     first = load_measurements(scan, slice(1))
     physics, network = first.operator.physics(device), peers.small_drunet(first.image_shape[0]).to(device).eval()
     if weights is not None:
-        network.load_state_dict(torch.load(weights, device, weights_only=True))
+        network.load_state_dict(torch.load(weights, "cpu", weights_only=True))
 
     def method(scans: ScanBatch) -> dict[str, Tensor]:
         y, chosen = torch.from_numpy(scans.y).to(device), dict(zip(("lambda_", "zeta"), settings, strict=True))
