@@ -20,7 +20,7 @@ from injflow.io.importers.coils import to_kspace
 from injflow.io.readers import read_images
 from injflow.io.storage.prior import BUILTIN, read_prior
 from injflow.model.grid.prior import GridPrior
-from injflow.physics.linear_model import Sense
+from injflow.physics.sense import Sense
 
 COILS, NOISE, REPLICAS = 4, 0.01, 8
 

@@ -103,6 +103,7 @@ class Wavelet(Layer):
     """
 
     present: Tensor
+    places: Tensor
 
     def __init__(self, shape: Shape, lifting: Lifting) -> None:
         super().__init__((math.prod(shape),), require_image(shape))
@@ -111,11 +112,12 @@ class Wavelet(Layer):
         present = torch.ones(3, *self.coarse_shape, dtype=torch.bool)
         present[[0, 2], :, :, width // 2 :] = present[[1, 2], :, height // 2 :] = False
         self.register_buffer("present", present.flatten(0, 1), persistent=False)
+        self.register_buffer("places", present.flatten().nonzero()[:, 0], persistent=False)
         self._log_volume = -channels * (height % 2 * width + width % 2 * height) * math.log(2) / 2
 
     def push(self, x: Tensor) -> tuple[Tensor, Tensor]:
         coarse, kept = x.tensor_split([math.prod(self.coarse_shape)], 1)
-        details = x.new_zeros(len(x), self.present.numel()).index_copy(1, self._places(), kept)
+        details = x.new_zeros(len(x), self.present.numel()).index_copy(1, self.places, kept)
         bands = coarse.unflatten(1, self.coarse_shape), details.unflatten(1, self.present.shape)
         image = self.lifting.synthesise(*bands, self.present)
         return image[..., : self.shape_out[1], : self.shape_out[2]], x.new_full((len(x),), self._log_volume)
@@ -123,7 +125,4 @@ class Wavelet(Layer):
     def pseudo_inverse(self, y: Tensor) -> Tensor:
         even = pad(y, (0, y.shape[3] % 2, 0, y.shape[2] % 2), "replicate")
         coarse, details = self.lifting.analyse(even, self.present)
-        return torch.cat([coarse.flatten(1), details.flatten(1).index_select(1, self._places())], 1)
-
-    def _places(self) -> Tensor:
-        return self.present.flatten().nonzero()[:, 0]
+        return torch.cat([coarse.flatten(1), details.flatten(1).index_select(1, self.places)], 1)

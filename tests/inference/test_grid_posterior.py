@@ -16,7 +16,7 @@ from injflow.inference.grid.iteration import _DataConsistency
 from injflow.inference.grid.scales import fit_scales
 from injflow.model.grid.transform import Transform
 from injflow.phantoms import phantoms
-from injflow.physics.linear_model import Sense
+from injflow.physics.sense import Sense
 from injflow.training.grid.chance import texture
 from injflow.training.grid.scenes import Example, dead_leaves, varied
 

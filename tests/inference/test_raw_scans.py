@@ -11,8 +11,8 @@ from injflow.inference.grid.iteration import State
 from injflow.inference.grid.maps import refined
 from injflow.io.importers.coils import to_image, to_kspace
 from injflow.phantoms import phantoms
-from injflow.physics.linear_model import Sense
 from injflow.physics.operators.mri import ring_of_coils
+from injflow.physics.sense import Sense
 
 SIDES, NOISE = (72, 63), 0.006
 COLUMNS = np.broadcast_to((np.arange(63) % 3 == 1) | (abs(np.arange(63) - 31) < 7), SIDES)

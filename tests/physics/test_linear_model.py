@@ -8,8 +8,8 @@ import torch
 
 from injflow.physics import espirit
 from injflow.physics.adapters import flat
-from injflow.physics.linear_model import Sense
 from injflow.physics.operators.mri import ring_of_coils
+from injflow.physics.sense import Sense
 
 
 def sense(mask, planes=1, real=False):

@@ -12,22 +12,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "cli"))
-from pretend_device import DEVICE, Elsewhere, Factories, Literals
+from pretend_device import DEVICE, Elsewhere, Factories, Literals, waits_for
 
 import injflow
 from injflow.core.architecture import GridArchitecture
 from injflow.inference.grid.iteration import State
 from injflow.model.grid.prior import GridPrior
 from injflow.phantoms import phantoms
-from injflow.physics.linear_model import Sense
+from injflow.physics.sense import Sense
 from injflow.training.grid import phases
 from injflow.training.grid.pool import Pool
 from injflow.training.grid.problems import Mixture, random_problem, simulator, with_noise
 from injflow.training.grid.scenes import Example
 from injflow.training.loop import Objective, PhaseState, fit
 
-aten = torch.ops.aten
-READS = {aten._local_scalar_dense, aten.item, aten.is_nonzero, aten.equal, aten.nonzero, aten.masked_select}
 PACKAGE = str(Path(injflow.__file__).parent) + "/"
 EXAMPLES = [Example(torch.from_numpy(head).float()) for head in phantoms(4, 16, seed=0)]
 MIXTURE = Mixture(varied=0.6, real=0.5, mri=0.2, any_pose=True, lesions=0.5)
@@ -44,8 +42,7 @@ class Traffic(TorchDispatchMode):
         output = function(*arguments, **keywords or {})
         there = {isinstance(t, Elsewhere) for t in tree_leaves([arguments, output]) if isinstance(t, torch.Tensor)}
         self.operations += True in there
-        copied = function.overloadpacket in (aten._to_copy, aten.to, aten.copy_) and len(there) == 2
-        if copied or (function.overloadpacket in READS and True in there):
+        if waits_for(function, arguments, output):
             frame = sys._getframe()
             while not frame.f_code.co_filename.startswith(PACKAGE):
                 frame = frame.f_back

@@ -26,8 +26,7 @@ def test_no_step_waits_for_the_device(found):
     assert found["seen waits"] == 3
     steps = found["steps"]
     assert found["16"]["waits"] == found["128"]["waits"] == steps["projection"] == steps["spread"] == {}
-    # The short last phase goes through the flow's own layers, which look up where their details are.
-    assert [line for line in steps["density"] if not line.startswith("layers/")] == []
+    assert steps["density"] == {}
 
 
 @pytest.mark.slow

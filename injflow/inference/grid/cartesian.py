@@ -19,9 +19,10 @@ from injflow.inference.grid.prepared import (
     unit_of,
 )
 from injflow.physics.espirit import root_sum_of_squares
-from injflow.physics.linear_model import Sense, per_scan
+from injflow.physics.linear_model import per_scan
 from injflow.physics.operators.mri import Mri
 from injflow.physics.scans import ScanBatch
+from injflow.physics.sense import Sense
 from injflow.physics.whitened import MIN_NOISE
 
 Pattern = tuple[int | None, tuple[int, ...]]

@@ -11,7 +11,8 @@ from injflow.inference.grid.prepared import grouped, taken
 from injflow.inference.linear.conjugate_gradients import SmallResidual, conjugate_gradients
 from injflow.physics import espirit
 from injflow.physics.adapters import flat
-from injflow.physics.linear_model import Sense, per_scan
+from injflow.physics.linear_model import per_scan
+from injflow.physics.sense import Sense
 
 # The phase width, the fading and the smoothness were tried on simulated scans of validation brains, where other
 # values scored within 0.1 dB. The rest are round numbers.

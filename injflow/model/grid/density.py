@@ -1,6 +1,7 @@
 """T0 on a grid: the density of the code, which is the image at an eighth of its resolution."""
 
 import math
+import threading
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,8 @@ _COUPLINGS, _HIDDEN = 6, [16, 16]
 """Round numbers, not tuned. Six couplings use each of the three masks both ways."""
 _CENTRE, _SPREAD = 2.0, 2.5
 """About the mean and standard deviation of a code, which is 8 times a block's mean, in images whose peak is 1."""
+_BUILDING = threading.Lock()
+"""Two threads that each saved and restored torch's random state could leave it changed."""
 
 
 class _Units(Layer):
@@ -54,7 +57,7 @@ class CodeDensity(nn.ModuleList):
         grid = 1, *shape[1:]
         layers: list[Layer] = [Reshape((math.prod(grid),), grid)]
         # A coupling needs two entries. The weights that it starts with are dropped, and must use no random numbers.
-        with torch.random.fork_rng([]):
+        with _BUILDING, torch.random.fork_rng([]):
             for index, network in enumerate(self if math.prod(grid) > 1 else ()):
                 layers.append(coupling := ConvCoupling(grid, index, _HIDDEN))
                 coupling.network = network  # type: ignore[assignment]

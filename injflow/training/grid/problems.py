@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from injflow.inference.grid.prepared import MRI_STEPS, OTHER_STEPS
-from injflow.physics.linear_model import LinearModel, Sense, per_scan
+from injflow.physics.linear_model import LinearModel, per_scan
+from injflow.physics.sense import Sense
 from injflow.training.grid import operators
 from injflow.training.grid.chance import Sides, field, happens, log_uniform, one_of
 from injflow.training.grid.pool import Pool
