@@ -14,7 +14,7 @@ from injflow.evaluation.scores import score
 from injflow.inference.fixed_size.setup import Solve, setup_for
 from injflow.model.base import BasePrior
 from injflow.physics.whitened import WhitenedOperator
-from injflow.physics.whitened_scan import WhitenedScan
+from injflow.physics.whitened_batch import WhitenedBatch
 
 Outcomes = Iterable[tuple[Tensor, Posterior]]
 """True images (B, C, H, W), each batch with its posterior."""
@@ -27,13 +27,17 @@ def trials(
     """Chunks of the images (B, C, H, W), each with its result. The operators take turns in a random order."""
     setup = setup_for(prior)
     solve: Solve = load_method(settings.method, prior.kind).solve
-    flow, size = setup.prior.flow, setup.chunk_size(settings)
+    flow, size = setup.prior.flow, setup.chunk_size(settings, len(operators[0].weight))
     order = torch.randperm(len(operators), generator=torch.Generator().manual_seed(settings.seed)).tolist()
     for first in range(0, len(images), size):
-        truth, scans = images[first : first + size].to(flow.scale), []
-        for index, image in enumerate(flow.standardise(truth).flatten(1), first):
-            operator, stream = operators[order[index % len(order)]], derived_seed(f"{settings.seed} {index}")
-            scans.append(WhitenedScan(operator, operator.simulate(image[None], stream)[0], stream))
+        truth = images[first : first + size].to(flow.scale)
+        indices = range(first, first + len(truth))
+        own = [operators[order[index % len(order)]] for index in indices]
+        streams = [derived_seed(f"{settings.seed} {index}") for index in indices]
+        data = torch.cat(
+            list(map(WhitenedOperator.simulate, own, flow.standardise(truth).flatten(1).split(1), streams))
+        )
+        scans = WhitenedBatch(WhitenedOperator.stack(own), data, torch.tensor(streams, device=data.device))
         yield truth, solve(setup, scans, settings)
 
 

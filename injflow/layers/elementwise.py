@@ -13,7 +13,7 @@ from torch.nn.functional import logsigmoid
 from zuko.transforms import MonotonicRQSTransform
 from zuko.utils import bisection
 
-_MAX_LOG_SCALE = 2.0
+MAX_LOG_SCALE = 2.0
 """A scale lies between e⁻² and e², which keeps the projection tame far from the manifold. A round number, with no
 recorded tuning."""
 _BINS = 8
@@ -24,7 +24,7 @@ _SIGMOIDS = 4
 
 def _bounded_scale(raw: Tensor) -> Tensor:
     """The bound keeps the projection tame far from the manifold."""
-    return (_MAX_LOG_SCALE * raw.tanh()).exp()
+    return (MAX_LOG_SCALE * raw.tanh()).exp()
 
 
 def _affine(shift: Tensor, raw_scale: Tensor) -> Transform:

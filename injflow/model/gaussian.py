@@ -36,7 +36,7 @@ class CausalGaussian:
     weights: Tensor
     lags: tuple[int, ...]
 
-    def __getitem__(self, rows: slice) -> "CausalGaussian":
+    def __getitem__(self, rows: slice | Tensor | tuple[slice, None]) -> "CausalGaussian":
         return CausalGaussian(self.scale[rows], self.weights[rows], self.lags)
 
     def log_prob(self, residual: Tensor) -> Tensor:
@@ -82,9 +82,22 @@ class CausalGaussian:
         squared = CausalGaussian(self.scale.square(), -self.weights.square(), self.lags)
         return squared.whiten_transposed(torch.ones_like(self.scale))
 
-    def average(self) -> "CausalGaussian":
-        """One Gaussian for a stack of them along axis 0. To average Φ and s², not S, keeps the sparse form."""
-        return CausalGaussian(self.scale.square().mean(0).sqrt(), self.weights.mean(0), self.lags)
+    def precision_diagonals(self) -> tuple[tuple[int, ...], Tensor]:
+        """The lags at which S⁻¹ has entries, and S⁻¹[p, p − lag] for each of them: (…, lags, d)."""
+        own, pixels = (0, *self.lags), self.scale.shape[-1]
+        taps = torch.cat([torch.ones_like(self.scale)[..., None, :], -self.weights], -2) / self.scale[..., None, :]
+        pairs = [(j, k) for j, near in enumerate(own) for k, far in enumerate(own) if near <= far < pixels]
+        lags = tuple(sorted({own[k] - own[j] for j, k in pairs}))
+        diagonals = taps.new_zeros(*taps.shape[:-2], len(lags), pixels)
+        for j, k in pairs:
+            diagonal = diagonals[..., lags.index(own[k] - own[j]), : pixels - own[j]]
+            diagonal.addcmul_(taps[..., j, own[j] :], taps[..., k, own[j] :])
+        return lags, diagonals
+
+    def average(self, count: int) -> "CausalGaussian":
+        """One Gaussian for each `count` along axis 0. To average Φ and s², not S, keeps the sparse form."""
+        scale, weights = (each.unflatten(0, (-1, count)) for each in (self.scale, self.weights))
+        return CausalGaussian(scale.square().mean(1).sqrt(), weights.mean(1), self.lags)
 
     def _terms(self) -> list[tuple[Tensor, slice]]:
         starts = [max(self.lags) - lag for lag in self.lags]

@@ -65,6 +65,11 @@ class Prior(BasePrior):
         return math.prod(self.image_shape) > LARGE_PIXELS
 
     @property
+    def is_linear(self) -> bool:
+        """Whether G is affine."""
+        return all(layer.kind == "linear" for layer in self.architecture.manifold)
+
+    @property
     def mirrored(self) -> bool:
         """Whether it was trained on left-right flips too."""
         return bool(self.report.get("mirrored"))

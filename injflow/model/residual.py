@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate, pixel_shuffle, silu, softplus
 from injflow.core.arrays import Shape
 from injflow.layers.coupling import zeroed
 from injflow.model.gaussian import CausalGaussian, neighbourhood
-from injflow.model.precision import mixed_precision
+from injflow.model.half import network_precision
 
 MIN_SCALE = 0.02
 """In standard deviations of the training images. Without it, a pixel that never varies has infinite density."""
@@ -46,7 +46,7 @@ class ResidualModel(nn.Module):
 
     def forward(self, point: Tensor) -> tuple[Tensor, CausalGaussian]:
         """The mean g + b(g), flattened to (B, d), and the Gaussian around it."""
-        with mixed_precision(point):
+        with network_precision(point):
             output = self._network(point)
         output = output.reshape(len(point), -1, *point.shape[1:]).contiguous().to(point.dtype)
         mean = point + 0.3 * output[:, 0]

@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate, pad, pixel_shuffle, pixel_unshuffle
 from injflow.core.architecture import UnrolledSpec
 from injflow.core.arrays import Shape
 from injflow.layers.coupling import zeroed
-from injflow.model.precision import mixed_precision
+from injflow.model.half import network_precision
 
 _POSITION_GRID = 32
 """The largest side of the learned map of positions, as in the residual model."""
@@ -46,7 +46,7 @@ class Stage(nn.Module):
         packed = pixel_unshuffle(pad(torch.cat(maps, 1), (0, -width % 4, 0, -height % 4)), 2)
         if fine.shape[-2:] != packed.shape[-2:]:
             fine = interpolate(fine, packed.shape[-2:], mode="bilinear")
-        with mixed_precision(packed):
+        with network_precision(maps[0]):
             features = self.stem(packed.contiguous(memory_format=torch.channels_last))
             fine = features + fine.to(features.dtype)
             fine = fine + self.fine[0](relu(fine))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -68,7 +68,7 @@ def for_each_image(physics: LinearPhysics, y: Tensor, probe: Tensor) -> list[Lin
         )
     if shared:
         return [physics] * count
-    singles = [_member(physics, index, count) for index in range(count)]
+    singles = [members(physics, slice(index, index + 1), count) for index in range(count)]
     tolerance = 1e-4 * float(response.abs().max())
     for single, expected in zip(singles, response, strict=True):
         if not (_applies_to_one(single, probe) and torch.allclose(single.A(probe)[0], expected, atol=tolerance)):
@@ -76,15 +76,32 @@ def for_each_image(physics: LinearPhysics, y: Tensor, probe: Tensor) -> list[Lin
     return singles
 
 
+def members(physics: LinearPhysics, scans: slice | Tensor, count: int) -> LinearPhysics:
+    """The operator of some of the `count` scans for which `physics` has a batch of masks or maps."""
+    return _with_buffers(physics, lambda b: b[scans] if b.ndim > 2 and len(b) == count else b)
+
+
+def repeated(physics: LinearPhysics, times: int, count: int) -> LinearPhysics:
+    """The operator of `count` scans, for `times` consecutive images of each."""
+    if count == 1 or times == 1:
+        return physics
+    return _with_buffers(physics, lambda b: b.repeat_interleave(times, 0) if b.ndim > 2 and len(b) == count else b)
+
+
+def gathered(singles: Sequence[LinearPhysics]) -> LinearPhysics | None:
+    """One operator with the masks or maps of them all, as the inverse of `members`. None if they are all the same."""
+    stacks = {}
+    for first, *others in zip(*(single.buffers() for single in singles), strict=True):
+        if not all(other is first or torch.equal(other, first) for other in others):
+            stacks[id(first)] = torch.cat([first, *others])
+    return _with_buffers(singles[0], lambda buffer: stacks.get(id(buffer), buffer)) if stacks else None
+
+
 def _applies_to_one(physics: LinearPhysics, probe: Tensor) -> bool:
     try:
         return len(physics.A(probe)) == 1
     except (RuntimeError, ValueError, AssertionError):
         return False
-
-
-def _member(physics: LinearPhysics, index: int, count: int) -> LinearPhysics:
-    return _with_buffers(physics, lambda b: b[index : index + 1] if b.ndim > 2 and len(b) == count else b)
 
 
 def _with_buffers(module: nn.Module, change: Callable[[Tensor], Tensor]) -> LinearPhysics:

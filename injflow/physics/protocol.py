@@ -24,40 +24,41 @@ class Protocol:
     signatures: Tensor
     """A row for each operator, on the CPU."""
     noise: tuple[float, float]
-    """The lowest and highest `relative_noise` that is accepted."""
+    """The lowest and highest noise that is accepted, as `noise_range` gives it."""
     parts: Mapping[str, str] = field(default_factory=dict)
     """Descriptions of the operator's parts, where a file gave it. They serve only to name a difference."""
 
     @classmethod
     def of(cls, operators: Iterable[WhitenedOperator], parts: Mapping[str, str]) -> "Protocol":
         """The protocol that covers these operators, and noise within `NOISE_MARGIN` of theirs."""
-        signatures, levels = zip(*((signature(each), relative_noise(each)) for each in operators), strict=True)
-        return cls(
-            torch.stack(signatures).unique(dim=0), (min(levels) / NOISE_MARGIN, max(levels) * NOISE_MARGIN), parts
-        )
+        signatures, ranges = zip(*((signature(each), noise_range(each)) for each in operators), strict=True)
+        low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
+        return cls(torch.cat(signatures).unique(dim=0), (low / NOISE_MARGIN, high * NOISE_MARGIN), parts)
 
     def difference(self, operator: WhitenedOperator, parts: Mapping[str, str]) -> str | None:
         """The end of a sentence that begins "it was made for", or None if the operator fits."""
-        if (self.signatures - signature(operator)).norm(dim=1).min() > _SAME:
+        if (self.signatures - signature(operator)[:, None]).norm(dim=2).amin(1).max() > _SAME:
             return f"another operator{_named(self.parts, parts)}"
-        level, (low, high) = relative_noise(operator), self.noise
-        if level > high * (1 + _SAME):
-            return f"another noise level: this scan's is {level / high:.3g} times the highest that it covers"
-        if level < low * (1 - _SAME):
-            return f"another noise level: this scan's is {level / low:.3g} times the lowest that it covers"
+        (least, most), (low, high) = noise_range(operator), self.noise
+        if most > high * (1 + _SAME):
+            return f"another noise level: this scan's is {most / high:.3g} times the highest that it covers"
+        if least < low * (1 - _SAME):
+            return f"another noise level: this scan's is {least / low:.3g} times the lowest that it covers"
         return None
 
 
 def signature(operator: WhitenedOperator) -> Tensor:
-    """R A v, scaled to length 1, for a fixed random image v and a fixed random matrix R: (SIGNATURE_SIZE,)."""
-    response = operator.respond(operator.random("signature", 1, operator.pixels))[0]
-    sketch = operator.random("sketch", SIGNATURE_SIZE, len(response)) @ (response / operator.white_response)
-    return (sketch / sketch.norm()).float().cpu()
+    """R A v, scaled to length 1, for a fixed random image v and a fixed random matrix R: (scans, SIGNATURE_SIZE)."""
+    response = operator.respond(operator.random("signature", 1, operator.pixels).repeat(operator.scans, 1))
+    response = response / operator.white_response[..., None]
+    sketch = response @ operator.random("sketch", SIGNATURE_SIZE, response.shape[1]).T
+    return (sketch / sketch.norm(dim=1, keepdim=True)).float().cpu()
 
 
-def relative_noise(operator: WhitenedOperator) -> float:
-    """The noise's standard deviation, as a share of what the operator makes of a white image of unit variance."""
-    return float(operator.signal_to_noise.rsqrt())
+def noise_range(operator: WhitenedOperator) -> tuple[float, float]:
+    """The scans' lowest and highest noise, as a share of what the operator makes of a white image of unit variance."""
+    levels = operator.signal_to_noise.rsqrt().cpu()
+    return float(levels.min()), float(levels.max())
 
 
 def _named(made_for: Mapping[str, str], given: Mapping[str, str]) -> str:

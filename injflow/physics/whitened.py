@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from statistics import NormalDist
 from typing import TYPE_CHECKING
@@ -14,7 +14,9 @@ from torch import Tensor
 from injflow.core.arrays import derived_seed
 from injflow.core.batching import batch_size
 from injflow.core.errors import InputError
-from injflow.physics.adapters import flat
+from injflow.core.noise_table import normal_rows
+from injflow.physics.adapters import flat, gathered, members, repeated
+from injflow.physics.lines import Lines, line_blocks, separate_axis
 
 if TYPE_CHECKING:
     from deepinv.physics import LinearPhysics
@@ -30,11 +32,21 @@ _ROUNDING = 1e-5
 """The relative error, about 100 times single precision's, within which AᵀA counts as a convolution."""
 _SHARE_LEFT_OUT = 0.15
 """Of the measurements, for the fallback's cross-validation. A round number, with no recorded tuning."""
+_FOR_EACH_SCAN = ("weight", "counts", "white_response", "signal_to_noise", "_blank")
+"""A stack's tensors whose first axis is the scan."""
+_DERIVED = ("spectrum", "normal_diagonal", "line_axis", "lines", "mirrored", "thinned", "_weighted_normal", "_parts")
 
 
 def normal_numbers(seed: int, shape: tuple[int, ...], like: Tensor) -> Tensor:
     """Standard normal numbers that are the same on every device."""
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed), device="cpu").to(like)
+
+
+def normal_draws(seed: int | Tensor, count: int, size: int, like: Tensor) -> Tensor:
+    """`count` standard normal rows for one seed, or, made on the device, for each of the seeds (B,) in turn."""
+    if isinstance(seed, int):
+        return normal_numbers(seed, (count, size), like)
+    return normal_rows(seed[:, None] + torch.arange(count, device=seed.device), size, like).flatten(0, 1)
 
 
 class WhitenedOperator:
@@ -43,54 +55,109 @@ class WhitenedOperator:
     For the scanner's operator A₀ and noise level σ, A = diag(1/σ) A₀ diag(scale) and data = (y − A₀ offset)/σ, as real
     rows (K, M). Entries that were not measured have zero weight, and `count` is the number of the others. So nothing
     else depends on units, noise or masks. In the formulas of inference and training, A is this operator.
+
+    A stack holds the operators of B `scans`. Its rows are then (B·K, …), with each scan's K together, and `weight`,
+    `counts`, `white_response`, `signal_to_noise`, `spectrum` and `normal_diagonal` gain a first axis of B.
     """
 
-    def __init__(self, physics: LinearPhysics, noise_std: Tensor, offset: Tensor, scale: Tensor) -> None:
-        """`noise_std` broadcasts to one image's measurements, with their batch axis of 1.
+    def __init__(
+        self,
+        physics: LinearPhysics,
+        noise_std: Tensor,
+        offset: Tensor,
+        scale: Tensor,
+        scans: int = 1,
+        own: bool = False,
+    ) -> None:
+        """`noise_std` broadcasts to the measurements of `scans` images. With `own`, `physics` has a row for each.
 
         The image in its own units is `offset` + `scale`·x. `offset` has the image's full shape.
         """
-        self.physics, self.shape, self.scale = physics, tuple(offset.shape), scale
-        self.pixels, self._flipped = offset.numel(), False
+        self.physics, self.shape, self.scale, self.scans = physics, tuple(offset.shape), scale, scans
+        self.pixels, self._flipped, self.own = offset.numel(), False, own and scans > 1
         self.batch_size = max(batch_size(self.shape, offset.device), getattr(physics, "least_batch", 1))
-        self._blank = physics.A(offset[None].contiguous())
-        response = self.respond(self.random("operator", 8, self.pixels)).double().square().mean(0)
+        self.stand_ins: tuple[WhitenedOperator, ...] = ()
+        """If given, the operator on which each scan's protocol is tried out, in place of its own."""
+        self._repeats: dict[int, LinearPhysics] = {}
+        kinds = scans if self.own else 1
+        blank = physics.A(offset.repeat(kinds, 1, 1, 1))
+        self._blank = blank.expand(scans, *blank.shape[1:])
+        probes = self.random("operator", 8, self.pixels).repeat(kinds, 1)
+        response = self.respond(probes).unflatten(0, (kinds, -1)).double().square().mean(1).expand(scans, -1)
         measured = response > 0
-        self.count = int(measured.sum())
+        counts = measured.sum(1)
+        self.count = int(counts.min())
         if self.count == 0:
             raise InputError("the operator measures nothing: it maps every image to zero.")
-        self.white_response = (response.sum() / self.count).sqrt().to(offset.dtype)
+        white = (response.sum(1) / counts).sqrt().to(offset.dtype)
         noise_std = noise_std.expand(self._blank.shape)
-        noise_std = flat(torch.complex(noise_std, noise_std) if self._blank.is_complex() else noise_std)[0]
-        self.weight = torch.where(measured, 1 / noise_std.maximum(MIN_NOISE * self.white_response), 0)
-        self.signal_to_noise = (response * self.weight.double().square()).sum().to(offset.dtype) / self.count
+        noise_std = flat(torch.complex(noise_std, noise_std) if self._blank.is_complex() else noise_std)
+        weight = torch.where(measured, 1 / noise_std.maximum(MIN_NOISE * white[:, None]), 0)
+        self.weight, self.counts, self.white_response = (each.squeeze(0) for each in (weight, counts, white))
+        self.signal_to_noise = (response * weight.double().square()).sum(1).to(offset.dtype).squeeze(0) / self.counts
         """The mean variance of a measurement, were x white noise of unit variance."""
+
+    @staticmethod
+    def stack(singles: Sequence[WhitenedOperator]) -> WhitenedOperator:
+        """Operators of one kind and size, as one. Where they are all the same, that one serves every scan."""
+        if all(single is singles[0] for single in singles):
+            return singles[0]
+        other = singles[0]._copy()
+        for name in _FOR_EACH_SCAN:
+            setattr(other, name, (torch.cat if name == "_blank" else torch.stack)([vars(s)[name] for s in singles]))
+        physics = gathered([single.physics for single in singles])
+        other.scans, other.own, other.physics = len(singles), physics is not None, physics or other.physics
+        other.stand_ins = tuple((single.stand_ins or (single,))[0] for single in singles)
+        return other
+
+    def __getitem__(self, scans: slice | Tensor) -> WhitenedOperator:
+        """The operator of some of a stack's scans. One that is no stack serves any scans as it is."""
+        if self.scans == 1 or (isinstance(scans, slice) and scans == slice(None)):
+            return self
+        other = self._copy()
+        other.scans = len(self._blank[scans])
+        for name in (*_FOR_EACH_SCAN, "spectrum", "normal_diagonal"):
+            if name in vars(self):
+                part = None if vars(self)[name] is None else vars(self)[name][scans]
+                setattr(other, name, part if part is None or name == "_blank" else part.squeeze(0))
+        if self.own:
+            other.physics, other.own = members(self.physics, scans, self.scans), other.scans > 1
+        if self.stand_ins:
+            chosen = range(self.scans)[scans] if isinstance(scans, slice) else scans.tolist()
+            other.stand_ins = tuple(self.stand_ins[index] for index in chosen)
+        return other
+
+    @property
+    def singles(self) -> list[WhitenedOperator]:
+        """The operator of each of a stack's scans."""
+        return self._parts if self.scans > 1 else [self]
 
     def with_noise(self, factor: float) -> WhitenedOperator:
         """The same operator, with `factor` times the noise."""
-        other, spectrum = copy.copy(self), self.spectrum
+        other, spectrum = self._copy(), self.spectrum
         other.weight, other.signal_to_noise = self.weight / factor, self.signal_to_noise / factor**2
         other.spectrum = None if spectrum is None else spectrum / factor**2
         other.normal_diagonal = self.normal_diagonal / factor**2
-        return other._forgetting("_weighted_normal", "mirrored", "thinned")
+        return other
 
     @cached_property
     def mirrored(self) -> WhitenedOperator:
         """The operator that takes the same data from each image's left-right mirror image."""
-        other = copy.copy(self)
+        other = self._copy()
         other._flipped = not self._flipped
-        return other._forgetting("spectrum", "normal_diagonal", "thinned")
+        other.normal_diagonal = self.flip(self.normal_diagonal).view_as(self.normal_diagonal)
+        return other
 
     @cached_property
     def thinned(self) -> WhitenedOperator:
         """The same operator, with no weight on a fixed random share of its measurements."""
-        return self.weighted(self.random("thinned", len(self.weight)) > NormalDist().inv_cdf(_SHARE_LEFT_OUT))
+        return self.weighted(self.random("thinned", self.weight.shape[-1]) > NormalDist().inv_cdf(_SHARE_LEFT_OUT))
 
     def weighted(self, factor: Tensor) -> WhitenedOperator:
         """The same operator, with each measurement's weight multiplied by `factor`, which broadcasts to (M,)."""
-        other = copy.copy(self)
+        other = self._copy()
         other.weight = self.weight * factor
-        return other._forgetting("spectrum", "normal_diagonal", "_weighted_normal", "mirrored", "thinned")
+        return other
 
     def flip(self, images: Tensor) -> Tensor:
         """Left to right, for rows (K, d)."""
@@ -106,14 +173,14 @@ class WhitenedOperator:
 
     def respond(self, images: Tensor) -> Tensor:
         """A₀(scale·x), from (K, d) to (K, M): the measurements before they are divided by σ."""
-        return flat(self.physics.A(self._for_physics(images)))
+        return flat(self._physics_for(images).A(self._for_physics(images)))
 
     def forward(self, images: Tensor) -> Tensor:
         """A x, from (K, d) to (K, M)."""
-        return self.respond(images) * self.weight
+        return self._weighted(self.respond(images))
 
     def simulate(self, images: Tensor, seed: int) -> Tensor:
-        """A x + N(0, I) on the measured entries, from (K, d) to (K, M)."""
+        """A x + N(0, I) on the measured entries, from (K, d) to (K, M). A stack takes one image for each scan."""
         clean = self.forward(images)
         return clean + normal_numbers(seed, clean.shape, clean) * (self.weight > 0)
 
@@ -123,8 +190,8 @@ class WhitenedOperator:
         Unless the operator vouches for its own adjoint, it comes from autograd: some of deepinv's are inexact.
         """
         if getattr(self.physics, "exact_adjoint", False) and not self._blank.is_complex():
-            weighted = (measurements * self.weight).view(-1, *self._blank.shape[1:])
-            return self._for_physics(self.physics.A_adjoint(weighted)).flatten(1)
+            weighted = self._weighted(measurements).view(-1, *self._blank.shape[1:])
+            return self._for_physics(self._physics_for(weighted).A_adjoint(weighted)).flatten(1)
         with torch.enable_grad():
             images = measurements.new_zeros(len(measurements), self.pixels).requires_grad_()
             return torch.autograd.grad(self.forward(images), images, measurements)[0]
@@ -133,16 +200,16 @@ class WhitenedOperator:
         """The normal operator AᵀA x, from (K, d) to (K, d)."""
         return self._normal(images) if self.spectrum is None else self.filtered(images, self.spectrum)
 
-    def normal_noise(self, seed: int, count: int) -> Tensor:
-        """Draws of Aᵀe for standard normal e."""
-        if self.spectrum is None:
-            return self.adjoint(normal_numbers(seed, (count, len(self.weight)), self.scale))
-        return self.filtered(normal_numbers(seed, (count, self.pixels), self.scale), self.spectrum.sqrt())
+    def normal_noise(self, seed: int | Tensor, count: int) -> Tensor:
+        """`count` draws of Aᵀe for standard normal e: for one seed, or for each of the scans' seeds (B,) in turn."""
+        size = self.weight.shape[-1] if self.spectrum is None else self.pixels
+        white = normal_draws(seed, count, size, self.scale)
+        return self.adjoint(white) if self.spectrum is None else self.filtered(white, self.spectrum.sqrt())
 
     def filtered(self, images: Tensor, spectrum: Tensor) -> Tensor:
         """The circular convolution of rows (K, d) whose eigenvalues are `spectrum`."""
         transformed = torch.fft.rfft2(images.reshape(-1, *self.shape))
-        torch.view_as_real(transformed).mul_(spectrum)
+        torch.view_as_real(transformed).unflatten(0, (self.scans, -1)).mul_(spectrum.unsqueeze(-5))
         return torch.fft.irfft2(transformed, self.shape[1:]).flatten(1)
 
     @cached_property
@@ -151,45 +218,87 @@ class WhitenedOperator:
 
         Each is given twice along the last axis, for a real and an imaginary part.
         """
-        impulse = self.scale.new_zeros(1, *self.shape)
+        impulse = self.scale.new_zeros(self.scans, *self.shape)
         impulse[..., 0, 0] = 1
-        values = torch.fft.rfft2(self._normal(impulse.flatten(1)).view(self.shape)).real
-        values = torch.where(values > _ROUNDING / 10 * values.max(), values, 0)
-        spectrum, probe = torch.stack([values, values], -1), self.random("spectrum", 1, self.pixels)
+        values = torch.fft.rfft2(self._normal(impulse.flatten(1)).view_as(impulse)).real
+        values = torch.where(values > _ROUNDING / 10 * values.amax((1, 2, 3), keepdim=True), values, 0)
+        spectrum = torch.stack([values, values], -1).squeeze(0)
+        probe = self.random("spectrum", 1, self.pixels).repeat(self.scans, 1)
         expected = self._normal(probe)
-        return spectrum if (self.filtered(probe, spectrum) - expected).norm() < _ROUNDING * expected.norm() else None
+        fits = (self.filtered(probe, spectrum) - expected).norm(dim=1) < _ROUNDING * expected.norm(dim=1)
+        return spectrum if fits.all() else None
+
+    @cached_property
+    def line_axis(self) -> int | None:
+        """The axis that numbers the image's lines, if AᵀA acts on each of them apart."""
+        return separate_axis(self)
+
+    @cached_property
+    def lines(self) -> Lines:
+        """AᵀA line by line, for an operator with a `line_axis`."""
+        assert self.line_axis is not None
+        return line_blocks(self, self.line_axis)
 
     @cached_property
     def normal_diagonal(self) -> Tensor:
         """diag(AᵀA): exact for a convolution or a mask, and otherwise an estimate that is never negative."""
         if self.spectrum is not None:
             kernel = torch.fft.irfft2(torch.complex(self.spectrum[..., 0], 0 * self.spectrum[..., 0]), self.shape[1:])
-            return kernel[:, :1, :1].expand(self.shape).flatten()
-        batches = range(_PROBES // _PROBES_AT_ONCE)
-        probes = (self.random(f"diagonal {number}", _PROBES_AT_ONCE, len(self.weight)).sign() for number in batches)
-        return torch.stack([self.adjoint(probe).square().mean(0) for probe in probes]).mean(0)
+            return kernel[..., :1, :1].expand_as(kernel).flatten(-3)
+        if self._by_singles:
+            return torch.stack([single.normal_diagonal for single in self.singles])
+        batches, shape = range(_PROBES // _PROBES_AT_ONCE), (_PROBES_AT_ONCE, self.weight.shape[-1])
+        probes = (self.random(f"diagonal {number}", *shape).sign().repeat(self.scans, 1) for number in batches)
+        squares = [self.adjoint(probe).square().unflatten(0, (self.scans, -1)).mean(1) for probe in probes]
+        return torch.stack(squares).mean(0).squeeze(0)
 
     @cached_property
     def _weighted_normal(self) -> Callable[[Tensor], Tensor] | None:
-        """The operator's own shortcut, if it has one."""
+        """The operator's own shortcut, if it has one. It takes one scan's weights."""
         shortcut = getattr(self.physics, "weighted_normal", None)
-        if shortcut is None:
+        if shortcut is None or self.scans > 1:
             return None
         # In very large or small units, the weights' squares would lie beyond single precision.
         unit = self.weight.max()
         normal = shortcut((self.weight / unit).square().view(self._blank.shape))
         return lambda images: normal(images * unit) * unit
 
+    @property
+    def _by_singles(self) -> bool:
+        """Whether each scan's shortcut beats the whole stack's plain product: on a CPU, where FINUFFT always runs."""
+        on_host = self.scale.is_cpu or hasattr(self.physics, "trajectory")
+        return self.scans > 1 and on_host and hasattr(self.physics, "weighted_normal")
+
+    @cached_property
+    def _parts(self) -> list[WhitenedOperator]:
+        return [self[index : index + 1] for index in range(self.scans)]
+
+    def _physics_for(self, rows: Tensor) -> LinearPhysics:
+        if not self.own:
+            return self.physics
+        if len(rows) not in self._repeats:
+            self._repeats = {len(rows): repeated(self.physics, len(rows) // self.scans, self.scans)}
+        return self._repeats[len(rows)]
+
     def _for_physics(self, images: Tensor) -> Tensor:
         """In the operator's own shape, units and orientation. This map is its own adjoint."""
         return (self.flip(images) if self._flipped else images).reshape(-1, *self.shape) * self.scale
 
-    def _forgetting(self, *cached: str) -> WhitenedOperator:
-        for name in cached:
-            vars(self).pop(name, None)
-        return self
+    def _weighted(self, measurements: Tensor) -> Tensor:
+        return (measurements.unflatten(0, (self.scans, -1)) * self.weight.unsqueeze(-2)).flatten(0, 1)
+
+    def _copy(self) -> WhitenedOperator:
+        """Without what has been derived from the weights."""
+        other = copy.copy(self)
+        for name in _DERIVED:
+            vars(other).pop(name, None)
+        other._repeats = {}
+        return other
 
     def _normal(self, images: Tensor) -> Tensor:
+        if self._by_singles:
+            pairs = zip(self.singles, images.chunk(self.scans), strict=True)
+            return torch.cat([single._normal(rows) for single, rows in pairs])
         if self._weighted_normal is not None:
             return self._for_physics(self._weighted_normal(self._for_physics(images))).flatten(1)
         if getattr(self.physics, "exact_adjoint", False):

@@ -36,12 +36,14 @@ def prior_moments(prior, with_residual):
     return prior.to_images(mean).flatten(), tangents.T @ tangents + (whitening.T @ whitening).inverse()
 
 
-@pytest.mark.parametrize("method", ["full", "range"])
+@pytest.mark.parametrize("method", ["full", "full, as for large images", "range"])
 @pytest.mark.parametrize(
     ("operator", "flags"),
     [("matrix", {"fraction": 0.1}), ("mask", {"hole": 4}), ("mri", {"accelerate": 3}), ("ct", {"angles": 2})],
 )
-def test_linear_gaussian_posterior_matches_the_closed_form(linear, method, operator, flags):
+def test_linear_gaussian_posterior_matches_the_closed_form(linear, method, operator, flags, monkeypatch):
+    method, large, _ = method.partition(",")
+    monkeypatch.setattr(injflow.Prior, "is_large", bool(large))
     centre, covariance = prior_moments(linear, with_residual=method == "full")
     truth = linear.flow(2 * torch.ones(1, LATENT).double()).float()
     y, physics, sigma = measure(truth, operator, noise_std=0.1, **flags)

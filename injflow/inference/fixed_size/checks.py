@@ -15,13 +15,14 @@ def check(prior: BasePrior, scans: ScanBatch, calibration: Calibration | None) -
     setup = setup_for(prior)
     setup.whitener.check_size(scans)
     if setup.guide is not None or calibration is not None:
-        check_protocols(setup.guide, calibration, setup.whitener.operators(scans), scans.operator.describe())
+        check_protocols(setup.guide, calibration, setup.operators(scans), scans.operator.describe())
 
 
 def protocol_of(prior: BasePrior, batches: Iterable[ScanBatch]) -> tuple[list[WhitenedOperator], dict[str, str]]:
     """Every distinct pair of operator and noise level in the scans, and a description of the operator."""
-    whitener, operators, parts = setup_for(prior).whitener, dict[WhitenedOperator, None](), dict[str, str]()
+    setup, operators, parts = setup_for(prior), dict[WhitenedOperator, None](), dict[str, str]()
     for scans in batches:
-        operators |= dict.fromkeys(whitener.operators(scans))
+        singles = (single for stack in setup.operators(scans) for single in stack.singles)
+        operators |= dict.fromkeys(map(setup.whitener.shared, singles))
         parts = parts or scans.operator.describe()
     return list(operators), parts

@@ -4,19 +4,14 @@ import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor
 
+from injflow.core.batching import in_batches
 from injflow.core.errors import InputError
 from injflow.inference.fixed_size.synthetic import held_out_images
 from injflow.model.prior import Prior
-from injflow.physics.adapters import naive_reconstruction
+from injflow.physics.adapters import flat, naive_reconstruction, repeated
 
 _IMAGES = 16
 """Held-out images whose median brightness is taken. A round number, with no recorded tuning."""
-
-
-def usual_brightness(prior: Prior, physics: LinearPhysics) -> Tensor:
-    """The median brightness of the held-out images, as this operator shows them."""
-    images = prior.flow.to_units(held_out_images(prior)[:_IMAGES])
-    return torch.cat([brightness(physics, physics.A(batch)) for batch in images.split(prior.batch_size)]).median()
 
 
 def brightness(physics: LinearPhysics, y: Tensor) -> Tensor:
@@ -29,10 +24,21 @@ def brightness(physics: LinearPhysics, y: Tensor) -> Tensor:
     return values.nan_to_num(0)
 
 
-def estimate_gain(physics: LinearPhysics, y: Tensor, usual: Tensor) -> Tensor:
-    """The positive factor on A that gives one scan (1, …) the usual brightness. A blank scan gets 1."""
-    if not usual > 0:
+def estimate_gains(prior: Prior, physics: LinearPhysics, y: Tensor, own: bool) -> Tensor:
+    """The positive factors (B,) on A that give the scans the held-out images' median brightness. A blank scan gets 1.
+
+    With `own`, `physics` has a row for each scan.
+    """
+    images, count = prior.flow.to_units(held_out_images(prior)[:_IMAGES]), len(y) if own else 1
+
+    def seen(batch: Tensor) -> Tensor:
+        each = repeated(physics, len(batch), count)
+        return brightness(each, each.A(batch.repeat(count, 1, 1, 1))).view(count, -1).T
+
+    usual = in_batches(seen, images, max(1, prior.batch_size // count)).median(0).values
+    if not (usual > 0).all():
         raise InputError("the gain cannot be estimated, since the operator shows the prior's images as blank.")
     # Iterative pseudo-inverses stop at absolute tolerances, so they must not see the scanner's units.
-    size = y.abs().max()
-    return torch.where(size > 0, size * brightness(physics, y / size.clamp(min=1e-30))[0] / usual, 1)
+    size = flat(y.abs()).amax(1)
+    scaled = y / size.clamp(min=1e-30).view(-1, *[1] * (y.ndim - 1))
+    return torch.where(size > 0, size * brightness(physics, scaled) / usual, 1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from injflow.core.batching import batch_size
 from injflow.inference.fixed_size.synthetic import held_out_images
 from injflow.inference.linear.initial import InitialEstimate, InitialEstimator
 from injflow.inference.linear.refinement import refine_both_ways
@@ -17,6 +18,11 @@ _LEAST_SPREAD = 0.1
 """Of the score's logarithm. Held-out images from a few subjects vary less than new subjects will."""
 _SHARE_OF_NARROWING = 0.6
 """Draws that share one S are a little narrow to begin with, so they are narrowed less than the error is."""
+_LEAST_BATCH = 8
+"""Batches are the same on every device, since each has a seed of its own."""
+_SCORED_PIXELS, _REFINED_PIXELS = 2**20, 2**19
+"""How much of the held-out images is scanned, and how much the refiner is tried on: all 40 at 64×64, and 16 and 8 at
+256×256. Round numbers that bound the time."""
 REFINER_DATA_STEPS = 30
 """The most conjugate-gradient steps in each of the refiner's data-consistency steps at inference. A round number,
 with no recorded tuning."""
@@ -53,11 +59,15 @@ def held_out_statistics(estimator: InitialEstimator, operator: WhitenedOperator,
     Its weight w minimises the mean of ‖e − w c‖²/‖e‖², for the initial estimate's error e and the refiner's change c.
     """
     prior, scores, products = estimator.prior, [], []
-    for number, truth in enumerate(held_out_images(prior).flatten(1).split(operator.batch_size)):
+    size = max(batch_size(operator.shape, torch.device("cpu")), _LEAST_BATCH)
+    images = held_out_images(prior).flatten(1)
+    count = min(len(images), max(_SCORED_PIXELS // operator.pixels, 2 * _LEAST_BATCH))
+    images = images[torch.arange(count, device=images.device) * len(images) // count]
+    for number, truth in enumerate(images.split(size)):
         data = operator.simulate(truth, number)
         initial = estimator.estimate(operator, data)
         scores.append(anomaly_score(estimator, operator, data, initial))
-        if refined and prior.refiner is not None:
+        if refined and prior.refiner is not None and number * size * operator.pixels < _REFINED_PIXELS:
             error = truth - initial.image
             change = refine_both_ways(prior.refiner, estimator, operator, initial, REFINER_DATA_STEPS) - initial.image
             products.append(torch.stack([change * error, change.square()], 1).sum(2) / error.square().sum(1)[:, None])

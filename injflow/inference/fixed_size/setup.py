@@ -1,16 +1,17 @@
-"""What is worked out once for a prior of one size, and the loop that feeds its methods a few scans at a time."""
+"""What is worked out once for a prior of one size, and the parts in which its methods get their scans."""
 
 import copy
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
-from itertools import islice
 from typing import cast
 from weakref import WeakKeyDictionary
 
 import torch
 
+from injflow.core.parts import in_parts, part_size
 from injflow.core.posterior import Posterior, concatenate
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.fixed_size.held_out import HeldOutStatistics, held_out_statistics
@@ -23,12 +24,14 @@ from injflow.model.prior import Prior
 from injflow.physics.adapters import naive_reconstruction
 from injflow.physics.scans import ScanBatch
 from injflow.physics.whitened import WhitenedOperator
-from injflow.physics.whitened_scan import WhitenedScan
+from injflow.physics.whitened_batch import WhitenedBatch
 
 # Round numbers that bound memory, not tuned. 2²⁴ drawn pixels are 64 MB in single precision.
 _MAX_IMAGES_AT_ONCE = 32
 _MAX_DRAWN_PIXELS_AT_ONCE = 2**24
 _OPERATORS_KEPT = 64
+_IMAGES_FOR_A_ROW = 48
+"""What one row of a solve holds at most, in images, besides its measurements: chiefly an S of its own."""
 
 
 class Setup:
@@ -38,9 +41,18 @@ class Setup:
         self.prior, self.guide, self.whitener = prior, guide, Whitener(prior)
         with torch.no_grad():
             self.estimator = InitialEstimator(prior)
-        self.statistics: Callable[[WhitenedOperator, bool], HeldOutStatistics] = lru_cache(_OPERATORS_KEPT)(
-            partial(held_out_statistics, self.estimator)
-        )
+        self._statistics = lru_cache(_OPERATORS_KEPT)(partial(held_out_statistics, self.estimator))
+        self._trying_out = threading.Lock()
+
+    def statistics(self, operator: WhitenedOperator, refined: bool) -> HeldOutStatistics:
+        """The try-out of one scan's operator, made once however many threads ask for it."""
+        with self._trying_out:
+            return self._statistics(operator, refined)
+
+    def operators(self, scans: ScanBatch) -> Iterator[WhitenedOperator]:
+        """The scans' operators, a stack at a time."""
+        whitened, size = self.whitener.parts(scans), self.chunk_size(ReconstructSettings(), scans.y[0].size)
+        return (whitened(slice(first, first + size)).batch.operator for first in range(0, len(scans), size))
 
     @cached_property
     def stored_codes(self) -> StoredCodes:
@@ -55,13 +67,15 @@ class Setup:
         other.prior.bounds = self.prior.bounds.new_tensor([float(self.prior.bounds[0]), math.inf])
         return other
 
-    def chunk_size(self, settings: ReconstructSettings) -> int:
-        """How many scans are solved together."""
-        size = _MAX_DRAWN_PIXELS_AT_ONCE // (settings.draws * math.prod(self.prior.image_shape))
-        return min(max(size, 1), _MAX_IMAGES_AT_ONCE)
+    def chunk_size(self, settings: ReconstructSettings, measurements: int) -> int:
+        """How many scans with that many measurements each are solved together."""
+        pixels, rows = math.prod(self.prior.image_shape), settings.draws + 2 * self.prior.flow.latent_dim
+        drawn = _MAX_DRAWN_PIXELS_AT_ONCE // (settings.draws * pixels)
+        on_cpu = max(1, min(drawn, _MAX_IMAGES_AT_ONCE))
+        return part_size(self.prior.device, 4 * rows * (_IMAGES_FOR_A_ROW * pixels + 8 * measurements), on_cpu)
 
 
-Solve = Callable[[Setup, list[WhitenedScan], ReconstructSettings], Posterior]
+Solve = Callable[[Setup, WhitenedBatch, ReconstructSettings], Posterior]
 """A method, on scans that are already whitened. Simulated scans are made in that form, and enter here."""
 
 _SETUPS: WeakKeyDictionary[BasePrior, Setup] = WeakKeyDictionary()
@@ -78,12 +92,13 @@ def setup_for(prior: BasePrior) -> Setup:
 
 @torch.no_grad()
 def in_chunks(solve: Solve, prior: BasePrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
-    """Whiten the scans, `solve` a chunk at a time, and add the naive reconstruction and any estimated gain."""
-    setup, parts = setup_for(prior) if scans.gain is not None else setup_for(prior).without_ceiling, []
-    remaining = setup.whitener.each(scans)
-    while chunk := list(islice(remaining, setup.chunk_size(settings))):
-        posterior = solve(setup, [WhitenedScan.of(y, operator, settings.seed) for y, operator, _ in chunk], settings)
-        naive = torch.cat([naive_reconstruction(operator.physics, y) for y, operator, _ in chunk])
-        gains = [gain for _, _, gain in chunk if gain is not None]
-        parts.append(replace(posterior, naive=naive, gain=torch.stack(gains) if gains else None))
-    return concatenate(parts)
+    """Whiten and `solve` a part of the scans at a time, and add the naive reconstruction and any estimated gain."""
+    setup = setup_for(prior) if scans.gain is not None else setup_for(prior).without_ceiling
+    whitened = setup.whitener.parts(scans, settings.seed)
+
+    def part(rows: slice) -> Posterior:
+        own = whitened(rows)
+        naive = naive_reconstruction(own.batch.operator.physics, own.y)
+        return replace(solve(setup, own.batch, settings), naive=naive, gain=own.gain)
+
+    return concatenate(in_parts(part, len(scans), setup.chunk_size(settings, scans.y[0].size), setup.prior.device))

@@ -1,20 +1,18 @@
 """What the networks make of each scan before anything is fitted to it. Every method of this prior begins here."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import groupby, islice
 
 import torch
 from torch import Tensor
 
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
-from injflow.inference.fixed_size.held_out import REFINER_DATA_STEPS, HeldOutStatistics, anomaly_score
+from injflow.inference.fixed_size.held_out import REFINER_DATA_STEPS, anomaly_score
 from injflow.inference.fixed_size.setup import Setup
 from injflow.inference.linear.initial import InitialEstimate
 from injflow.inference.linear.refinement import refine_both_ways
 from injflow.inference.variational.search import project
-from injflow.physics.whitened_scan import WhitenedScan
+from injflow.physics.whitened_batch import WhitenedBatch
 
 _MOST_MISFIT = 2.0
 """A network's misfit may be this many times the initial estimate's, or the noise's. A round number, with no recorded
@@ -26,56 +24,49 @@ tuning."""
 
 @dataclass(frozen=True)
 class Start:
-    """One scan, with its initial estimate, and what the held-out images say of its operator."""
+    """B scans, with their initial estimates, and what the held-out images say of their protocols."""
 
-    scan: WhitenedScan
+    scans: WhitenedBatch
     initial: InitialEstimate
-    statistics: HeldOutStatistics
-    score: float
-    """The anomaly score over its threshold. Above 1, the scan is flagged."""
     refined: Tensor
-    """The guide's or the refiner's mean (1, d). Where neither is used, the initial estimate."""
+    """The guide's or the refiner's mean (B, d). Where neither is used, the initial estimate."""
+    score: Tensor
+    """The anomaly score over its threshold (B,). Above 1, the scan is flagged."""
+    refiner_weight: Tensor
+    narrowing: Tensor
+    """(B,), as in `HeldOutStatistics`."""
 
-    def fits_the_data(self, image: Tensor) -> bool:
-        """Whether an image (1, d) is consistent with the data. A network can go astray on an unfamiliar scan."""
-        operator = self.scan.operator
-        noise = operator.count * (1 + _NETWORK_ERROR**2 * operator.signal_to_noise)
-        return bool(self.scan.errors(image) <= _MOST_MISFIT**2 * self.scan.errors(self.initial.image).maximum(noise))
-
-
-def first_pass(setup: Setup, scans: list[WhitenedScan], with_refiner: bool = False) -> list[Start]:
-    """The start of each scan. Scans by one operator go through the networks together, which takes half the time."""
-    return list(_starts(setup, scans, with_refiner))
-
-
-def _starts(setup: Setup, scans: list[WhitenedScan], with_refiner: bool) -> Iterator[Start]:
-    estimator, refiner = setup.estimator, setup.prior.refiner
-    for operator, same in groupby(scans, lambda scan: scan.operator):
-        statistics = setup.statistics(operator, with_refiner)
-        while batch := list(islice(same, operator.batch_size)):
-            data = torch.stack([scan.data for scan in batch])
-            initial = estimator.estimate(operator, data)
-            scores = (anomaly_score(estimator, operator, data, initial) / statistics.threshold).clamp(max=1e30)
-            if setup.guide is not None:
-                refined = refine_both_ways(setup.guide.mean, estimator, operator, initial)
-            elif refiner is not None and statistics.refiner_weight > 0:
-                refined = refine_both_ways(refiner, estimator, operator, initial, REFINER_DATA_STEPS)
-            else:
-                refined = initial.image
-            for row, (scan, score) in enumerate(zip(batch, scores.tolist(), strict=True)):
-                yield Start(scan, initial[row : row + 1], statistics, score, refined[row : row + 1])
+    def fits_the_data(self, images: Tensor) -> Tensor:
+        """Whether each image (B, d) is consistent with its data. A network can go astray on an unfamiliar scan."""
+        operator = self.scans.operator
+        noise = operator.counts * (1 + _NETWORK_ERROR**2 * operator.signal_to_noise)
+        own, initial = self.scans.errors(torch.stack([images, self.initial.image], 1)).unbind(1)
+        return own <= _MOST_MISFIT**2 * initial.maximum(noise)
 
 
-def range_projection(setup: Setup, starts: list[Start], settings: ReconstructSettings) -> tuple[Tensor, Tensor]:
-    """The codes (B, n) whose images best explain the scans, and which searches stayed finite (B,)."""
-    if setup.prior.is_large:
-        codes = torch.cat([start.initial.codes for start in starts])
+def first_pass(setup: Setup, scans: WhitenedBatch, with_refiner: bool = False) -> Start:
+    """The start of all the scans together."""
+    estimator, refiner, operator = setup.estimator, setup.prior.refiner, scans.operator
+    statistics = [setup.statistics(each, with_refiner) for each in operator.stand_ins or operator.singles]
+    table = scans.data.new_tensor([(each.threshold, each.refiner_weight, each.narrowing) for each in statistics])
+    threshold, refiner_weight, narrowing = table.expand(len(scans), -1).unbind(1)
+    initial = estimator.estimate(operator, scans.data)
+    score = (anomaly_score(estimator, operator, scans.data, initial) / threshold).clamp(max=1e30)
+    if setup.guide is not None:
+        refined = refine_both_ways(setup.guide.mean, estimator, operator, initial)
+    elif refiner is not None and any(each.refiner_weight > 0 for each in statistics):
+        refined = refine_both_ways(refiner, estimator, operator, initial, REFINER_DATA_STEPS)
     else:
-        codes = torch.stack([setup.stored_codes.best(start.scan) for start in starts])
-    return project(setup.prior, [start.scan for start in starts], codes, settings.projection_steps)
+        refined = initial.image
+    return Start(scans, initial, refined, score, refiner_weight, narrowing)
 
 
-def flagged(posterior: Posterior, starts: list[Start]) -> Posterior:
+def range_projection(setup: Setup, start: Start, settings: ReconstructSettings) -> tuple[Tensor, Tensor]:
+    """The codes (B, n) whose images best explain the scans, and which searches stayed finite (B,)."""
+    codes = start.initial.codes if setup.prior.is_large else setup.stored_codes.best(start.scans)
+    return project(setup.prior, start.scans, codes, settings.projection_steps)
+
+
+def flagged(posterior: Posterior, start: Start) -> Posterior:
     """The posterior with each scan's out-of-distribution score and flag."""
-    scores = posterior.misfit.new_tensor([start.score for start in starts])
-    return replace(posterior, ood_score=scores, out_of_distribution=scores > 1)
+    return replace(posterior, ood_score=start.score, out_of_distribution=start.score > 1)

@@ -1,57 +1,50 @@
-"""What each method makes of a chunk of scans, as a `Posterior` in the images' own units.
+"""What each method makes of a batch of scans, as a `Posterior` in the images' own units.
 
 The naive reconstruction needs the raw measurements, so until the caller adds it the mean stands in.
 """
 
-from dataclasses import dataclass
-
-import torch
 from torch import Tensor
 
+from injflow.core.batching import in_batches
 from injflow.core.posterior import Posterior, half_width, student_quantile
 from injflow.inference.linear.draws import Draws
 from injflow.model.prior import Prior
-from injflow.physics.whitened_scan import WhitenedScan
+from injflow.physics.whitened_batch import WhitenedBatch
 
 _ENOUGH_DRAWS = 64
 """The default, at which coverage was measured. A variance from fewer is widened by Student's t. A guide's is not from
 the draws."""
 
 
-def point_estimate(
-    prior: Prior, scans: list[WhitenedScan], codes: Tensor, converged: Tensor, level: float
-) -> Posterior:
+def point_estimate(prior: Prior, scans: WhitenedBatch, codes: Tensor, converged: Tensor, level: float) -> Posterior:
     """The images G(u) of the codes u (B, n), with no spread."""
     points = prior.decode(codes)
-    misfit = torch.stack([scan.misfit(point[None]) for scan, point in zip(scans, points, strict=True)])
+    misfit = scans.misfit(points[:, None])
     return Posterior.point(prior.clip(prior.to_images(points)), level=level, misfit=misfit, converged=converged)
 
 
-@dataclass(frozen=True)
-class ScanDraws:
-    """What became of one scan. `codes` (K, n) belong to its draws, and `projection` (n,) to its range projection.
+def summarise(
+    prior: Prior,
+    scans: WhitenedBatch,
+    draws: Draws,
+    level: float,
+    *,
+    codes: Tensor,
+    projection: Tensor,
+    elbo: Tensor,
+    fitted: Tensor,
+    estimator: tuple[str, ...],
+) -> Posterior:
+    """Each scan's mean and standard deviation, and the interval mean ± Φ⁻¹((1 + level)/2)·std within the bounds.
 
-    `fitted` is whether the fit behind these draws converged, and `estimator` names what made them.
+    `codes` (B, K, n) belong to the draws, and `projection` (B, n) to the range projection. `fitted` (B,) is whether
+    the fit behind the draws converged, and `estimator` names what made them.
     """
-
-    draws: Draws
-    codes: Tensor
-    projection: Tensor
-    elbo: Tensor
-    fitted: bool
-    estimator: str
-
-
-def summarise(prior: Prior, scans: list[WhitenedScan], outcomes: list[ScanDraws], level: float) -> Posterior:
-    """Each scan's mean and standard deviation, and the interval mean ± Φ⁻¹((1 + level)/2)·std within the bounds."""
-    flow, drawn = prior.flow, [each.draws for each in outcomes]
-    codes, projection = (torch.stack([getattr(each, name) for each in outcomes]) for name in ("codes", "projection"))
-    mean = prior.clip(prior.to_images(torch.stack([each.mean for each in drawn])))
-    std = torch.stack([each.variance for each in drawn]).sqrt().view_as(mean) * flow.scale
+    flow, mean = prior.flow, prior.clip(prior.to_images(draws.mean))
+    std = draws.variance.sqrt().view_as(mean) * flow.scale
     widening = student_quantile(level, min(codes.shape[1], _ENOUGH_DRAWS)) / student_quantile(level, _ENOUGH_DRAWS)
-    std *= std.new_tensor([1.0 if each.estimator == "guided" else widening for each in outcomes]).view(-1, 1, 1, 1)
-    reach = half_width(std, level)
-    solved = torch.tensor([each.fitted and each.draws.solved for each in outcomes], device=codes.device)
+    std *= std.new_tensor([1.0 if name == "guided" else widening for name in estimator]).view(-1, 1, 1, 1)
+    reach, rows = half_width(std, level), codes.flatten(0, 1)
     return Posterior(
         level=level,
         mean=mean,
@@ -60,11 +53,11 @@ def summarise(prior: Prior, scans: list[WhitenedScan], outcomes: list[ScanDraws]
         upper=prior.clip(mean + reach),
         projection=prior.clip(prior.to_images(prior.decode(projection))),
         naive=mean,
-        misfit=torch.stack([scan.misfit(each.images) for scan, each in zip(scans, drawn, strict=True)]),
-        converged=solved & (mean + reach).isfinite().flatten(1).all(1),
-        elbo=torch.stack([each.elbo for each in outcomes]),
-        draws=prior.to_images(torch.stack([each.images for each in drawn])),
-        latent=flow.density.pseudo_inverse(codes.flatten(0, 1)).view_as(codes),
-        log_prior=torch.stack([flow.decode_with_log_prob(own)[1] for own in codes]),
-        estimator=tuple(each.estimator for each in outcomes),
+        misfit=scans.misfit(draws.images),
+        converged=fitted & draws.solved & (mean + reach).isfinite().flatten(1).all(1),
+        elbo=elbo,
+        draws=prior.to_images(draws.images),
+        latent=flow.density.pseudo_inverse(rows).view_as(codes),
+        log_prior=in_batches(lambda u: flow.decode_with_log_prob(u)[1], rows, flow.batch_size).view(codes.shape[:2]),
+        estimator=estimator,
     )

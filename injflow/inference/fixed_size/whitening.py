@@ -1,29 +1,50 @@
 """From a batch of scans to whitened scans, in the units of a prior of one size."""
 
-from collections import OrderedDict
-from collections.abc import Iterator
-from itertools import groupby
+from __future__ import annotations
 
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
 import torch
-from deepinv.physics import LinearPhysics
 from torch import Tensor
 
-from injflow.core.arrays import digest
+from injflow.core.arrays import derived_seed, digest
 from injflow.core.errors import SizeMismatch
-from injflow.inference.fixed_size.gain import estimate_gain, usual_brightness
+from injflow.inference.fixed_size.gain import estimate_gains
+from injflow.inference.fixed_size.stand_ins import stand_in, typical_noise
 from injflow.model.prior import Prior
+from injflow.physics.adapters import for_each_image, members, moved
+from injflow.physics.operators import Operator
+from injflow.physics.operators.mri_physics import for_channels
 from injflow.physics.scans import ScanBatch
 from injflow.physics.whitened import WhitenedOperator
+from injflow.physics.whitened_batch import WhitenedBatch
 
-_OPERATORS_KEPT = 8
-"""A round number, not tuned. It bounds the memory that a file with a mask for each image takes."""
+if TYPE_CHECKING:
+    from deepinv.physics import LinearPhysics
+
+_OPERATORS_KEPT = 16
+"""A round number, not tuned. It bounds memory."""
+
+
+@dataclass(frozen=True)
+class Whitened:
+    """Some scans, with their y divided by their gains, and those gains where they had to be estimated."""
+
+    batch: WhitenedBatch
+    y: Tensor
+    gain: Tensor | None
 
 
 class Whitener:
-    """Scans with the same operator and noise get the same `WhitenedOperator`, and share the cost of its set-up."""
+    """Scans of one protocol share a `WhitenedOperator`, or a stand-in for theirs, and so the cost of its set-up."""
 
     def __init__(self, prior: Prior) -> None:
-        self._prior = prior
+        self._prior, self._lock = prior, threading.RLock()
         self._known: OrderedDict[str, WhitenedOperator] = OrderedDict()
 
     def check_size(self, scans: ScanBatch) -> None:
@@ -32,30 +53,81 @@ class Whitener:
             raise SizeMismatch(shape, self._prior.image_shape)
 
     @torch.no_grad()
-    def each(self, scans: ScanBatch) -> Iterator[tuple[Tensor, WhitenedOperator, Tensor | None]]:
-        """Each scan's y (1, …) divided by its gain, its operator, and that gain where it had to be estimated."""
+    def parts(self, scans: ScanBatch, seed: int = 0) -> Callable[[slice], Whitened]:
+        """A function that whitens some rows of the scans together. It is safe in threads."""
         self.check_size(scans)
-        prior, last = self._prior, None
-        for y, noise_std, physics in scans.each(prior.image_shape, prior.flow.scale):
-            fresh, gain = last is None or physics is not last[0], None
+        like, shape = self._prior.flow.scale, self._prior.image_shape
+        all_physics, own = for_channels(moved(scans.physics, like), shape[0]), bool(scans.operator.per_image)
+        if not scans.operator.image_shape:
+            probe = torch.rand(1, *shape, generator=torch.Generator().manual_seed(0), device="cpu").to(like)
+            own = for_each_image(all_physics, torch.tensor(scans.y), probe)[0] is not all_physics
+        all_noise = np.asarray(scans.noise_std, np.float32)
+        own_noise = all_noise.ndim == scans.y.ndim
+
+        @torch.no_grad()
+        def whitened(rows: slice) -> Whitened:
+            physics = members(all_physics, rows, len(scans)) if own else all_physics
+            values, noise = scans.y[rows], all_noise[rows] if own_noise and len(all_noise) > 1 else all_noise
+            if scans.gain is not None and scans.gain != 1:
+                values, noise = values / scans.gain, noise / abs(scans.gain)
+            y = torch.tensor(values).to(like.device, like.dtype.to_complex() if np.iscomplexobj(values) else like.dtype)
+            noise_std, gain = torch.tensor(noise).to(like), None
             if scans.gain is None:
-                if fresh:
-                    usual = usual_brightness(prior, physics)
-                gain = estimate_gain(physics, y, usual)
-                y, noise_std = y / gain, noise_std / gain
-            if last is None or fresh or not torch.equal(noise_std, last[1]):
-                last, operator = (physics, noise_std), self._operator(physics, noise_std)
-            yield y, operator, gain
+                gain = estimate_gains(self._prior, physics, y, own)
+                y, noise_std = (each / gain.view(-1, *[1] * (y.ndim - 1)) for each in (y, noise_std))
+            if own or own_noise or gain is not None:
+                operator = self._operator(physics, noise_std, len(y), own)
+                if scans.operator.image_shape or not own:
+                    operator.stand_ins = self._stand_ins(operator, scans.operator.take(rows))
+            else:
+                operator = self.shared(self._operator(physics, noise_std))
+            streams = torch.tensor([derived_seed(str(seed), row[None]) for row in values], device=like.device)
+            return Whitened(WhitenedBatch(operator, operator.data(y), streams), y, gain)
 
-    def operators(self, scans: ScanBatch) -> Iterator[WhitenedOperator]:
-        """The operator of each run of scans that share one."""
-        return (operator for operator, _ in groupby(operator for _, operator, _ in self.each(scans)))
+        return whitened
 
-    def _operator(self, physics: LinearPhysics, noise_std: Tensor) -> WhitenedOperator:
+    def shared(self, operator: WhitenedOperator) -> WhitenedOperator:
+        """The operator of one scan, or an equal one that has been met before."""
+        key = digest(_identity(operator), operator.weight.cpu().numpy(), str(len(operator.stand_ins)))
+        return self._kept(key, lambda: operator)
+
+    def _stand_ins(self, operator: WhitenedOperator, given: Operator) -> tuple[WhitenedOperator, ...]:
+        """Each has even noise, near the geometric mean of its scan's."""
+        weights = torch.where(operator.weight > 0, operator.weight * operator.white_response[..., None], 1)
+        levels = (-weights.log().sum(-1) / operator.counts).exp().reshape(-1).tolist()
+        if not given.per_image:
+            key = _identity(operator)
+            return tuple(self._with_noise(key, lambda: operator.physics, level) for level in levels)
+
+        def typical(index: int, level: float) -> WhitenedOperator:
+            spec, like = stand_in(given.take(slice(index, index + 1))), operator.scale
+            return self._with_noise(
+                digest(*spec.parts().values()), lambda: moved(spec.physics(like.device), like), level
+            )
+
+        return tuple(typical(index, level) for index, level in enumerate(levels))
+
+    def _with_noise(self, key: str, physics: Callable[[], LinearPhysics], level: float) -> WhitenedOperator:
+        def make() -> WhitenedOperator:
+            noiseless = self._operator(physics(), torch.zeros_like(self._prior.projection_error))
+            return self._operator(noiseless.physics, typical_noise(level) * noiseless.white_response)
+
+        return self._kept(f"{key} {typical_noise(level)}", make)
+
+    def _operator(
+        self, physics: LinearPhysics, noise_std: Tensor, scans: int = 1, own: bool = False
+    ) -> WhitenedOperator:
         flow = self._prior.flow
-        new = WhitenedOperator(physics, noise_std, flow.offset.expand(flow.image_shape), flow.scale)
-        key = digest(new.respond(new.random("identity", 1, new.pixels)).cpu().numpy(), new.weight.cpu().numpy())
-        self._known[key] = operator = self._known.pop(key, new)
-        if len(self._known) > _OPERATORS_KEPT:
-            self._known.popitem(last=False)
+        return WhitenedOperator(physics, noise_std, flow.offset.expand(flow.image_shape), flow.scale, scans, own)
+
+    def _kept(self, key: str, make: Callable[[], WhitenedOperator]) -> WhitenedOperator:
+        with self._lock:
+            self._known[key] = operator = self._known.pop(key, None) or make()
+            if len(self._known) > _OPERATORS_KEPT:
+                self._known.popitem(last=False)
         return operator
+
+
+def _identity(operator: WhitenedOperator) -> str:
+    """Of an operator whose scans share their physics."""
+    return digest(operator.respond(operator.random("identity", 1, operator.pixels)).cpu().numpy())

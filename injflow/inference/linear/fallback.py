@@ -16,6 +16,7 @@ from injflow.inference.linear.conjugate_gradients import SmallProgress, Solution
 from injflow.inference.linear.draws import Draws
 from injflow.inference.linear.initial import InitialEstimator
 from injflow.physics.whitened import WhitenedOperator, normal_numbers
+from injflow.physics.whitened_batch import WhitenedBatch
 from injflow.physics.whitened_scan import WhitenedScan
 
 # Round numbers, with no recorded tuning. Images are standardised.
@@ -35,7 +36,19 @@ _TOLERANCE_PER_PIXEL = 1e-3
 """As for the prior's own draws."""
 
 
-def is_better(estimator: InitialEstimator, scan: WhitenedScan, score: float, solver_steps: int) -> bool:
+def replace_where_better(
+    estimator: InitialEstimator, scans: WhitenedBatch, scores: Tensor, draws: Draws, solver_steps: int
+) -> list[int]:
+    """Overwrite the draws of the scans that should do without the prior, and return their indices. They are rare."""
+    chosen = [k for k, score in enumerate(scores.tolist()) if is_better(estimator, scans, k, score, solver_steps)]
+    for index in chosen:
+        smooth = smooth_posterior(scans.scan(index), draws.images.shape[1], solver_steps)
+        for name, values in vars(smooth).items():
+            getattr(draws, name)[index] = values[0]
+    return chosen
+
+
+def is_better(estimator: InitialEstimator, scans: WhitenedBatch, index: int, score: float, solver_steps: int) -> bool:
     """Whether a scan with this out-of-distribution score should do without the prior.
 
     Too low a noise level raises the score too, and to drop the prior then costs about 5 dB. So each predicts some
@@ -43,11 +56,12 @@ def is_better(estimator: InitialEstimator, scan: WhitenedScan, score: float, sol
     """
     if score <= 1:
         return False
+    scan = scans.scan(index)
     thinned = scan.operator.thinned
     left_out = thinned.weight != scan.operator.weight
     data = scan.data * ~left_out
     smooth = smooth_posterior(replace(scan, operator=thinned, data=data), 1, solver_steps).mean
-    images = torch.cat([smooth[None], estimator.estimate(thinned, data[None]).image])
+    images = torch.cat([smooth, estimator.estimate(thinned, data[None]).image])
     # Under squared errors, the few lowest frequencies that were left out would decide.
     own, learned = ((scan.operator.forward(images) - scan.data).square().log1p() * left_out).sum(1)
     return bool(own < learned * _BENEFIT_OF_THE_DOUBT ** (1 if score > _FAR else -1))
@@ -70,7 +84,9 @@ def smooth_posterior(scan: WhitenedScan, count: int, solver_steps: int) -> Draws
         unsure = _squared_gradient(errors, operator).mean(0, keepdim=True)
         unsure = avg_pool2d(pad(unsure, (1, 1, 1, 1), mode="replicate"), 3, 1)
         weight = 1 / (_squared_gradient(mean, operator) + unsure + _LEAST_GRADIENT**2)
-    return Draws(mean + errors, mean[0], errors.square().mean(0), step.converged)
+    return Draws(
+        (mean + errors)[None], mean, errors.square().mean(0)[None], torch.tensor([step.converged]).to(mean.device)
+    )
 
 
 def _solve(operator: WhitenedOperator, weight: Tensor, rhs: Tensor, steps: int) -> Solution:

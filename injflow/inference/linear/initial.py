@@ -4,13 +4,12 @@ The unrolled networks start from it, and it gives the out-of-distribution score.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
 
-from injflow.core.batching import in_batches
-from injflow.inference.linear.solver import solve, solve_ridge
+from injflow.inference.linear.conjugate_gradients import SmallProgress, conjugate_gradients
+from injflow.inference.linear.solver import solve
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.prior import Prior
 from injflow.model.residual import MIN_SCALE
@@ -25,15 +24,9 @@ _EXTRA_PASSES = 3
 """A small image's G is curved, so its linear stand-in only gives a start."""
 _SOLVER_STEPS = 300
 """The most conjugate-gradient steps in a solve. A round number, not tuned."""
-_MAP_STEPS = 200
-"""The same, for the posterior map."""
-_MAP_TOLERANCE = 1e-4
-"""The posterior map is the small difference between the axes and a solve, which magnifies that solve's error. A
-loose solve costs up to 3 dB under a dense matrix."""
-_RIDGE_STEPS = 4
-"""Conjugate-gradient steps towards the data before an image is encoded. A round number, with no recorded tuning."""
-_MAP_ENTRIES_KEPT = 2**27
-"""512 MB of posterior maps, in single precision. A round number, not tuned."""
+_CODE_TOLERANCE = 1e-2
+"""The same for the solve that gives the first code, with as many measurements as pixels. With fewer it is slow to
+settle, so it falls as the cube of their share."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +42,6 @@ class InitialEstimate:
     image: Tensor
     """The mean of x given the codes and y."""
 
-    def __getitem__(self, rows: slice) -> "InitialEstimate":
-        return InitialEstimate(**{name: part[rows] for name, part in vars(self).items()})
-
 
 class InitialEstimator:
     """Finds the codes under a Gaussian stand-in for the prior: G made linear, with a white residual."""
@@ -62,19 +52,24 @@ class InitialEstimator:
         images = prior.decode(codes)
         self._mean, self._stored = images.mean(0, keepdim=True), images[:0] if prior.is_large else images
         frame = torch.linalg.qr(torch.cat([torch.ones_like(codes[:, :1]), codes], 1)).Q[:, 1:]
-        self._axes = frame.T @ (images - self._mean) / len(codes) ** 0.5
-        missed = (images.var(0, correction=0).mean() - self._axes.square().sum(0).mean()).clamp(min=0)
+        axes = frame.T @ (images - self._mean) / len(codes) ** 0.5
+        missed = (images.var(0, correction=0).mean() - axes.square().sum(0).mean()).clamp(min=0)
         self._ridge = 1 / (prior.projection_error + missed + MIN_SCALE**2)
-        self._posterior_map = lru_cache(min(256, max(8, _MAP_ENTRIES_KEPT // self._axes.numel())))(
-            self._new_posterior_map
-        )
+        # By Woodbury's identity, the stand-in's precision is ridge − EᵀE.
+        inner = (axes @ axes.T + torch.eye(len(axes)).to(axes) / self._ridge).double()
+        whitened = torch.linalg.solve_triangular(torch.linalg.cholesky_ex(inner).L, axes.double(), upper=False)
+        self._eased = self._ridge.sqrt() * whitened.to(axes)
 
     def codes(self, operator: WhitenedOperator, backprojection: Tensor) -> Tensor:
         """The codes (B, n) of the stand-in's posterior means, from Aᵀy (B, d)."""
-        weights = (backprojection - operator.normal(self._mean)) @ self._posterior_map(operator).T
-        image = self._mean + weights @ self._axes
-        image = image + solve_ridge(operator, backprojection - operator.normal(image), self._ridge, _RIDGE_STEPS)
-        return self._encode(image)
+
+        def precision(x: Tensor) -> Tensor:
+            return operator.normal(x).addcmul_(x, self._ridge).addmm_(x @ self._eased.T, self._eased, alpha=-1)
+
+        rhs = backprojection - operator.normal(self._mean.expand(operator.scans, -1))
+        share = (operator.counts[..., None] / operator.pixels).clamp(max=1)
+        rule = SmallProgress(_CODE_TOLERANCE * operator.pixels * share**3, apart=True)
+        return self._encode(self._mean + conjugate_gradients(precision, rhs, rule, _SOLVER_STEPS).value)
 
     def estimate(self, operator: WhitenedOperator, data: Tensor) -> InitialEstimate:
         """The codes, and the mean of x given them and y, from whitened data (B, M)."""
@@ -103,16 +98,5 @@ class InitialEstimator:
     ) -> InitialEstimate:
         centre, residual = self.prior.conditional(codes)
         tolerance = tolerance_per_pixel * operator.pixels
-        step = solve(operator, residual, backprojection - operator.normal(centre), tolerance, _SOLVER_STEPS, apart=True)
+        step = solve(operator, residual, backprojection - operator.normal(centre), tolerance, _SOLVER_STEPS)
         return InitialEstimate(backprojection, codes, centre, residual, centre + step.value)
-
-    def _new_posterior_map(self, operator: WhitenedOperator) -> Tensor:
-        """The matrix (n, d) that takes Aᵀ(y − A·mean) to the posterior mean of the axes' weights."""
-        size = operator.batch_size
-        seen = in_batches(operator.normal, self._axes, size)
-        exact = partial(solve_ridge, operator, ridge=self._ridge, max_steps=_MAP_STEPS, tolerance=_MAP_TOLERANCE)
-        kept = in_batches(exact, seen, size)
-        # With the residual integrated out, the data's precision on images is ridge·(AᵀA + ridge)⁻¹AᵀA.
-        precision = (self._ridge * kept @ self._axes.T).double()
-        precision = (precision + precision.T) / 2 + torch.eye(len(kept)).to(precision)
-        return torch.linalg.inv(precision).to(kept) @ (self._axes - kept)

@@ -1,45 +1,57 @@
 """The linear systems of Gaussian posteriors. Neither a covariance nor A is ever formed."""
 
-from collections.abc import Callable
-from functools import partial
+import math
+from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from injflow.inference.linear.conjugate_gradients import (
-    SmallProgress,
-    SmallResidual,
-    Solution,
-    conjugate_gradients,
-    dot,
-    joined,
-)
+from injflow.inference.linear.banded import DEPTH, solve_banded
+from injflow.inference.linear.conjugate_gradients import SmallProgress, SmallResidual, conjugate_gradients, dot
 from injflow.model.gaussian import CausalGaussian
 from injflow.physics.whitened import WhitenedOperator
 
+_LINE_PIXELS_PER_ROW = 8
+"""With lines of b pixels, a factor costs a CPU about as much as conjugate gradients for b/8 rows."""
+_MOST_FACTOR_ENTRIES = 2**27
+"""512 MB in single precision, which serves 256×256."""
+
+
+@dataclass(frozen=True)
+class Solved:
+    """Rows (K, d), and whether each met its tolerance (K,)."""
+
+    value: Tensor
+    met: Tensor
+
+
+class _EachRow(SmallProgress):
+    """No row's value depends on the others."""
+
+    def __init__(self, tolerance: Tensor) -> None:
+        super().__init__(tolerance, apart=True)
+        self.last = torch.full_like(tolerance, torch.inf)
+
+    def error(self, decrease: Tensor, size: Tensor) -> Tensor | None:
+        if (error := super().error(decrease, size)) is not None:
+            self.last = error
+        return error
+
 
 def solve(
-    operator: WhitenedOperator,
-    residual: CausalGaussian,
-    rhs: Tensor,
-    tolerance: float,
-    max_steps: int,
-    apart: bool = False,
-) -> Solution:
-    """Solve P x = rhs for each row of rhs (K, d), where P = S⁻¹ + AᵀA, with Jacobi's preconditioner.
+    operator: WhitenedOperator, residual: CausalGaussian, rhs: Tensor, tolerance: Tensor | float, max_steps: int
+) -> Solved:
+    """Solve P x = rhs for each row of rhs (K, d), where P = S⁻¹ + AᵀA.
 
-    `residual` is one S for all rows, or one for each. `tolerance` and `apart` are those of `SmallProgress`. A GPU takes
-    the rows together, and a CPU as many as its cache holds.
+    `residual` holds R Gaussians, each for K/R consecutive rows. Where many rows share a P that is banded, the solve is
+    exact. Otherwise `tolerance`, a number or (K, 1), is that of `SmallProgress`.
     """
-    size, parts = operator.batch_size, []
-    diagonal = (residual.precision_diagonal() + operator.normal_diagonal).expand_as(rhs)
-    for first in range(0, len(rhs), size):
-        rows = slice(first, first + size)
-        own = residual if residual.scale.numel() == operator.pixels else residual[rows]
-        precision = partial(_sum_of, operator.normal, own.precision_product(rhs[rows]))
-        rule = SmallProgress(tolerance, apart)
-        parts.append(conjugate_gradients(precision, rhs[rows], rule, max_steps, 1 / diagonal[rows]))
-    return joined(parts)
+    each = len(rhs) // len(residual.scale)
+    if operator.scans in (1, len(residual.scale)) and _repays_a_factor(operator, each):
+        value, sound = solve_banded(operator.lines, residual, rhs, operator.shape)
+        return Solved(value, sound.repeat_interleave(each))
+    return _iterate(operator, residual, rhs, torch.ones_like(rhs[:, :1]) * tolerance, max_steps)
 
 
 def solve_ridge(
@@ -55,5 +67,36 @@ def solve_ridge(
     return conjugate_gradients(lambda x: operator.normal(x) + ridge * x, rhs, rule, max_steps).value
 
 
-def _sum_of(first: Callable[[Tensor], Tensor], second: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    return first(x).add_(second(x))
+def _repays_a_factor(operator: WhitenedOperator, rows: int) -> bool:
+    if rows == 1 or (axis := operator.line_axis) is None:
+        return False
+    size, depth = operator.pixels // operator.shape[axis], DEPTH[axis]
+    fits = (depth + 1) * size * operator.pixels <= _MOST_FACTOR_ENTRIES
+    return fits and _LINE_PIXELS_PER_ROW * rows >= size * depth / 2
+
+
+def _iterate(
+    operator: WhitenedOperator, residual: CausalGaussian, rhs: Tensor, tolerance: Tensor, max_steps: int
+) -> Solved:
+    """Conjugate gradients. A GPU takes the rows together, and a CPU as many as its cache holds."""
+    count, rows = len(residual.scale), len(rhs)
+    if rhs.is_cpu and rows > operator.batch_size:
+        # Whole scans if they fit, else whole Gaussians, else single rows.
+        units = next(number for number in (operator.scans, count, rows) if number > 1)
+        blocks, parts = math.ceil(units / max(1, operator.batch_size * units // rows)), []
+        for first, last in pairwise(units * block // blocks for block in range(blocks + 1)):
+            gaussians, own = (slice(first * n // units, last * n // units) for n in (count, rows))
+            some = residual if count == 1 else residual[gaussians]
+            parts.append(_iterate(operator[first:last], some, rhs[own], tolerance[own], max_steps))
+        return Solved(torch.cat([part.value for part in parts]), torch.cat([part.met for part in parts]))
+
+    grouped = rhs.unflatten(0, (count, -1))
+    prior_term, rule = residual[:, None].precision_product(grouped), _EachRow(tolerance)
+
+    def precision(x: Tensor) -> Tensor:
+        return operator.normal(x).view_as(grouped).add_(prior_term(x.view_as(grouped))).view_as(x)
+
+    diagonal = residual.precision_diagonal().unflatten(0, (operator.scans, -1)) + operator.normal_diagonal[..., None, :]
+    preconditioner = (1 / diagonal).view(count, 1, -1).expand_as(grouped).flatten(0, 1)
+    value = conjugate_gradients(precision, rhs, rule, max_steps, preconditioner).value
+    return Solved(value, (rule.last <= tolerance)[:, 0])

@@ -12,7 +12,7 @@ from injflow.inference.variational.likelihood import squared_errors
 from injflow.inference.variational.search import descend, prior_weight, settled
 from injflow.model.prior import Prior
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened_scan import WhitenedScan
+from injflow.physics.whitened_batch import WhitenedBatch
 
 _RESTARTS = 2
 """Random starts for each scan. Each costs a whole search. A round number, not tuned."""
@@ -28,29 +28,30 @@ def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -
     return in_chunks(solve, prior, scans, settings)
 
 
-def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings) -> Posterior:
+def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> Posterior:
     """`reconstruct`, for whitened scans."""
-    starts = first_pass(setup, scans)
+    start = first_pass(setup, scans)
     codes, converged = search(setup.prior, scans, settings.csgm_steps)
-    return flagged(point_estimate(setup.prior, scans, codes, converged, settings.level), starts)
+    return flagged(point_estimate(setup.prior, scans, codes, converged, settings.level), start)
 
 
-def search(prior: Prior, scans: list[WhitenedScan], steps: int) -> tuple[Tensor, Tensor]:
+def search(prior: Prior, scans: WhitenedBatch, steps: int) -> tuple[Tensor, Tensor]:
     """Minimise ‖A F(z) − y‖²/σ² + λ‖z‖², and keep the restart that fits y best. Returns codes, and which settled."""
     n = prior.flow.latent_dim
+    misfit = squared_errors(prior, scans, prior.codes.mean(0).expand(len(scans), -1))
 
     def codes_of(z: Tensor) -> Tensor:
         return prior.flow.density(z.reshape(-1, n)).view_as(z)
 
     def loss(z: Tensor) -> Tensor:
-        errors = squared_errors(prior, scans, codes_of(z))
+        errors = misfit(codes_of(z))
         return (errors / prior_weight(prior, scans, errors) + z.square().sum(2)) / 2
 
     def log_prior(codes: Tensor) -> Tensor:
         return -prior.flow.density.pseudo_inverse(codes.reshape(-1, n)).view_as(codes).square().sum(2) / 2
 
-    starts = _START_SPREAD * torch.stack([scan.random("csgm", _RESTARTS, n) for scan in scans])
+    starts = _START_SPREAD * scans.random("csgm", _RESTARTS, n)
     found = codes_of(descend(loss, starts, steps, _LEARNING_RATE))
-    best = squared_errors(prior, scans, found).nan_to_num(torch.inf).argmin(1)
+    best = misfit(found).nan_to_num(torch.inf).argmin(1)
     codes = found.take_along_dim(best[:, None, None], 1)[:, 0]
     return codes, settled(prior, scans, codes, log_prior)

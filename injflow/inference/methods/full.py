@@ -1,18 +1,16 @@
 """`full`: the posterior of the whole model, u ~ p(u), x ~ N(g + b(g), S(g)) for g = G(u), and y ~ N(A x, σ²I)."""
 
-from torch import Tensor
-
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
 from injflow.core.verdict import FALLBACK, WORST_MISFIT
 from injflow.inference.fixed_size.setup import Setup, in_chunks
-from injflow.inference.fixed_size.start import Start, first_pass, flagged, range_projection
-from injflow.inference.fixed_size.summary import ScanDraws, summarise
+from injflow.inference.fixed_size.start import first_pass, flagged, range_projection
+from injflow.inference.fixed_size.summary import summarise
 from injflow.inference.linear import draws, fallback
 from injflow.inference.variational.fit import fit_at_initial_estimates, fit_posterior
 from injflow.model.prior import Prior
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened_scan import WhitenedScan
+from injflow.physics.whitened_batch import WhitenedBatch
 
 
 def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -23,31 +21,33 @@ def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -
     return in_chunks(solve, prior, scans, settings)
 
 
-def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings) -> Posterior:
+def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> Posterior:
     """`reconstruct`, for whitened scans."""
-    prior, starts = setup.prior, first_pass(setup, scans, with_refiner=True)
-    projections, _ = range_projection(setup, starts, settings)
+    prior, start = setup.prior, first_pass(setup, scans, with_refiner=True)
+    projections, _ = range_projection(setup, start, settings)
     if prior.is_large:
-        fit = fit_at_initial_estimates(prior, scans, [start.initial for start in starts], settings)
+        fit, codes, drawn = fit_at_initial_estimates(prior, scans, start.initial, settings)
     else:
         fit = fit_posterior(prior, scans, projections, settings, residual=True)
-    outcomes = []
-    for index, (start, codes) in enumerate(zip(starts, fit.draw_codes(scans, settings.draws), strict=True)):
-        if fallback.is_better(setup.estimator, start.scan, start.score, settings.solver_steps):
-            drawn = fallback.smooth_posterior(start.scan, settings.draws, settings.solver_steps)
-            codes = prior.encode(drawn.images.view(-1, *prior.image_shape))
-            # The fit of q(u) is thrown away. The fallback's rounds are fixed in number, and must have reached the data.
-            fitted, estimator = bool(start.scan.misfit(drawn.images) <= WORST_MISFIT), FALLBACK
-        else:
-            drawn = _images(prior, start, codes, settings.solver_steps)
-            fitted, estimator = bool(fit.converged[index]), "full"
-        outcomes.append(ScanDraws(drawn, codes, projections[index], fit.elbo[index], fitted, estimator))
-    return flagged(summarise(prior, scans, outcomes, settings.level), starts)
-
-
-def _images(prior: Prior, start: Start, codes: Tensor, solver_steps: int) -> draws.Draws:
-    around = draws.around_frozen_residual if prior.is_large else draws.around_manifold
-    drawn, statistics = around(prior, start.scan, codes, solver_steps), start.statistics
-    if statistics.refiner_weight == 0 or not start.fits_the_data(start.refined):
-        return drawn
-    return drawn.moved_towards(start.refined[0], statistics.refiner_weight, statistics.narrowing)
+        codes = fit.draw_codes(scans, settings.draws)
+        drawn = draws.around_manifold(prior, scans, codes, settings.solver_steps)
+    if prior.refiner is not None:
+        used = start.fits_the_data(start.refined)
+        drawn = drawn.moved_towards(start.refined, start.refiner_weight * used, start.narrowing.where(used, 1))
+    smooth = fallback.replace_where_better(setup.estimator, scans, start.score, drawn, settings.solver_steps)
+    for index in smooth:
+        codes[index] = prior.encode(drawn.images[index].view(-1, *prior.image_shape))
+        # The fit of q(u) is thrown away. The fallback's rounds are fixed in number, and must have reached the data.
+        fit.converged[index] = scans.scan(index).misfit(drawn.images[index]) <= WORST_MISFIT
+    posterior = summarise(
+        prior,
+        scans,
+        drawn,
+        settings.level,
+        codes=codes,
+        projection=projections,
+        elbo=fit.elbo,
+        fitted=fit.converged,
+        estimator=tuple(FALLBACK if index in smooth else "full" for index in range(len(scans))),
+    )
+    return flagged(posterior, start)

@@ -1,7 +1,5 @@
 """`full` with a guide: the posterior from networks trained for one protocol, with nothing fitted to the scan."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -10,7 +8,7 @@ from injflow.core.settings import ReconstructSettings
 from injflow.core.verdict import FALLBACK
 from injflow.inference.fixed_size.setup import Setup, in_chunks
 from injflow.inference.fixed_size.start import first_pass, flagged
-from injflow.inference.fixed_size.summary import ScanDraws, summarise
+from injflow.inference.fixed_size.summary import summarise
 from injflow.inference.guide import Guide, GuidedPrior
 from injflow.inference.linear import fallback
 from injflow.inference.linear.draws import Draws, fluctuations
@@ -19,7 +17,7 @@ from injflow.model.gaussian import CausalGaussian
 from injflow.model.prior import Prior
 from injflow.physics.scans import ScanBatch
 from injflow.physics.whitened import WhitenedOperator
-from injflow.physics.whitened_scan import WhitenedScan
+from injflow.physics.whitened_batch import WhitenedBatch
 
 _ELBO_DRAWS = 2
 """The ELBO is only reported, and each draw for it costs a pass of the residual network."""
@@ -33,20 +31,35 @@ def reconstruct(prior: GuidedPrior, scans: ScanBatch, settings: ReconstructSetti
     return in_chunks(solve, prior, scans, settings)
 
 
-def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings) -> Posterior:
+def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> Posterior:
     """`reconstruct`, for whitened scans."""
     assert setup.guide is not None
-    prior, starts, outcomes = setup.prior, first_pass(setup, scans), []
-    for start in starts:
-        scan, effort = start.scan, (settings.draws, settings.solver_steps)
-        drawn, elbo = _draws(prior, setup.guide, scan, start.initial, start.refined, *effort)
-        estimator = "guided"
-        if fallback.is_better(setup.estimator, scan, start.score, settings.solver_steps):
-            drawn, estimator = fallback.smooth_posterior(scan, *effort), FALLBACK
-        codes, projection = (prior.encode(rows.view(-1, *prior.image_shape)) for rows in (drawn.images, drawn.mean))
-        fitted = start.fits_the_data(drawn.mean[None])
-        outcomes.append(ScanDraws(drawn, codes, projection[0], elbo[None], fitted, estimator))
-    return flagged(summarise(prior, scans, outcomes, settings.level), starts)
+    prior, start, operator = setup.prior, first_pass(setup, scans), scans.operator
+    std, residual = moments(setup.guide, operator, start.initial, start.refined)
+    std_widening, draw_widening = setup.guide.spread.widening
+
+    def errors(rows: slice) -> tuple[Tensor, ...]:
+        seeds = scans.seeds("draws")[rows]
+        found = fluctuations(operator[rows], residual[rows], seeds, settings.draws, settings.solver_steps)
+        return found.value.unflatten(0, (-1, settings.draws)), found.met.view(-1, settings.draws).all(1)
+
+    error, solved = scans.in_groups(errors, settings.draws)
+    images = torch.addcmul(start.refined[:, None], draw_widening, error)
+    drawn = Draws(images, start.refined, (std_widening * std).square(), solved)
+    elbo = _elbo(prior, scans, images[:, :_ELBO_DRAWS], residual)
+    smooth = fallback.replace_where_better(setup.estimator, scans, start.score, drawn, settings.solver_steps)
+    posterior = summarise(
+        prior,
+        scans,
+        drawn,
+        settings.level,
+        codes=prior.encode(drawn.images.view(-1, *prior.image_shape)).unflatten(0, (-1, settings.draws)),
+        projection=prior.encode(drawn.mean.view(-1, *prior.image_shape)),
+        elbo=elbo[:, None],
+        fitted=start.fits_the_data(drawn.mean),
+        estimator=tuple(FALLBACK if index in smooth else "guided" for index in range(len(scans))),
+    )
+    return flagged(posterior, start)
 
 
 def moments(
@@ -59,25 +72,16 @@ def moments(
     """
     ones = torch.ones_like(mean)
     rows = [mean, 8 * (mean - initial.image), 2 * (initial.image - initial.centre), initial.residual.scale.log() + 2.5]
-    rows += [ones * (operator.signal_to_noise.log() - 5) / 4, ones * math.log(operator.count / operator.pixels) / 2]
+    levels = (operator.signal_to_noise.log() - 5) / 4, (operator.counts.to(mean) / operator.pixels).log() / 2
+    rows += [ones * level[..., None] for level in levels]
     return guide.spread([row.view(-1, *operator.shape) for row in rows], initial.residual)
 
 
-def _draws(
-    prior: Prior, guide: Guide, scan: WhitenedScan, initial: InitialEstimate, mean: Tensor, count: int, steps: int
-) -> tuple[Draws, Tensor]:
-    """`count` draws around the guide's mean (1, d), and the ELBO of the Gaussian that they come from."""
-    operator, (std_widening, draw_widening) = scan.operator, guide.spread.widening
-    std, residual = moments(guide, operator, initial, mean)
-    errors = fluctuations(operator, residual, scan.seed("draws"), count, steps)
-    images = mean + draw_widening * errors.value
-    draws = Draws(images, mean[0], (std_widening * std[0]).square(), errors.converged)
-    return draws, _elbo(prior, scan, images[:_ELBO_DRAWS], residual)
-
-
-def _elbo(prior: Prior, scan: WhitenedScan, images: Tensor, residual: CausalGaussian) -> Tensor:
+def _elbo(prior: Prior, scans: WhitenedBatch, images: Tensor, residual: CausalGaussian) -> Tensor:
     """Up to a constant. Each draw's own code stands for u, and the entropy is bounded by the precision's diagonal."""
-    codes = prior.encode(images.view(-1, *prior.image_shape))
+    rows = images.flatten(0, 1)
+    codes = prior.encode(rows.view(-1, *prior.image_shape))
     centre, around = prior.conditional(codes)
-    log_joint = around.log_prob(images - centre) + prior.flow.code_log_prob(codes) - scan.errors(images) / 2
-    return log_joint.mean() - (residual.precision_diagonal() + scan.operator.normal_diagonal).log().sum() / 2
+    log_prior = (around.log_prob(rows - centre) + prior.flow.code_log_prob(codes)).view(images.shape[:2])
+    entropy = -(residual.precision_diagonal() + scans.operator.normal_diagonal).log().sum(1) / 2
+    return (log_prior - scans.errors(images) / 2).mean(1) + entropy

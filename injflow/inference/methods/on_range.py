@@ -4,12 +4,12 @@ from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.fixed_size.setup import Setup, in_chunks
 from injflow.inference.fixed_size.start import first_pass, flagged, range_projection
-from injflow.inference.fixed_size.summary import ScanDraws, summarise
+from injflow.inference.fixed_size.summary import summarise
 from injflow.inference.linear import draws
 from injflow.inference.variational.fit import fit_posterior
 from injflow.model.prior import Prior
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened_scan import WhitenedScan
+from injflow.physics.whitened_batch import WhitenedBatch
 
 
 def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -17,14 +17,21 @@ def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -
     return in_chunks(solve, prior, scans, settings)
 
 
-def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings) -> Posterior:
+def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> Posterior:
     """`reconstruct`, for whitened scans."""
-    prior, starts = setup.prior, first_pass(setup, scans)
-    projections, _ = range_projection(setup, starts, settings)
+    prior, start = setup.prior, first_pass(setup, scans)
+    projections, _ = range_projection(setup, start, settings)
     fit = fit_posterior(prior, scans, projections, settings, residual=False)
-    fitted = fit.converged.tolist()
-    outcomes = [
-        ScanDraws(draws.on_manifold(prior, codes), codes, projections[row], fit.elbo[row], fitted[row], "range")
-        for row, codes in enumerate(fit.draw_codes(scans, settings.draws))
-    ]
-    return flagged(summarise(prior, scans, outcomes, settings.level), starts)
+    codes = fit.draw_codes(scans, settings.draws)
+    posterior = summarise(
+        prior,
+        scans,
+        draws.on_manifold(prior, codes),
+        settings.level,
+        codes=codes,
+        projection=projections,
+        elbo=fit.elbo,
+        fitted=fit.converged,
+        estimator=("range",) * len(scans),
+    )
+    return flagged(posterior, start)

@@ -8,7 +8,7 @@ from injflow.inference.fixed_size.summary import point_estimate
 from injflow.inference.variational.search import settled
 from injflow.model.prior import Prior
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened_scan import WhitenedScan
+from injflow.physics.whitened_batch import WhitenedBatch
 
 
 def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -16,9 +16,9 @@ def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -
     return in_chunks(solve, prior, scans, settings)
 
 
-def solve(setup: Setup, scans: list[WhitenedScan], settings: ReconstructSettings) -> Posterior:
+def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> Posterior:
     """`reconstruct`, for whitened scans."""
-    prior, starts = setup.prior, first_pass(setup, scans)
-    codes, finite = range_projection(setup, starts, settings)
+    prior, start = setup.prior, first_pass(setup, scans)
+    codes, finite = range_projection(setup, start, settings)
     converged = finite & settled(prior, scans, codes, prior.flow.code_log_prob)
-    return flagged(point_estimate(prior, scans, codes, converged, settings.level), starts)
+    return flagged(point_estimate(prior, scans, codes, converged, settings.level), start)

@@ -6,13 +6,15 @@ import torch
 from torch import Tensor
 
 from injflow.core.settings import ReconstructSettings
+from injflow.inference.linear.draws import Draws
 from injflow.inference.linear.initial import InitialEstimate
 from injflow.inference.variational.gaussian import CodeGaussian
 from injflow.inference.variational.likelihood import Likelihood, on_range, with_initial_residual, with_residual
 from injflow.inference.variational.newton import narrow_gaussian, newton_step
 from injflow.inference.variational.svi import fit_by_svi
+from injflow.model.density import frozen_log_prob
 from injflow.model.prior import Prior
-from injflow.physics.whitened_scan import WhitenedScan
+from injflow.physics.whitened_batch import WhitenedBatch
 
 _PARTICLE_PAIRS = 2
 """Antithetic pairs of draws in each step of SVI. A round number, with no recorded tuning."""
@@ -30,71 +32,69 @@ class Fit:
     elbo: Tensor
     converged: Tensor
 
-    def draw_codes(self, scans: list[WhitenedScan], count: int) -> Tensor:
+    def draw_codes(self, scans: WhitenedBatch, count: int) -> Tensor:
         """`count` codes from each scan's q, by that scan's own random stream: (B, count, n)."""
-        return self.q.codes(torch.stack([scan.random("codes", count, self.q.mean.shape[1]) for scan in scans]))
+        return self.q.codes(scans.random("codes", count, self.q.mean.shape[1]))
 
 
 def fit_posterior(
-    prior: Prior, scans: list[WhitenedScan], codes: Tensor, settings: ReconstructSettings, *, residual: bool
+    prior: Prior, scans: WhitenedBatch, codes: Tensor, settings: ReconstructSettings, *, residual: bool
 ) -> Fit:
     """Fit q(u) from the codes (B, n): to the model with its `residual`, or else to y ~ N(A G(u), σ²I)."""
     q = narrow_gaussian(prior, codes, _START_WIDTH if residual else 0.1)
-    mean, factor, steps = q.mean.clone(), q.factor.clone(), settings.svi_steps
-    elbo = codes.new_zeros(len(scans), settings.rounds * steps)
-    converged = torch.zeros(len(scans), dtype=torch.bool, device=codes.device)
+    fit = _unfitted(q, settings)
     for number in range(settings.rounds):
-        active = (~converged).nonzero()[:, 0]
+        active = (~fit.converged).nonzero()[:, 0]
         if len(active) == 0:
             break
-        own = [scans[index] for index in active.tolist()]
-        before = CodeGaussian(mean[active], factor[active])
+        own, before = scans[active], Fit(fit.q[active], fit.elbo[active], fit.converged[active])
         likelihood = (
-            with_residual(prior, own, before, settings.solver_steps) if residual else on_range(prior, own, before)
+            with_residual(prior, own, before.q, settings.solver_steps) if residual else on_range(prior, own, before.q)
         )
-        after, trace, finite = _round(prior, own, likelihood, before.mean, number, steps)
-        kept = active[finite]
-        mean[kept], factor[kept] = after.mean[finite], after.factor[finite]
-        _record(elbo, kept, trace[finite], number)
-        # The first round sees the likelihood from a rough q, so it cannot be the last.
-        converged[active] = finite & likelihood.solved & _settled(before, after) & (number > 0)
-    return Fit(CodeGaussian(mean, factor), elbo, converged)
+        after = _round(prior, own, likelihood, before, number, settings.svi_steps)
+        fit.q.mean[active], fit.q.factor[active], fit.elbo[active] = after.q.mean, after.q.factor, after.elbo
+        fit.converged[active] = after.converged & likelihood.solved
+    return fit
 
 
 def fit_at_initial_estimates(
-    prior: Prior, scans: list[WhitenedScan], initials: list[InitialEstimate], settings: ReconstructSettings
-) -> Fit:
-    """For large images, where the likelihood costs most. It is taken once, and the rounds only check one another."""
-    q = narrow_gaussian(prior, torch.cat([initial.codes for initial in initials]), _START_WIDTH)
-    likelihood, steps = with_initial_residual(prior, scans, initials, q, settings.solver_steps), settings.svi_steps
-    q = CodeGaussian(q.mean.clone(), q.factor.clone())
-    elbo, settled = q.mean.new_zeros(len(scans), settings.rounds * steps), torch.zeros_like(likelihood.solved)
+    prior: Prior, scans: WhitenedBatch, initial: InitialEstimate, settings: ReconstructSettings
+) -> tuple[Fit, Tensor, Draws]:
+    """For large images, where the likelihood costs most. It is taken once, and the rounds only check one another.
+
+    Its solves serve the draws too, so they are returned, with their codes.
+    """
+    q = narrow_gaussian(prior, initial.codes, _START_WIDTH)
+    likelihood, posterior = with_initial_residual(prior, scans, initial, q, settings.draws, settings.solver_steps)
+    fit = _unfitted(q, settings)
     for number in range(settings.rounds):
-        after, trace, finite = _round(prior, scans, likelihood, q.mean, number, steps)
-        kept = finite & ~settled
-        settled = settled | (finite & _settled(q, after) & (number > 0))
-        q.mean[kept], q.factor[kept] = after.mean[kept], after.factor[kept]
-        _record(elbo, kept, trace[kept], number)
-        if settled.all():
+        fit = _round(prior, scans, likelihood, fit, number, settings.svi_steps)
+        if number > 0 and fit.converged.all():
             break
-    return Fit(q, elbo, settled & likelihood.solved)
+    codes = fit.draw_codes(scans, settings.draws)
+    return fit, codes, posterior.draws(q.whiten(codes))
 
 
-def _record(elbo: Tensor, rows: Tensor, trace: Tensor, number: int) -> None:
-    steps = trace.shape[1]
-    elbo[rows, number * steps :] = trace[:, -1:]
-    elbo[rows, number * steps : (number + 1) * steps] = trace
+def _unfitted(q: CodeGaussian, settings: ReconstructSettings) -> Fit:
+    elbo = q.mean.new_zeros(len(q.mean), settings.rounds * settings.svi_steps)
+    return Fit(CodeGaussian(q.mean.clone(), q.factor.clone()), elbo, torch.zeros_like(elbo[:, 0], dtype=torch.bool))
 
 
-def _round(
-    prior: Prior, scans: list[WhitenedScan], likelihood: Likelihood, codes: Tensor, number: int, steps: int
-) -> tuple[CodeGaussian, Tensor, Tensor]:
-    """A Gauss-Newton step from the codes, then SVI. Returns q, the ELBO, and which images stayed finite."""
+def _round(prior: Prior, scans: WhitenedBatch, likelihood: Likelihood, before: Fit, number: int, steps: int) -> Fit:
+    """A Gauss-Newton step, then SVI. An image that had converged, or does not stay finite, is left as it was."""
     flow = prior.flow
-    noise = torch.stack([scan.random(f"svi {number}", steps, _PARTICLE_PAIRS, flow.latent_dim) for scan in scans], 1)
-    start, _ = newton_step(prior, likelihood, flow.code_log_prob, codes)
+    noise = scans.random(f"svi {number}", steps, _PARTICLE_PAIRS, flow.latent_dim).transpose(0, 1)
+    start, _ = newton_step(prior, likelihood, frozen_log_prob(flow), before.q.mean)
     q, trace = fit_by_svi(flow, likelihood.log_prob, start, torch.cat([noise, -noise], 2))
-    return q, trace, torch.cat([q.mean, q.factor.flatten(1), trace], 1).isfinite().all(1)
+    kept = torch.cat([q.mean, q.factor.flatten(1), trace], 1).isfinite().all(1) & ~before.converged
+    later = trace[:, -1:].expand(-1, before.elbo.shape[1] - (number + 1) * steps)
+    elbo = torch.cat([before.elbo[:, : number * steps], trace, later], 1)
+    return Fit(
+        CodeGaussian(q.mean.where(kept[:, None], before.q.mean), q.factor.where(kept[:, None, None], before.q.factor)),
+        elbo.where(kept[:, None], before.elbo),
+        # The first round sees the likelihood from a rough q, so it cannot be the last.
+        before.converged | (kept & _settled(before.q, q) & (number > 0)),
+    )
 
 
 def _settled(before: CodeGaussian, after: CodeGaussian) -> Tensor:

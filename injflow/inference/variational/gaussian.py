@@ -61,7 +61,7 @@ def sigma_points(frame: Tensor) -> Tensor:
     return frame.shape[-1] ** 0.5 * torch.cat([frame, -frame], -2)
 
 
-def regress(values: Tensor, frame: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean (…, d) and slopes (…, n, d) of the best affine fit to a function's values at the sigma points."""
+def regress(values: Tensor, frame: Tensor) -> Tensor:
+    """The n slopes, then the mean, of the best affine fit to a function's values at the sigma points: (…, n + 1, d)."""
     ahead, behind = values.chunk(2, -2)
-    return values.mean(-2), frame.mT @ (ahead - behind) / (2 * frame.shape[-1] ** 0.5)
+    return torch.cat([frame.mT @ (ahead - behind) / (2 * frame.shape[-1] ** 0.5), values.mean(-2, keepdim=True)], -2)

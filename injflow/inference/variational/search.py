@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 from injflow.core.batching import in_batches
+from injflow.inference.variational.adam import Adam
 from injflow.inference.variational.likelihood import on_range, squared_errors
 from injflow.inference.variational.newton import narrow_gaussian, newton_step
+from injflow.model.density import frozen_log_prob
 from injflow.model.prior import Prior
-from injflow.physics.whitened_scan import WhitenedScan
+from injflow.physics.whitened_batch import WhitenedBatch
 
 # Round numbers, with no recorded tuning.
 _PRIOR_WEIGHT = 0.6
@@ -30,61 +32,68 @@ class StoredCodes:
     def __init__(self, prior: Prior) -> None:
         self._prior = prior
         self._images = prior.decode(prior.codes)
-        self._physics: object = None
-        self._responses = self._images[:0]
+        self._last: tuple[object, Tensor] = None, self._images[:0]
 
-    def best(self, scan: WhitenedScan) -> Tensor:
-        """The mean (n,) of the codes u with the least ‖A G(u) − y‖²."""
-        operator, size = scan.operator, self._prior.batch_size
-        if operator.physics is not self._physics:
-            self._physics, self._responses = operator.physics, in_batches(operator.respond, self._images, size)
-        errors = in_batches(lambda rows: (rows * operator.weight - scan.data).square().sum(1), self._responses, size)
-        return self._prior.codes[errors.topk(min(_NEAREST, len(errors)), largest=False).indices].mean(0)
+    def best(self, scans: WhitenedBatch) -> Tensor:
+        """For each scan, the mean of the codes u with the least ‖A G(u) − y‖²: (B, n)."""
+        operator, size, (physics, responses) = scans.operator, self._prior.batch_size, self._last
+
+        def own_errors(images: Tensor) -> Tensor:
+            return scans.errors(images.expand(len(scans), -1, -1)).T
+
+        def shared_errors(rows: Tensor) -> Tensor:
+            return (rows[:, None] * operator.weight - scans.data).square().sum(2)
+
+        if operator.own:
+            errors = in_batches(own_errors, self._images, size)
+        else:
+            if operator.physics is not physics:
+                responses = in_batches(operator.respond, self._images, size)
+                self._last = operator.physics, responses
+            errors = in_batches(shared_errors, responses, size)
+        return self._prior.codes[errors.topk(min(_NEAREST, len(errors)), 0, largest=False).indices].mean(0)
 
 
-def project(prior: Prior, scans: list[WhitenedScan], starts: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+def project(prior: Prior, scans: WhitenedBatch, starts: Tensor, steps: int) -> tuple[Tensor, Tensor]:
     """Minimise ‖A G(u) − y‖²/2σ² − λ log p(u) by Adam. Returns the codes (B, n), and which stayed finite.
 
     p(u) is Lemma 8's value without G's layer-wise volumes: an optimiser can shrink those without making the
     image any likelier, and with them it lost up to 3 dB.
     """
-    spread = prior.code_spread
+    spread, misfit, log_prior = prior.code_spread, squared_errors(prior, scans, starts), frozen_log_prob(prior.flow)
 
     def loss(move: Tensor) -> Tensor:
         codes = (starts + spread * move)[:, None]
-        errors = squared_errors(prior, scans, codes)
-        return errors / (2 * prior_weight(prior, scans, errors)) - prior.flow.code_log_prob(codes)
+        errors = misfit(codes)
+        return errors / (2 * prior_weight(prior, scans, errors)) - log_prior(codes)
 
     codes = starts + spread * descend(loss, torch.zeros_like(starts), steps, _LEARNING_RATE)
     finite = codes.isfinite().all(1)
     return torch.where(finite[:, None], codes, starts), finite
 
 
-def settled(prior: Prior, scans: list[WhitenedScan], codes: Tensor, log_prior: Callable[[Tensor], Tensor]) -> Tensor:
+def settled(prior: Prior, scans: WhitenedBatch, codes: Tensor, log_prior: Callable[[Tensor], Tensor]) -> Tensor:
     """Whether a Gauss-Newton step from each code would be short."""
-    noise_std = prior_weight(prior, scans, squared_errors(prior, scans, codes[:, None]))[:, 0].sqrt()
+    noise_std = prior_weight(prior, scans, scans.errors(prior.decode(codes)[:, None]))[:, 0].sqrt()
     likelihood = on_range(prior, scans, narrow_gaussian(prior, codes, 0.1), noise_std)
     return newton_step(prior, likelihood, log_prior, codes)[1] < _SETTLED
 
 
-def prior_weight(prior: Prior, scans: list[WhitenedScan], errors: Tensor) -> Tensor:
+def prior_weight(prior: Prior, scans: WhitenedBatch, errors: Tensor) -> Tensor:
     """λ for each of the squared errors (B, K).
 
     It follows the mean squared misfit, which is mostly what the manifold misses, so it needs no tuning for an
     operator or its noise.
     """
-    counts = errors.new_tensor([scan.operator.count for scan in scans])
-    usual = 1 + prior.projection_error * torch.stack([scan.operator.signal_to_noise for scan in scans])
-    return _PRIOR_WEIGHT * (errors.detach() / counts[:, None] + _LEAST_SHARE_OF_USUAL_MISFIT * usual[:, None])
+    usual = 1 + prior.projection_error * scans.operator.signal_to_noise[..., None]
+    return _PRIOR_WEIGHT * (errors.detach() / scans.operator.counts[..., None] + _LEAST_SHARE_OF_USUAL_MISFIT * usual)
 
 
 def descend(loss: Callable[[Tensor], Tensor], start: Tensor, steps: int, learning_rate: float) -> Tensor:
     """Adam on the sum of independent losses, at a rate that falls to zero."""
-    point = start.clone().requires_grad_()
-    optimiser = torch.optim.Adam([point], learning_rate, betas=(0.9, 0.99), eps=1e-2)
-    with torch.enable_grad():
-        for step in range(steps):
-            optimiser.param_groups[0]["lr"] = learning_rate * (1 - step / steps)
-            (point.grad,) = torch.autograd.grad(loss(point).sum(), point)
-            optimiser.step()
+    point, adam = start.clone().requires_grad_(), Adam(start, (0.9, 0.99))
+    for step in range(steps):
+        with torch.enable_grad():
+            (gradient,) = torch.autograd.grad(loss(point).sum(), point)
+        adam.step(point, gradient, learning_rate * (1 - step / steps))
     return point.detach()

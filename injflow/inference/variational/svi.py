@@ -4,19 +4,20 @@ The ELBO's prior term is Lemma 8's log p(G(u)). q is pushed through the same G, 
 appear in both and cancel: only T0's terms are computed.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import pyro
 import torch
 from pyro import poutine
-from pyro.distributions import MultivariateNormal, TorchDistribution, constraints
-from pyro.infer import SVI
-from pyro.optim import ClippedAdam
+from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
 from injflow.core.pyro_lock import PYRO_LOCK
+from injflow.inference.variational.adam import Adam
 from injflow.inference.variational.gaussian import CodeGaussian
+from injflow.model.density import frozen_log_prob
 from injflow.model.flow import InjectiveFlow
 
 _LEARNING_RATE = 0.15
@@ -24,6 +25,8 @@ _LEARNING_RATE = 0.15
 _FINAL_SHARE_OF_RATE = 0.05
 """The rate falls geometrically to this share, which quiets the last steps' noise. A round number, with no recorded
 tuning."""
+_LARGEST_GRADIENT = 10.0
+"""For each parameter, as in Pyro's `ClippedAdam`."""
 
 
 class _Codes(TorchDistribution):
@@ -52,54 +55,46 @@ def fit_by_svi(
     The parameters are whitened by `start`, so one learning rate suits every operator and noise level.
     Returns q and the ELBO at each step, (B, steps).
     """
-    steps, count, particles, n = noise.shape
-    trace: list[Tensor] = []
+    steps, count, _, n = noise.shape
+    log_prior, trace = frozen_log_prob(flow), []
+    # Adam moves every parameter about equally far, and these multipliers even out their effects.
+    identity = torch.eye(n, dtype=noise.dtype, device=noise.device)
+    below = torch.ones_like(identity).tril(-1) * (0.3 / n**0.5)
 
-    def current() -> CodeGaussian:
-        shift = pyro.param("shift", lambda: torch.zeros_like(start.mean))
-        log_diagonal = pyro.param("log_diagonal", lambda: torch.zeros_like(start.mean))
-        below = pyro.param("below", lambda: torch.zeros_like(start.factor))
-        # Adam moves every parameter about equally far, and these multipliers even out their effects.
-        correction = torch.diag_embed((0.3 * log_diagonal).exp()) + below.tril(-1) * (0.3 / n**0.5)
-        return CodeGaussian(start.codes(2 * shift[:, None])[:, 0], start.factor @ correction)
-
-    def plates() -> tuple[pyro.plate, pyro.plate]:
-        return pyro.plate("images", count, dim=-2, device=noise.device), pyro.plate(
-            "particles", particles, dim=-1, device=noise.device
-        )
+    def current(parameters: Tensor) -> CodeGaussian:
+        shift, square = parameters.split([1, n], 1)
+        diagonal = (0.3 * square.diagonal(dim1=1, dim2=2)).exp()
+        correction = torch.addcmul(square * below, identity, diagonal[:, None])
+        return CodeGaussian(start.codes(2 * shift)[:, 0], start.factor.bmm(correction))
 
     def model(step_noise: Tensor) -> None:
-        images, draws = plates()
-        with images, draws:
-            code = pyro.sample("code", _Codes(flow.code_log_prob, step_noise))
-            pyro.factor("measurements", log_likelihood(code))
+        code = pyro.sample("code", _Codes(log_prior, step_noise))
+        # `pyro.factor` would validate its value, which makes an accelerator wait.
+        pyro.sample("measurements", _Codes(log_likelihood, code), obs=code)
 
-    def variational(step_noise: Tensor) -> None:
-        q = current()
+    def variational(parameters: Tensor, step_noise: Tensor) -> None:
+        q = current(parameters)
         # With the density's parameters detached, the gradient's noise vanishes as q nears the posterior.
-        density = MultivariateNormal(
-            q.mean.detach()[:, None], scale_tril=q.factor.detach()[:, None], validate_args=False
-        )
-        images, draws = plates()
-        with images, draws:
-            pyro.sample("code", _Codes(density.log_prob, q.codes(step_noise)))
+        fixed = CodeGaussian(q.mean.detach(), q.factor.detach())
+        constant = fixed.factor.diagonal(dim1=1, dim2=2).log().sum(1, keepdim=True) + n * math.log(2 * math.pi) / 2
+        pyro.sample("code", _Codes(lambda u: fixed.whiten(u).square().sum(2) / -2 - constant, q.codes(step_noise)))
 
-    def loss(model: Callable[[Tensor], None], variational: Callable[[Tensor], None], step_noise: Tensor) -> Tensor:
-        """Pyro's own ELBOs sum over the plate, but each image needs a trace of its own."""
-        drawn = poutine.trace(variational).get_trace(step_noise)
+    def elbo(parameters: Tensor, step_noise: Tensor) -> Tensor:
+        """Pyro's own ELBOs sum over the images and read the sum back, but each image needs a trace of its own."""
+        drawn = poutine.trace(variational).get_trace(parameters, step_noise)
         scored = poutine.trace(poutine.replay(model, trace=drawn)).get_trace(step_noise)
         sites = scored.nodes["code"], scored.nodes["measurements"], drawn.nodes["code"]
-        log_prior, log_data, log_q = (site["fn"].log_prob(site["value"]) for site in sites)
-        elbo = (log_prior + log_data - log_q).mean(1)
-        trace.append(elbo.detach())
-        return -elbo.sum()
+        log_p, log_data, log_q = (site["fn"].log_prob(site["value"]) for site in sites)
+        return (log_p + log_data - log_q).mean(1)
 
-    decay = _FINAL_SHARE_OF_RATE ** (1 / steps)
-    optimiser = ClippedAdam({"lr": _LEARNING_RATE, "lrd": decay, "betas": (0.8, 0.99), "eps": 1e-2})
-    with PYRO_LOCK, pyro.get_param_store().scope():
-        with torch.enable_grad():
-            svi = SVI(model, variational, optimiser, loss)
-            for step_noise in noise:
-                svi.step(step_noise)
-        with torch.no_grad():
-            return current(), torch.stack(trace, 1)
+    parameters = noise.new_zeros(count, n + 1, n).requires_grad_()
+    adam = Adam(parameters, (0.8, 0.99))
+    with PYRO_LOCK:
+        for step, step_noise in enumerate(noise, 1):
+            with torch.enable_grad():
+                value = elbo(parameters, step_noise)
+                (gradient,) = torch.autograd.grad(-value.sum(), parameters)
+            rate = _LEARNING_RATE * _FINAL_SHARE_OF_RATE ** (step / steps)
+            adam.step(parameters, gradient.clamp(-_LARGEST_GRADIENT, _LARGEST_GRADIENT), rate)
+            trace.append(value.detach())
+    return current(parameters.detach()), torch.stack(trace, 1)

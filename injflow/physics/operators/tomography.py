@@ -21,8 +21,8 @@ class CtPhysics(LinearPhysics):
     """In the default geometry, deepinv's `Tomography(angles, side, normalize=False)`, but many times faster."""
 
     exact_adjoint = True
-    least_batch = 16
-    """Reading the weights costs more than using them, so this many images take hardly longer than one."""
+    least_batch = 8
+    """Reading the weights costs more than using them, so a solve takes at least this many images at once."""
     interpolation: Tensor | None
     support: Tensor | None
 

@@ -1,0 +1,76 @@
+"""Exact solves with P = S⁻¹ + AᵀA, where AᵀA acts on each line of the image apart.
+
+S⁻¹ ties a line only to the next few, so P is block-banded, and so is its Cholesky factor L. That costs about as much
+as a few solves by conjugate gradients, and each solve with it costs a fiftieth of one.
+"""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from injflow.core.arrays import Shape
+from injflow.model.gaussian import CausalGaussian
+from injflow.physics.lines import COLUMNS, ROWS, Lines, by_lines, from_lines
+
+DEPTH = {ROWS: 2, COLUMNS: 4}
+"""How many lines apart two pixels of one causal 5×5 window can be."""
+
+
+def solve_banded(lines: Lines, residual: CausalGaussian, rhs: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
+    """P⁻¹ rhs for B residuals and their rows (B·K, d), and whether each P was found to be positive definite (B,)."""
+    count, depth, (_, length, size, _) = len(residual.scale), DEPTH[lines.axis], lines.blocks.shape
+    panels = _panels(lines, residual, shape)
+    sound = _factorise(panels, depth)
+    x = rhs.new_zeros(count, (length + depth) * size, len(rhs) // count)
+    x[:, : length * size] = by_lines(rhs, shape, lines.axis).reshape(count, -1, length * size).mT
+    steps = [
+        (panel[:, :size], panel[:, size:], x[:, k * size : (k + 1) * size], x[:, (k + 1) * size :][:, : depth * size])
+        for k, panel in enumerate(panels)
+    ]
+    for inverse, below, own, later in steps:
+        later -= below @ own.copy_(inverse @ own)
+    for inverse, below, own, later in reversed(steps):
+        own.copy_(inverse.mT @ torch.baddbmm(own, below.mT, later, alpha=-1))
+    return from_lines(x[:, : length * size].mT.reshape(-1, length, size), shape, lines.axis), sound
+
+
+def _panels(lines: Lines, residual: CausalGaussian, shape: Shape) -> Tensor:
+    """For each line, its b columns of P from the diagonal down: (lines, B, (depth + 1)·b, b). Nothing above counts."""
+    lags, diagonals = residual.precision_diagonals()
+    _, length, size, _ = lines.blocks.shape
+    line, place = _places(shape, lines.axis, lags, diagonals.device)
+    count, entries = len(diagonals), (DEPTH[lines.axis] + 1) * size * size
+    places = (line * count + torch.arange(count, device=line.device)[:, None]) * entries + place
+    panels = diagonals.new_zeros(length, count, entries // size, size)
+    panels[:, :, :size] = lines.blocks.transpose(0, 1)
+    panels.view(-1).scatter_add_(0, places.flatten(), diagonals.flatten())
+    return panels
+
+
+@lru_cache(4)
+def _places(shape: Shape, axis: int, lags: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+    """The panel and the place in it of each P[p, p − lag]. Entries beyond the band are zero, and may go anywhere."""
+    pixels = torch.arange(shape[0] * shape[1] * shape[2])
+    size = len(pixels) // shape[axis]
+    own = from_lines(pixels.view(1, -1, size), shape, axis)[0]
+    other = own[(pixels - torch.tensor(lags)[:, None]).clamp(min=0)]
+    first, last = own.minimum(other), own.maximum(other)
+    row = (last - first // size * size).clamp(max=(DEPTH[axis] + 1) * size - 1)
+    return (first // size).flatten().to(device), (row * size + first % size).flatten().to(device)
+
+
+def _factorise(panels: Tensor, depth: int) -> Tensor:
+    """Overwrite P's panels with L's, but with each diagonal block inverted, so that a solve only multiplies."""
+    size, failures, done = panels.shape[-1], [], list[Tensor]()
+    identity = torch.eye(size, dtype=panels.dtype, device=panels.device)
+    for panel in panels:
+        for back, earlier in enumerate(done[: -depth - 1 : -1], 1):
+            shared = earlier[:, back * size :]
+            panel[:, : shared.shape[1]].baddbmm_(shared, shared[:, :size].mT, alpha=-1)
+        factor, failure = torch.linalg.cholesky_ex(panel[:, :size])
+        panel[:, :size] = inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
+        panel[:, size:] = panel[:, size:] @ inverse.mT
+        failures.append(failure)
+        done.append(panel)
+    return (torch.stack(failures) == 0).all(0)
