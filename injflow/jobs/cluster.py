@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeVar
 
+from injflow.core.allocator import keep_freed_memory
 from injflow.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -70,6 +71,8 @@ def connected(cluster: Cluster, tasks: int) -> Iterator["Client"]:
             raise InputError(
                 f"no Dask scheduler answers at {address}.\nStart one with `dask scheduler`, or use --workers."
             ) from None
+        if cluster.workers:
+            client.register_worker_callbacks(keep_freed_memory)
         count = len(client.nthreads())
         log.info("Dask has %d worker%s.%s", count, "s" * (count != 1), "" if count else " Waiting for one to join.")
         try:

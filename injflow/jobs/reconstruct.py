@@ -2,7 +2,7 @@
 
 `make_plan` checks the inputs, `reconstruct_chunk` writes a file for some rows, in any process and any order, and
 `merge` joins those files into the result. They stay until then, so a run that was interrupted goes on from them.
-With no cluster, each chunk is stored and joined on a second thread while the next is solved.
+With no cluster, each chunk is joined as soon as it is solved, and is never read back.
 """
 
 import json
@@ -21,6 +21,7 @@ import numpy as np
 
 from injflow.core.arrays import digest
 from injflow.core.errors import InputError, OutOfMemory, about, reading
+from injflow.core.heap import tidy_heap
 from injflow.core.registry import needs_prior
 from injflow.core.settings import ImportSettings, ReconstructSettings
 from injflow.core.verdict import doubts
@@ -41,6 +42,8 @@ from injflow.physics.sampling import sampling
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_REPORTS = 2.0
+_BYTES_BETWEEN_TIDYING = 2**25
+"""Of results. Tidying takes about a tenth of a second, which small chunks are spared."""
 _CHUNK_FORMAT = 2
 """Chunks that an interrupted run left in another layout are computed again."""
 # Pyro's state is global, and someone else's Dask worker may have several threads.
@@ -135,7 +138,7 @@ def _compute(
 
 
 def _compute_here(plan: Plan, kept: list[range], missing: list[range]) -> None:
-    """At most one chunk waits to be stored, which bounds memory."""
+    """A second thread writes a chunk's file while this one joins it, and waits for the disk during the next solve."""
     report = _progress(sum(map(len, kept)), plan.count)
     with _merging(plan) as writer, ThreadPoolExecutor(1) as pool:
 
@@ -143,23 +146,18 @@ def _compute_here(plan: Plan, kept: list[range], missing: list[range]) -> None:
             for rows in (rows for rows in kept if writer.done <= rows.start < stop):
                 _join(plan, writer, rows, plan.chunks.read(rows))
 
-        def store(rows: range, arrays: Arrays) -> None:
-            plan.chunks.write(rows, arrays)
+        flushed: Future[None] | None = None
+        for rows, arrays in _solved(plan, missing):
+            written = pool.submit(plan.chunks.write, rows, arrays)
+            if flushed is not None:
+                flushed.result()
             join_kept(rows.start)
             _join(plan, writer, rows, arrays)
-            # The loop that solves still has a name for it.
-            arrays.clear()
-            if rows.stop < plan.count:
-                writer.flush()
-
-        storing: Future[None] | None = None
-        for rows, arrays in _solved(plan, missing):
-            if storing is not None:
-                storing.result()
-            storing = pool.submit(store, rows, arrays)
+            written.result()
+            flushed = pool.submit(writer.flush) if rows.stop < plan.count else None
             report(rows)
-        if storing is not None:
-            storing.result()
+        if flushed is not None:
+            flushed.result()
         join_kept(plan.count)
 
 
@@ -265,8 +263,11 @@ def reconstruct_chunk(plan: Plan, rows: range) -> range:
 
 
 def _solved(plan: Plan, missing: list[range]) -> Iterator[tuple[range, Arrays]]:
-    """Each range in turn, with its arrays. Where memory runs out it is halved, as are all later ones."""
-    size = max(map(len, missing), default=0)
+    """Each range in turn, with its arrays. Where memory runs out it is halved, as are all later ones.
+
+    The arrays are given up when the next are asked for, so that memory holds one chunk at a time.
+    """
+    size, untidy = max(map(len, missing), default=0), 0
     for whole in missing:
         while rows := whole[:size]:
             try:
@@ -281,6 +282,11 @@ def _solved(plan: Plan, missing: list[range]) -> Iterator[tuple[range, Arrays]]:
                 log.info("Out of memory with a chunk of %d images. Going on with %d.", len(rows), size)
             else:
                 yield rows, arrays
+                untidy += sum(array.nbytes for array in arrays.values())
+                arrays.clear()
+                if untidy > _BYTES_BETWEEN_TIDYING and rows.stop < plan.count:
+                    tidy_heap()
+                    untidy = 0
                 whole = whole[len(rows) :]
 
 

@@ -1,6 +1,7 @@
 """Reconstruction by chunks: kills, full disks, resumption, memory and Dask."""
 
 import errno
+import gc
 import multiprocessing
 import os
 import signal
@@ -9,6 +10,7 @@ import sys
 import threading
 import time
 import tracemalloc
+import weakref
 from pathlib import Path
 
 import h5py
@@ -284,6 +286,25 @@ def test_ten_times_the_images_take_no_more_memory(run, solver, images, monkeypat
     whole = score(read_result(Path("result.h5")))
     close = {name: pytest.approx(value, rel=1e-3) for name, value in whole.items() if isinstance(value, float)}
     assert score_file(Path("result.h5")) == whole | close
+
+
+def test_what_a_solve_leaves_in_a_cycle_is_freed_before_the_next(run, solver, monkeypatch):
+    earlier, alive = [], []
+
+    def cyclic(path, measured, *rest):
+        alive.append(sum(each() is not None for each in earlier))
+        earlier.append(weakref.ref(measured))
+        (cycle := [measured]).append(cycle)
+        return solver(path, measured, *rest)
+
+    monkeypatch.setattr(job, "solve", cyclic)
+    monkeypatch.setattr(job, "_BYTES_BETWEEN_TIDYING", 0)
+    gc.disable()
+    try:
+        run(BY_ONES)
+    finally:
+        gc.enable()
+    assert alive == [0, 0, 0]
 
 
 def test_dask_gives_the_same_result_though_a_worker_is_killed(run):

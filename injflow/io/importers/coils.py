@@ -26,7 +26,7 @@ def centred(array: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
     if array.shape[-2:] == tuple(sides):
         return array
     result, kept = np.zeros((*array.shape[:-2], *sides), array.dtype), tuple(map(min, array.shape[-2:], sides))
-    result[..., *_about_centre(sides, kept)] = array[..., *_about_centre(array.shape[-2:], kept)]
+    _central(result, kept)[...] = _central(array, kept)
     return result
 
 
@@ -36,7 +36,7 @@ def full_centre(mask: np.ndarray, most: int) -> tuple[int, int]:
     for _ in range(most):
         for axis in (0, 1):
             grown = tuple(max(1, side + (other == axis)) for other, side in enumerate(sides))
-            if grown[axis] <= min(most, mask.shape[axis]) and mask[_about_centre(mask.shape, grown)].all():
+            if grown[axis] <= min(most, mask.shape[axis]) and _central(mask, grown).all():
                 sides = list(grown)
     return sides[0], sides[1]
 
@@ -51,5 +51,6 @@ def blurred_views(kspace: np.ndarray, widths: tuple[int, int]) -> np.ndarray:
     return to_image((kspace / peak).astype(np.complex64) * np.outer(rows, columns))
 
 
-def _about_centre(shape: tuple[int, ...], sides: tuple[int, ...]) -> tuple[slice, ...]:
-    return tuple(slice(n // 2 - k // 2, n // 2 - k // 2 + k) for n, k in zip(shape, sides, strict=True))
+def _central(array: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    top, left = (whole // 2 - side // 2 for whole, side in zip(array.shape[-2:], sides, strict=True))
+    return array[..., top : top + sides[0], left : left + sides[1]]

@@ -51,10 +51,11 @@ def _fit(kspace: np.ndarray, mask: np.ndarray) -> tuple[float, float]:
     views = coils.blurred_views(coils.centred(np.tensordot(mixing, centre, 1), (grid, grid)), widths)
     maps = np.fft.ifftshift(views / np.linalg.norm(views, axis=0).clip(min=1e-12), (1, 2)) / np.float32(np.sqrt(2))
     # An even side's first sample has no opposite.
-    paired = ..., *(slice(1 - length % 2, None) for length in mask.shape)
-    block = ..., *_densest_block(mask[paired], side)
-    here, there = (np.tensordot(mixing, kspace[paired][:, ::way, ::way][block], 1) / peak for way in (1, -1))
-    masks = np.repeat([mask[paired][::way, ::way][block] for way in (1, -1)], len(maps), 0)
+    top, left = (1 - length % 2 for length in mask.shape)
+    kspace, mask = kspace[:, top:, left:], mask[top:, left:]
+    rows, columns = _densest_block(mask, side)
+    here, there = (np.tensordot(mixing, each[:, rows, columns], 1) / peak for each in (kspace, np.flip(kspace, (1, 2))))
+    masks = np.repeat([mask[rows, columns], np.flip(mask)[rows, columns]], len(maps), 0)
     # With coils on the middle axis, each transform is one matrix product.
     y, maps, masks = (
         np.ascontiguousarray(each.swapaxes(0, 1), np.complex64)
@@ -69,10 +70,10 @@ def _fit(kspace: np.ndarray, mask: np.ndarray) -> tuple[float, float]:
         return (conjugates * _transformed(waves.conj().T, samples)).sum(1)
 
     white = np.random.default_rng(0).standard_normal((*y.shape, 2), np.float32).view(np.complex64)[..., 0]
-    left, freedom = (
+    power, freedom = (
         float(np.linalg.norm(unexplained(forward, adjoint, data * masks, DAMPING, _STEPS))) ** 2 for data in (y, white)
     )
-    return peak * np.sqrt(left / max(freedom, 1)), freedom
+    return peak * np.sqrt(power / max(freedom, 1)), freedom
 
 
 def _transformed(matrix: np.ndarray, planes: np.ndarray) -> np.ndarray:

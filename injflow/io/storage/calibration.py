@@ -39,7 +39,7 @@ def read_calibration(path: Path) -> Calibration:
 
     with hdf5.open_file(path, "calibration") as file:
         fields = _fields(file)
-        return Calibration(**fields | {"protocol": read_protocol(file), "settings": width_settings(fields["settings"])})
+        return Calibration(settings=width_settings(fields.pop("settings")), protocol=read_protocol(file), **fields)
 
 
 def check_calibration(path: Path) -> None:

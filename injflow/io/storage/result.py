@@ -47,6 +47,7 @@ class ResultWriter:
 
     def __init__(self, file: h5py.File, count: int) -> None:
         self._file, self._count, self.done = file, count, 0
+        self._descriptor: int = file.id.get_vfd_handle()
 
     def add(self, chunk: Mapping[str, np.ndarray]) -> None:
         """The next images: what `Posterior.arrays` gives, with any true images, names, affines and scanner's facts."""
@@ -64,8 +65,8 @@ class ResultWriter:
             self._file["summary"].attrs["region_factor"] = region_factor
 
     def flush(self) -> None:
-        """Wait for the disk now, which leaves less to wait for at the end."""
-        os.fsync(self._file.id.get_vfd_handle())
+        """Wait for the disk now, which leaves less to wait for at the end. Another thread may call it."""
+        os.fsync(self._descriptor)
 
 
 @contextmanager
