@@ -1,5 +1,7 @@
 """Training throughput, seconds for each posterior and peak memory at 128×128 and 256×256, on generated images.
 
+CT has 60 views at 256×256, and proportionally fewer at a smaller size.
+
 On any device but the CPU, it also reconstructs on the CPU, and fails if the scores disagree.
 """
 
@@ -22,6 +24,7 @@ from injflow.jobs.solve import Models, solve
 from injflow.phantoms import phantoms
 
 TOLERANCES = {"psnr": 0.1, "coverage": 0.01}
+TIMES = "s for the first", "s per posterior"
 
 
 def images_per_second(model: Path, attribute: str, phase: str) -> str:
@@ -31,12 +34,14 @@ def images_per_second(model: Path, attribute: str, phase: str) -> str:
     return f"{figures['steps'] * figures['batch_size'] / figures['seconds']:.3g}"
 
 
-def seconds_per_image(scan: Path, models: Models, device: torch.device) -> float:
-    """A first image pays for the operator's set-up, and is not counted."""
+def times(scan: Path, models: Models, device: torch.device) -> dict[str, object]:
+    """A first image pays for the protocol's set-up, and is timed apart from the others."""
+    seconds = []
     for rows in (slice(0, 1), slice(1, None)):
         measured, began = load_measurements(scan, rows), time.perf_counter()
         count = len(solve(scan, measured, models, ReconstructSettings(), device).mean.cpu())
-    return (time.perf_counter() - began) / count
+        seconds.append(f"{(time.perf_counter() - began) / count:.2f}")
+    return dict(zip(TIMES, seconds, strict=True))
 
 
 def reconstruction(scan: Path, models: Models, device: torch.device) -> dict[str, object]:
@@ -48,7 +53,7 @@ def reconstruction(scan: Path, models: Models, device: torch.device) -> dict[str
         on_cpu = score_file(result)
         if any(abs(scores[name] - on_cpu[name]) > most for name, most in TOLERANCES.items()):
             sys.exit(f"{scan}: {device} scores {scores}, but the CPU scores {on_cpu}.")
-    return {"s per posterior": f"{seconds_per_image(scan, models, device):.2f}", "peak GB": f"{cost.peak_gb:.1f}"}
+    return times(scan, models, device) | {"peak GB": f"{cost.peak_gb:.1f}"}
 
 
 def main() -> None:
@@ -56,7 +61,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--sizes", type=int, nargs="+", default=[128, 256])
     parser.add_argument("--minutes", type=float, default=1, help="for each model (default: %(default)s)")
-    parser.add_argument("--count", type=int, default=8, help="scans, 2 or more (default: %(default)s)")
+    parser.add_argument("--count", type=int, default=9, help="scans, 2 or more (default: %(default)s)")
     parser.add_argument("--no-guide", action="store_true")
     parser.add_argument("--out", type=Path, default=Path("data/scale"))
     arguments = parser.parse_args()
@@ -70,14 +75,14 @@ def main() -> None:
         peak = injflow("train", images, *budget, "--out", prior).peak_gb
         speed = images_per_second(prior, "training", "refiner")
         done: dict[str, dict[str, object]] = {"train": {"images per s": speed, "peak GB": f"{peak:.1f}"}}
-        for operator, flags in (("mri", ()), ("ct", ("--angles", size // 8))):
+        for operator, flags in (("mri", ()), ("ct", ("--angles", size * 60 // 256))):
             injflow("simulate", unseen, "--operator", operator, *flags, "--out", out / f"{operator}.h5")
         done |= {name.upper(): reconstruction(out / f"{name}.h5", Models(prior), device) for name in ("mri", "ct")}
         if not arguments.no_guide:
             peak = injflow("adapt", images, "--prior", prior, "--like", out / "mri.h5", *budget, "--out", guide).peak_gb
             done["adapt"] = {"images per s": images_per_second(guide, "report", "mean"), "peak GB": f"{peak:.1f}"}
             done["MRI with the guide"] = reconstruction(out / "mri.h5", Models(prior, guide), device)
-        blank = dict.fromkeys(("images per s", "s per posterior"), "–")
+        blank = dict.fromkeys(("images per s", *TIMES), "–")
         rows += [{"size": size, "job": name, **blank, **row} for name, row in done.items()]
     print(f"On {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'the CPU'}. Memory is the host's.\n")
     print_table(rows)

@@ -39,9 +39,13 @@ def test_subjects_are_the_units_where_there_are_enough(subjects, word, units):
 
 def test_calibration_repairs_a_posterior_that_is_too_narrow(prior, monkeypatch):
     honest = draws.around_manifold
-    monkeypatch.setattr(
-        draws, "around_manifold", lambda *given: (each := honest(*given)).moved_towards(each.mean, 0, 0.3)
-    )
+
+    def too_narrow(*given):
+        each = honest(*given)
+        ones = torch.ones(len(each.mean))
+        return each.moved_towards(each.mean, ones, 0.3 * ones)
+
+    monkeypatch.setattr(draws, "around_manifold", too_narrow)
     held_out, truth = (torch.from_numpy(phantoms(count, 16, seed))[:, None] / 255 for count, seed in ((80, 3), (32, 4)))
     y, physics, sigma = measure(truth, "mri")
     given = {"noise_std": sigma, "rounds": 1, **QUICK}

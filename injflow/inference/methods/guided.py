@@ -21,6 +21,8 @@ from injflow.physics.whitened_batch import WhitenedBatch
 
 _ELBO_DRAWS = 2
 """The ELBO is only reported, and each draw for it costs a pass of the residual network."""
+_FACTOR_IMAGES = 48
+"""What a scan's Cholesky factor counts for, in images, when a CPU's group of scans is sized."""
 
 
 def reconstruct(prior: GuidedPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -43,7 +45,7 @@ def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> 
         found = fluctuations(operator[rows], residual[rows], seeds, settings.draws, settings.solver_steps)
         return found.value.unflatten(0, (-1, settings.draws)), found.met.view(-1, settings.draws).all(1)
 
-    error, solved = scans.in_groups(errors, settings.draws)
+    error, solved = scans.in_groups(errors, settings.draws + _FACTOR_IMAGES)
     images = torch.addcmul(start.refined[:, None], draw_widening, error)
     drawn = Draws(images, start.refined, (std_widening * std).square(), solved)
     elbo = _elbo(prior, scans, images[:, :_ELBO_DRAWS], residual)
