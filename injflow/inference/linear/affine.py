@@ -54,7 +54,7 @@ def affine_posterior(
     tolerances = torch.full_like(rhs[..., 0], TOLERANCE_PER_PIXEL * pixels)
     tolerances[:, : size - 1] = tolerance[:, None]
     tolerances[:, size - 1] = tolerance.clamp(max=_MEAN_TOLERANCE_PER_PIXEL * pixels)
-    solution = solve(operator, residual, rhs.flatten(0, 1), tolerances.view(-1, 1), solver_steps)
+    solution = solve(operator, residual, rhs.flatten(0, 1), tolerances.view(-1, 1), solver_steps, patient=draws > 0)
     means, fluctuations = solution.value.view_as(rhs).split([size, draws], 1)
     means[:, -1] += centre
     misfits = operator.forward(means.flatten(0, 1)).unflatten(0, (count, size))

@@ -79,4 +79,4 @@ def around_manifold(prior: Prior, scans: WhitenedBatch, codes: Tensor, solver_st
 
 
 def _solve(operator: WhitenedOperator, residual: CausalGaussian, rhs: Tensor, steps: int) -> Solved:
-    return solve(operator, residual, rhs, TOLERANCE_PER_PIXEL * operator.pixels, steps)
+    return solve(operator, residual, rhs, TOLERANCE_PER_PIXEL * operator.pixels, steps, patient=True)

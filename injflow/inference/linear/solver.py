@@ -16,6 +16,8 @@ _LINE_PIXELS_PER_ROW = 8
 """With lines of b pixels, a factor costs a CPU about as much as conjugate gradients for b/8 rows."""
 _MOST_FACTOR_ENTRIES = 2**27
 """512 MB in single precision, which serves 256×256."""
+_USUAL_STEPS, _MOST_TIGHTENING = 32, 10.0
+"""Beyond these steps a patient tolerance falls as their square, like P's least eigenvalue, by up to that factor."""
 
 
 @dataclass(frozen=True)
@@ -29,29 +31,39 @@ class Solved:
 class _EachRow(SmallProgress):
     """No row's value depends on the others."""
 
-    def __init__(self, tolerance: Tensor) -> None:
+    def __init__(self, tolerance: Tensor, patient: bool) -> None:
         super().__init__(tolerance, apart=True)
-        self.last = torch.full_like(tolerance, torch.inf)
+        self.least, self._patient, self._taken = torch.full_like(tolerance, torch.inf), patient, 0
 
     def error(self, decrease: Tensor, size: Tensor) -> Tensor | None:
-        if (error := super().error(decrease, size)) is not None:
-            self.last = error
+        self._taken += 1
+        if (error := super().error(decrease, size)) is None:
+            return None
+        if self._patient:
+            error = error * min(max(self._taken / _USUAL_STEPS, 1) ** 2, _MOST_TIGHTENING)
+        self.least = self.least.minimum(error)
         return error
 
 
 def solve(
-    operator: WhitenedOperator, residual: CausalGaussian, rhs: Tensor, tolerance: Tensor | float, max_steps: int
+    operator: WhitenedOperator,
+    residual: CausalGaussian,
+    rhs: Tensor,
+    tolerance: Tensor | float,
+    max_steps: int,
+    patient: bool = False,
 ) -> Solved:
     """Solve P x = rhs for each row of rhs (K, d), where P = S⁻¹ + AᵀA.
 
     `residual` holds R Gaussians, each for K/R consecutive rows. Where many rows share a P that is banded, the solve is
-    exact. Otherwise `tolerance`, a number or (K, 1), is that of `SmallProgress`.
+    exact. Otherwise `tolerance`, a number or (K, 1), is that of `SmallProgress`. A `patient` solve tightens it as
+    it drags on: what is then left lies where P is smallest, which is most of a draw's variance.
     """
     each = len(rhs) // len(residual.scale)
     if operator.scans in (1, len(residual.scale)) and _repays_a_factor(operator, each):
         value, sound = solve_banded(operator.lines, residual, rhs, operator.shape)
         return Solved(value, sound.repeat_interleave(each))
-    return _iterate(operator, residual, rhs, torch.ones_like(rhs[:, :1]) * tolerance, max_steps)
+    return _iterate(operator, residual, rhs, torch.ones_like(rhs[:, :1]) * tolerance, max_steps, patient)
 
 
 def solve_ridge(
@@ -76,7 +88,7 @@ def _repays_a_factor(operator: WhitenedOperator, rows: int) -> bool:
 
 
 def _iterate(
-    operator: WhitenedOperator, residual: CausalGaussian, rhs: Tensor, tolerance: Tensor, max_steps: int
+    operator: WhitenedOperator, residual: CausalGaussian, rhs: Tensor, tolerance: Tensor, max_steps: int, patient: bool
 ) -> Solved:
     """Conjugate gradients. A GPU takes the rows together, and a CPU as many as its cache holds."""
     count, rows = len(residual.scale), len(rhs)
@@ -87,11 +99,11 @@ def _iterate(
         for first, last in pairwise(units * block // blocks for block in range(blocks + 1)):
             gaussians, own = (slice(first * n // units, last * n // units) for n in (count, rows))
             some = residual if count == 1 else residual[gaussians]
-            parts.append(_iterate(operator[first:last], some, rhs[own], tolerance[own], max_steps))
+            parts.append(_iterate(operator[first:last], some, rhs[own], tolerance[own], max_steps, patient))
         return Solved(torch.cat([part.value for part in parts]), torch.cat([part.met for part in parts]))
 
     grouped = rhs.unflatten(0, (count, -1))
-    prior_term, rule = residual[:, None].precision_product(grouped), _EachRow(tolerance)
+    prior_term, rule = residual[:, None].precision_product(grouped), _EachRow(tolerance, patient)
 
     def precision(x: Tensor) -> Tensor:
         return operator.normal(x).view_as(grouped).add_(prior_term(x.view_as(grouped))).view_as(x)
@@ -99,4 +111,4 @@ def _iterate(
     diagonal = residual.precision_diagonal().unflatten(0, (operator.scans, -1)) + operator.normal_diagonal[..., None, :]
     preconditioner = (1 / diagonal).view(count, 1, -1).expand_as(grouped).flatten(0, 1)
     value = conjugate_gradients(precision, rhs, rule, max_steps, preconditioner).value
-    return Solved(value, (rule.last <= tolerance)[:, 0])
+    return Solved(value, (rule.least <= tolerance)[:, 0])
