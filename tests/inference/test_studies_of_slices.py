@@ -39,6 +39,20 @@ def test_a_slice_is_the_same_alone_and_the_study_is_tried_out_once(which, known_
 
 
 @pytest.mark.slow
+def test_parts_in_threads_share_one_try_out_and_change_nothing(prior, monkeypatch):
+    scans, tried, try_out = study(4, 16), [], setup.held_out_statistics
+    whole = reconstruct(prior, scans, QUICK)
+    monkeypatch.setattr(setup, "held_out_statistics", lambda *given: tried.append(given) or try_out(*given))
+    monkeypatch.setattr(setup, "_MAX_IMAGES_AT_ONCE", 2)
+    torch.set_num_threads(2)
+    try:
+        parts = reconstruct(copy.deepcopy(prior), scans, QUICK)
+    finally:
+        torch.set_num_threads(1)
+    assert len(tried) == 1 and rms(parts.draws - whole.draws) < 2e-3
+
+
+@pytest.mark.slow
 def test_a_stand_in_gives_nearly_the_statistics_of_each_slices_own_operator(large_prior):
     own = setup.setup_for(large_prior)
     (stack,) = own.operators(study(2, 46))

@@ -5,7 +5,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
 from typing import cast
 from weakref import WeakKeyDictionary
 
@@ -29,7 +29,6 @@ from injflow.physics.whitened_batch import WhitenedBatch
 # Round numbers that bound memory, not tuned. 2²⁴ drawn pixels are 64 MB in single precision.
 _MAX_IMAGES_AT_ONCE = 32
 _MAX_DRAWN_PIXELS_AT_ONCE = 2**24
-_OPERATORS_KEPT = 64
 _IMAGES_FOR_A_ROW = 48
 """What one row of a solve holds at most, in images, besides its measurements: chiefly an S of its own."""
 
@@ -41,13 +40,16 @@ class Setup:
         self.prior, self.guide, self.whitener = prior, guide, Whitener(prior)
         with torch.no_grad():
             self.estimator = InitialEstimator(prior)
-        self._statistics = lru_cache(_OPERATORS_KEPT)(partial(held_out_statistics, self.estimator))
+        self._statistics: WeakKeyDictionary[WhitenedOperator, dict[bool, HeldOutStatistics]] = WeakKeyDictionary()
         self._trying_out = threading.Lock()
 
     def statistics(self, operator: WhitenedOperator, refined: bool) -> HeldOutStatistics:
-        """The try-out of one scan's operator, made once however many threads ask for it."""
+        """The try-out of one scan's operator, made once however many threads ask for it, and kept as long as it is."""
         with self._trying_out:
-            return self._statistics(operator, refined)
+            known = self._statistics.setdefault(operator, {})
+            if refined not in known:
+                known[refined] = held_out_statistics(self.estimator, operator, refined)
+            return known[refined]
 
     def operators(self, scans: ScanBatch) -> Iterator[WhitenedOperator]:
         """The scans' operators, a stack at a time."""

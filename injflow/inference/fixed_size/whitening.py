@@ -102,7 +102,7 @@ class Whitener:
         def typical(index: int, level: float) -> WhitenedOperator:
             spec, like = stand_in(given.take(slice(index, index + 1))), operator.scale
             return self._with_noise(
-                digest(*spec.parts().values()), lambda: moved(spec.physics(like.device), like), level
+                digest(spec.kind, *spec.parts().values()), lambda: moved(spec.physics(like.device), like), level
             )
 
         return tuple(typical(index, level) for index, level in enumerate(levels))

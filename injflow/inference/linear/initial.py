@@ -25,8 +25,8 @@ _EXTRA_PASSES = 3
 _SOLVER_STEPS = 300
 """The most conjugate-gradient steps in a solve. A round number, not tuned."""
 _CODE_TOLERANCE = 1e-2
-"""The same for the solve that gives the first code, with as many measurements as pixels. With fewer it is slow to
-settle, so it falls as the cube of their share."""
+"""The tolerance for each pixel of the solve that gives the first code, with as many measurements as pixels. With fewer
+it is slow to settle, so this falls as the cube of their share."""
 
 
 @dataclass(frozen=True)
