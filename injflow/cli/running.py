@@ -1,6 +1,7 @@
 """From parsed flags to a job, run directly or as a flow."""
 
 import logging
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -89,7 +90,8 @@ def about_the_stack(arguments: Namespace) -> Iterator[None]:
 
 def tracked(arguments: Namespace) -> bool:
     """Whether to run as a flow: with `--track`, or where a Prefect server is configured."""
-    if arguments.track or not may_name_a_server():
+    # A program that has imported Prefect may also have changed its settings in memory.
+    if arguments.track or not (sys.modules.get("prefect") or may_name_a_server()):
         return bool(arguments.track)
     from injflow.pipelines.launch import server_configured
 
