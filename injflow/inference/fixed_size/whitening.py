@@ -75,12 +75,15 @@ class Whitener:
             if scans.gain is None:
                 gain = estimate_gains(self._prior, physics, y, own)
                 y, noise_std = (each / gain.view(-1, *[1] * (y.ndim - 1)) for each in (y, noise_std))
-            if own or own_noise or gain is not None:
+            varies = own or gain is not None or (own_noise and (noise != noise[:1]).any())
+            if varies:
                 operator = self._operator(physics, noise_std, len(y), own)
-                if scans.operator.image_shape or not own:
-                    operator.stand_ins = self._stand_ins(operator, scans.operator.take(rows))
             else:
-                operator = self.shared(self._operator(physics, noise_std))
+                operator = self._operator(physics, noise_std[:1] if own_noise else noise_std)
+            # A pattern of noise that all the scans share is kept, and so are a caller's own masks.
+            if (varies or own_noise or noise.size == 1) and (scans.operator.image_shape or not own):
+                operator.stand_ins = self._stand_ins(operator, scans.operator.take(rows))
+            operator = operator if varies else self.shared(operator)
             streams = torch.tensor([derived_seed(str(seed), row[None]) for row in values], device=like.device)
             return Whitened(WhitenedBatch(operator, operator.data(y), streams), y, gain)
 
