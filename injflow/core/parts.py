@@ -35,20 +35,21 @@ def in_parts(function: Callable[[slice], T], count: int, size: int, device: torc
     """
     threads, grad = torch.get_num_threads(), torch.is_grad_enabled()
 
-    def run(part: slice) -> list[T]:
+    def run(whole: slice) -> list[T]:
         nonlocal size
-        length = part.stop - part.start
-        if length <= size:
+        found, left = list[T](), whole
+        while left.start < left.stop:
+            part = _evenly(left, size)[0]
             try:
                 with torch.set_grad_enabled(grad):
-                    return [function(part)]
+                    found.append(function(part))
+                left = slice(part.stop, left.stop)
             except (RuntimeError, MemoryError) as error:
-                if length == 1 or not is_out_of_memory(error):
+                if (length := part.stop - part.start) == 1 or not is_out_of_memory(error):
                     raise
-            # Only here has the traceback let go of the tensors.
-            size = min(size, (length + 1) // 2)
-            log.info("Out of memory with %d scans at once. Going on with %d.", length, size)
-        return [found for half in _evenly(part, size) for found in run(half)]
+                size = min(size, (length + 1) // 2)
+                log.info("Out of memory with %d scans at once. Going on with %d.", length, size)
+        return found
 
     parts = _evenly(slice(0, count), size)
     lanes = min(threads, len(parts), _MOST_LANES) if device.type == "cpu" else 1

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeVar
 
-from injflow.core.allocator import keep_freed_memory
 from injflow.core.errors import InputError
+from injflow.core.heap import keep_freed_memory
 
 if TYPE_CHECKING:
     from distributed import Client

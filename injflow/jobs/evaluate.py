@@ -24,7 +24,7 @@ from injflow.io.storage.prior import prior_file, read_prior
 from injflow.jobs.checks import check_size, was_trained_on
 from injflow.jobs.export import save_figure
 from injflow.model.grid.prior import GridPrior
-from injflow.physics.espirit import central
+from injflow.physics.centre import central
 
 log = logging.getLogger(__name__)
 

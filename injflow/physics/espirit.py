@@ -6,16 +6,10 @@ matrix at each pixel. The coils' sensitivities there are its eigenvectors of eig
 
 import math
 from functools import lru_cache
-from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
-A = TypeVar("A", Tensor, np.ndarray)
-
-MIN_CENTRE = 12
-"""A narrower centre holds too few patches of four samples a side, and blurred coil images then serve better."""
 _KERNEL = 6
 """The side of a patch, as in the method's paper."""
 _LEAST_SINGULAR_VALUE, _MOST_SINGULAR_VALUE = 0.005, 0.5
@@ -27,23 +21,6 @@ _NOISE_MARGIN = 1.5
 """That estimate is low where patches overlap. A round number, not tuned."""
 _ENTRIES_AT_ONCE = 2**21
 """Bounds the memory of each scan's matrices."""
-
-
-def central(array: A, sides: tuple[int, ...]) -> A:
-    """A view of the block of the last two axes that has these sides, about index N // 2."""
-    top, left = (whole // 2 - side // 2 for whole, side in zip(array.shape[-2:], sides, strict=True))
-    return array[..., top : top + sides[0], left : left + sides[1]]
-
-
-def full_centre(mask: np.ndarray, most: int) -> tuple[int, int]:
-    """The sides, up to `most`, of a fully sampled block about the centre of the mask (H, W), grown evenly."""
-    sides = [0, 0]
-    for _ in range(most):
-        for axis in (0, 1):
-            grown = [max(1, side + (other == axis)) for other, side in enumerate(sides)]
-            if grown[axis] <= min(most, mask.shape[axis]) and central(mask, tuple(grown)).all():
-                sides = grown
-    return sides[0], sides[1]
 
 
 def to_image(kspace: Tensor) -> Tensor:

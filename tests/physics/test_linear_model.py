@@ -8,6 +8,7 @@ import torch
 
 from injflow.physics import espirit
 from injflow.physics.adapters import flat
+from injflow.physics.centre import central
 from injflow.physics.operators.mri import ring_of_coils
 from injflow.physics.sense import Sense
 
@@ -60,7 +61,7 @@ def test_compression_leaves_few_coils_and_nearly_the_same_equations(axis):
 
 def centre_of(views):
     kspace = torch.fft.fftshift(torch.fft.fft2(torch.fft.ifftshift(views, (1, 2)), norm="ortho"), (1, 2))
-    return espirit.central(kspace, (24, 20))
+    return central(kspace, (24, 20))
 
 
 def test_espirit_finds_the_coils_and_where_an_object_overlaps_itself():

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from injflow.physics.espirit import central
+from injflow.physics.centre import central
 
 _NEIGHBOURHOODS, _CENTRE = (9, 31), 12
 """The sides of the blocks that a sample is compared with, and of the middle that is left out. Not tuned."""

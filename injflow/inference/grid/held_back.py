@@ -13,8 +13,8 @@ from injflow.inference.grid.estimate import Estimate, estimate
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.prepared import PreparedScans
 from injflow.model.grid.prior import GridPrior
-from injflow.physics import espirit
 from injflow.physics.adapters import flat
+from injflow.physics.centre import central, full_centre
 from injflow.physics.linear_model import per_scan
 
 # Round numbers, not tuned.
@@ -94,9 +94,9 @@ def choose(scans: PreparedScans) -> Tensor:
 
 
 def _of_kspace(mask: np.ndarray) -> np.ndarray:
-    centre, free = espirit.full_centre(mask, _CENTRE), mask.copy()
+    centre, free = full_centre(mask, _CENTRE), mask.copy()
     if (axis := readout_axis(mask)) is None:
-        espirit.central(free, centre).fill(False)
+        central(free, centre).fill(False)
         return free & _chance(mask.shape)
     lines, width = mask.sum(axis) > 0, centre[1 - axis]
     lines[len(lines) // 2 - width // 2 :][:width] = False

@@ -11,6 +11,7 @@ from injflow.inference.grid.prepared import grouped, taken
 from injflow.inference.linear.conjugate_gradients import SmallResidual, conjugate_gradients
 from injflow.physics import espirit
 from injflow.physics.adapters import flat
+from injflow.physics.centre import central, full_centre
 from injflow.physics.linear_model import per_scan
 from injflow.physics.sense import Sense
 
@@ -34,7 +35,7 @@ _COARSE = 64
 
 def has_centre(mask: np.ndarray) -> bool:
     """Whether enough of the middle of the mask (H, W) is sampled in full to find the coils' maps from."""
-    return min(espirit.full_centre(mask, _LEAST_CENTRE)) == _LEAST_CENTRE
+    return min(full_centre(mask, _LEAST_CENTRE)) == _LEAST_CENTRE
 
 
 def first_maps(kspace: Tensor, masks: np.ndarray, noise_std: Tensor) -> tuple[Tensor, np.ndarray]:
@@ -46,13 +47,13 @@ def first_maps(kspace: Tensor, masks: np.ndarray, noise_std: Tensor) -> tuple[Te
     maps, sets = torch.ones_like(kspace)[:, None], np.ones(count, int)
     if kspace.shape[1] == 1:
         return maps, sets
-    centres = [(espirit.full_centre(mask, _CENTRE), has_centre(mask)) for mask in masks] * (count // len(masks))
+    centres = [(full_centre(mask, _CENTRE), has_centre(mask)) for mask in masks] * (count // len(masks))
     for (widths, enough), places in grouped(centres).items():
         own, index = taken(kspace, places), torch.tensor(places, device=device)
         if not enough:
             maps[:, 0].index_copy_(0, index, espirit.unit(espirit.blurred_views(own, widths)))
             continue
-        projector = espirit.projector(espirit.central(own, widths), taken(noise_std, places))
+        projector = espirit.projector(central(own, widths), taken(noise_std, places))
         first, overlap = _one_set(projector, own)
         maps[:, 0].index_copy_(0, index, first)
         if len(wrapping := np.flatnonzero(overlap.cpu().numpy())):
@@ -65,7 +66,7 @@ def first_maps(kspace: Tensor, masks: np.ndarray, noise_std: Tensor) -> tuple[Te
 def _one_set(projector: Tensor, kspace: Tensor) -> tuple[Tensor, Tensor]:
     """The leading maps (B, K, H, W), and whether each object overlaps itself."""
     sides, widths = kspace.shape[2:], (_PHASE_WIDTH, _PHASE_WIDTH)
-    coarse = espirit.central(kspace, tuple(min(side, _COARSE) for side in sides))
+    coarse = central(kspace, tuple(min(side, _COARSE) for side in sides))
     (values, maps), views = espirit.eigenmaps(projector, coarse.shape[2:]), espirit.blurred_views(coarse, widths)
     power = espirit.root_sum_of_squares(views).square()
     overlap = (power * (values[:, 1] > _OVERLAPPING)).sum((1, 2)) > _LEAST_OVERLAP * power.sum((1, 2))

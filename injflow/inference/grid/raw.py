@@ -13,7 +13,8 @@ from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.iteration import State
 from injflow.inference.grid.maps import first_maps, has_centre, refined
 from injflow.inference.grid.prepared import MRI_STEPS, Display, grouped, rows_of, seeds_of, taken
-from injflow.physics.espirit import central, principal_coils, root_sum_of_squares, to_image
+from injflow.physics.centre import central
+from injflow.physics.espirit import principal_coils, root_sum_of_squares, to_image
 from injflow.physics.linear_model import LinearModel, per_scan
 from injflow.physics.operators import Operator
 from injflow.physics.operators.mri import Mri

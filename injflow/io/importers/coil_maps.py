@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from injflow.io.importers.coils import ESPIRIT_CENTRE, PHASE_WIDTH, full_centre
+from injflow.io.importers.coils import ESPIRIT_CENTRE, PHASE_WIDTH
 from injflow.physics import espirit
+from injflow.physics.centre import central, full_centre
 
 _MAX_ESPIRIT_WIDTH = 24
 """The usual size of ESPIRiT's calibration region, and BART's default."""
@@ -39,8 +40,8 @@ def coil_maps(kspace: np.ndarray, mask: np.ndarray, noise_std: float) -> np.ndar
 
 def _espirit(kspace: Tensor, widths: tuple[int, int], noise_std: float) -> Tensor:
     """Nothing is cropped: where a map is zero the scan says nothing, and the prior would fill the background."""
-    coarse = espirit.central(kspace, tuple(min(side, _ESPIRIT_GRID) for side in kspace.shape[1:]))
-    centre = espirit.central(coarse, widths)
+    coarse = central(kspace, tuple(min(side, _ESPIRIT_GRID) for side in kspace.shape[1:]))
+    centre = central(coarse, widths)
     mixing = espirit.principal_coils(centre, _VIRTUAL_COILS)
     virtual = espirit.espirit(torch.tensordot(mixing, centre, 1), coarse.shape[1:], noise_std)[1][0]
     maps = espirit.in_phase(torch.tensordot(mixing.mH, virtual, 1), espirit.blurred_views(coarse, widths))

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy import fft
 
+from injflow.physics.centre import central
+
 LEAST_CENTRE = 4
 """A narrower centre earns a warning."""
 ESPIRIT_CENTRE = 12
@@ -26,19 +28,8 @@ def centred(array: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
     if array.shape[-2:] == tuple(sides):
         return array
     result, kept = np.zeros((*array.shape[:-2], *sides), array.dtype), tuple(map(min, array.shape[-2:], sides))
-    _central(result, kept)[...] = _central(array, kept)
+    central(result, kept)[...] = central(array, kept)
     return result
-
-
-def full_centre(mask: np.ndarray, most: int) -> tuple[int, int]:
-    """The sides, up to `most`, of a fully sampled block about the centre of k-space, grown evenly."""
-    sides = [0, 0]
-    for _ in range(most):
-        for axis in (0, 1):
-            grown = tuple(max(1, side + (other == axis)) for other, side in enumerate(sides))
-            if grown[axis] <= min(most, mask.shape[axis]) and _central(mask, grown).all():
-                sides = list(grown)
-    return sides[0], sides[1]
 
 
 def blurred_views(kspace: np.ndarray, widths: tuple[int, int]) -> np.ndarray:
@@ -49,8 +40,3 @@ def blurred_views(kspace: np.ndarray, widths: tuple[int, int]) -> np.ndarray:
     )
     peak = float(np.abs(kspace).max()) or 1.0
     return to_image((kspace / peak).astype(np.complex64) * np.outer(rows, columns))
-
-
-def _central(array: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
-    top, left = (whole // 2 - side // 2 for whole, side in zip(array.shape[-2:], sides, strict=True))
-    return array[..., top : top + sides[0], left : left + sides[1]]

@@ -19,6 +19,7 @@ from injflow.io.importers.mri_noise import Edge, whitening
 from injflow.io.importers.mri_source import KSpace, check_layout
 from injflow.io.importers.noise_floor import noise_floor
 from injflow.io.importers.scan import ImportedScans, Piece, Report, chosen_slices, counted, scanner_gain, some_slices
+from injflow.physics.centre import full_centre
 from injflow.physics.noise import GaussianNoise
 from injflow.physics.operators import Mri
 from injflow.physics.operators.mri import sampled_lines, sampled_points
@@ -242,10 +243,10 @@ def _calibration(
     source: KSpace, slices: np.ndarray, sides: tuple[int, ...], mask: np.ndarray, report: Report
 ) -> tuple[int, int] | None:
     """The sides of the calibration's fully sampled centre, unless the image's own is as good."""
-    centre, block = coils.full_centre(mask, coils.PHASE_WIDTH), None
+    centre, block = full_centre(mask, coils.PHASE_WIDTH), None
     if source.calibration is not None:
         lines = np.logical_and.reduce([source.calibration(int(number))[1] for number in slices])
-        if min(own := coils.full_centre(coils.centred(lines, sides), coils.PHASE_WIDTH)) > min(centre):
+        if min(own := full_centre(coils.centred(lines, sides), coils.PHASE_WIDTH)) > min(centre):
             centre = block = own
     method = "by ESPIRiT" if min(centre) >= coils.ESPIRIT_CENTRE else "from each coil's blurred view"
     what = "the image's phase" if source.coils == 1 else f"coil maps {method}, and the image's phase,"

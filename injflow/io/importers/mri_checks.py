@@ -7,6 +7,7 @@ from injflow.io.importers import coils
 from injflow.io.importers.mri_header import non_cartesian
 from injflow.io.importers.mri_source import KSpace
 from injflow.io.importers.scan import Report
+from injflow.physics.centre import full_centre
 
 AXES = ("row", "column")
 _LEAST_LINES = 8
@@ -27,7 +28,7 @@ def check_kspace(source: KSpace, slices: np.ndarray, report: Report) -> None:
         samples, mask = source.finite(number)
         power += np.square(np.abs(samples), dtype=float).sum(0) * mask
         repeats += mask
-        if min(widths := coils.full_centre(mask, _VIEW)) >= _LEAST_LINES:
+        if min(widths := full_centre(mask, _VIEW)) >= _LEAST_LINES:
             centre = coils.centred(samples, coarse)
             picture += np.abs(centre).max() * np.linalg.norm(coils.blurred_views(centre, widths), axis=0)
     if not power.any():

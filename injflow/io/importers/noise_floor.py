@@ -10,6 +10,7 @@ import numpy as np
 from injflow.io.importers import coils
 from injflow.io.importers.fitting import unexplained
 from injflow.io.importers.mri_noise import Edge
+from injflow.physics.centre import full_centre
 
 DAMPING = 1e-3
 LEAST_FREEDOM = 20
@@ -42,7 +43,7 @@ def noise_floor(kspace: np.ndarray, mask: np.ndarray, shared: float) -> np.float
 
 def _fit(kspace: np.ndarray, mask: np.ndarray) -> tuple[float, float]:
     """The level of white noise that would leave as much, and how many real numbers' worth such noise leaves."""
-    side, widths = min(_BLOCK, min(mask.shape) // 4), coils.full_centre(mask, _BLOCK)
+    side, widths = min(_BLOCK, min(mask.shape) // 4), full_centre(mask, _BLOCK)
     centre = coils.centred(kspace, widths)
     if not centre.any():
         return 0.0, 0.0

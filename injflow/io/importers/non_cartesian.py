@@ -23,6 +23,7 @@ from injflow.io.importers.scan import (
     scanner_gain,
     some_slices,
 )
+from injflow.physics.centre import full_centre
 from injflow.physics.noise import GaussianNoise
 from injflow.physics.operators.non_cartesian import NonCartesian
 from injflow.physics.operators.nufft import density_weights, in_band, to_images, to_samples
@@ -56,7 +57,7 @@ def import_shots(source: Shots, settings: ImportSettings, report: Report) -> Imp
         report.did(f"Left out the {beyond:.1%} of the samples that are finer than a pixel.")
     mixing, level = _noise(source, slices, settings, report)
     if source.maps is None and source.coils > 1:
-        centre = coils.full_centre(_covered(first[kept].reshape(-1, 2), sides), _CENTRE_GRID // 2)
+        centre = full_centre(_covered(first[kept].reshape(-1, 2), sides), _CENTRE_GRID // 2)
         report.did(f"Estimated coil maps from the central {dimensions(centre)} cycles, which the shots cover.")
         if min(centre) < coils.LEAST_CENTRE:
             report.doubt("too little of the centre of k-space is covered for good coil maps. Give --coil-maps.")
@@ -91,7 +92,7 @@ def import_shots(source: Shots, settings: ImportSettings, report: Report) -> Imp
 def blurred_views(source: Shots) -> np.ndarray:
     """The first image's coils (K, H, W), from the centre of k-space."""
     kspace, mask = _gridded_centre(_read(source, 0), source.trajectory(0), source.sides)
-    return coils.blurred_views(kspace, coils.full_centre(mask, _CENTRE_GRID // 2))
+    return coils.blurred_views(kspace, full_centre(mask, _CENTRE_GRID // 2))
 
 
 def _read(source: Shots, number: int) -> np.ndarray:
