@@ -71,11 +71,6 @@ class Lifting(nn.Module):
             details = details + _masked(conv2d(coarse, predict, padding=1), present)
         return inverse_haar(torch.cat([coarse, details], 1))
 
-    def depthwise(self, channels: int) -> tuple[Tensor, Tensor]:
-        """P and −U, as one depthwise kernel for each of the three details: (3, channels, 1, 3, 3)."""
-        predict, update = self._kernels(1) if self.couplings else (0 * self.predict, 0 * self.update)
-        return predict[:, None].repeat(1, channels, 1, 1, 1), -update[0, :, None, None].repeat(1, channels, 1, 1, 1)
-
     def _kernels(self, channels: int) -> tuple[Tensor, Tensor]:
         """P sums to zero, so that a flat image has no details."""
         identity = torch.eye(channels, dtype=self.update.dtype, device=self.update.device)

@@ -133,5 +133,3 @@ def _gathered(conjugates: Tensor, views: Tensor) -> Tensor:
         return (conjugates * views.unsqueeze(-4)).sum(-3)
     views = views.mul_(conjugates[:, 0])
     return views.sum(-3, keepdim=True) if views.shape[-3] > 1 else views
-
-

@@ -7,11 +7,12 @@ from torch.autograd.functional import jacobian
 
 import injflow
 from injflow.core.architecture import GridArchitecture
-from injflow.inference.grid.basis import Basis
+from injflow.inference.grid.basis import HaarBasis
 from injflow.io.storage.prior import BUILTIN
 from injflow.layers.wavelet import Lifting, Wavelet
 from injflow.model.grid.frame import Pose
 from injflow.model.grid.prior import GridPrior
+from injflow.model.grid.transform import Transform
 
 SHAPES = [(1, 16, 16), (1, 21, 9), (2, 11, 18), (1, 5, 3)]
 
@@ -56,13 +57,13 @@ def test_the_transform_has_an_inverse(prior):
 
 
 @pytest.mark.parametrize("real", [False, True])
-def test_the_solvers_basis_is_the_transforms_synthesis_and_has_its_adjoint(prior, real):
+def test_the_solvers_basis_is_the_synthesis_without_couplings_and_has_its_adjoint(real):
     phase = torch.randn(2, 3, 13, 24, dtype=torch.cdouble).sgn() ** (not real)
-    basis, x = Basis(prior.transform, phase, real, 5), torch.randn(6, 2 - real, 16, 24).double()
-    rows = basis.rows(prior.transform.analyse(x)).detach()
+    basis, x = HaarBasis(phase, real), torch.randn(6, 2 - real, 16, 24).double()
+    rows = basis.rows(Transform(couplings=False).analyse(x))
     expected = (x[:, 0] if real else torch.complex(x[:, 0], x[:, 1]))[:, :13].reshape(phase.shape) * phase
-    torch.testing.assert_close(basis.images(rows), expected.expand(5, 1, *phase.shape))
-    rows, images = torch.randn_like(rows.repeat(4, 1)), torch.randn(5, 4, *phase.shape, dtype=torch.cdouble)
+    torch.testing.assert_close(basis.images(rows)[0], expected)
+    rows, images = torch.randn_like(rows.repeat(4, 1)), torch.randn(4, *phase.shape, dtype=torch.cdouble)
     torch.testing.assert_close((basis.adjoint(images) * rows).sum(), (basis.images(rows).conj() * images).real.sum())
 
 

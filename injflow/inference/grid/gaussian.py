@@ -5,29 +5,32 @@ With b and s fixed at the estimate, the flow's coordinates are independent Gauss
     x = x̂ + B w,   w ~ N(0, I),   B = exp(iφ) T⁻¹ diag(s)
 
 So w | y has the precision I + (A B)ᴴ(A B)/σ². A draw takes ξ and e from the prior and the noise, and then solves
-for the w nearest to ξ that measures as e.
+for the least change that makes B ξ measure as e.
+
+That change is sought in C, which is B without the flow's couplings. Any gain but B's own can only add variance. But C
+is orthogonal and converges sooner, so 11 steps in it give the intervals that 14 in B give on simulated scans.
 
 Independent coefficients cannot say "this whole feature may be brighter". So a draw also starts with κ·u times the
 part of x̂ that the prior inferred, for a smooth random field u, before it is brought to agree with the data.
 """
 
-import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from injflow.core.noise_table import normal_rows
-from injflow.inference.grid.basis import CHANNELS, Basis
+from injflow.inference.grid.basis import HaarBasis
 from injflow.inference.grid.estimate import Estimate
 from injflow.inference.linear.conjugate_gradients import SmallResidual, conjugate_gradients
-from injflow.model.grid.frame import blurred, channels, smooth_noise, smooth_phase
+from injflow.model.grid.frame import blurred, channels, complex_image, smooth_noise, smooth_phase
 from injflow.model.grid.prior import GridPrior
 from injflow.model.grid.transform import Transform, wrapped
 from injflow.physics.linear_model import LinearModel, per_scan
 
-SOLVER_STEPS = 14
-"""The spread is trained with this many, so it allows for what they leave unsolved."""
+SOLVER_STEPS = 11
+"""They leave some of the prior's variance in a draw, and the spread is trained to allow for that."""
 _EVENING = 0.01
 """The preconditioner evens out only scales far above the noise. On simulated scans this left the least error after
 12 steps, of 0.25, 0.03 and 0.01, and under half of what no preconditioner leaves."""
@@ -37,8 +40,8 @@ brains, the first two gave the most coverage for their width, against 0 and 3. T
 _CAUTION, _OFFSET = 2.8, 0.82
 """Factors on the likeliest κ and s. On discs, rings and ellipses added to validation brains, (1, 1), (2, 0.85) and
 (3, 0.8) gave their means a coverage of 0.61, 0.70 and 0.79, and the pixels an interval score 0%, 5% and 16% higher."""
-_BUNDLES_AT_ONCE = 16
-"""On an accelerator. It bounds the memory of thousands of draws."""
+_CACHED_PIXELS, _DRAWS_AT_ONCE = 2**18, 128
+"""Of the draws that are solved together: on a CPU for its cache, and elsewhere to bound the memory of thousands."""
 _TOLERANCE = 0.001
 """The mean square of the residual at which a draw is finished. It bounds the draw's error, in posterior variances."""
 
@@ -86,49 +89,48 @@ class LocalGaussian:
 
     @torch.no_grad()
     def deviations(self, seeds: Tensor, count: int, max_steps: int = SOLVER_STEPS) -> Tensor:
-        """Draws of x − x̂ (count, B, P, H, W), from each scan's seed (B,).
-
-        The draws of a bundle are one system to the solver. They are alike, so they would take the same steps anyway.
-        """
-        bundles = math.ceil(count * (1 if self.model.real else 2) / CHANNELS)
-        basis = Basis(self.transform, self.phase, self.model.real, math.ceil(count / bundles))
-        scales = basis.rows(self.scales)
-        numbers = 3 * torch.arange(bundles * basis.count, device=seeds.device).view(bundles, -1, 1)
-        solved = []
-        # One bundle at a time stays in a CPU's cache.
-        for own in (seeds + numbers.transpose(0, 1)).split(1 if seeds.is_cpu else _BUNDLES_AT_ONCE, 1):
-            white = normal_rows(own, scales.shape[1] // basis.count, scales)
-            white = white.unflatten(3, (-1, basis.channels // basis.count)).movedim(0, 3).flatten(2)
-            start = basis.images((white * scales).flatten(0, 1))
+        """Draws of x − x̂ (count, B, P, H, W), from each scan's seed (B,)."""
+        size = _DRAWS_AT_ONCE if not seeds.is_cpu else max(1, _CACHED_PIXELS // self.phase.numel())
+        noise, explaining, solved = per_scan(self.noise, self.phase), self._solver(max_steps), []
+        for own in (seeds + 3 * torch.arange(count, device=seeds.device)[:, None]).split(size):
+            start = self._from_prior(own)
             if self.share is not None and self.feature is not None:
                 start.addcmul_(self.share * self.feature, smooth_noise(own + 1, start, _FIELD_BLUR).to(start.dtype))
                 start = start.real.to(start.dtype) if self.model.real else start
-            noise = per_scan(self.noise, self.phase)
-            misses = self.model.noisy_normal(start / noise, own + 2) * noise
-            solved.append(start.sub_(self._explaining(misses, basis, scales, max_steps)).transpose(0, 1))
-        return torch.cat(solved).flatten(0, 1)[:count]
+            solved.append(start - explaining(self.model.noisy_normal(start * (1 / noise), own + 2) * noise))
+        return torch.cat(solved)
 
     def nearest(self, start: Tensor, max_steps: int = SOLVER_STEPS) -> Tensor:
-        """`start` + B w, for the w that minimises ‖A(start + B w) − y‖²/σ² + ‖w‖²."""
-        basis = Basis(self.transform, self.phase, self.model.real, 1)
-        misses = self.model.backprojection - self.model.normal(start)
-        return start + self._explaining(misses[None, None], basis, basis.rows(self.scales), max_steps)[0, 0]
+        """`start` + C w, for the w that minimises ‖A(start + C w) − y‖²/σ² + ‖w‖²."""
+        return start + self._solver(max_steps)((self.model.backprojection - self.model.normal(start))[None])[0]
 
-    def _explaining(self, misses: Tensor, basis: Basis, scales: Tensor, max_steps: int) -> Tensor:
-        """B (σ² + BᴴAᴴA B)⁻¹ Bᴴ of back-projected misses. It is solved for s·w, which spares products with s."""
-        rhs, variance = basis.adjoint(misses), self.noise[:, None].square()
-        bundles, prior = misses.shape[1], variance / scales.square()
-        # The scales of level l are over 2^l here, and its basis functions as much larger.
-        gains = basis.rows([torch.ones_like(band) for band in self.scales]) ** -2
-        prior, preconditioner, variance = (
-            each.repeat(bundles, 1) for each in (prior, 1 / (prior + _EVENING * gains), variance)
-        )
+    def _from_prior(self, seeds: Tensor) -> Tensor:
+        """B ξ (N, B, P, H, W), for seeds (N, B)."""
+        planes, height, width = self.phase.shape[1:]
+        sizes = [band[0].numel() for band in self.scales]
+        parts = normal_rows(seeds, planes * sum(sizes), self.noise).view(len(seeds), -1, sum(sizes)).split(sizes, 2)
+        bands = [
+            (part.unflatten(2, (*scale.shape[2:], -1)).movedim(4, 2) * scale).flatten(0, 1)
+            for part, scale in zip(parts, self.scales, strict=True)
+        ]
+        x = self.transform.synthesise(bands)[..., :height, :width]
+        return (x[:, 0] if self.model.real else complex_image(x)).unflatten(0, (-1, *self.phase.shape[:2])) * self.phase
+
+    def _solver(self, max_steps: int) -> Callable[[Tensor], Tensor]:
+        """C (σ² + CᴴAᴴA C)⁻¹ Cᴴ, for back-projected misses (N, B, P, H, W). It solves for s·w, to spare products."""
+        basis, variance = HaarBasis(self.phase, self.model.real), self.noise[:, None].square()
+        prior = variance / basis.rows(self.scales).square()
+        preconditioner = 1 / (prior + _EVENING)
 
         def matrix(rows: Tensor) -> Tensor:
-            return basis.adjoint(self.model.normal(basis.images(rows))).addcmul_(prior, rows)
+            return basis.adjoint(self.model.normal(basis.images(rows))).view_as(rows).addcmul_(prior, rows)
 
-        rule = SmallResidual(_TOLERANCE * rhs.shape[1] * variance)
-        return basis.images(conjugate_gradients(matrix, rhs, rule, max_steps, preconditioner).value)
+        def solve(misses: Tensor) -> Tensor:
+            rhs = basis.adjoint(misses).unflatten(0, (-1, len(prior)))
+            rule = SmallResidual(_TOLERANCE * prior.shape[1] * variance)
+            return basis.images(conjugate_gradients(matrix, rhs, rule, max_steps, preconditioner).value)
+
+        return solve
 
     def share_in(self, images: Tensor) -> Tensor:
         """The multiple of `feature` that best explains images (B, P, H, W) in a window about each pixel."""

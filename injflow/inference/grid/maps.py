@@ -15,8 +15,8 @@ from injflow.physics.centre import central, full_centre
 from injflow.physics.linear_model import per_scan
 from injflow.physics.sense import Sense
 
-# The phase width, the fading and the smoothness were tried on simulated scans of validation brains, where other
-# values scored within 0.1 dB. The rest are round numbers.
+# The phase width, the fading, the smoothness and the steps were tried on simulated scans of validation brains, where
+# other values scored within 0.1 dB. The rest are round numbers.
 _LEAST_CENTRE, _CENTRE = 6, 32
 """The fewest samples a side for which ESPIRiT has patches of two, and the most that it is given."""
 _PHASE_WIDTH = 12
@@ -25,7 +25,7 @@ _FADING, _OVERLAPPING = 0.6, 0.9
 """The second map fades in as its eigenvalue rises from one to the other."""
 _LEAST_OVERLAP = 0.01
 """The share of the image's power that must lie where parts overlap, for a second map to be used."""
-_SMOOTHNESS, _RIDGE, _STEPS = 8.0, 0.03, 8
+_SMOOTHNESS, _RIDGE, _STEPS = 8.0, 0.03, 5
 """A correction to the maps is damped beyond this many cycles across the field of view, with this ridge."""
 _CYCLES = 16
 """The most in a correction. The damping leaves 4% there, and acts twice."""
