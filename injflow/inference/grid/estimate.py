@@ -16,7 +16,7 @@ _STEPS_TO_FIND_THE_PEAK = 6
 CHAIN = 24
 """The longest run of steps. Training follows a scan for 28, and beyond that the iteration drifts."""
 _REVISED_STEPS = 12
-"""The model stays as it is after these, so that the steps which are averaged belong to one."""
+"""After these the model is compressed, and stays as it is, so that the steps which are averaged belong to one."""
 _MOST_NOISE = 0.05
 """As a share of the peak: about the most that the networks are trained with. A noisier scan is shown to them darker.
 On a noisy validation brain this did better than 0.03 and 0.1."""
@@ -57,13 +57,16 @@ def estimate(prior: GridPrior, model: LinearModel, steps: int, revise: Revise | 
     """
     length, iterates = min(steps, CHAIN), list[Tensor]()
     peak, least = peak_of(first_image(model)), model.noise / _MOST_NOISE
+    compressed: LinearModel | None = None
     for chain in range(max(1, steps // CHAIN)):
         state, total = State.start(model), torch.zeros_like(model.backprojection)
         for step in range(length):
             if revise is not None and chain == 0 and step < _REVISED_STEPS:
                 model, state = revise(model, state)
+            if chain == 0 and step == _REVISED_STEPS:
+                compressed = model.compressed(state.estimate)
             pose = pose_at(step + (CHAIN + 3) * chain, prior.architecture.any_pose)
-            state = advance(prior, model, state, pose, peak.maximum(least))
+            state = advance(prior, compressed or model, state, pose, peak.maximum(least))
             if chain == 0 and step < _STEPS_TO_FIND_THE_PEAK:
                 peak = peak_of(state.estimate).maximum(peak / 2)
             if step >= 2 * length // 3:
