@@ -193,7 +193,7 @@ def save(name: str, array: np.ndarray) -> None:
 
 def load(name: str) -> np.ndarray:
     with open_arrays(Path(f"{name}.cfl")) as arrays:
-        return np.array(arrays["kspace"])
+        return np.array(arrays["kspace"][()])
 
 
 def sagittal_head(folder: Path) -> np.ndarray:
