@@ -27,11 +27,13 @@ def part_size(device: torch.device, bytes_each: int, otherwise: int) -> int:
     return otherwise if free is None else max(1, int(_SHARE_OF_MEMORY * free / bytes_each))
 
 
-def in_parts(function: Callable[[slice], T], count: int, size: int, device: torch.device) -> list[T]:
+def in_parts(
+    function: Callable[[slice], T], count: int, size: int, device: torch.device, threaded: bool = True
+) -> list[T]:
     """`function` of consecutive slices of at most `size` that cover `count`, in order.
 
-    A part that runs out of memory is halved, as are all later ones. On a CPU, parts run side by side on a share of the
-    cores each, which is far quicker than all the cores on one small operation. So `function` must be safe in threads.
+    A part that runs out of memory is halved, as are all later ones. On a CPU, if `function` may be `threaded`, parts
+    run side by side on a share of the cores each, which is far quicker than all the cores on one small operation.
     """
     threads, grad = torch.get_num_threads(), torch.is_grad_enabled()
 
@@ -52,7 +54,7 @@ def in_parts(function: Callable[[slice], T], count: int, size: int, device: torc
         return found
 
     parts = _evenly(slice(0, count), size)
-    lanes = min(threads, len(parts), _MOST_LANES) if device.type == "cpu" else 1
+    lanes = min(threads, len(parts), _MOST_LANES) if threaded and device.type == "cpu" else 1
     if lanes <= 1:
         return [found for part in parts for found in run(part)]
     pool = ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(threads // lanes,))

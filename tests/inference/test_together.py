@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 from pathlib import Path
 
+import deepinv
 import numpy as np
 import pytest
 import torch
@@ -55,6 +57,22 @@ def test_bfloat16_and_threads_change_the_mean_far_less_than_its_error_bars(built
     torch.set_num_threads(before)
     assert 0 < (results[0].mean - results[1].mean).norm() < 0.05 * results[0].std.norm()
     assert next(builtin.gates.parameters()).dtype == torch.float32
+
+
+@pytest.mark.parametrize("kind", ["builtin", "prior"])
+def test_a_users_own_operator_is_called_from_the_users_thread_alone(request, unseen, monkeypatch, kind):
+    callers = set()
+
+    def measure(x, **_):
+        callers.add(threading.get_ident())
+        return x
+
+    monkeypatch.setattr(parts, "_evenly", lambda whole, size: [slice(row, row + 1) for row in range(2)[whole]])
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    physics = deepinv.physics.LinearPhysics(measure, measure)
+    given = {"noise_std": 0.05, "draws": 2, "steps": 2, "svi_steps": 2, "projection_steps": 2, "rounds": 1}
+    injflow.reconstruct(unseen[:2], physics, request.getfixturevalue(kind), device="cpu", **given)
+    assert callers == {threading.get_ident()}
 
 
 def test_the_batch_follows_the_free_memory_and_is_halved_when_that_runs_out(builtin, monkeypatch):

@@ -103,4 +103,5 @@ def in_chunks(solve: Solve, prior: BasePrior, scans: ScanBatch, settings: Recons
         naive = naive_reconstruction(own.batch.operator.physics, own.y)
         return replace(solve(setup, own.batch, settings), naive=naive, gain=own.gain)
 
-    return concatenate(in_parts(part, len(scans), setup.chunk_size(settings, scans.y[0].size), setup.prior.device))
+    size = setup.chunk_size(settings, scans.y[0].size)
+    return concatenate(in_parts(part, len(scans), size, setup.prior.device, scans.operator.threaded))

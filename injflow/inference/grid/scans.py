@@ -49,10 +49,14 @@ def solve_in_groups(
     groups, device = _preparer(prior, scans, seed), prior.device
     # A stored matrix costs more to read than to use, which outweighs the cache for twice as many.
     size = batch_size((1, *scans.image_shape[1:]), device) * (2 if getattr(groups, "least_batch", 1) > 1 else 1)
-    if device.type == "cpu":
+    if device.type == "cpu" and scans.operator.threaded:
         size = min(size, math.ceil(len(scans) / torch.get_num_threads()))
     size = 1 if draws is None else part_size(device, bytes_each(scans, draws), size)
-    parts = in_parts(lambda part: [(group.rows, solve(group)) for group in groups(part)], len(scans), size, device)
+
+    def solved(part: slice) -> list[tuple[np.ndarray, Posterior]]:
+        return [(group.rows, solve(group)) for group in groups(part)]
+
+    parts = in_parts(solved, len(scans), size, device, scans.operator.threaded)
     rows, posteriors = zip(*(found for part in parts for found in part), strict=True)
     posterior = _reordered(concatenate(list(posteriors)), np.concatenate(rows).argsort())
     return replace(posterior, gain=torch.ones_like(posterior.misfit) if scans.gain is None else None)

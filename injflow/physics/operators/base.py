@@ -35,6 +35,8 @@ class Operator:
     flags: ClassVar[tuple[str, ...]]
     """The simulation settings that belong to this kind."""
     default_noise_std: ClassVar[float]
+    threaded: ClassVar[bool] = True
+    """Whether its physics may be called from several threads at once."""
 
     def __init__(self, image_shape: tuple[int, ...], array: np.ndarray) -> None:
         self.image_shape, self.array = tuple(image_shape), array

@@ -18,6 +18,7 @@ class Given(Operator):
     """It is known only by what it does. So it states no `image_shape`, has no parts, and no file can hold it."""
 
     kind = "given"
+    threaded = False
 
     def __init__(self, physics: LinearPhysics) -> None:
         super().__init__((), np.empty(0))
