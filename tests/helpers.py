@@ -1,3 +1,7 @@
+import json
+import subprocess
+import sys
+
 import h5py
 import numpy as np
 import torch
@@ -58,3 +62,10 @@ def set_attribute(path, node, name, value):
 
 def rms(difference):
     return float(difference.square().mean().sqrt())
+
+
+def printed_json(script):
+    """What a script prints, when it is run in a process of its own."""
+    done = subprocess.run([sys.executable, script], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()[-3000:]
+    return json.loads(done.stdout)

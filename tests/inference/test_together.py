@@ -1,8 +1,5 @@
 """Scans that go through the prior of any size together get what each would get alone, in no more operations."""
 
-import json
-import subprocess
-import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from batches import KINDS, SETTINGS, scans_of
+from helpers import printed_json
 
 import injflow
 from injflow.core import parts
@@ -103,9 +101,7 @@ def test_each_scan_and_each_seed_has_draws_of_its_own(builtin):
 
 @pytest.fixture(scope="module")
 def elsewhere():
-    done = subprocess.run([sys.executable, Path(__file__).with_name("counts_elsewhere.py")], capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()[-3000:]
-    return json.loads(done.stdout)
+    return printed_json(Path(__file__).with_name("counts_elsewhere.py"))
 
 
 @pytest.mark.slow

@@ -1,12 +1,10 @@
 """What training asks of a device that is not the CPU, counted on a pretend one."""
 
-import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
+from helpers import printed_json
 
 from injflow.phantoms import phantoms
 from injflow.training.grid.pool import Pool
@@ -16,9 +14,7 @@ from injflow.training.grid.scenes import Example
 
 @pytest.fixture(scope="module")
 def found():
-    done = subprocess.run([sys.executable, Path(__file__).with_name("steps_elsewhere.py")], capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()[-3000:]
-    return json.loads(done.stdout)
+    return printed_json(Path(__file__).with_name("steps_elsewhere.py"))
 
 
 @pytest.mark.slow
