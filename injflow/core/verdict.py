@@ -8,6 +8,7 @@ from itertools import count
 
 TRUSTED, CHECK, DO_NOT_USE = VERDICTS = ("trusted", "check", "do not use")
 """From the best to the worst."""
+TRUSTED_MEANS = "`trusted` means that the model fits this scan, not that every feature in the image is resolved."
 FALLBACK = "fallback"
 """The estimator's name where a method gave up its learned prior."""
 
