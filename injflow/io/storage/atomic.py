@@ -1,13 +1,18 @@
 """Writing a file so that its name holds the old content or the new, and never a part."""
 
-import glob
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from injflow.core.errors import FileError
+from injflow.io.storage.access import is_limited, make_folder, set_permissions
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 _NAME_BYTES = 200
 """File systems allow 255 bytes in a name, and this leaves room for the dot and the ending."""
@@ -44,40 +49,59 @@ def hidden_beside(path: Path, ending: str) -> Path:
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     """A temporary name beside `path`, which takes its place if the block ends without an error.
 
-    A file that is replaced keeps its permissions. A symbolic link stays, and the file that it leads to is replaced.
-    Unless it is `durable`, a power cut may leave the name with part of the content.
+    It is within the limits of `access.derived_from`. Within them, a file that is replaced keeps its permissions.
+    A symbolic link stays, and the file that it leads to is replaced. What killed writers of `path` left is removed.
+    A working file need not be `durable`: a power cut may leave part of it, and the caller removes its leftovers.
     """
     target = _target(path)
     temporary = hidden_beside(target, f"{uuid.uuid4().hex[:8]}.tmp")
     with writing(path):
-        target.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(target.parent)
+        if durable:
+            remove_leftovers(target)
         old = target.stat() if target.exists() else None
-        try:
-            if old is not None:
-                # What is to be private must be so while it is being written.
-                temporary.touch(0o600, exist_ok=False)
+        private = old is not None or is_limited(target)
+        with _claimed(temporary):
+            # What is to be private must be so while it is being written.
+            temporary.touch(0o600 if private else 0o666, exist_ok=False)
             yield temporary
             if durable:
-                with temporary.open("r+b") as written:
-                    os.fsync(written.fileno())
-            if old is not None:
-                _take_permissions(temporary, old)
+                flush_to_disk(temporary)
+            if private:
+                set_permissions(temporary, old)
             temporary.replace(target)
+
+
+def flush_to_disk(path: Path) -> None:
+    """Wait until the file's content would outlast a power cut."""
+    with path.open("r+b") as written:
+        os.fsync(written.fileno())
+
+
+def lock_on(marker: Path) -> "BaseFileLock":
+    """A lock whose file is `marker`, within the limits of `access.derived_from`."""
+    from filelock import FileLock
+
+    return FileLock(marker, mode=0o600) if is_limited(marker) else FileLock(marker)
+
+
+@contextmanager
+def _claimed(temporary: Path, wait: bool = True) -> Iterator[None]:
+    """Hold the lock that tells a live writer's temporary file from a dead one's, and then remove both.
+
+    The lock has a file of its own, because HDF5 locks the file that it writes.
+    """
+    marker = temporary.with_suffix(".lock")
+    with lock_on(marker).acquire(blocking=wait):
+        try:
+            yield
         finally:
             temporary.unlink(missing_ok=True)
+            marker.unlink(missing_ok=True)
 
 
 def _target(path: Path) -> Path:
     return Path(os.path.realpath(path)) if path.is_symlink() else path
-
-
-def _take_permissions(path: Path, old: os.stat_result) -> None:
-    """Only root may give a file away, only a member may give it to a group, and some shares have no modes."""
-    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
-        with suppress(PermissionError):
-            os.chown(path, owner, group)
-    with suppress(PermissionError):
-        path.chmod(old.st_mode & 0o777)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -87,7 +111,11 @@ def write_text(path: Path, text: str) -> None:
 
 
 def remove_leftovers(path: Path) -> None:
-    """Delete what killed processes had half written for `path`. No other process may be writing it now."""
+    """Delete what killed processes had half written for `path`."""
     path = _target(path)
-    for leftover in path.parent.glob(f"{glob.escape(hidden_beside(path, '').name)}{'[0-9a-f]' * 8}.tmp"):
-        leftover.unlink(missing_ok=True)
+    pattern = re.compile(rf"{re.escape(hidden_beside(path, '').name)}[0-9a-f]{{8}}\.(tmp|lock)")
+    # A drop box cannot be listed, and another user's files may not be removed.
+    with suppress(OSError):
+        for leftover in [each for each in path.parent.iterdir() if pattern.fullmatch(each.name)]:
+            with suppress(OSError), _claimed(leftover.with_suffix(".tmp"), wait=False):
+                pass

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 
-from injflow.io.storage.atomic import hidden_beside, writing
+from injflow.io.storage.access import make_folder
+from injflow.io.storage.atomic import hidden_beside, lock_on, writing
 
 _SECONDS_BETWEEN_TRIES = 0.2
 
@@ -16,9 +17,9 @@ _SECONDS_BETWEEN_TRIES = 0.2
 def exclusive(path: Path, wait: bool = False) -> Iterator[bool]:
     """Whether this process has `path` to itself for the block. With `wait`, it always has."""
     marker = hidden_beside(path, "lock")
-    lock = FileLock(marker)
+    lock = lock_on(marker)
     with writing(path):
-        marker.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(marker.parent)
         while not (held := _take(lock, marker)) and wait:
             time.sleep(_SECONDS_BETWEEN_TRIES)
     try:
@@ -30,7 +31,7 @@ def exclusive(path: Path, wait: bool = False) -> Iterator[bool]:
             lock.release()
 
 
-def _take(lock: FileLock, marker: Path) -> bool:
+def _take(lock: BaseFileLock, marker: Path) -> bool:
     while True:
         try:
             lock.acquire(blocking=False)
