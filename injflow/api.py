@@ -32,7 +32,6 @@ from injflow.io.storage.calibration import read_calibration, write_calibration
 from injflow.io.storage.guide import read_guide, write_guide
 from injflow.io.storage.hdf5 import provenance
 from injflow.io.storage.prior import prior_file, read_prior, write_prior
-from injflow.jobs.raw import is_raw, sized_for
 from injflow.model.grid.prior import GridPrior
 from injflow.model.prior import Prior
 from injflow.notebook import Result, Scan, load_result, read_scan, result_of, save_result, scan_of
@@ -193,8 +192,9 @@ def reconstruct(
 
 
 def _scan_for(prior: AnyPrior | None, path: Path) -> Scan:
-    settings = sized_for(prior if is_raw(path) else None, ImportSettings())
-    return scan_of(path, settings, maps=not isinstance(prior, GridPrior))
+    if isinstance(prior, GridPrior):
+        return scan_of(path, ImportSettings(), maps=False)
+    return scan_of(path, ImportSettings(), served=None if prior is None else prior.image_shape)
 
 
 def _checked_scans(

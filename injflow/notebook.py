@@ -179,13 +179,22 @@ def read_scan(path: Name, *, operator_file: Name | None = None, **settings: Any)
     )
 
 
-def scan_of(source: Path, chosen: ImportSettings, operator: Path | None = None, maps: bool = True) -> Scan:
-    """`read_scan`. Without `maps`, raw Cartesian MRI is read far sooner, and serves only the prior of any size."""
+def scan_of(
+    source: Path,
+    chosen: ImportSettings,
+    operator: Path | None = None,
+    maps: bool = True,
+    served: tuple[int, ...] | None = None,
+) -> Scan:
+    """`read_scan`. Without `maps`, raw Cartesian MRI is read far sooner, and serves only the prior of any size.
+
+    `served` is as for `write_scan`.
+    """
     if not is_raw(source):
         refuse_import_flags(source, chosen, operator)
         return _scan(source, hdf5.provenance({}, {"measurements": source}))
     with tempfile.TemporaryDirectory() as folder:
-        write_scan(source, imported := Path(folder, "scan.h5"), chosen, operator, maps=maps)
+        write_scan(source, imported := Path(folder, "scan.h5"), chosen, operator, maps=maps, served=served)
         return _scan(imported, traced_to_scan({"inputs": {}}, imported))
 
 

@@ -35,8 +35,13 @@ def test_python_gives_the_file_that_the_command_gives(run, raw):
     assert imread(io.BytesIO(scan._repr_png_())).std() > 0.1
 
 
-def test_a_files_name_is_enough_and_takes_the_priors_size(raw, prior):
-    assert injflow.reconstruct(raw, prior=prior, method="projection", **QUICK).mean.shape == (1, 1, 16, 16)
+def test_a_files_name_is_enough_and_is_never_shrunk_to_the_priors_size(raw, prior):
+    make_raw_scan(Path("small.npy"), 16)
+    for scan in ("small.npy", injflow.read_scan(raw, size=16)):
+        assert injflow.reconstruct(scan, prior=prior, method="projection", **QUICK).mean.shape == (1, 1, 16, 16)
+    for scan in (raw, injflow.read_scan(raw)):
+        with pytest.raises(injflow.InputError, match=r"(?s)24×24.*16×16.*read_scan\(path, size=16\)"):
+            injflow.reconstruct(scan, prior=prior, method="projection", **QUICK)
     with pytest.raises(injflow.InputError, match="prior="):
         injflow.reconstruct(raw, prior)
     with pytest.raises(injflow.InputError, match="need their physics"):

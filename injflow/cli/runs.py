@@ -44,7 +44,7 @@ def register(command: flags.Command) -> None:
     parser.add_argument("--workers", type=int, metavar="N", help="share the images among N processes, or GPUs")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="share them among the workers of this Dask scheduler")
     parser.add_argument("--chunk", type=int, metavar="N", help="images in one piece of work (default: by their size)")
-    scans.importing(parser.add_argument_group("for a raw scan, as in import; a prior of one size sets --size"))
+    scans.importing(parser.add_argument_group("for a raw scan, as in import"))
 
     parser = command(study)
     parser.add_argument("images", type=Path, metavar="IMAGES", help=flags.IMAGES)

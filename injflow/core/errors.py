@@ -54,8 +54,20 @@ class SizeMismatch(Mismatch):
         super().__init__(given, trained)
         self.given, self.trained = given, trained
 
+    @property
+    def remedy(self) -> str:
+        """Resampling is offered only where it can help: it gives a square, and keeps the channels."""
+        _, height, width = self.trained
+        if height != width or self.given[1:] == (height, width):
+            return "Use a prior of the same size, or the built-in one, which takes any size."
+        return (
+            f"Use the built-in prior, which takes any size, or resample the raw scan or the images with --size {width}."
+            f"\nIn import.toml that is size = {width}, and in Python read_scan(path, size={width})."
+        )
+
     def __str__(self) -> str:
-        return f"the images are {dimensions(self.given)}, but the prior was trained on {dimensions(self.trained)}."
+        given, trained = dimensions(self.given), dimensions(self.trained)
+        return f"the images are {given}, but the prior was trained on {trained}.\n{self.remedy}"
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from injflow.core.errors import FileError, dimensions
+from injflow.core.errors import FileError, SizeMismatch, dimensions
 from injflow.io.storage import hdf5
 
 
@@ -15,8 +15,8 @@ def check_size(data: Path, shape: tuple[int, ...], prior: Path, trained_shape: t
 def size_error(data: Path, shape: tuple[int, ...], prior: Path | None, trained_shape: tuple[int, ...]) -> FileError:
     """The error that names both files and both shapes."""
     return FileError(
-        f"{data} holds images of size {dimensions(shape)}, but {prior} was trained on "
-        f"{dimensions(trained_shape)}.\nUse a prior of the same size. --size resamples clean images."
+        f"{data} holds images of size {dimensions(shape)}, but {prior or 'the prior'} was trained on "
+        f"{dimensions(trained_shape)}.\n{SizeMismatch(shape, trained_shape).remedy}"
     )
 
 

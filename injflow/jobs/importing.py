@@ -8,6 +8,7 @@ from injflow.io.importers import Report, open_scan
 from injflow.io.storage import hdf5
 from injflow.io.storage.atomic import check_output
 from injflow.io.storage.measurement import writing_measurements
+from injflow.jobs.checks import size_error
 
 log = logging.getLogger(__name__)
 
@@ -26,14 +27,22 @@ def write_scan(
     operator_file: Path | None = None,
     flow_run_id: str | None = None,
     maps: bool = True,
+    served: tuple[int, ...] | None = None,
+    prior: Path | None = None,
 ) -> str:
-    """`import_scan`, which returns a few words on what the file holds. `maps` is as for `open_scan`."""
+    """`import_scan`, which returns a few words on what the file holds. `maps` is as for `open_scan`.
+
+    `served` is the shape (C, H, W) of a fixed-size prior, whose file is `prior`. Other sides are refused, at the first
+    image.
+    """
     report = Report()
     with open_scan(scan, operator_file, settings, report, maps) as (found, inputs):
         check_output(out, inputs.values())
         origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
         with writing_measurements(out, found.count, origin) as writer:
             for piece in found.pieces:
+                if served and piece.measured.image_shape[1:] != served[1:]:
+                    raise size_error(scan, piece.measured.image_shape, prior, served)
                 writer.add(piece.measured, piece.truth, piece.names, piece.affines, piece.info)
             writer.record(origin | {"report": report.lines})
     kind = piece.measured.operator.kind

@@ -1,11 +1,8 @@
 """A scanner's file where a measurement file is needed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
 
 from injflow.core.errors import FileError
 from injflow.core.settings import ImportSettings
@@ -14,10 +11,6 @@ from injflow.io.storage.atomic import check_output, hidden_beside, remove_leftov
 from injflow.io.storage.describe import own_kind
 from injflow.io.storage.locks import exclusive
 from injflow.io.storage.prior import served_shape
-
-if TYPE_CHECKING:
-    from injflow.model.base import BasePrior
-    from injflow.model.prior import Prior
 
 
 def is_raw(path: Path) -> bool:
@@ -29,17 +22,6 @@ def was_imported(measurements: Path) -> bool:
     """Whether an importer wrote the file. Its truth is then in the scanner's units, and not in a prior's."""
     with hdf5.open_file(measurements) as file:
         return "report" in hdf5.read_provenance(file)
-
-
-def sized_for(prior: BasePrior | None, settings: ImportSettings) -> ImportSettings:
-    """The settings, with `size` taken from a square fixed-size prior unless it is given."""
-    return _sized(cast("Prior", prior).image_shape if prior and prior.kind == "fixed_size" else None, settings)
-
-
-def _sized(shape: tuple[int, ...] | None, settings: ImportSettings) -> ImportSettings:
-    if shape is None or shape[1] != shape[2] or settings.size:
-        return settings
-    return settings.model_copy(update={"size": shape[1]})
 
 
 def refuse_import_flags(path: Path, settings: ImportSettings, operator_file: Path | None) -> None:
@@ -55,7 +37,8 @@ def imported(
 ) -> Iterator[Path]:
     """The scan as a measurement file, which lasts for the block. It lies beside `out`, where every worker finds it.
 
-    With the `prior` that it is meant for, it has that one's size, and no coil maps that it would not use.
+    With the `prior` that it is meant for, it has no coil maps that it would not use, and is refused unless it has a
+    size that the prior serves.
     """
     from injflow.io.importers.files import members_of
     from injflow.jobs.importing import write_scan
@@ -67,7 +50,8 @@ def imported(
     with exclusive(hidden, wait=True):
         remove_leftovers(hidden)
         try:
-            write_scan(scan, hidden, _sized(shape, settings), operator_file, maps=prior is None or shape is not None)
+            maps = prior is None or shape is not None
+            write_scan(scan, hidden, settings, operator_file, maps=maps, served=shape, prior=prior)
             yield hidden
         finally:
             hidden.unlink(missing_ok=True)

@@ -37,9 +37,9 @@ def hidden():
     return list(Path().rglob(".*"))
 
 
-def test_a_raw_scan_gives_what_importing_it_at_the_priors_size_gives(run, raw):
+def test_a_raw_scan_gives_what_importing_it_first_gives(run, raw):
     flags = " --prior prior.h5 --config quick.toml --out "
-    scores = json.loads(run("reconstruct raw.npy --accelerate 2 --json" + flags + "one.h5").out)
+    scores = json.loads(run("reconstruct raw.npy --accelerate 2 --size 16 --json" + flags + "one.h5").out)
     run("import raw.npy --accelerate 2 --size 16 --out imported.h5")
     run("reconstruct imported.h5" + flags + "two.h5")
     assert_same_arrays("one.h5", "two.h5")
@@ -75,7 +75,7 @@ def test_a_config_file_names_the_prior_and_how_to_import(run, raw):
     Path("site").mkdir()
     Path("prior.h5").rename("site/own.h5")
     Path("site/run.toml").write_text(
-        'prior = "own.h5"\nmethod = "projection"\nprojection_steps = 2\n[import]\naccelerate = 4\nseed = 5\n'
+        'prior = "own.h5"\nmethod = "projection"\nprojection_steps = 2\n[import]\naccelerate = 4\nseed = 5\nsize = 16\n'
     )
     run("reconstruct raw.npy --config site/run.toml --accelerate 2 --out result.h5")
     origin = provenance(run, "result.h5")
