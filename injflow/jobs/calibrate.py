@@ -18,6 +18,7 @@ from injflow.io.exporters.plots import draw_coverage
 from injflow.io.importers.full_scans import full_scans, raw_files
 from injflow.io.readers import read_images
 from injflow.io.storage import hdf5
+from injflow.io.storage.access import derived_from
 from injflow.io.storage.atomic import check_output
 from injflow.io.storage.calibration import write_calibration
 from injflow.jobs.checks import was_trained_on
@@ -63,7 +64,8 @@ def calibrate(
             log.warning("%s holds the training images of %s. Calibrate on images that it has not seen.", images, model)
     with about_images(images, prior):
         calibration = find_calibration(examples, subjects, loaded, scans, settings)
-    write_calibration(out, calibration, origin)
-    log.info("Wrote %s.", out)
-    save_figure(draw_coverage(calibration.report), picture)
+    with derived_from(*inputs.values()):
+        write_calibration(out, calibration, origin)
+        log.info("Wrote %s.", out)
+        save_figure(draw_coverage(calibration.report), picture)
     return calibration.report

@@ -14,6 +14,7 @@ import numpy as np
 from injflow.core.errors import FileError, InputError
 from injflow.core.stored import StoredResult
 from injflow.evaluation.metrics import crps, ssim
+from injflow.io.storage.access import derived_from
 from injflow.io.storage.atomic import check_output, write_text
 from injflow.io.storage.result import read_draws, read_result, result_shape
 from injflow.jobs.score import score_file
@@ -54,7 +55,8 @@ def compare(results: Sequence[Path], out: Path | None = None) -> list[dict[str, 
         "PSNR, SSIM and NMSE take each file as a volume, with all its pixels, and the truth's maximum as the peak."
     )
     if out is not None:
-        write_text(out, _csv(rows) if out.suffix.lower() == ".csv" else json.dumps(rows, indent=2))
+        with derived_from(*results):
+            write_text(out, _csv(rows) if out.suffix.lower() == ".csv" else json.dumps(rows, indent=2))
         log.info("Wrote %s.", out)
     return rows
 

@@ -19,6 +19,7 @@ from injflow.inference.grid.estimate import peak_of
 from injflow.io.exporters.plots import draw_prior
 from injflow.io.readers import read_images
 from injflow.io.storage import hdf5
+from injflow.io.storage.access import derived_from
 from injflow.io.storage.atomic import check_output, replacing
 from injflow.io.storage.prior import prior_file, read_prior
 from injflow.jobs.checks import check_size, was_trained_on
@@ -74,9 +75,10 @@ def evaluate(prior: Path, images: Path, out: Path, settings: EvaluateSettings, d
             mean=float(likelihood.mean()), least=float(likelihood.min()), most=float(likelihood.max())
         ),
     }
-    save_figure(draw_prior(truth[:_DRAWN], projections[:_DRAWN], samples[:_DRAWN].cpu().numpy()), picture_path)
-    with replacing(report_path) as temporary:
-        temporary.write_text(json.dumps(report | {"provenance": origin}, indent=2), encoding="utf-8")
+    with derived_from(prior, images):
+        save_figure(draw_prior(truth[:_DRAWN], projections[:_DRAWN], samples[:_DRAWN].cpu().numpy()), picture_path)
+        with replacing(report_path) as temporary:
+            temporary.write_text(json.dumps(report | {"provenance": origin}, indent=2), encoding="utf-8")
     return report
 
 

@@ -15,6 +15,7 @@ from injflow.core.settings.figure import FigureSettings
 from injflow.core.verdict import doubts
 from injflow.io.exporters.formats import ARRAYS, PHASE_APART, PICTURES
 from injflow.io.exporters.selection import Selection, checked_shape, select
+from injflow.io.storage.access import Limits, limited, limits_of
 from injflow.io.storage.atomic import check_output, replacing
 from injflow.io.storage.describe import own_kind
 
@@ -27,13 +28,23 @@ Images = Sequence[int | slice] | None
 
 
 def export(
-    result: Path, out: Path, images: Images = None, settings: FigureSettings = FigureSettings(), form: str | None = None
+    result: Path,
+    out: Path,
+    images: Images = None,
+    settings: FigureSettings = FigureSettings(),
+    form: str | None = None,
+    limits: Limits | None = None,
 ) -> None:
     """Write a result as a picture or as arrays, by `out`'s ending.
 
     Without `images`, a picture has the first few and an array all.
-    With the `form` "dicom", `out` is a folder.
+    With the `form` "dicom", `out` is a folder. `limits` replace those of `result`, if that is a temporary copy.
     """
+    with limited(limits_of(result) if limits is None else limits):
+        _export(result, out, images, settings, form)
+
+
+def _export(result: Path, out: Path, images: Images, settings: FigureSettings, form: str | None) -> None:
     if form == "dicom" or out.suffix.lower() == ".cfl":
         _refuse_flags(settings, out, "pixel_size")
         _export_set(result, out, form == "dicom", images, settings)

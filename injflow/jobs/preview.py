@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from injflow.core.devices import choose_device
 from injflow.core.settings import ReconstructSettings
 from injflow.io.exporters.page import draw_page
+from injflow.io.storage.access import derived_from
 from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
 from injflow.io.storage.prior import read_prior
 from injflow.io.storage.result import read_result, write_result
@@ -46,7 +47,7 @@ def of_models(measurements: Path, models: Models, device: str) -> bytes:
     companions = load_companions(measurements, *measurement_layout(measurements), _FIRST)
     posterior = solve(measurements, measured, models, settings, choose_device(device))
     arrays = [posterior.arrays()]
-    with tempfile.TemporaryDirectory() as folder:
+    with derived_from(measurements), tempfile.TemporaryDirectory() as folder:
         write_result(Path(folder, "result.h5"), arrays, len(measured.y), settings.level, companions, {})
         return of_result(Path(folder, "result.h5"))
 

@@ -11,6 +11,7 @@ from injflow.core.scan_info import ScanInfo
 from injflow.core.settings import SimulateSettings
 from injflow.io.readers import read_images
 from injflow.io.storage import hdf5
+from injflow.io.storage.access import derived_from
 from injflow.io.storage.atomic import check_output, replacing
 from injflow.io.storage.measurement import writing_measurements
 from injflow.phantoms import phantoms
@@ -29,7 +30,7 @@ def simulate(images: Path, out: Path, settings: SimulateSettings, flow_run_id: s
     chunk_size = max(1, _CHUNK_VALUES // (truth[0].size * (settings.coils or 1)))
     origin = hdf5.provenance(settings.model_dump(mode="json"), {"images": images}, flow_run_id)
     info = ScanInfo(modality=_MODALITIES[settings.operator]) if settings.operator in _MODALITIES else None
-    with about(images), writing_measurements(out, len(truth), origin) as writer:
+    with about(images), derived_from(images), writing_measurements(out, len(truth), origin) as writer:
         for measured in simulate_in_chunks(truth, settings, chunk_size):
             rows = slice(writer.done, writer.done + len(measured.y))
             affines = None if found.affines is None else found.affines[rows]

@@ -64,6 +64,11 @@ def limited(limits: Limits) -> Iterator[None]:
         _limits.reset(token)
 
 
+def current_limits() -> Limits:
+    """Those of the enclosing blocks, for another thread or process."""
+    return _limits.get()
+
+
 def is_limited(path: Path) -> bool:
     """Whether some users must be kept from what is now written at `path`."""
     return bool(_limits_at(path))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from injflow.core.errors import about, reading
+from injflow.io.storage.access import Limits, limited, restrict
 from injflow.io.storage.atomic import hidden_beside, remove_leftovers, replacing, writing
 
 
@@ -22,6 +23,8 @@ class Chunks:
     out: Path
     fingerprint: str
     """Of everything that the arrays depend on. It is part of each file's name, so other runs' files never match."""
+    limits: Limits = frozenset()
+    """Who may not read them. Other threads and processes write them, so it travels with them."""
 
     @property
     def folder(self) -> Path:
@@ -31,7 +34,12 @@ class Chunks:
     def write(self, rows: range, arrays: Mapping[str, Any]) -> None:
         """Write those images' arrays, atomically. It is not waited for to reach the disk, since it has checksums."""
         # The inner `writing` has a full disk reported under the result's name.
-        with replacing(self._path(rows), durable=False) as temporary, writing(self.out), temporary.open("wb") as file:
+        with (
+            limited(self.limits),
+            replacing(self._path(rows), durable=False) as temporary,
+            writing(self.out),
+            temporary.open("wb") as file,
+        ):
             np.savez(file, **arrays)
 
     def read(self, rows: range) -> dict[str, np.ndarray]:
@@ -66,6 +74,8 @@ class Chunks:
             remove_leftovers(self.out)
             for path in set(self.folder.glob("*")) - set(map(self._path, wanted)):
                 path.unlink(missing_ok=True)
+            for path in filter(Path.exists, [self.folder, *map(self._path, wanted)]):
+                restrict(path)
         return wanted
 
     def remove_if_empty(self) -> None:
