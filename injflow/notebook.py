@@ -24,9 +24,11 @@ from injflow.core.settings.figure import FigureSettings
 from injflow.core.verdict import doubts
 from injflow.evaluation.region import Region, summarise_region
 from injflow.io.storage import hdf5
+from injflow.io.storage.access import Limits, limited, limits_of
 from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
 from injflow.io.storage.result import like_maps, read_companions, read_draws, read_result, write_result
-from injflow.jobs.importing import write_scan
+from injflow.io.storage.watch import Watch
+from injflow.jobs.importing import scan_files, write_scan
 from injflow.jobs.raw import is_raw, refuse_import_flags, traced_to_scan, was_imported
 from injflow.physics.sampling import sampling
 from injflow.physics.scans import ScanBatch
@@ -47,6 +49,8 @@ class Scan:
     companions: dict[str, np.ndarray]
     imported: bool
     provenance: dict[str, Any]
+    limits: Limits = frozenset()
+    """Who could not read its files, and so may not read its result's."""
 
     @property
     def y(self) -> Tensor:
@@ -86,6 +90,8 @@ class Result(Posterior):
 
     provenance: dict[str, Any] = field(default_factory=dict)
     companions: dict[str, np.ndarray] = field(default_factory=dict)
+    limits: Limits = frozenset()
+    """Who could not read the files that it came from, and so may not read those that it is written to."""
 
     @property
     def truth(self) -> Tensor | None:
@@ -143,7 +149,7 @@ class Result(Posterior):
 
         chosen = checked(FigureSettings, settings)
         with self._as_file() as source:
-            export(source, Path(path), images, chosen)
+            export(source, Path(path), images, chosen, limits=self.limits)
 
     @contextmanager
     def _as_file(self) -> Iterator[Path]:
@@ -192,15 +198,26 @@ def scan_of(
     """
     if not is_raw(source):
         refuse_import_flags(source, chosen, operator)
-        return _scan(source, hdf5.provenance({}, {"measurements": source}))
+        return _measured(source)
+    limits = limits_of(*scan_files(source, chosen, operator))
     with tempfile.TemporaryDirectory() as folder:
         write_scan(source, imported := Path(folder, "scan.h5"), chosen, operator, maps=maps, served=served)
-        return _scan(imported, traced_to_scan({"inputs": {}}, imported))
+        return _scan(imported, traced_to_scan({"inputs": {}}, imported), limits)
 
 
-def _scan(path: Path, origin: hdf5.Provenance) -> Scan:
+def _measured(path: Path) -> Scan:
+    watch, inputs = Watch([path]), {"measurements": path}
+    with watch.explaining():
+        origin = hdf5.provenance({}, inputs)
+        watch.hashed(inputs, origin)
+        scan = _scan(path, origin, limits_of(path))
+    watch.check()
+    return scan
+
+
+def _scan(path: Path, origin: hdf5.Provenance, limits: Limits) -> Scan:
     batch, companions = load_measurements(path), load_companions(path, *measurement_layout(path))
-    return Scan(batch, companions, was_imported(path), origin | {"sampling": sampling(batch)})
+    return Scan(batch, companions, was_imported(path), origin | {"sampling": sampling(batch)}, limits)
 
 
 def result_of(posterior: Posterior, settings: dict[str, Any], scan: Scan | None) -> Result:
@@ -213,7 +230,7 @@ def result_of(posterior: Posterior, settings: dict[str, Any], scan: Scan | None)
             gain = posterior.gain.cpu().numpy() if scan.imported and posterior.gain is not None else None
             companions["x_true"] = like_maps(companions["x_true"], posterior.mean.shape[1], gain)
     values = {each.name: getattr(posterior, each.name) for each in fields(Posterior)}
-    return Result(**values, provenance=origin, companions=companions)
+    return Result(**values, provenance=origin, companions=companions, limits=scan.limits if scan else frozenset())
 
 
 def save_result(result: Result, path: Name) -> None:
@@ -225,7 +242,8 @@ def _write(result: Result, path: Path, draws: slice) -> None:
     arrays = result.arrays()
     arrays |= {name: arrays[name][:, draws] for name in ("draws", "latent", "log_prior") if name in arrays}
     facts = result.provenance, result.calibrated, result.region_factor
-    write_result(path, [arrays], len(result.mean), result.level, result.companions, *facts)
+    with limited(result.limits):
+        write_result(path, [arrays], len(result.mean), result.level, result.companions, *facts)
 
 
 def load_result(path: Name) -> Result:
@@ -235,7 +253,12 @@ def load_result(path: Name) -> Result:
     values |= stored.maps | draws
     tensors: dict[str, Any] = {name: torch.tensor(v) for name, v in values.items() if isinstance(v, np.ndarray)}
     with hdf5.open_file(Path(path), "result") as file:
-        return Result(**values | tensors, provenance=hdf5.read_provenance(file), companions=read_companions(file))
+        return Result(
+            **values | tensors,
+            provenance=hdf5.read_provenance(file),
+            companions=read_companions(file),
+            limits=limits_of(Path(path)),
+        )
 
 
 def _showable(figure: "Figure") -> "Figure":

@@ -5,9 +5,13 @@ from pathlib import Path
 
 from injflow.core.settings import ImportSettings
 from injflow.io.importers import Report, open_scan
+from injflow.io.importers.deepinv_sets import usual_operator_file
+from injflow.io.importers.files import members_of
 from injflow.io.storage import hdf5
+from injflow.io.storage.access import derived_from
 from injflow.io.storage.atomic import check_output
 from injflow.io.storage.measurement import writing_measurements
+from injflow.io.storage.watch import Watch
 from injflow.jobs.checks import size_error
 
 log = logging.getLogger(__name__)
@@ -35,15 +39,29 @@ def write_scan(
     `served` is the shape (C, H, W) of a fixed-size prior, whose file is `prior`. Other sides are refused, at the first
     image.
     """
-    report = Report()
-    with open_scan(scan, operator_file, settings, report, maps) as (found, inputs):
+    report, files = Report(), scan_files(scan, settings, operator_file)
+    watch = Watch(files)
+    with (
+        derived_from(*files),
+        watch.explaining(),
+        open_scan(scan, operator_file, settings, report, maps) as (found, inputs),
+    ):
         check_output(out, inputs.values())
         origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
+        watch.hashed(inputs, origin)
         with writing_measurements(out, found.count, origin) as writer:
             for piece in found.pieces:
                 if served and piece.measured.image_shape[1:] != served[1:]:
                     raise size_error(scan, piece.measured.image_shape, prior, served)
                 writer.add(piece.measured, piece.truth, piece.names, piece.affines, piece.info)
+                watch.check()
             writer.record(origin | {"report": report.lines})
+            watch.check(rehash=True)
     kind = piece.measured.operator.kind
     return f"{kind} measurements of {found.count} image{'s' * (found.count > 1)}"
+
+
+def scan_files(scan: Path, settings: ImportSettings, operator_file: Path | None) -> list[Path]:
+    """Every file that importing the scan may read. Some may not exist."""
+    operator = operator_file or (usual_operator_file(scan) if scan.is_file() else None)
+    return [member for file in filter(None, (scan, *settings.files, operator)) for member in members_of(file)]

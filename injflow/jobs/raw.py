@@ -1,12 +1,13 @@
 """A scanner's file where a measurement file is needed."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from injflow.core.errors import FileError
 from injflow.core.settings import ImportSettings
 from injflow.io.storage import hdf5
+from injflow.io.storage.access import derived_from
 from injflow.io.storage.atomic import check_output, hidden_beside, remove_leftovers
 from injflow.io.storage.describe import own_kind
 from injflow.io.storage.locks import exclusive
@@ -38,23 +39,30 @@ def imported(
     """The scan as a measurement file, which lasts for the block. It lies beside `out`, where every worker finds it.
 
     With the `prior` that it is meant for, it has no coil maps that it would not use, and is refused unless it has a
-    size that the prior serves.
+    size that the prior serves. What the block writes is no more readable than the scan.
     """
-    from injflow.io.importers.files import members_of
-    from injflow.jobs.importing import write_scan
+    from injflow.jobs.importing import scan_files, write_scan
 
     shape = served_shape(prior) if prior else None
-    files = [member for file in (scan, *settings.files) for member in members_of(file)]
-    check_output(out, [*files, operator_file])
+    files = scan_files(scan, settings, operator_file)
+    check_output(out, files)
     hidden = hidden_beside(out, "imported")
-    with exclusive(hidden, wait=True):
-        remove_leftovers(hidden)
+    with derived_from(*files), exclusive(hidden, wait=True):
         try:
             maps = prior is None or shape is not None
             write_scan(scan, hidden, settings, operator_file, maps=maps, served=shape, prior=prior)
             yield hidden
         finally:
             hidden.unlink(missing_ok=True)
+
+
+def remove_imported(out: Path) -> None:
+    """Delete what `imported` left beside `out` when its process was killed."""
+    hidden = hidden_beside(out, "imported")
+    with exclusive(hidden) as unused, suppress(OSError):
+        if unused:
+            remove_leftovers(hidden)
+            hidden.unlink()
 
 
 def traced_to_scan(origin: hdf5.Provenance, measurements: Path) -> hdf5.Provenance:

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,12 +20,13 @@ from pathlib import Path
 import numpy as np
 
 from injflow.core.arrays import digest
-from injflow.core.errors import InputError, OutOfMemory, about, reading
+from injflow.core.errors import InputError, OutOfMemory
 from injflow.core.heap import tidy_heap
 from injflow.core.registry import needs_prior
 from injflow.core.settings import ImportSettings, ReconstructSettings
 from injflow.core.verdict import doubts
 from injflow.io.storage import hdf5
+from injflow.io.storage.access import current_limits, derived_from, restrict
 from injflow.io.storage.atomic import check_output
 from injflow.io.storage.chunks import Chunks, remove_chunks
 from injflow.io.storage.faults import NO_MEMORY, lacked_memory
@@ -33,9 +34,10 @@ from injflow.io.storage.locks import exclusive
 from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
 from injflow.io.storage.prior import prior_file, served_shape
 from injflow.io.storage.result import ResultWriter, like_maps, read_verdicts, writing_result
+from injflow.io.storage.watch import Watch
 from injflow.jobs.chunking import batched_chunk_size, check_chunk_size, default_chunk_size, gaps, gpu_chunk_size, split
 from injflow.jobs.cluster import Cluster, map_unordered
-from injflow.jobs.raw import imported, is_raw, refuse_import_flags, traced_to_scan, was_imported
+from injflow.jobs.raw import imported, is_raw, refuse_import_flags, remove_imported, traced_to_scan, was_imported
 from injflow.jobs.solve import Models, refuse_unused, solve
 from injflow.physics.sampling import sampling
 
@@ -65,7 +67,7 @@ class Plan:
     chunk_size: int
     chunks: Chunks
     origin: hdf5.Provenance
-    stamps: dict[Path, tuple[int, int]]
+    watch: Watch
     source: Path
     """The file that the user gave, which messages name. `measurements` may have been imported from it."""
 
@@ -103,9 +105,10 @@ def reconstruct(
     else:
         refuse_import_flags(measurements, importing, operator_file)
     meant_for = models.prior if learned else None
-    with imported(raw, out, importing, operator_file, meant_for) if raw else nullcontext(measurements) as path:
+    with imported(raw, out, importing, operator_file, meant_for) if raw else _as_it_is(measurements, out) as path:
         plan = make_plan(path, models, out, settings, device, flow_run_id, chunk_size, cluster is not None, raw)
         if reuse and _is_up_to_date(plan):
+            restrict(out)
             log.info("%s is up to date.", out)
         else:
             _compute(plan, cluster and replace(cluster, device=device), spread)
@@ -113,6 +116,14 @@ def reconstruct(
         words = read_verdicts(file)
     for line in doubts(zip(words["verdict"], words["reasons"], strict=True)):
         log.warning("%s: %s", out, line)
+
+
+@contextmanager
+def _as_it_is(measurements: Path, out: Path) -> Iterator[Path]:
+    """`imported`, for a measurement file."""
+    with derived_from(measurements):
+        yield measurements
+        remove_imported(out)
 
 
 def _is_up_to_date(plan: Plan) -> bool:
@@ -182,7 +193,7 @@ def make_plan(
     if elsewhere:
         named, out = {role: path and path.absolute() for role, path in named.items()}, out.absolute()
     inputs = {role: path for role, path in named.items() if path and (role != "prior" or needs_prior(settings.method))}
-    stamps = {path: _stamp(path) for path in inputs.values()}
+    watch = Watch(inputs.values())
     measurements = named.pop("measurements")
     count, shape = measurement_layout(measurements)
     if not raw:
@@ -191,12 +202,13 @@ def make_plan(
     usual = _usual_chunk_size(measurements, shape, inputs.get("prior"), settings.draws, device, elsewhere)
     chunk_size = chunk_size or usual
     origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
+    watch.hashed(inputs, origin)
     origin = traced_to_scan(origin, measurements) if raw else origin
     contents = {role: facts["sha256"] for role, facts in origin["inputs"].items()}
     causes = contents, origin["settings"], origin.get("import"), origin["version"], device, _CHUNK_FORMAT
     origin["fingerprint"] = digest(json.dumps(causes))
-    layout = count, shape, chunk_size, Chunks(out, origin["fingerprint"])
-    return Plan(measurements, Models(**named), settings, device, *layout, origin, stamps, raw or measurements)
+    layout = count, shape, chunk_size, Chunks(out, origin["fingerprint"], current_limits())
+    return Plan(measurements, Models(**named), settings, device, *layout, origin, watch, raw or measurements)
 
 
 def _usual_chunk_size(
@@ -335,18 +347,7 @@ def _join(plan: Plan, writer: ResultWriter, rows: range, arrays: Arrays) -> None
 @contextmanager
 def _unchanged(plan: Plan) -> Iterator[None]:
     """Each chunk reads the inputs anew, so a file that is replaced meanwhile would give a mixture of two results."""
-
-    def check() -> None:
-        for path, stamp in plan.stamps.items():
-            if _stamp(path) != stamp:
-                raise InputError(f"the input {path} changed during the run. Start the run again.")
-
-    check()
-    yield
-    check()
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    with about(path), reading("a file"):
-        status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    plan.watch.check()
+    with plan.watch.explaining():
+        yield
+    plan.watch.check()
