@@ -5,7 +5,6 @@ Images that are placed in a scanner are MR or CT images. Others are secondary ca
 
 import logging
 import re
-import tempfile
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
@@ -17,12 +16,13 @@ from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import format_number_as_ds, validate_value
 
 from injflow import __version__
-from injflow.core.errors import FileError, InputError
+from injflow.core.errors import InputError
 from injflow.core.scan_info import IDENTIFIERS, ScanInfo
 from injflow.io.exporters.arrangement import arranged, volumes
 from injflow.io.exporters.geometry import volume_affine, voxel_size
 from injflow.io.exporters.selection import Selection
-from injflow.io.storage.atomic import check_output, writing
+from injflow.io.storage.atomic import check_output
+from injflow.io.storage.swap import replacing_set
 
 log = logging.getLogger(__name__)
 
@@ -57,19 +57,10 @@ def write(chosen: Selection, out: Path) -> None:
     if chosen.shape[1] != 1:
         raise InputError(f"its images have {chosen.shape[1]} channels, but a DICOM series takes one. Export NIfTI.")
     check_output(out / "mean_1.dcm")
-    with writing(out):
-        out.mkdir(parents=True, exist_ok=True)
-        earlier = [path for path in out.iterdir() if not path.name.startswith(".")]
-        if not all(_OWN_FILE.fullmatch(path.name) for path in earlier):
-            raise FileError(f"{out}: this folder holds other files. Give --out a new or empty folder.")
-        with tempfile.TemporaryDirectory(prefix=".", dir=out) as staging:
-            shared = _shared_tags(chosen)
-            for name in _SERIES:
-                _write_series(chosen, name, shared, Path(staging))
-            for path in earlier:
-                path.unlink()
-            for path in list(Path(staging).iterdir()):
-                path.replace(out / path.name)
+    with replacing_set(out, _OWN_FILE) as staging:
+        shared = _shared_tags(chosen)
+        for name in _SERIES:
+            _write_series(chosen, name, shared, staging)
 
 
 def _shared_tags(chosen: Selection) -> dict[str, object]:
@@ -145,9 +136,9 @@ def _write_series(chosen: Selection, name: str, shared: dict[str, object], folde
             data.ImageComments = f"{_WARNING}. Verdict: {verdict}. {reasons}".strip()
             data.SOPInstanceUID = uid.generate_uid(None)
             data.set_pixel_data(np.rint(image[0] / slope).astype("<i2"), "MONOCHROME2", 16, generate_instance_uid=False)
-            data.save_as(
-                folder / f"{name}_{instance:0{max(4, len(str(len(chosen.rows))))}}.dcm", enforce_file_format=True
-            )
+            path = folder / f"{name}_{instance:0{max(4, len(str(len(chosen.rows))))}}.dcm"
+            path.touch(0o600)
+            data.save_as(path, enforce_file_format=True)
 
 
 def _geometry(volume: Selection, place: int, placed: bool) -> dict[str, object]:
