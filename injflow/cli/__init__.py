@@ -59,8 +59,10 @@ def run() -> None:
     # torch's idle threads spin for milliseconds by default. Beside any other busy process, such as a Prefect
     # server, that takes the core from the thread that they wait for, and makes a run many times slower.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-    # As an exception, a request to stop lets half-written files be removed.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # As an exception, a request to stop or a closed terminal lets half-written files be removed. `nohup` still holds.
+    signal.signal(signal.SIGTERM, _stop)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, _stop)
     # Importing torch makes many objects that all stay, and by default the collector goes over them again and again.
     gc.set_threshold(20_000)
     keep_freed_memory()
@@ -69,6 +71,10 @@ def run() -> None:
     atexit.register(_leave, statuses)
     statuses.append(main())
     sys.exit(statuses[0])
+
+
+def _stop(number: int, frame: object) -> None:
+    sys.exit(128 + number)
 
 
 def _leave(statuses: list[int]) -> None:

@@ -3,6 +3,9 @@
 import errno
 import itertools
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +109,31 @@ def test_a_kill_at_any_step_is_cleared_up_by_the_next_export(exchanges, monkeypa
         assert_whole()
         assert_tidy()
     assert step > 8 and len(list(SERIES.glob("*.dcm"))) == 4
+
+
+SIGNALLED = """
+import signal, sys
+from injflow import cli
+from injflow.io.storage import swap
+
+number = int(sys.argv.pop())
+signal.signal(number, signal.Handlers[sys.argv.pop()])
+swap.flush_to_disk = lambda path: signal.raise_signal(number)
+cli.run()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("number", "inherited", "status", "files"),
+    [(signal.SIGTERM, "SIG_DFL", 143, 6), (signal.SIGHUP, "SIG_DFL", 129, 6), (signal.SIGHUP, "SIG_IGN", 0, 2)],
+    ids=["kill", "closed terminal", "nohup"],
+)
+def test_a_request_to_stop_leaves_no_hidden_folder(number, inherited, status, files):
+    line = f"export {RESULT} --format dicom --images 0 --out {SERIES} {inherited} {number}"
+    assert subprocess.run([sys.executable, "-c", SIGNALLED, *line.split()]).returncode == status
+    assert len(list(SERIES.glob("*.dcm"))) == files
+    assert_tidy()
 
 
 def test_a_repeated_export_keeps_permissions_unless_the_result_is_more_private(exchanges):
