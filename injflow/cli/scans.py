@@ -62,8 +62,13 @@ def importing(parser: argparse._ActionsContainer) -> None:
     add("--trajectory", metavar="FILE", help="mri: the points of a non-Cartesian scan, in cycles per field of view")
     add("--coil-maps", metavar="FILE", help="mri: your own coil maps (default: estimated)")
     add("--noise-covariance", metavar="FILE", help="mri: the noise's covariance between coils, or samples of noise")
-    add("--roll", nargs="+", metavar="AXIS", help="mri: roll the image by half the field: row, column or readout")
-    add("--hybrid", nargs="+", metavar="AXIS", help="mri: an axis that is transformed already: row, column or readout")
+    add("--roll", nargs="+", metavar="AXIS", help="mri: roll the image by half the field: row, column, readout or none")
+    add(
+        "--hybrid",
+        nargs="+",
+        metavar="AXIS",
+        help="mri: axes that are transformed already: row, column, readout or none",
+    )
     _switch(parser, "--anonymous", "mri: leave out the patient's and the study's identifiers")
     setting("centre", float, "ct: the detector on which the axis falls, counted from 0 (default: estimated)")
     add("--angle-unit", choices=("degrees", "radians"), help="ct: the angles' unit (default: the file's)")

@@ -24,6 +24,8 @@ _SYNONYMS = {
     "column": ("col", "x", "kx", "width"),
     "angle": ("theta", "view"),
 }
+_Axis = Literal["row", "column", "readout", "none"]
+"""`none` vouches for the axes as they then are, so that import does not doubt them."""
 _FILES = ("trajectory", "coil_maps", "noise_covariance")
 _AXIS_NAMES = {word: name for name, words in _SYNONYMS.items() for word in words}
 
@@ -77,9 +79,10 @@ class ImportSettings(Record):
     trajectory: str | None = None
     coil_maps: str | None = None
     noise_covariance: str | None = None
-    roll: list[Literal["row", "column", "readout"]] | None = None
-    hybrid: list[Literal["row", "column", "readout"]] | None = None
+    roll: list[_Axis] | None = None
+    hybrid: list[_Axis] | None = None
     anonymous: bool | None = None
+    """Identifiers are left out unless this is False."""
 
     @property
     def files(self) -> list[Path]:

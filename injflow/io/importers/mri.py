@@ -117,7 +117,7 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report, maps: b
         f"{counted(source.count, 'slice')} of {dimensions(source.sides)}, with {counted(source.coils, 'coil')}."
     )
     source = as_stated(source, settings, report)
-    check_kspace(source, some_slices(slices), report)
+    check_kspace(source, some_slices(slices), settings, report)
     source = upright(trimmed(source, int(slices[0]), settings, report), report)
     sides = _sides(source, settings, report)
     survey = _survey(source, slices, report)
@@ -253,5 +253,8 @@ def _calibration(
     where = "samples" if block is None else "samples of the calibration lines, which stay out of the image"
     report.did(f"Estimated {what} from the central {dimensions(centre)} {where}.")
     if min(centre) < coils.LEAST_CENTRE:
-        report.doubt("too little of the centre of k-space is fully sampled for a good estimate of phase and coil maps.")
+        report.doubt(
+            "too little of the centre of k-space is fully sampled for a good estimate of phase and coil maps. "
+            "Give --coil-maps."
+        )
     return block

@@ -1,41 +1,45 @@
 """Signs that an array is not centred Cartesian k-space, each told with the flag that puts it right."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from injflow.core.errors import InputError
+from injflow.core.settings import ImportSettings
 from injflow.io.importers import coils
 from injflow.io.importers.mri_header import non_cartesian
 from injflow.io.importers.mri_source import KSpace
 from injflow.io.importers.scan import Report
 from injflow.physics.centre import full_centre
+from injflow.physics.domains import line_power, runs_through_image, strongest_lines
 
 AXES = ("row", "column")
 _LEAST_LINES = 8
 _LEVEL, _PEAKED, _HOLLOW = 1.5, 30.0, 0.1
 """Ratios of the power near the centre of k-space to the power at its edge."""
-_WIDE_LINES, _WIDE_SHARE = 6, 0.12
-"""Most of k-space's power is in two or three lines, and most of an image's is spread over the object."""
-_EMPTY = 0.3
-"""An image whose middle has less than this share of its rim's brightness has its background there."""
 _VIEW = 48
+_EMPTY, _BRIGHT = 0.3, 0.4
+"""A rolled image's middle has under the first share of its rim's brightness, and its rim over the second of its peak."""
 
 
-def check_kspace(source: KSpace, slices: np.ndarray, report: Report) -> None:
-    """Refuse or warn, from these few slices."""
+def check_kspace(source: KSpace, slices: np.ndarray, settings: ImportSettings, report: Report) -> None:
+    """Refuse or doubt, from these few slices. `source` has had the settings' --hybrid and --roll applied."""
     coarse = tuple(min(side, 2 * _VIEW) for side in source.sides)
     power, repeats, picture = np.zeros(source.sides), np.zeros(source.sides, int), np.zeros(coarse)
+    lines: tuple[list[np.ndarray], ...] = [], []
     for number in slices:
         samples, mask = source.finite(number)
         power += np.square(np.abs(samples), dtype=float).sum(0) * mask
         repeats += mask
-        if min(widths := full_centre(mask, _VIEW)) >= _LEAST_LINES:
+        for axis, found in enumerate(lines):
+            found.append(strongest_lines(samples * mask, axis))
+        if min(widths := full_centre(mask, _VIEW)) >= coils.LEAST_CENTRE:
             centre = coils.centred(samples, coarse)
             picture += np.abs(centre).max() * np.linalg.norm(coils.blurred_views(centre, widths), axis=0)
     if not power.any():
         return
     profiles = [_profile(power, repeats, axis) for axis in (0, 1)]
     ratios = np.array([_peakedness(profile) for profile in profiles])
-    wide = [name for name, profile in zip(AXES, profiles, strict=True) if _is_wide(profile)]
     if (ratios < _HOLLOW).any():
         raise InputError(
             "its power is at the edge of k-space, so it is either not centred or non-Cartesian (spiral).\n"
@@ -46,41 +50,63 @@ def check_kspace(source: KSpace, slices: np.ndarray, report: Report) -> None:
             "every line passes through the centre, as radial spokes do, unless --axes is wrong "
             f"or one axis is transformed already: --hybrid {AXES[ratios.argmin()]}"
         )
-    if np.max(ratios) < _LEVEL:
-        report.doubt("the power does not peak at the centre, as it does in k-space. Check --variable and --axes.")
-    elif wide:
-        _doubt_hybrid(wide, report)
-    else:
-        _doubt_rolled(_rolled(picture), report)
+    along = [np.concatenate(found) for found in lines]
+    hybrid = [name for name, stack in zip(AXES, along, strict=True) if runs_through_image(stack)]
+    if hybrid and not _is_settled(settings.hybrid):
+        _doubt_hybrid(hybrid, settings, report)
+    elif np.max([_peakedness(line_power(stack)) for stack in along]) < _LEVEL and not _is_settled(settings.hybrid):
+        report.doubt(
+            "the power does not peak at the centre, as it does in k-space. Check --variable and --axes or, if it is "
+            f"right as it is, give {_settling('hybrid', settings.hybrid or ())}."
+        )
+    elif (rolled := _rolled(picture)) and not _is_settled(settings.roll):
+        _doubt_rolled(rolled, settings, report)
 
 
-def check_readout(hybrid: np.ndarray, plane: np.ndarray, along: np.ndarray, report: Report) -> None:
+def check_readout(
+    hybrid: np.ndarray, plane: np.ndarray, along: np.ndarray, settings: ImportSettings, report: Report
+) -> None:
     """The same for a volume's readout. `hybrid` is (plane, K, H, W), and `along` marks the readout's samples."""
     if not along.all():
         report.did(
             f"The readouts lack {(~along).sum()} of {len(along)} samples, which count as zeros and blur along them."
         )
-    centre = coils.centred(hybrid, tuple(min(side, _LEAST_LINES) for side in plane.shape))
-    brightness = np.linalg.norm(centre.reshape(len(centre), -1).astype(complex), axis=1)
-    if _is_wide(np.square(np.abs(coils.to_kspace(centre, (0,))), dtype=float).sum((1, 2, 3))):
-        _doubt_hybrid(["readout"], report)
-    elif _has_empty_middle(brightness):
-        _doubt_rolled(["readout"], report)
+    centre = coils.centred(hybrid, tuple(min(side, _LEAST_LINES) for side in plane.shape)).astype(complex)
+    readouts = coils.to_kspace(np.moveaxis(centre, 0, -1), (-1,))
+    brightness = np.linalg.norm(centre.reshape(len(centre), -1), axis=1)
+    if runs_through_image(readouts) and not _is_settled(settings.hybrid):
+        _doubt_hybrid(["readout"], settings, report)
+    elif _has_empty_middle(brightness) and not _is_settled(settings.roll):
+        _doubt_rolled(["readout"], settings, report)
 
 
-def _doubt_hybrid(axes: list[str], report: Report) -> None:
+def _is_settled(stated: Sequence[str] | None) -> bool:
+    return "none" in (stated or ())
+
+
+def _doubt_hybrid(axes: list[str], settings: ImportSettings, report: Report) -> None:
     report.doubt(
         f"along its {' and '.join(axes)} axis the power is spread as an image's is. "
-        f"If that has been transformed already, give --hybrid {' '.join(axes)}."
+        f"{_remedy('hybrid', axes, settings.hybrid or ())}"
     )
 
 
-def _doubt_rolled(axes: list[str], report: Report) -> None:
-    if axes:
-        report.doubt(
-            "the image is empty in the middle and bright at the edge, as if rolled by half the field, which "
-            f"fftshift(fft2(x)) gives. If so, give --roll {' '.join(axes)}."
-        )
+def _doubt_rolled(axes: list[str], settings: ImportSettings, report: Report) -> None:
+    report.doubt(
+        "the image is empty in the middle and bright at the edge, as if rolled by half the field, which "
+        f"fftshift(fft2(x)) gives. {_remedy('roll', axes, settings.roll or ())}"
+    )
+
+
+def _remedy(flag: str, suspected: list[str], stated: Sequence[str]) -> str:
+    """An axis that is suspected although the flag names it was right before the flag changed it."""
+    due = [name for name in (*AXES, "readout") if (name in suspected) != (name in stated)]
+    change = f"give --{flag} {' '.join(due)}" if due else f"leave out --{flag}"
+    return f"To put that right, {change}. If it is right as it is, give {_settling(flag, stated)}."
+
+
+def _settling(flag: str, stated: Sequence[str]) -> str:
+    return " ".join([f"--{flag}", *stated, "none"])
 
 
 def _profile(power: np.ndarray, repeats: np.ndarray, axis: int) -> np.ndarray:
@@ -100,19 +126,15 @@ def _peakedness(profile: np.ndarray) -> float:
     return float(inner / outer)
 
 
-def _is_wide(profile: np.ndarray) -> bool:
-    """Whether the power above the noise is shared by many lines: (Σ p)²/Σ p² counts them."""
-    profile = profile[~np.isnan(profile)] / (np.nanmax(profile) or 1)
-    above = (profile - 2 * np.quantile(profile, 0.1)).clip(min=0)
-    return bool(above.sum() ** 2 > max(_WIDE_LINES, _WIDE_SHARE * len(profile)) * np.square(above).sum())
-
-
 def _rolled(picture: np.ndarray) -> list[str]:
     """An object that fills the field leaves no empty band, but even it leaves the corners empty."""
     axes = [name for axis, name in enumerate(AXES) if _has_empty_middle(picture.mean(1 - axis))]
     block = tuple(max(1, side // 6) for side in picture.shape)
     middle, corners = (coils.centred(view, block).mean() for view in (picture, np.fft.fftshift(picture)))
-    return list(AXES) if middle < _EMPTY * corners and corners > picture.mean() / 2 else axes
+    if middle >= _EMPTY * corners or corners <= picture.mean() / 2:
+        return axes
+    # The first harmonic is positive where a profile is brighter at its ends than in its middle.
+    return [name for axis, name in enumerate(AXES) if np.fft.fft(picture.mean(1 - axis))[1].real > 0] or axes
 
 
 def _has_empty_middle(profile: np.ndarray) -> bool:
@@ -120,4 +142,4 @@ def _has_empty_middle(profile: np.ndarray) -> bool:
         coils.centred(view[None], (1, max(1, len(profile) // 16))).mean()
         for view in (profile, np.fft.fftshift(profile))
     )
-    return bool(middle < _EMPTY * rim)
+    return bool(middle < _EMPTY * rim and rim > _BRIGHT * profile.max())

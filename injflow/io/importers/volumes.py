@@ -43,7 +43,7 @@ def planes(volumes: KSpace, settings: ImportSettings, report: Report) -> KSpace:
                 hybrid[:, coil] = np.roll(own, shift, 2).transpose(2, 0, 1) * plane
             if checked and volume == looked_at:
                 checked = False
-                check_readout(hybrid, plane, along, report)
+                check_readout(hybrid, plane, along, settings, report)
             return hybrid, plane
 
         def read_plane(number: int) -> Sampled:
