@@ -71,6 +71,7 @@ def importing(parser: argparse._ActionsContainer) -> None:
     )
     _switch(parser, "--anonymous", "mri: leave out the patient's and the study's identifiers")
     setting("centre", float, "ct: the detector on which the axis falls, counted from 0 (default: estimated)")
+    add("--angles", metavar="A:B|FILE", help="ct: a range without its end, such as 0:180, or a text file")
     add("--angle-unit", choices=("degrees", "radians"), help="ct: the angles' unit (default: the file's)")
     setting("photons", float, "ct: photons in a ray of the open beam, for its noise (default: estimated from counts)")
     add("--operator-file", type=Path, metavar="F", help="matrix: the file of the matrix, or deepinv's .pt")

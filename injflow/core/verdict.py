@@ -41,7 +41,7 @@ def findings(converged: bool, misfit: float, flagged: bool, estimator: str) -> l
 def conclude(found: Sequence[Finding]) -> tuple[str, str]:
     """The worst verdict, and all the reasons as one string. With no finding, they are `trusted` and empty."""
     worst = max((verdict for verdict, _ in found), key=VERDICTS.index, default=TRUSTED)
-    return worst, " ".join(reason for _, reason in found)
+    return worst, " ".join(reason for _, reason in found if reason)
 
 
 def judge(

@@ -10,7 +10,7 @@ from injflow.core.devices import without_tf32
 from injflow.core.posterior import Posterior
 from injflow.core.registry import PRIOR_CHECKS, load_method
 from injflow.core.settings import ReconstructSettings
-from injflow.core.verdict import judge
+from injflow.core.verdict import CHECK, conclude, judge
 from injflow.inference.calibration import Calibration, calibrated
 from injflow.inference.compatibility import check_models
 from injflow.inference.counts import with_counts
@@ -34,7 +34,7 @@ def reconstruct(
     if prior is not None and checked:
         check(prior, scans, settings, calibration)
     method = load_method(settings.method, None if prior is None else prior.kind)
-    posterior = _judged(with_counts(partial(method.reconstruct, prior), scans, settings), settings.method)
+    posterior = _judged(with_counts(partial(method.reconstruct, prior), scans, settings), settings.method, scans.doubts)
     return posterior if prior is None or calibration is None else calibrated(posterior, calibration, prior)
 
 
@@ -48,11 +48,13 @@ def check(
         import_module(f"injflow.inference.{PRIOR_CHECKS[prior.kind]}").check(prior, scans, calibration)
 
 
-def _judged(posterior: Posterior, method: str) -> Posterior:
-    """With an estimator, a verdict and reasons for each image, where the method gave none."""
+def _judged(posterior: Posterior, method: str, doubts: tuple[str, ...]) -> Posterior:
+    """With an estimator, a verdict and reasons for each image, where the method gave none, and the scans' doubts."""
     estimator = posterior.estimator or (method,) * len(posterior.mean)
     verdict, reasons = posterior.verdict, posterior.reasons or ("",) * len(estimator)
     if verdict is None:
         flagged = None if posterior.out_of_distribution is None else posterior.out_of_distribution.tolist()
         verdict, reasons = judge(posterior.converged.tolist(), posterior.misfit.tolist(), flagged, estimator)
+    joined = (conclude([*((CHECK, doubt) for doubt in doubts), own]) for own in zip(verdict, reasons, strict=True))
+    verdict, reasons = zip(*joined, strict=True)
     return replace(posterior, estimator=estimator, verdict=verdict, reasons=reasons)

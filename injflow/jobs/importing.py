@@ -55,7 +55,7 @@ def write_scan(
                     raise size_error(scan, piece.measured.image_shape, prior, served)
                 writer.add(piece.measured, piece.truth, piece.names, piece.affines, piece.info)
                 watch.check()
-            writer.record(origin | {"report": report.lines})
+            writer.record(origin | {"report": report.lines}, report.doubts)
             watch.check(rehash=True)
     kind = piece.measured.operator.kind
     return f"{kind} measurements of {found.count} image{'s' * (found.count > 1)}"

@@ -72,15 +72,16 @@ def _scan(path: Path, settings: ImportSettings, operator_file: Path | None = Non
     return describe_scan(path, settings, operator_file)
 
 
-def _measurement(path: Path) -> None:
+def _measurement(path: Path) -> dict[str, Any]:
     from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
 
     count, image_shape = measurement_layout(path)
     with hdf5.open_file(path) as file:
         step = max(1, _VALUES_AT_ONCE // max(file["y"].size // count, math.prod(image_shape)))
     for first in range(0, count, step):
-        load_measurements(path, slice(first, first + step))
+        doubts = load_measurements(path, slice(first, first + step)).doubts
         load_companions(path, count, image_shape, slice(first, first + step))
+    return {"doubts": list(doubts)} if doubts else {}
 
 
 def _result(path: Path) -> dict[str, Any]:

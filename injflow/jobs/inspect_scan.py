@@ -27,4 +27,4 @@ def describe_scan(path: Path, settings: ImportSettings, operator_file: Path | No
         "gain": scans.gain or "unknown",
         "has_truth": first.truth is not None,
         "import": report.lines,
-    }
+    } | ({"doubts": report.doubts} if report.doubts else {})

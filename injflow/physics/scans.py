@@ -51,6 +51,8 @@ class ScanBatch:
     operator: Operator
     gain: float | None = 1.0
     device: _CpuByDefault = _CpuByDefault()
+    doubts: tuple[str, ...] = ()
+    """Why the operator or the noise may not be the scanner's, in sentences. Each keeps the images from `trusted`."""
 
     def __post_init__(self) -> None:
         y, operator = self.y, self.operator

@@ -1,5 +1,6 @@
 """Settings for making measurement files."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
@@ -27,6 +28,7 @@ _SYNONYMS = {
 _Axis = Literal["row", "column", "readout", "none"]
 """`none` vouches for the axes as they then are, so that import does not doubt them."""
 _FILES = ("trajectory", "coil_maps", "noise_covariance")
+_ARC = re.compile(r"(-?\d{1,9}(?:\.\d*)?):(-?\d{1,9}(?:\.\d*)?)")
 _AXIS_NAMES = {word: name for name, words in _SYNONYMS.items() for word in words}
 
 
@@ -74,6 +76,8 @@ class ImportSettings(Record):
     centre: float | None = None
     image_shape: Annotated[list[PositiveInt], Field(min_length=2, max_length=3)] | None = None
     order: Literal["row", "column"] | None = None
+    angles: Annotated[str, Field(min_length=1)] | None = None
+    """A range, such as 0:180, or a file's name."""
     angle_unit: Literal["degrees", "radians"] | None = None
     photons: PositiveFloat | None = None
     trajectory: str | None = None
@@ -85,14 +89,25 @@ class ImportSettings(Record):
     """Identifiers are left out unless this is False."""
 
     @property
+    def arc(self) -> tuple[float, float] | None:
+        """The start and the end of `angles`, if that is a range."""
+        match = _ARC.fullmatch(self.angles or "")
+        return (float(match[1]), float(match[2])) if match else None
+
+    @property
+    def named_files(self) -> dict[str, str]:
+        """The settings that are files' names."""
+        roles = _FILES if self.arc else (*_FILES, "angles")
+        return {role: name for role in roles if (name := getattr(self, role))}
+
+    @property
     def files(self) -> list[Path]:
         """Those that the settings name. BART's own commands name a file without its extension."""
-        names = filter(None, (getattr(self, role) for role in _FILES))
-        return [Path(name if Path(name).exists() else f"{name}.cfl") for name in names]
+        return [Path(name if Path(name).exists() else f"{name}.cfl") for name in self.named_files.values()]
 
     def within(self, folder: Path) -> Self:
         """With the files' names taken from that folder, as those in a settings file are."""
-        return self.model_copy(update={role: str(folder / name) for role in _FILES if (name := getattr(self, role))})
+        return self.model_copy(update={role: str(folder / name) for role, name in self.named_files.items()})
 
     @field_validator("axes")
     @classmethod
@@ -104,6 +119,13 @@ class ImportSettings(Record):
     @classmethod
     def _split_axes(cls, items: object) -> object:
         return [word.removesuffix("s") for word in _words(list(map(str, items)))] if isinstance(items, list) else items
+
+    @field_validator("angles")
+    @classmethod
+    def _check_arc(cls, angles: str | None) -> str | None:
+        if (match := _ARC.fullmatch(angles or "")) and float(match[1]) == float(match[2]):
+            raise ValueError("the range must end at another angle than it starts at")
+        return angles
 
     @field_validator("slices")
     @classmethod

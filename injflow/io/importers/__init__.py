@@ -49,7 +49,8 @@ def open_scan(
         elif operator_file is not None:
             raise InputError(f"--operator-file does not apply to --kind {kind}.")
         elif kind == "ct":
-            yield import_ct(read_sinograms(arrays, settings, report), settings, report), inputs
+            listed = {"angles": Path(settings.angles)} if settings.angles and settings.arc is None else {}
+            yield import_ct(read_sinograms(arrays, settings, report), settings, report), inputs | listed
         else:
             files = {role: _named(name) for role in MRI_FILES if (name := getattr(settings, role))}
             others = {role: opened.enter_context(open_arrays(file)) for role, file in files.items()}
@@ -81,7 +82,7 @@ def _kind(arrays: Arrays, operator_file: Path | None, settings: ImportSettings) 
         return "mri"
     if operator_file is not None or arrays.called(*MATRIX_NAMES):
         return "matrix"
-    if likely_sinograms(arrays):
+    if likely_sinograms(arrays) or settings.angles:
         return "ct"
     if any(arrays[name].dtype.kind == "c" for name in likely_kspace(arrays)):
         return "mri"

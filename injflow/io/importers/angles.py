@@ -1,9 +1,12 @@
 """The angles of a CT scan, in degrees, whatever unit the file has them in."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 
 from injflow.core.arrays import real
-from injflow.core.errors import InputError
+from injflow.core.errors import InputError, about, reading
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.files import Arrays, as_text
 from injflow.io.importers.scan import Report
@@ -13,6 +16,8 @@ _TURN = 2 * np.pi + 0.01
 _DOUBTFUL_TURNS = 4
 """As degrees, this many turns' radians are 25°: an arc of tomosynthesis, but hardly of CT."""
 _GOLDEN_STEPS = np.pi * (np.sqrt(5) - 1) / 2, np.pi * (3 - np.sqrt(5))
+_CHARACTERS_EACH = 1000
+"""For each view, the most that is read of a list of angles."""
 _UNIT_NAMES = ("units", "unit", "angle_units", "angle_unit", "angles_units", "theta_units")
 
 
@@ -20,10 +25,27 @@ def read_degrees(
     arrays: Arrays, name: str, views: int, settings: ImportSettings, report: Report, usual: str = ""
 ) -> np.ndarray:
     """The array of angles called `name`. `usual` is the unit that its format prescribes, if any."""
-    angles = real(arrays.whole(name), name).ravel()
-    if len(angles) != views:
-        raise InputError(f"{name} has {len(angles):,} angles, but the sinogram has {views:,} views.")
-    return in_degrees(angles, name, settings.angle_unit or stated_unit(arrays, name) or usual, report)
+    if settings.angles is not None:
+        return given_degrees(views, settings, report)
+    angles = _one_for_each(arrays.whole(name), name, views)
+    return in_degrees(angles, name, stated_unit(arrays, name) or usual, settings, report)
+
+
+def given_degrees(views: int, settings: ImportSettings, report: Report) -> np.ndarray:
+    """Those of --angles: a range that the views share evenly, without its end, or a text file that lists them."""
+    if (arc := settings.arc) is not None:
+        return in_degrees(np.linspace(*arc, views, endpoint=False), "--angles", "degrees", settings, report)
+    path = Path(str(settings.angles))
+    with about(path), reading("a list of angles"), path.open(encoding="utf-8-sig") as file:
+        words = re.sub(r"#.*|,", " ", file.read(_CHARACTERS_EACH * (views + 1))).split()
+        angles = _one_for_each(np.array(words, float), "it", views)
+    return in_degrees(angles, "--angles", "", settings, report)
+
+
+def _one_for_each(angles: np.ndarray, name: str, views: int) -> np.ndarray:
+    if angles.size != views:
+        raise InputError(f"{name} has {angles.size:,} angles, but the sinogram has {views:,} views.")
+    return real(angles, name).ravel()
 
 
 def stated_unit(arrays: Arrays, name: str) -> str:
@@ -35,14 +57,17 @@ def stated_unit(arrays: Arrays, name: str) -> str:
     return arrays.attribute(name, "units", "unit", "Units") or next(named, "")
 
 
-def in_degrees(angles: np.ndarray, name: str, unit: str, report: Report) -> np.ndarray:
-    """A stated unit wins. With none, the span decides, and a span that could be either is told."""
+def in_degrees(angles: np.ndarray, name: str, unit: str, settings: ImportSettings, report: Report) -> np.ndarray:
+    """--angle-unit wins, then the file's `unit`. With neither the span decides, and may be doubted."""
+    unit = settings.angle_unit or unit
     span = np.ptp(angles) if len(angles) > 2 else 0
     if unit.lower().startswith("rad"):
         return np.rad2deg(angles)
     if unit.lower().startswith(("deg", "°")):
-        if 0 < span <= _TURN:
-            report.doubt(f"{name} is said to be in degrees, but spans only {span:.2f}. Is it in radians?")
+        if 0 < span <= _TURN and settings.angle_unit is None:
+            report.doubt(
+                f"{name} is said to be in degrees, but spans only {span:.2f}. Is it in radians? Give --angle-unit."
+            )
         return angles
     if unit:
         raise InputError(f"{name} is in '{unit:.20}', which is neither degrees nor radians. Give --angle-unit.")
@@ -55,7 +80,7 @@ def in_degrees(angles: np.ndarray, name: str, unit: str, report: Report) -> np.n
     if 0 < span <= _DOUBTFUL_TURNS * _TURN:
         report.doubt(
             f"{name} states no unit and spans {span:.2f}, which was read as degrees. "
-            f"If it is {span / _TURN:.1f} turns, give --angle-unit radians."
+            f"If it is {span / _TURN:.1f} turns, give --angle-unit radians, and otherwise --angle-unit degrees."
         )
     return angles
 

@@ -80,12 +80,14 @@ def _helsinki(arrays: Arrays, name: str, parameters: str, settings: ImportSettin
 
 def _plain(arrays: Arrays, name: str, settings: ImportSettings, report: Report) -> Sinograms:
     sinogram, shape = arrays[name], tuple(arrays[name].shape)
-    if not (angles := arrays.called("angles", "theta")):
+    angles, axes = next(iter(arrays.called("angles", "theta")), ""), settings.axes
+    if not angles and (settings.angles is None or axes is None):
         raise InputError(
-            "it has no array called angles or theta. Save the sinogram beside its angles, in .npz or .mat."
+            "it has no array called angles or theta.\n"
+            "Give --angles and --axes, or save the sinogram beside its angles, in .npz or .mat."
         )
-    views, axes = math.prod(arrays[angles[0]].shape), settings.axes
     if axes is None:
+        views = math.prod(arrays[angles].shape)
         if len(shape) != 2 or shape.count(views) != 1:
             raise InputError(
                 f"{name} is {dimensions(shape)} and there are {views} angles, which does not settle its axes.\n"
@@ -96,7 +98,7 @@ def _plain(arrays: Arrays, name: str, settings: ImportSettings, report: Report) 
     report.found(f"{name}, {dimensions(shape)}, with the axes {', '.join(axes)}.")
     counted = name in arrays.called("counts", "projections") and arrays.called(*_FLAT_NAMES)
     report.assumed("a parallel beam" + ("." if counted else ", and that the values are line integrals and not counts."))
-    degrees, read = read_degrees(arrays, angles[0], views, settings, report), partial(read_rows, sinogram, axes, name)
+    degrees, read = read_degrees(arrays, angles, views, settings, report), partial(read_rows, sinogram, axes, name)
     if not counted:
         return Sinograms(count, degrees, detectors, read, detectors)
     flats, darks = (_frames(arrays, names, count, detectors) for names in (_FLAT_NAMES, ("dark", "darks")))

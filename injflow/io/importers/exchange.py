@@ -8,7 +8,7 @@ import numpy as np
 
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import ImportSettings
-from injflow.io.importers.angles import in_degrees, read_degrees, stated_unit
+from injflow.io.importers.angles import given_degrees, in_degrees, read_degrees, stated_unit
 from injflow.io.importers.files import Arrays
 from injflow.io.importers.radiographs import Radiographs, line_integrals
 from injflow.io.importers.scan import Report
@@ -44,6 +44,8 @@ def _process(arrays: Arrays, *words: str) -> str | None:
 
 
 def _degrees(arrays: Arrays, theta: str, views: int, settings: ImportSettings, report: Report) -> np.ndarray:
+    if settings.angles is not None:
+        return given_degrees(views, settings, report)
     if theta in arrays:
         return read_degrees(arrays, theta, views, settings, report)
     if (listed := _process(arrays, "image_theta")) and arrays[listed].shape == (views,):
@@ -52,18 +54,24 @@ def _degrees(arrays: Arrays, theta: str, views: int, settings: ImportSettings, r
     step = _process(arrays, "rotation_step", "angular_step", "rotation/step")
     end = _process(arrays, "rotation_stop", "rotation_end", "rotation_end_angle", "rotation/stop", "rotation/end")
     if not (stated := step or end):
-        report.doubt(f"there is no {theta}, so the views were assumed to be spread evenly over 180 degrees.")
+        report.doubt(
+            f"there is no {theta}, so the views were assumed to be spread evenly over 180 degrees. "
+            "Give --angles, as 0:180 if that is right."
+        )
         return np.arange(views) * 180 / views
     first = arrays.number(start) if start else 0.0
     if step:
         report.found(f"the angles' step in {step}.")
         angles = first + arrays.number(step) * np.arange(views)
     else:
-        report.doubt(f"there is no {theta} and no step, so the last view was assumed to lie one step before {end}.")
+        report.doubt(
+            f"there is no {theta} and no step, so the last view was assumed to lie one step before {end}. "
+            "Give --angles."
+        )
         angles = np.linspace(first, arrays.number(stated), views, endpoint=False)
     if views > 1 and np.ptp(angles) == 0:
         raise InputError(f"there is no {theta}, and {stated} gives every view the same angle.")
-    return in_degrees(angles, stated, settings.angle_unit or stated_unit(arrays, stated), report)
+    return in_degrees(angles, stated, stated_unit(arrays, stated), settings, report)
 
 
 def _frames(arrays: Arrays, name: str, kind: str, axes: Sequence[str], report: Report) -> Rows | None:

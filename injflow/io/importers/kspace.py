@@ -105,7 +105,5 @@ def _stored_mask(arrays: Arrays, sides: tuple[int, ...], report: Report) -> np.n
             mask = np.broadcast_to(arrays.whole(name).reshape(plane) != 0, sides)
             report.found(f"{name}, which marks {mask.mean():.1%} of k-space as measured. The rest is left out.")
             return mask
-        report.doubt(
-            f"{name} is {dimensions(shape)}, which does not fit k-space, so the mask was found from the zeros."
-        )
+        report.warn(f"{name} is {dimensions(shape)}, which does not fit k-space, so the mask was found from the zeros.")
     return np.ones(sides, bool)

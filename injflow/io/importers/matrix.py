@@ -131,7 +131,7 @@ def _truth(arrays: Arrays, matrix: np.ndarray, y: np.ndarray, report: Report) ->
             if best and best.misfit <= _POOR_FIT * np.sqrt(np.square(y, dtype=float).mean()):
                 report.found(f"the true images {name}, which are kept for scores.")
                 return best
-        report.doubt(f"the matrix does not turn {name} into the measurements, so {name} was left out.")
+        report.warn(f"the matrix does not turn {name} into the measurements, so {name} was left out.")
     return None
 
 

@@ -253,8 +253,9 @@ def _calibration(
     where = "samples" if block is None else "samples of the calibration lines, which stay out of the image"
     report.did(f"Estimated {what} from the central {dimensions(centre)} {where}.")
     if min(centre) < coils.LEAST_CENTRE:
-        report.doubt(
-            "too little of the centre of k-space is fully sampled for a good estimate of phase and coil maps. "
-            "Give --coil-maps."
-        )
+        cause = "too little of the centre of k-space is fully sampled for a good estimate of"
+        if source.coils > 1:
+            report.doubt(f"{cause} coil maps. Give --coil-maps.")
+        else:
+            report.warn(f"{cause} the phase.")
     return block

@@ -19,7 +19,7 @@ _LEVEL, _PEAKED, _HOLLOW = 1.5, 30.0, 0.1
 """Ratios of the power near the centre of k-space to the power at its edge."""
 _VIEW = 48
 _EMPTY, _BRIGHT = 0.3, 0.4
-"""A rolled image's middle has under the first share of its rim's brightness, and its rim over the second of its peak."""
+"""A rolled image's middle is under the first share of its rim, and its rim over the second share of its peak."""
 
 
 def check_kspace(source: KSpace, slices: np.ndarray, settings: ImportSettings, report: Report) -> None:

@@ -41,7 +41,7 @@ def trimmed(source: KSpace, first: int, settings: ImportSettings, report: Report
         hint = " (--trim removes this)" * (is_whole and not settings.trim)
         report.found(f"that the {what} is oversampled {source.oversampling[axis]:.3g} times{hint}.")
         if settings.trim and not is_whole:
-            report.doubt(f"the {what} has gaps, so the image needs all of its field of view, and keeps it.")
+            report.warn(f"the {what} has gaps, so the image needs all of its field of view, and keeps it.")
         elif settings.trim:
             field, sides = list(source.field_mm), list(source.sides)
             field[axis], sides[axis] = field[axis] * lengths[axis] / sides[axis], lengths[axis]

@@ -7,7 +7,7 @@ import numpy as np
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import ImportSettings
-from injflow.io.importers.angles import in_degrees, stated_unit
+from injflow.io.importers.angles import given_degrees, in_degrees, stated_unit
 from injflow.io.importers.files import HDF5, Arrays
 from injflow.io.importers.radiographs import Radiographs, line_integrals
 from injflow.io.importers.scan import Report, counted, refuse_flags
@@ -46,10 +46,13 @@ def read_nxtomo(arrays: Arrays, name: str, settings: ImportSettings, report: Rep
     if len(views) == 0 or len(flats) == 0:
         lacking = "flat field (image key 1)" if len(views) else "projection (image key 0)"
         raise InputError(f"it has no {lacking}.\nIf it holds line integrals, save them as sinogram, beside angles.")
-    if not (turns := _field(arrays, group, "rotation_angle")):
-        raise InputError("it has no rotation_angle.")
-    angles = real(_each_frame(arrays, turns, frames, views), turns)
-    degrees = in_degrees(angles, turns, settings.angle_unit or stated_unit(arrays, turns), report)
+    if settings.angles is not None:
+        degrees = given_degrees(len(views), settings, report)
+    elif turns := _field(arrays, group, "rotation_angle"):
+        angles = real(_each_frame(arrays, turns, frames, views), turns)
+        degrees = in_degrees(angles, turns, stated_unit(arrays, turns), settings, report)
+    else:
+        raise InputError("it has no rotation_angle. Give --angles.")
     _check_exposure(arrays, _field(arrays, group, "count_time"), keys)
     report.assumed("a parallel beam.")
 
@@ -103,6 +106,6 @@ def _millimetres(arrays: Arrays, name: str | None, report: Report) -> float | No
         return None
     unit, size = arrays.attribute(name, "units", "unit"), float(arrays.whole(name).ravel()[0])
     if (factor := _MILLIMETRES.get(unit.lower().removesuffix("s"))) is None or not 0 < size < np.inf:
-        report.doubt(f"{name} is {size:g} '{unit:.20}', which is no length, so the pixel's size is unknown.")
+        report.warn(f"{name} is {size:g} '{unit:.20}', which is no length, so the pixel's size is unknown.")
         return None
     return size * factor

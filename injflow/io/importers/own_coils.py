@@ -28,7 +28,7 @@ def with_maps(source: Source, arrays: Arrays, views: Callable[[], np.ndarray], r
         name = _only(arrays, _MAP_NAMES, "coil maps")
         stored = arrays.whole(name)
         if arrays.form == BART and stored.ndim > _BART_SETS and stored.shape[_BART_SETS] > 1:
-            report.doubt(f"{arrays.path.name} has {stored.shape[_BART_SETS]} sets of maps. Only the first is used.")
+            report.warn(f"the file of coil maps has {stored.shape[_BART_SETS]} sets of maps. Only the first is used.")
             stored = stored[:, :, :, :, :1]
         slices = sorted({source.index(number).get("slice", 0) for number in range(source.count)})
         readings = _readings(finite_complex(stored, name).squeeze(), source, (1, source.count, len(slices)))
@@ -44,7 +44,7 @@ def with_maps(source: Source, arrays: Arrays, views: Callable[[], np.ndarray], r
     if fit < _POOR_FIT:
         report.doubt(
             f"the coil maps explain only {fit:.0%} of the centre of k-space. Are they this scan's, with its order of "
-            "coils, and neither flipped nor conjugated?"
+            "coils, and neither flipped nor conjugated? If not, put them right or leave out --coil-maps."
         )
 
     def own(number: int) -> np.ndarray:

@@ -69,9 +69,7 @@ def line_integrals(scan: Radiographs, settings: ImportSettings, report: Report) 
         _check_faulty(faulty)
         if faulty.any() and not warned:
             warned = True
-            report.doubt(
-                "some counts are no brighter than the dark frame, and were interpolated from their neighbours."
-            )
+            report.warn("some counts are no brighter than the dark frame, and were interpolated from their neighbours.")
         transmission = np.divide(np.maximum(through, least), beam, out=np.ones_like(through), where=beam > 0)
         return _repaired(-np.log(transmission), faulty, scan.degrees[kept]).astype(np.float32)
 
@@ -105,9 +103,12 @@ def _usable_frames(flats: np.ndarray, darks: np.ndarray, report: Report) -> tupl
         distance = np.sqrt(np.square(shapes - np.median(shapes[..., good], 2, keepdims=True)).mean((0, 1))) / beam
         good &= distance <= max(_ODD_FRAME, 4 * np.median(distance[good]))
         if not good.all():
-            report.doubt(f"left out {counted((~good).sum(), f'{kind} frame')} unlike the others: {_numbers(~good)}.")
+            report.warn(f"left out {counted((~good).sum(), f'{kind} frame')} unlike the others: {_numbers(~good)}.")
         elif len(good) == 2 and np.ptp(frames.mean((0, 1))) > 2 * _ODD_FRAME * beam:
-            report.doubt(f"its two {kind} frames differ by {np.ptp(frames.mean((0, 1))) / beam:.0%} of the beam.")
+            report.doubt(
+                f"its two {kind} frames differ by {np.ptp(frames.mean((0, 1))) / beam:.0%} of the beam, and their mean "
+                "was used. Remove the wrong one from the file or, if the beam drifted, save their mean."
+            )
         chosen.append(good)
     return chosen[0], chosen[1]
 
@@ -138,7 +139,7 @@ def _blocked(through: np.ndarray, beam: np.ndarray) -> np.ndarray:
 def _unblocked(through: np.ndarray, beam: np.ndarray, report: Report) -> np.ndarray:
     blocked = np.asarray(_blocked(through, beam).all(0))
     if blocked.any():
-        report.doubt(
+        report.warn(
             f"left out {counted(blocked.sum(), 'view')} no brighter than the dark frame, with their angles: "
             f"{_numbers(blocked)}."
         )

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 MRI_FILES = ("trajectory", "coil_maps", "noise_covariance")
 MRI_FLAGS = ("trim", "roll", "hybrid", *MRI_FILES)
-CT_FLAGS = ("centre", "angle_unit", "photons")
+CT_FLAGS = ("centre", "angles", "angle_unit", "photons")
 MATRIX_FLAGS = ("order", "image_shape")
 """The settings that belong to one kind of scan, and that the others refuse."""
 
@@ -50,6 +50,8 @@ class Report:
     """Each line is shown at once, since an error that follows often makes sense only beside it."""
 
     lines: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """The reasons for which no image of the scan can be trusted."""
 
     def found(self, text: str) -> None:
         self._add(logging.INFO, f"Found {text}")
@@ -60,8 +62,14 @@ class Report:
     def assumed(self, text: str) -> None:
         self._add(logging.INFO, f"Assumed {text}")
 
-    def doubt(self, text: str) -> None:
+    def warn(self, text: str) -> None:
+        """Of a fault in the file that import has dealt with, so that the image is still right."""
         self._add(logging.WARNING, text)
+
+    def doubt(self, text: str) -> None:
+        """Of a guess or a sign that may mean a wrong image. The text ends in what the user can do about it."""
+        self.warn(text)
+        self.doubts.append(f"At import: {self.lines[-1]}")
 
     def _add(self, level: int, text: str) -> None:
         self.lines.append(printable(text))

@@ -2,7 +2,6 @@
 
 import difflib
 import json
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import MISSING, fields
@@ -17,11 +16,10 @@ from injflow.core.arrays import real
 from injflow.core.errors import InputError, dimensions
 from injflow.core.scan_info import ScanInfo, parse_scan_info
 from injflow.io.storage import hdf5
+from injflow.io.storage.doubts import read_doubts
 from injflow.physics.noise import NOISE_MODELS, CountingNoise, GaussianNoise, NoiseModel
 from injflow.physics.operators import OPERATORS, Operator
 from injflow.physics.scans import ScanBatch, check_measurement_shape
-
-log = logging.getLogger(__name__)
 
 UNKNOWN_GAIN = "unknown"
 _PART_NAMES = {name for kind in OPERATORS.values() for name in (*kind.optional_datasets, *kind.attributes)}
@@ -61,6 +59,8 @@ class MeasurementWriter:
                 stored[self.done : self.done + len(y)] = array
         if self.done == 0:
             self._describe(operator, measured.gain)
+            if measured.doubts:
+                self._write_doubts(measured.doubts)
             if isinstance(measured.noise, CountingNoise):
                 self._file.require_group("noise").attrs["kind"] = measured.noise.kind
                 self._file["noise"].update({name: counting[name] for name in sorted(counting.keys() - own_parts)})
@@ -70,9 +70,14 @@ class MeasurementWriter:
                 self._file["noise_std"] = noise_std
         self.done += len(y)
 
-    def record(self, origin: hdf5.Provenance) -> None:
-        """Replace the provenance, with what was learnt while the file was filled."""
+    def record(self, origin: hdf5.Provenance, doubts: Sequence[str]) -> None:
+        """Replace the provenance and the doubts, with what was learnt while the file was filled."""
         self._file.attrs["provenance"] = json.dumps(origin)
+        self._write_doubts(doubts)
+
+    def _write_doubts(self, doubts: Sequence[str]) -> None:
+        self._file.pop("doubts", None)
+        self._file["doubts"] = np.array(doubts, dtype=h5py.string_dtype())
 
     def _describe(self, operator: Operator, gain: float | None) -> None:
         group = self._file.require_group("operator")
@@ -117,11 +122,10 @@ def load_measurements(path: Path, rows: slice | None = None) -> ScanBatch:
         group, y, rows = file["operator"], file["y"], slice(*(rows or slice(None)).indices(count))
         operator = _operator(group, image_shape, count, rows)
         check_measurement_shape(y.shape, operator)
-        if rows.start == 0 and operator.kind == "ct" and len(operator.array) > 3 and 1 < np.ptp(operator.array) < 6.3:
-            log.warning("%s: the angles span only %.2f degrees. Are they in radians?", path, np.ptp(operator.array))
         where = "/y" if rows.start == 0 else f"/y[{rows.start}:{rows.stop}]"
         _check_masks(operator, rows.start)
-        return ScanBatch(real(_read(y, rows), where), _noise(file, rows), operator, _gain(group))
+        values = real(_read(y, rows), where)
+        return ScanBatch(values, _noise(file, rows), operator, _gain(group), doubts=read_doubts(file))
 
 
 def load_companions(
