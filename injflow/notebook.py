@@ -198,25 +198,25 @@ def scan_of(
     """
     if not is_raw(source):
         refuse_import_flags(source, chosen, operator)
-        return _measured(source)
+        return _measured(source, chosen.anonymous)
     limits = limits_of(*scan_files(source, chosen, operator))
     with tempfile.TemporaryDirectory() as folder:
         write_scan(source, imported := Path(folder, "scan.h5"), chosen, operator, maps=maps, served=served)
         return _scan(imported, traced_to_scan({"inputs": {}}, imported), limits)
 
 
-def _measured(path: Path) -> Scan:
+def _measured(path: Path, anonymous: bool | None) -> Scan:
     watch, inputs = Watch([path]), {"measurements": path}
     with watch.explaining():
         origin = hdf5.provenance({}, inputs)
         watch.hashed(inputs, origin)
-        scan = _scan(path, origin, limits_of(path))
+        scan = _scan(path, origin, limits_of(path), anonymous)
     watch.check()
     return scan
 
 
-def _scan(path: Path, origin: hdf5.Provenance, limits: Limits) -> Scan:
-    batch, companions = load_measurements(path), load_companions(path, *measurement_layout(path))
+def _scan(path: Path, origin: hdf5.Provenance, limits: Limits, anonymous: bool | None = None) -> Scan:
+    batch, companions = load_measurements(path), load_companions(path, *measurement_layout(path), anonymous=anonymous)
     return Scan(batch, companions, was_imported(path), origin | {"sampling": sampling(batch)}, limits)
 
 

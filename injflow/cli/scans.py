@@ -69,7 +69,11 @@ def importing(parser: argparse._ActionsContainer) -> None:
         metavar="AXIS",
         help="mri: axes that are transformed already: row, column, readout or none",
     )
-    _switch(parser, "--anonymous", "mri: leave out the patient's and the study's identifiers")
+    add(
+        "--anonymous",
+        action=argparse.BooleanOptionalAction,
+        help="mri: leave out the patient's and the study's identifiers (the default), or keep them for DICOM",
+    )
     setting("centre", float, "ct: the detector on which the axis falls, counted from 0 (default: estimated)")
     add("--angles", metavar="A:B|FILE", help="ct: a range without its end, such as 0:180, or a text file")
     add("--angle-unit", choices=("degrees", "radians"), help="ct: the angles' unit (default: the file's)")

@@ -1,7 +1,9 @@
 """What a scanner says of an image besides its measurements. It travels with the image, from import to export."""
 
+import re
+import unicodedata
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
@@ -26,6 +28,8 @@ IDENTIFIERS = {
     "ProtocolName": "measurementInformation/protocolName",
 }
 """The DICOM keywords that are carried, and where an ISMRMRD header has each."""
+_NUMBERS = ("PatientID", "PatientBirthDate", "AccessionNumber", "StudyID", "StudyInstanceUID")
+_SHORTEST_WORD = 3
 
 
 class ScanInfo(BaseModel, frozen=True):
@@ -43,6 +47,20 @@ class ScanInfo(BaseModel, frozen=True):
 
     def as_json(self) -> str:
         return self.model_dump_json(exclude_defaults=True)
+
+    def anonymous(self) -> Self:
+        return self.model_copy(update={"identifiers": {}})
+
+    def is_named_in(self, text: str) -> bool:
+        """Whether the text holds a part of the patient's name, or one of the patient's or the study's numbers."""
+        names = re.split(r"[\W_]+", self.identifiers.get("PatientName", ""))
+        words = map(_squeezed, [*names, *(self.identifiers.get(keyword, "") for keyword in _NUMBERS)])
+        return any(len(word) >= _SHORTEST_WORD and word in _squeezed(text) for word in words)
+
+
+def _squeezed(text: str) -> str:
+    """Without the case, accents and punctuation that a file's name may have lost."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", text).casefold())
 
 
 def parse_scan_info(stored: Iterable[str | bytes]) -> list[ScanInfo]:

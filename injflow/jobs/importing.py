@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from injflow.core.scan_info import ScanInfo
 from injflow.core.settings import ImportSettings
 from injflow.io.importers import Report, open_scan
 from injflow.io.importers.deepinv_sets import usual_operator_file
@@ -49,6 +50,7 @@ def write_scan(
         check_output(out, inputs.values())
         origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
         watch.hashed(inputs, origin)
+        _withhold_names(origin, settings, report.withheld)
         with writing_measurements(out, found.count, origin) as writer:
             for piece in found.pieces:
                 if served and piece.measured.image_shape[1:] != served[1:]:
@@ -59,6 +61,16 @@ def write_scan(
             watch.check(rehash=True)
     kind = piece.measured.operator.kind
     return f"{kind} measurements of {found.count} image{'s' * (found.count > 1)}"
+
+
+def _withhold_names(origin: hdf5.Provenance, settings: ImportSettings, withheld: ScanInfo) -> None:
+    """Scanners name files and folders after the patient. Such an input is recorded by its role."""
+    for role, facts in origin["inputs"].items():
+        if withheld.is_named_in(facts["name"]):
+            facts["name"] = role
+    for role, name in (settings.named_files | {"variable": settings.variable or ""}).items():
+        if withheld.is_named_in(name):
+            origin["settings"][role] = role
 
 
 def scan_files(scan: Path, settings: ImportSettings, operator_file: Path | None) -> list[Path]:

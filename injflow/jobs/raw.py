@@ -26,8 +26,9 @@ def was_imported(measurements: Path) -> bool:
 
 
 def refuse_import_flags(path: Path, settings: ImportSettings, operator_file: Path | None) -> None:
-    """Raise if import's flags are given for a measurement file, where they would do nothing. `seed` is allowed."""
-    given = [*settings.model_dump(exclude_defaults=True, exclude={"seed"}), *["operator_file"] * bool(operator_file)]
+    """Raise if import's flags are given for a measurement file, where they would do nothing."""
+    stated = settings.model_dump(exclude_defaults=True, exclude={"seed", "anonymous"})
+    given = [*stated, *["operator_file"] * bool(operator_file)]
     if given:
         raise FileError(f"{path}: --{given[0].replace('_', '-')} applies to a raw scan, but this is imported already.")
 

@@ -70,6 +70,8 @@ class Plan:
     watch: Watch
     source: Path
     """The file that the user gave, which messages name. `measurements` may have been imported from it."""
+    anonymous: bool | None = None
+    """As for `load_companions`."""
 
     def rows(self) -> Iterator[range]:
         """Each chunk's range of images."""
@@ -106,7 +108,8 @@ def reconstruct(
         refuse_import_flags(measurements, importing, operator_file)
     meant_for = models.prior if learned else None
     with imported(raw, out, importing, operator_file, meant_for) if raw else _as_it_is(measurements, out) as path:
-        plan = make_plan(path, models, out, settings, device, flow_run_id, chunk_size, cluster is not None, raw)
+        route = cluster is not None, raw, importing.anonymous
+        plan = make_plan(path, models, out, settings, device, flow_run_id, chunk_size, *route)
         if reuse and _is_up_to_date(plan):
             restrict(out)
             log.info("%s is up to date.", out)
@@ -182,6 +185,7 @@ def make_plan(
     chunk_size: int | None = None,
     elsewhere: bool = False,
     raw: Path | None = None,
+    anonymous: bool | None = None,
 ) -> Plan:
     """`elsewhere` is for chunks that other processes compute, which may have other devices and another folder.
 
@@ -205,10 +209,10 @@ def make_plan(
     watch.hashed(inputs, origin)
     origin = traced_to_scan(origin, measurements) if raw else origin
     contents = {role: facts["sha256"] for role, facts in origin["inputs"].items()}
-    causes = contents, origin["settings"], origin.get("import"), origin["version"], device, _CHUNK_FORMAT
+    causes = contents, origin["settings"], origin.get("import"), origin["version"], device, anonymous, _CHUNK_FORMAT
     origin["fingerprint"] = digest(json.dumps(causes))
     layout = count, shape, chunk_size, Chunks(out, origin["fingerprint"], current_limits())
-    return Plan(measurements, Models(**named), settings, device, *layout, origin, watch, raw or measurements)
+    return Plan(measurements, Models(**named), settings, device, *layout, origin, watch, raw or measurements, anonymous)
 
 
 def _usual_chunk_size(
@@ -335,7 +339,8 @@ def _merging(plan: Plan) -> Iterator[ResultWriter]:
 
 def _join(plan: Plan, writer: ResultWriter, rows: range, arrays: Arrays) -> None:
     """Add the next chunk to the result, with what the measurement file holds beside its scans."""
-    chunk = arrays | load_companions(plan.measurements, plan.count, plan.image_shape, slice(rows.start, rows.stop))
+    window = slice(rows.start, rows.stop)
+    chunk = arrays | load_companions(plan.measurements, plan.count, plan.image_shape, window, plan.anonymous)
     shared = json.loads(str(chunk.pop("shared")))
     if rows.start == 0:
         writer.describe(plan.settings.level, plan.origin | shared.pop("origin"), **shared)

@@ -28,10 +28,11 @@ def read_mri(
     """`others` holds the files of the trajectory, the coil maps and the noise covariance that were given."""
     refuse_flags(settings, "MRI", *CT_FLAGS, "order")
     source = _source(arrays, others.get("trajectory"), settings, report)
-    if settings.anonymous:
-        source = replace(source, info=source.info.model_copy(update={"identifiers": {}}))
+    if source.info.identifiers and settings.anonymous is False:
+        report.did("The patient's and the study's identifiers are kept, for DICOM.")
     elif source.info.identifiers:
-        report.did("The patient's and the study's identifiers are kept, for DICOM (--anonymous leaves them out).")
+        report.did("The patient's and the study's identifiers are left out (--no-anonymous keeps them, for DICOM).")
+        report.withheld, source = source.info, replace(source, info=source.info.anonymous())
     if "noise_covariance" in others:
         source = own_coils.with_covariance(source, others["noise_covariance"], report)
     if "coil_maps" in others:

@@ -40,7 +40,7 @@ def with_maps(source: Source, arrays: Arrays, views: Callable[[], np.ndarray], r
     blurred = views()
     fits = [_fit(maps[0], blurred) for maps in readings]
     maps, fit = next(pair for pair in zip(readings, fits, strict=True) if pair[1] >= max(fits) - _CLEARLY_BETTER)
-    report.found(f"coil maps in {arrays.path.name}, {dimensions(stored.shape)}. The image left to find is complex.")
+    report.found(f"the coil maps that were given, {dimensions(stored.shape)}. The image left to find is complex.")
     if fit < _POOR_FIT:
         report.doubt(
             f"the coil maps explain only {fit:.0%} of the centre of k-space. Are they this scan's, with its order of "
@@ -77,7 +77,7 @@ def with_covariance(source: Source, arrays: Arrays, report: Report) -> Source:
             or powers[-1] <= 0
         ):
             raise InputError("it is no covariance: it must be Hermitian, with no negative eigenvalue.")
-    report.found(f"the noise's covariance in {arrays.path.name}.")
+    report.found("the noise's covariance that was given.")
     return replace(source, noise=(covariance, count))
 
 

@@ -52,6 +52,8 @@ class Report:
     lines: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     """The reasons for which no image of the scan can be trusted."""
+    withheld: ScanInfo = field(default_factory=ScanInfo)
+    """It has the identifiers that were left out, which the provenance must not quote in a file's name either."""
 
     def found(self, text: str) -> None:
         self._add(logging.INFO, f"Found {text}")

@@ -129,9 +129,12 @@ def load_measurements(path: Path, rows: slice | None = None) -> ScanBatch:
 
 
 def load_companions(
-    path: Path, count: int, image_shape: tuple[int, ...], rows: slice | None = None
+    path: Path, count: int, image_shape: tuple[int, ...], rows: slice | None = None, anonymous: bool | None = None
 ) -> dict[str, np.ndarray]:
-    """What a result carries over unchanged: the true images, names, affines and scanner's facts of `count` images."""
+    """What a result carries over: the true images, names, affines and scanner's facts of `count` images.
+
+    Identifiers come only if `anonymous` is False or, where it is None, if it was False at import.
+    """
     shapes = {"x_true": (count, *image_shape), "image_id": (count,), "affine": (count, 4, 4), "scan_info": (count,)}
     with hdf5.open_file(path, "measurement") as file:
         found = {}
@@ -148,10 +151,19 @@ def load_companions(
         if "x_true" in found:
             truth = found["x_true"].reshape(-1, *image_shape)
             found["x_true"] = truth.astype(np.float32) / (255 if truth.dtype == np.uint8 else 1)
-        parse_scan_info(found.get("scan_info", ()))
+        info = parse_scan_info(found.get("scan_info", ()))
+        if any(one.identifiers for one in info) and (_was_anonymous(file) if anonymous is None else anonymous):
+            found["scan_info"] = np.array([one.anonymous().as_json().encode() for one in info], h5py.string_dtype())
         if "affine" in found:
             real(found["affine"], "/affine")
         return found
+
+
+def _was_anonymous(file: h5py.File) -> bool:
+    match hdf5.read_provenance(file):
+        case {"settings": {"anonymous": False}}:
+            return False
+    return True
 
 
 def _layout(file: h5py.File) -> tuple[int, tuple[int, ...]]:

@@ -42,7 +42,7 @@ def slices_and_echoes(echoes=2, directions=OBLIQUE):
         )
     ]
     write_ismrmrd(lines, (16, 12), more=HEAD)
-    return reconstruct("scan.h5")
+    return reconstruct("scan.h5 --no-anonymous")
 
 
 def test_dicom_has_the_scans_values_geometry_and_identifiers():

@@ -8,7 +8,7 @@ import h5py
 import nibabel
 import numpy as np
 import pytest
-from mri_files import AXIAL, HEAD, flag, lines_of, noise, spectrum, views, write_bart, write_ismrmrd
+from mri_files import AXIAL, flag, lines_of, noise, spectrum, views, write_bart, write_ismrmrd
 from scanning import complex_y, folder, fourier, imported, naive, refused  # noqa: F401
 
 from injflow.core.scan_info import parse_scan_info
@@ -232,14 +232,6 @@ def test_a_users_own_covariance_whitens_the_coils(form):
     assert 2 * measured.noise_std.min() ** 2 == pytest.approx(white[0, 0].real, rel=0.2)
     np.save("given.npy", mixing)
     refused("scan.npy --noise-covariance given.npy", "Hermitian", named="given.npy")
-
-
-def test_identifiers_are_kept_unless_the_import_is_anonymous():
-    write_ismrmrd(lines_of(fourier(views((16, 16)))), (16, 16), more=HEAD)
-    info = parse_scan_info(companions(imported("scan.h5" + QUICK)[0])["scan_info"])[0]
-    assert info.identifiers["PatientID"] == "P-77" and not info.oriented
-    imported("scan.h5 --anonymous" + QUICK)
-    assert b"P-77" not in Path("out.h5").read_bytes()
 
 
 def test_an_empty_mask_names_its_image():
