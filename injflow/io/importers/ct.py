@@ -78,7 +78,7 @@ def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> Im
 def _back_projected(integrals: np.ndarray, geometry: Geometry) -> np.ndarray:
     import torch
 
-    from injflow.physics.operators.tomography import filtered_back_projection
+    from injflow.physics.operators.back_projection import filtered_back_projection
 
     return filtered_back_projection(torch.tensor(integrals), geometry).numpy()
 

@@ -13,6 +13,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from injflow.core.arrays import digest
+from injflow.physics.operators.ct_geometry import Geometry
 from injflow.physics.operators.product import Product
 from injflow.physics.operators.ray_weights import Rays, factors, symmetries
 
@@ -45,8 +46,9 @@ class Projector(nn.Module):
         raise NotImplementedError
 
 
-def projector(rays: Rays) -> Projector:
+def projector(geometry: Geometry, crossings: np.ndarray) -> Projector:
     """The weights are worked out once for a geometry, and the projectors that are made from them share their memory."""
+    rays = Rays.of(geometry, crossings)
     with _BUILDING:
         key = digest(rays.middles, rays.directions, f"{rays.samples} {rays.side} {rays.axis} {MAX_STORED_WEIGHTS}")
         if key not in _KEPT:

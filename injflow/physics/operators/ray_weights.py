@@ -5,11 +5,14 @@ A[r, g p] = A[g⁻¹r, p], so the weights of one wedge of pixels serve every wed
 A = collect · (wedge ⊗ I_G) · fold, which stores 1/G of the weights and uses each for G images at once.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
+
+from injflow.physics.operators.ct_geometry import Geometry, default_axis, diagonal
 
 _SQUARE = [np.diag([x, y])[::order] for order in (1, -1) for x in (1, -1) for y in (1, -1)]
 """The square's symmetries, as matrices. The first is the identity."""
@@ -27,6 +30,13 @@ class Rays:
     samples: int
     side: int
     axis: float
+
+    @classmethod
+    def of(cls, geometry: Geometry, crossings: np.ndarray) -> "Rays":
+        """In each view, the rays that cross v = 0 at these u."""
+        side, axis = geometry.side, geometry.axis_position
+        margin = math.ceil(math.sqrt(2) * abs(axis - default_axis(side)))
+        return cls(*geometry.rays(crossings), side if geometry.circle else diagonal(side) + 2 * margin, side, axis)
 
 
 def symmetries(rays: Rays) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -1,4 +1,4 @@
-"""CT as a deepinv operator, and its filtered back-projection."""
+"""CT as a deepinv operator."""
 
 import math
 from typing import Any
@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 from deepinv.physics import LinearPhysics
-from deepinv.physics.functional import RampFilter
-from torch import Tensor, nn
+from torch import Tensor
 
-from injflow.physics.operators.ct_geometry import Geometry, default_axis, diagonal
+from injflow.physics.operators.back_projection import filtered_back_projection, ramp_filtered
+from injflow.physics.operators.ct_geometry import Geometry
 from injflow.physics.operators.projector import projector
-from injflow.physics.operators.ray_weights import Rays
 
 _FINE_PITCH = 0.75
 """Detectors that are closer than this, in pixels at the axis, are interpolated from rays one pixel apart."""
@@ -36,9 +35,7 @@ class CtPhysics(LinearPhysics):
             coarse = np.arange(first, crossings[-1] + 2)
             crossings, interpolation = coarse, torch.from_numpy(_cubic(crossings[:, None] - coarse)).float()
         self.register_buffer("interpolation", interpolation)
-        margin = math.ceil(math.sqrt(2) * abs(geometry.axis_position - default_axis(side)))
-        steps = side if geometry.circle else diagonal(side) + 2 * margin
-        self.projector = projector(Rays(*geometry.rays(crossings), steps, side, geometry.axis_position))
+        self.projector = projector(geometry, crossings)
         # In single precision, as deepinv decides for the pixels on the circle itself.
         squares = (2 * torch.arange(side, dtype=torch.float32) / max(1, side - 1) - 1).square()
         self.register_buffer("support", (squares + squares[:, None] <= 1).float() if geometry.circle else None)
@@ -63,36 +60,8 @@ class CtPhysics(LinearPhysics):
         """Filtered back-projection. Each view has the same weight, as suits a half turn, or a fan's whole turn."""
         geometry = self.geometry
         if geometry.source_distance == math.inf and geometry.pitch <= 1:
-            return self.A_adjoint(_filtered(y, geometry))
+            return self.A_adjoint(ramp_filtered(y, geometry))
         return filtered_back_projection(y, geometry)
-
-
-def filtered_back_projection(y: Tensor, geometry: Geometry) -> Tensor:
-    """Images (B, C, H, H) from line integrals (B, C, detectors, angles), with no projector to build."""
-    return _back_project(_filtered(y, geometry), geometry) / geometry.pitch
-
-
-def _filtered(y: Tensor, geometry: Geometry) -> Tensor:
-    slant = torch.from_numpy(np.hypot(1, geometry.crossings / geometry.source_distance)).to(y)
-    return RampFilter(dtype=y.dtype)(y / slant[:, None]) * (math.pi / 2 / len(geometry.degrees))
-
-
-def _back_project(filtered: Tensor, geometry: Geometry) -> Tensor:
-    """Pixel by pixel, since the adjoint lacks a fan's weights and leaves gaps between rays that are far apart."""
-    if (width := round(1 / geometry.pitch) | 1) > 1:
-        # A pixel spans several detectors. Reading only one would keep all of its noise.
-        filtered = nn.functional.avg_pool2d(filtered, (width, 1), 1, (width // 2, 0))
-    x = (torch.arange(geometry.side) - geometry.axis_position).to(filtered)
-    y, crossings = -x[:, None], geometry.crossings
-    middle, reach = float(crossings.mean()), geometry.pitch * geometry.detector_count / 2
-    image = filtered.new_zeros(filtered.shape[0] * filtered.shape[1], geometry.side, geometry.side)
-    for view, angle in zip(filtered.flatten(0, 1).unbind(2), np.deg2rad(geometry.degrees).tolist(), strict=True):
-        cos, sin = math.cos(angle), math.sin(angle)
-        depth = 1 + (y * cos - x * sin) / geometry.source_distance
-        place = ((x * cos + y * sin) / depth - middle) / reach
-        grid = torch.stack([place, torch.zeros_like(place)], 2)[None]
-        image = image + nn.functional.grid_sample(view[None, :, None], grid, align_corners=False)[0] / depth.square()
-    return image.unflatten(0, filtered.shape[:2])
 
 
 def _cubic(distance: np.ndarray) -> np.ndarray:
