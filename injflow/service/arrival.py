@@ -10,6 +10,7 @@ import h5py
 import psutil
 
 from injflow.core.errors import InputError
+from injflow.service.unwritten import unwritten_bytes
 
 SECONDS_TO_SETTLE = 5.0
 """A file that changed more recently may still be arriving. A round number, not tuned."""
@@ -52,10 +53,17 @@ def may_be_a_stalled_copy(path: Path, patience: float) -> bool:
         with path.open("rb") as file:
             head = file.read(len(_SIGNATURE))
         if head.startswith(_RAW_SIGNATURES) or path.suffix.lower() in (".cfl", ".hdr"):
-            return not _opens_as_arrays(path)
+            return not _opens_as_arrays(path) or _ends_unwritten(path)
         # Some programs reserve a file's whole size first, and it then reads as zeros.
-        return (_SIGNATURE.startswith(head) or not any(head) or h5py.is_hdf5(path)) and not _opens(path)
+        if _SIGNATURE.startswith(head) or not any(head) or h5py.is_hdf5(path):
+            return not _opens(path) or _ends_unwritten(path)
     return False
+
+
+def _ends_unwritten(path: Path) -> bool:
+    with suppress(InputError):
+        return unwritten_bytes(path) > 0
+    return True
 
 
 def _opens(path: Path) -> bool:

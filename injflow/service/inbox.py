@@ -27,6 +27,7 @@ from injflow.io.storage.hdf5 import content_hash
 from injflow.io.storage.locks import exclusive
 from injflow.service import arrival, crashes
 from injflow.service.folder import ServiceFolder, made_from, provenance_of
+from injflow.service.unwritten import unwritten_bytes
 from injflow.service.waiting import noted_reasons
 
 log = logging.getLogger(__name__)
@@ -141,6 +142,7 @@ def _handle(folder: ServiceFolder, source: Path, path: Path, prior: Path | None,
 
 def _reconstruct_once(folder: ServiceFolder, path: Path, prior: Path | None, reconstruct: Reconstruct) -> Outcome:
     importing = folder.import_settings() if _checked_is_raw(path) else None
+    _check_written(path)
     kept, result = _names(folder, path, content_hash(path), importing)
     if not (done := result.exists()):
         with crashes.counted(path, result):
@@ -168,6 +170,15 @@ def _checked_is_raw(path: Path) -> bool:
             with h5py.File(path, "r") as file:
                 check_alone(file)
     return True
+
+
+def _check_written(path: Path) -> None:
+    with about(path):
+        if zeros := unwritten_bytes(path):
+            raise InputError(
+                f"its last {zeros:,} bytes are zeros, as when a copy reserves the whole size and then stops.\n"
+                "Copy it again. If the scan does end in zeros, give it to the dashboard or to `injflow reconstruct`."
+            )
 
 
 def _is_result_of(result: Path, content: str, importing: ImportSettings | None) -> bool:

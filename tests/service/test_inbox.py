@@ -169,6 +169,18 @@ def test_a_raw_scan_waits_until_all_of_it_is_there(service, scanner):
     assert kept == ["measurements/k.cfl", "measurements/k.hdr", "results/k.h5"]
 
 
+def test_a_reserved_copy_that_stalls_is_never_reconstructed(service, scanner):
+    whole = Path("raw.npy").read_bytes()
+    for name in ("resumed.npy", "abandoned.npy"):
+        (service.inbox / name).write_bytes(whole[:20_000].ljust(len(whole), b"\0"))
+    assert set(service.run(patience=600).values()) == {"waiting"}
+    service.drop("resumed.npy", "raw.npy")
+    assert service.run(patience=0) == {"resumed.npy": "reconstructed", "abandoned.npy": "rejected"}
+    assert (
+        f"last {len(whole) - 20_000:,} bytes are zeros" in (service.rejected / "abandoned.npy.reason.txt").read_text()
+    )
+
+
 def broken_prior(measurements):
     raise FileError("priors/prior.h5: it is damaged.")
 
