@@ -13,9 +13,10 @@ from typing import Any, Literal
 import numpy as np
 
 from injflow.core.errors import InputError
+from injflow.core.verdict import TRUSTED
 from injflow.dashboard.address import View
 from injflow.dashboard.results import ResultFile
-from injflow.dashboard.triage import Summary, verdict_style
+from injflow.dashboard.triage import TRUSTED_IN_WORDS, Summary, verdict_style
 
 _ORDER = ("naive", "mean", "std", "error", "inferred", "phase")
 _TOP_PERCENTILE = 99.5
@@ -58,6 +59,7 @@ def _caption(summary: Summary, index: int) -> dict[str, Any]:
         "label": f"{label}: {summary.names[index]}" if summary.names and summary.names[index] != label else label,
         "badges": [(verdict, verdict_style(verdict)), *concerns, (summary.intervals, "")],
         "reasons": summary.reasons[index] and f"{verdict.capitalize()}: {summary.reasons[index]}",
+        "meaning": TRUSTED_IN_WORDS if verdict == TRUSTED else "",
     }
 
 

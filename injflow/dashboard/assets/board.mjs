@@ -93,6 +93,7 @@ export class Board {
     };
     const why = (slice, side) => (slice.reasons ? element("p", {}, ...letter(side), slice.reasons) : "");
     this.captions.replaceChildren(...slices.map(caption));
-    this.reasons.replaceChildren(...slices.map(why));
+    const meaning = slices.find((slice) => slice.meaning)?.meaning;
+    this.reasons.replaceChildren(...slices.map(why), meaning ? element("p", { className: "hint" }, meaning) : "");
   }
 }

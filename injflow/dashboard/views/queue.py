@@ -13,6 +13,7 @@ from injflow.dashboard import decisions
 from injflow.dashboard.catalogue import Catalogue, Entry
 from injflow.dashboard.search import matches
 from injflow.dashboard.service import service_state
+from injflow.dashboard.triage import TRUSTED_IN_WORDS
 from injflow.dashboard.views import parts, service
 from injflow.dashboard.views.columns import COLUMNS
 from injflow.dashboard.worklist import Row, rows
@@ -39,7 +40,8 @@ def page(query: str) -> Component:
         html.Th(html.Button(name, id={"sort": name}, title=column.help), scope="col")
         for name, column in COLUMNS.items()
     ]
-    table = html.Table([html.Thead(html.Tr(headings)), html.Tbody(id="queue-rows")], id="queue", hidden=True)
+    meaning = html.Caption(TRUSTED_IN_WORDS, className="hint")
+    table = html.Table([meaning, html.Thead(html.Tr(headings)), html.Tbody(id="queue-rows")], id="queue", hidden=True)
     return html.Div(
         [
             html.Div(toolbar, className="toolbar"),
