@@ -64,7 +64,7 @@ def write_results(folder: Path, count: int, slices: int, size: int, complex_imag
 
 @contextmanager
 def serving(folder: Path) -> Iterator[tuple[str, float]]:
-    """The dashboard's address, and the seconds that it took to start."""
+    """The dashboard's link, with its secret, and the seconds that it took to start."""
     command = [sys.executable, "-m", "injflow", "dashboard", str(folder), "--port", "0"]
     began = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
@@ -105,7 +105,7 @@ def time_study(browser: Browser, folder: Path, slices: int, size: int) -> dict[s
     ready = "document.querySelector('#panels[aria-busy=false] canvas')"
     with serving(folder) as (address, _), browser.new_context(viewport=WINDOW) as window:
         write_results(folder, 1, slices, size, complex_images=True)
-        address = f"{address}/result?name=scan-00000.h5&slice=0"
+        address = address.replace("/?", "/result?name=scan-00000.h5&slice=0&")
         opened, page = openings(browser, address, ready), window.new_page()
         page.goto(address)
         page.wait_for_function(f"() => {ready}")

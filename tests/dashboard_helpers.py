@@ -18,6 +18,9 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
 from werkzeug.serving import make_server
 
+from injflow.service.access import PASSWORD_VARIABLE
+
+SECRET = "open-sesame"
 V1 = Path(__file__).parent / "formats" / "v1"
 RUN_ID = "0b7e1c52-6f0e-4d55-9a43-6d1f4f6c2a10"
 MARKUP = "<img src=x onerror=window.ran=1> & #1?"
@@ -62,11 +65,12 @@ def make_result(path, shape=(3, 1, 12, 20), draws=(2, 20), std=0.03, seed=0, cal
 
 @contextmanager
 def running_dashboard(folder, port=0, **environment):
-    """The command itself, as its own process. Gives its address."""
+    """The command itself, as its own process. Gives its printed link. Its secret is `SECRET` by default."""
+    environment = {PASSWORD_VARIABLE: SECRET} | environment
     command = [sys.executable, "-m", "injflow", "dashboard", str(folder), "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment) as process:
         try:
-            yield re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline()).group()
+            yield re.search(r"http://127\.0\.0\.1:\S+", process.stdout.readline()).group()
         finally:
             process.terminate()
 

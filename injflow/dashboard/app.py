@@ -20,8 +20,8 @@ _IMPORTED_SCRIPTS = r"^(?!main\.).*\.mjs$"
 _LOST = "Contact with the dashboard is lost. What you typed is kept, and what you asked for is done when it is back."
 
 
-def create_app(catalogue: Catalogue, prefect: Prefect | None = None, password: str | None = None) -> Dash:
-    """The dashboard of one folder. Without `prefect` it launches nothing, and without `password` it is for loopback."""
+def create_app(catalogue: Catalogue, secret: str, prefect: Prefect | None = None) -> Dash:
+    """The dashboard of one folder, for those who have the `secret`. Without `prefect` it launches nothing."""
     app = Dash(
         __name__,
         assets_folder=str(Path(__file__).with_name("assets")),
@@ -72,7 +72,7 @@ def create_app(catalogue: Catalogue, prefect: Prefect | None = None, password: s
     check.register(app, catalogue, prefect)
     launch.register(app, catalogue, prefect)
     add_routes(app.server, catalogue)
-    guard.protect(app.server, password, app.csp_hashes())
+    guard.protect(app.server, secret, app.csp_hashes())
     return app
 
 

@@ -1,15 +1,13 @@
 """Who may talk to the dashboard."""
 
-import hmac
 import ipaddress
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
 from flask import Flask, Response, request
 
 from injflow.core.errors import InputError
-
-PASSWORD_VARIABLE = "INJFLOW_DASHBOARD_PASSWORD"
+from injflow.dashboard.login import Login
+from injflow.service.access import PASSWORD_VARIABLE
 
 
 def is_loopback(host: str) -> bool:
@@ -29,43 +27,35 @@ def check_exposure(host: str, password: str | None) -> None:
         )
 
 
-def protect(server: Flask, password: str | None, script_hashes: Sequence[str]) -> None:
-    """Admit only loopback or the password, refuse other sites' requests, and run only the page's own scripts."""
+def protect(server: Flask, secret: str, script_hashes: Sequence[str]) -> None:
+    """Admit only those who have the secret, refuse other sites' requests, and run only the page's own scripts."""
     policy = (
         f"default-src 'self'; script-src 'self' {' '.join(script_hashes)}; style-src 'self' 'unsafe-inline'; "
-        "img-src 'self' data: blob:; frame-ancestors 'none'"
+        "img-src 'self' data: blob:; form-action 'self'; frame-ancestors 'none'"
     )
+    headers = {
+        "Content-Security-Policy": policy,
+        "X-Content-Type-Options": "nosniff",
+        "Referrer-Policy": "same-origin",
+        # A page on another port of this host counts as the same site, so its requests come with the cookie.
+        "Cross-Origin-Resource-Policy": "same-origin",
+    }
+    login = Login(secret)
 
     def admit() -> Response | None:
-        # Without a password, a page from elsewhere could get in by pointing its own name at this machine.
-        if not password and not is_loopback(urlsplit(f"//{request.host}").hostname or ""):
-            return _refusal(403, f"Open this page as localhost, or set {PASSWORD_VARIABLE}.")
         if request.method not in ("GET", "HEAD") and request.origin not in (None, *_origins(request.host)):
-            return _refusal(403, "Requests from other web pages are refused.")
-        if password and not _logged_in(password):
-            refusal = _refusal(401, "The dashboard needs its password. Any user name will do.")
-            refusal.headers["WWW-Authenticate"] = 'Basic realm="injflow", charset="UTF-8"'
-            return refusal
-        return None
+            return Response("Requests from other web pages are refused.", 403, mimetype="text/plain")
+        return login.check()
 
     # First, so that none of Dash's own hooks runs for a stranger.
     server.before_request_funcs.setdefault(None, []).insert(0, admit)
 
     @server.after_request
     def restrict(response: Response) -> Response:
-        response.headers.update({"Content-Security-Policy": policy, "X-Content-Type-Options": "nosniff"})
-        return response
+        response.headers.update(headers)
+        return login.remember(response)
 
 
 def _origins(host: str) -> tuple[str, str]:
     """A proxy in front may have added TLS."""
     return f"http://{host}", f"https://{host}"
-
-
-def _logged_in(password: str) -> bool:
-    given = request.authorization and request.authorization.password
-    return hmac.compare_digest((given or "").encode(), password.encode(errors="surrogateescape"))
-
-
-def _refusal(status: int, text: str) -> Response:
-    return Response(text, status, mimetype="text/plain")

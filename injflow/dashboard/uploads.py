@@ -14,6 +14,7 @@ from injflow.dashboard.raw import raw_ending
 from injflow.dashboard.workspace import Workspace
 from injflow.io.storage import hdf5
 from injflow.io.storage.confined import open_alone
+from injflow.service.access import create_private
 
 MAX_MEGABYTES = 500
 MAX_BYTES = MAX_MEGABYTES * 10**6
@@ -37,7 +38,9 @@ def save_upload(workspace: Workspace, name: str, content: IO[bytes]) -> str:
     try:
         folder.mkdir(exist_ok=True)
         try:
-            with temporary.open("xb") as copy:
+            # A browser does not tell who could read the original.
+            create_private(temporary)
+            with temporary.open("wb") as copy:
                 shutil.copyfileobj(content, copy)
             if not (ending := raw_ending(temporary, name)):
                 _check_measurement(temporary, name)
@@ -65,6 +68,6 @@ def _claim(folder: Path, stem: str, ending: str) -> Path:
     path = folder / f"{stem}{ending}"
     while True:
         with suppress(FileExistsError):
-            path.touch(exist_ok=False)
+            create_private(path)
             return path
         path = folder / f"{stem}-{next(numbers)}{ending}"

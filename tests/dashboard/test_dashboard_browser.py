@@ -33,7 +33,7 @@ from dashboard_browser import (
     values,
     visit,
 )
-from dashboard_helpers import MARKUP, RUN_ID, V1, PretendPrefect, make_result, running_dashboard
+from dashboard_helpers import MARKUP, RUN_ID, SECRET, V1, PretendPrefect, make_result, running_dashboard
 from helpers import QUICK, arrays
 from matplotlib.image import imread
 from playwright.sync_api import expect, sync_playwright
@@ -100,7 +100,7 @@ def window(served):
         page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        page.goto(f"{served.address}/launch")
+        page.goto(f"{served.address}/launch?token={SECRET}")
         page.wait_for_selector("#start")
         yield page, faults
 
@@ -120,6 +120,26 @@ def decisions_in(folder):
         return database.execute("SELECT sha256, decision, note FROM decisions").fetchall()
 
 
+def test_a_colleague_with_the_secret_gets_the_view_of_a_link(page, served, folder):
+    make_result(folder / "a & b.h5")
+    link = f"{served.address}/result?name=a+%26+b.h5&slice=2&tab=check"
+    with page.context.browser.new_context() as colleague:
+        other, asked = colleague.new_page(), []
+        other.on("request", lambda request: asked.append(f"{request.url} {request.headers}"))
+        assert other.goto(link).status == 401
+        for typed in ("a guess", SECRET):
+            other.get_by_label("Secret or password").fill(typed)
+            other.keyboard.press("Enter")
+            expect(other.get_by_text("That is not this dashboard's secret")).to_have_count(int(typed != SECRET))
+        settled(other)
+        assert (other.input_value("#slice-number"), in_address(other, "tab")) == ("2", "check")
+        expect(other.locator("#reasons")).to_contain_text("“trusted” means that the model fits this scan, not that")
+        assert not any(SECRET in request for request in asked)
+        colleague.clear_cookies()
+        expect(other.get_by_label("Secret or password")).to_be_visible()
+        assert in_address(other, "slice") == "2"
+
+
 def test_the_queue_fills_sorts_and_searches(page, folder):
     visit(page, "/")
     expect(page.locator("main")).to_contain_text("injflow reconstruct SCAN")
@@ -129,6 +149,7 @@ def test_the_queue_fills_sorts_and_searches(page, folder):
     (folder / "cut.h5").write_bytes(b"\x89HDF")
     names = page.locator("#queue-rows a")
     expect(names).to_have_text(["c.h5", "b.h5", f"{MARKUP}.h5"])
+    expect(page.locator("#queue caption")).to_contain_text("not that every feature in the image is resolved")
     verdicts = [re.compile(r"do not use \(1 of 3\)It misses the measurements by 48 times"), "trusted", "trusted"]
     expect(page.locator("#queue-rows td:nth-child(2)")).to_have_text(verdicts)
     expect(page.locator("#queue-rows td:nth-child(6)")).to_have_text(["not calibrated", "calibrated", "not calibrated"])

@@ -1,11 +1,17 @@
 """Who may use the dashboard, and what a request can reach. Requests go straight to the application."""
 
+import os
+import re
 import shutil
+import subprocess
+import sys
+import time
 
 import h5py
+import httpx
 import numpy as np
 import pytest
-from dashboard_helpers import V1, make_result
+from dashboard_helpers import SECRET, V1, make_result, running_dashboard
 from scipy.io import savemat
 
 from injflow.cli import main
@@ -13,9 +19,11 @@ from injflow.core.errors import InputError
 from injflow.dashboard import decisions, uploads
 from injflow.dashboard.app import create_app
 from injflow.dashboard.catalogue import Catalogue
-from injflow.dashboard.guard import PASSWORD_VARIABLE, check_exposure, is_loopback
+from injflow.dashboard.guard import check_exposure, is_loopback
 from injflow.dashboard.parameters import run_parameters
+from injflow.dashboard.results import version
 from injflow.dashboard.workspace import Workspace
+from injflow.service.access import PASSWORD_VARIABLE
 
 PLACES = ["/", "/result?name=a.h5", "/decisions.csv", "/_dash-layout", "/_dash-dependencies", "/assets/style.css"]
 PLACES += ["/slice?name=a.h5", "/health"]
@@ -29,8 +37,15 @@ def root(tmp_path):
     return make_result(tmp_path / "served/a.h5").parent
 
 
-def client(root, password=None):
-    return create_app(Catalogue(Workspace(root)), None, password).server.test_client()
+def stranger(root, secret=SECRET):
+    return create_app(Catalogue(Workspace(root)), secret).server.test_client()
+
+
+def client(root):
+    """One that has followed the printed link."""
+    served = stranger(root)
+    served.get(f"/?token={SECRET}")
+    return served
 
 
 def open_page(client, name, **options):
@@ -72,31 +87,80 @@ def test_the_command_refuses_before_it_listens(root, monkeypatch, capsys, flags,
     assert message in capsys.readouterr().err
 
 
-def test_a_password_guards_every_route(root):
-    guarded = client(root, "sésame")
+def test_the_secret_guards_every_route(root):
     for login, status in ((None, 401), (("any", ""), 401), (("any", "sesame"), 401), (("any", "sésame"), 200)):
-        options = {"auth": login, "base_url": "http://scanner.example:8050"}
+        guarded, options = stranger(root, "sésame"), {"auth": login, "base_url": "http://scanner.example:8050"}
         answers = [guarded.get(place, **options) for place in PLACES]
         answers += [open_page(guarded, "a.h5", **options), guarded.put("/upload?name=s.h5", data=SCAN, **options)]
         assert {answer.status_code for answer in answers} == {status}
     assert files(root) == {"a.h5", "measurements/s.h5"}
 
 
-def test_without_a_password_only_loopback_names_are_served(root):
-    local = client(root)
-    for host, status in (("localhost:8050", 200), ("[::1]:8050", 200), ("rebound.example:8050", 403)):
-        assert {local.get(place, headers={"Host": host}).status_code for place in PLACES} == {status}
+def test_no_route_that_the_application_has_answers_a_stranger(root):
+    guarded = stranger(root)
+    for rule in guarded.application.url_map.iter_rules():
+        for method in rule.methods:
+            for query in ("", "token=", f"token={SECRET[:-1]}", "token=%ff"):
+                answer = guarded.open(re.sub("<.*?>", "x", rule.rule), method=method, query_string=query)
+                assert answer.status_code == 401 and "Set-Cookie" not in answer.headers
 
 
-@pytest.mark.parametrize("password", [None, "word"])
-def test_other_web_pages_can_change_nothing(root, password):
-    served, login = client(root, password), ("any", "word")
+@pytest.mark.parametrize(
+    "link", ["?token=S&name=a+b&slice=2", "?name=a+b&token=S&slice=2", "?name=a+b&slice=2?token=S"]
+)
+def test_a_link_with_the_secret_leads_to_its_view_without_it(root, link):
+    browser = stranger(root)
+    answer = browser.get(f"/result{link.replace('S', SECRET)}", headers={"Accept": "text/html"})
+    assert (answer.status_code, answer.location) == (303, "/result?name=a+b&slice=2")
+    assert SECRET not in str(answer.headers) and "HttpOnly" in answer.headers["Set-Cookie"]
+    assert {browser.get(place).status_code for place in PLACES} == {200}
+
+
+def test_two_dashboards_on_one_host_do_not_share_a_cookie(root):
+    cookies = [stranger(root, secret).get(f"/?token={secret}").headers["Set-Cookie"] for secret in ("one", "two")]
+    (name, value), (other_name, other_value) = (cookie.partition(";")[0].split("=") for cookie in cookies)
+    assert name != other_name
+    for given, status in ((other_value, 401), ("one", 401), (value, 200)):
+        browser = stranger(root, "one")
+        browser.set_cookie(name, given)
+        assert browser.get("/").status_code == status
+
+
+def test_the_command_makes_a_secret_and_keeps_it_from_other_users(root, tmp_path):
+    own, output = {PASSWORD_VARIABLE: "", "XDG_STATE_HOME": str(tmp_path / "state")}, tmp_path / "dashboard.log"
+    with running_dashboard(root, **own) as link:
+        address, secret = link.split("/?token=")
+        assert httpx.get(f"{address}/slice?name=a.h5", trust_env=False).status_code == 401
+        assert httpx.get(f"{address}/slice?name=a.h5&token={secret}", trust_env=False).status_code == 200
+    (kept,) = (tmp_path / "state/injflow").iterdir()
+    assert kept.read_text().strip() == secret and kept.stat().st_mode & 0o777 == 0o600
+
+    command = [sys.executable, "-m", "injflow", "dashboard", root, "--port", "0"]
+    with output.open("w") as file, subprocess.Popen(command, stdout=file, env=os.environ | own) as process:
+        output.chmod(0o644)
+        while process.poll() is None and "token" not in output.read_text():
+            time.sleep(0.1)
+        process.terminate()
+    assert secret in output.read_text() and output.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(("before", "after"), [(None, 0o600), (0o644, 0o600), (0o664, 0o660)])
+def test_decisions_are_private(root, before, after):
+    path, workspace = root / decisions.FILE_NAME, Workspace(root)
+    if before:
+        path.touch()
+        path.chmod(before)
+    decisions.record(workspace, "a.h5", version(workspace, "a.h5"), "accept", "Ada", "")
+    assert path.stat().st_mode & 0o777 == after
+
+
+def test_other_web_pages_can_change_nothing(root):
+    served = client(root)
     for origin in ("http://elsewhere.example", "http://localhost:9999", "null"):
-        options = {"headers": {"Origin": origin}, "auth": login}
-        assert open_page(served, "a.h5", **options).status_code == 403
-        assert served.put("/upload?name=s.h5", data=SCAN, **options).status_code == 403
+        assert open_page(served, "a.h5", headers={"Origin": origin}).status_code == 403
+        assert served.put("/upload?name=s.h5", data=SCAN, headers={"Origin": origin}).status_code == 403
     assert files(root) == {"a.h5"}
-    assert open_page(served, "a.h5", headers={"Origin": "http://localhost"}, auth=login).status_code == 200
+    assert open_page(served, "a.h5", headers={"Origin": "http://localhost"}).status_code == 200
 
 
 def test_no_name_leads_out_of_the_folder(root):
@@ -177,6 +241,14 @@ def test_a_raw_scan_is_kept_under_the_ending_of_its_content(root, tmp_path):
         assert served.put("/upload?name=bad.npy", data=content).status_code == 400
     assert "two files" in served.put("/upload?name=bad.cfl", data=kspace.tobytes()).text
     assert len(files(root / "measurements")) == 4
+
+
+@pytest.mark.parametrize(("folder", "expected"), [(0o755, 0o600), (0o775, 0o600), (0o2775, 0o660)])
+def test_an_upload_is_private_unless_its_folder_is_set_up_for_a_group(root, folder, expected):
+    (root / "measurements").mkdir()
+    (root / "measurements").chmod(folder)
+    name = client(root).put("/upload?name=s.h5", data=SCAN).json["name"]
+    assert (root / name).stat().st_mode & 0o777 == expected
 
 
 def test_a_refused_upload_leaves_no_file(root, monkeypatch):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import yaml
 from dashboard_browser import CHROMIUM, NEEDS_CHROMIUM, choose, settled, values
-from dashboard_helpers import running_dashboard
+from dashboard_helpers import SECRET, running_dashboard
 from distributed import LocalCluster
 from helpers import QUICK, arrays
 from playwright.sync_api import expect, sync_playwright
@@ -82,7 +82,7 @@ def test_an_interrupted_launch_goes_on_through_dask_and_its_result_links_to_its_
         processes.wait_for("server", lambda: answers(api))
         deploy(processes, api, scheduler=cluster.scheduler_address, chunk=2, settings=settings, device="cpu")
         page = browser.new_page()
-        page.goto(f"{dashboard}/launch")
+        page.goto(f"{dashboard}/launch?token={SECRET}")
         choose(page, "measurement", "scan.h5")
         page.click("#start")
         expect(page.locator("#runs")).to_contain_text("Waiting for a worker")

@@ -57,7 +57,10 @@ export async function keepContact() {
   for (let beats = 1; ; beats += 1) {
     await new Promise((resume) => setTimeout(resume, BEAT_MILLISECONDS));
     const options = { cache: "no-store", signal: AbortSignal.timeout(SILENCE_MILLISECONDS) };
-    const reached = await fetchOnce(`${location.origin}/health`, options).then(({ ok }) => ok, () => false);
+    const answer = await fetchOnce(`${location.origin}/health`, options).catch(() => null);
+    // The secret has changed, or the cookie has expired. The same address then gives the page that asks for it.
+    if (answer?.status === 401) return location.reload();
+    const reached = Boolean(answer?.ok);
     report(reached);
     if (reached) tick(beats);
   }
