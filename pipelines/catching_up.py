@@ -2,9 +2,10 @@
 
 import logging
 import math
+import os
 import time
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ import httpx
 
 from injflow.core.errors import InputError
 from injflow.io.folders import files_under
+from injflow.io.storage import hdf5
+from injflow.jobs.batch import name_results
 from injflow.service import arrival, crashes
 from injflow.service.folder import ServiceFolder, newest_first
 
@@ -22,27 +25,71 @@ def resume_interrupted(api: httpx.Client, root: Path) -> None:
     """Schedule each crashed run of a deployment again, as Retry in Prefect's UI does. It goes on from its chunks.
 
     `api` is the server's, and `root` the folder that runs execute in. The scheduled deployments name no `out`, and
-    are left to their next run.
+    are left to their next run. Of several runs with one output, only the latest goes on.
     """
-    crashed = {"state": {"type": {"any_": ["CRASHED"]}}, "deployment_id": {"is_null_": False}}
     again = {"type": "SCHEDULED", "name": "AwaitingRetry", "message": "It goes on after an interruption."}
-    latest = {"flow_runs": crashed, "sort": "END_TIME_DESC"}
-    for run in api.post("/flow_runs/filter", json=latest).raise_for_status().json():
-        if run["run_count"] < crashes.LIMIT and _is_still_wanted(run, root):
-            api.post(f"/flow_runs/{run['id']}/set_state", json={"state": again, "force": True}).raise_for_status()
+    latest = {os.path.realpath(root / run["parameters"]["out"]): run for run in _runs(api, "CRASHED")}
+    for run in latest.values():
+        if run["run_count"] >= crashes.LIMIT:
+            continue
+        if _is_overtaken(run, root):
+            log.info("Leaving the interrupted run for %s, which has been written since.", run["parameters"]["out"])
+        else:
+            _set_state(api, run, again)
             log.info("Going on with the interrupted run for %s.", run["parameters"]["out"])
 
 
-def _is_still_wanted(run: dict[str, Any], root: Path) -> bool:
-    """An output that was written after the crash is someone's later work, and must not be replaced."""
-    if not isinstance(out := run["parameters"].get("out"), str):
-        return False
+def hold_back_overtaken(api: httpx.Client, root: Path) -> None:
+    """Before a worker starts: keep the runs that were waiting for one from replacing what was written meanwhile."""
+    crashed = {"type": "CRASHED", "message": "The service stopped, and the output has been written since."}
+    for run in _runs(api, "SCHEDULED"):
+        is_due = datetime.fromisoformat(run["expected_start_time"]) <= datetime.now(UTC)
+        if is_due and not run["auto_scheduled"] and _is_overtaken(run, root):
+            _set_state(api, run, crashed)
+
+
+def _runs(api: httpx.Client, state: str) -> list[dict[str, Any]]:
+    """The latest runs of deployments that are in this state and name an output, the oldest first."""
+    wanted = {"state": {"type": {"any_": [state]}}, "deployment_id": {"is_null_": False}}
+    answer = api.post("/flow_runs/filter", json={"flow_runs": wanted, "sort": "EXPECTED_START_TIME_DESC"})
+    return [run for run in answer.raise_for_status().json()[::-1] if isinstance(run["parameters"].get("out"), str)]
+
+
+def _set_state(api: httpx.Client, run: dict[str, Any], state: dict[str, str]) -> None:
+    api.post(f"/flow_runs/{run['id']}/set_state", json={"state": state, "force": True}).raise_for_status()
+
+
+def _is_overtaken(run: dict[str, Any], root: Path) -> bool:
+    """Whether the run would replace a file that was written after it began, and so may be someone's later work.
+
+    The time of the crash cannot tell: after a power cut, that is only noted at the next start.
+    """
+    began = datetime.fromisoformat(run["start_time"] or run["expected_start_time"]).timestamp()
+    out = root / run["parameters"]["out"]
     try:
-        return (root / out).stat().st_mtime <= datetime.fromisoformat(run["state"]["timestamp"]).timestamp()
-    except FileNotFoundError:
+        # A copy or a move can keep a file's time of modification, but not its time of change.
+        changed = [path for path in _outputs(run["parameters"], root) if path.exists() and path.stat().st_ctime > began]
+        # In a folder, a run keeps the files that it has finished.
+        return any(path == out or _maker(path) != run["id"] for path in changed)
+    except (InputError, OSError, TypeError, ValueError):
         return True
-    except (OSError, ValueError):
-        return False
+
+
+def _outputs(parameters: dict[str, Any], root: Path) -> list[Path]:
+    """The files that a run with these parameters may replace."""
+    out, scans = root / parameters["out"], parameters.get("measurements")
+    if not out.is_dir():
+        return [out, out.with_suffix(".png")] if "like" in parameters else [out]
+    if scans is None or "images" in parameters:
+        return list(files_under(out))
+    given = [root / name for name in (scans if isinstance(scans, list) else [scans])]
+    return [result for _, result in name_results(given, out, [])]
+
+
+def _maker(path: Path) -> str | None:
+    """The run that wrote one of injflow's files."""
+    with hdf5.open_file(path) as file:
+        return hdf5.read_provenance(file).get("flow_run_id")
 
 
 class FirstTraining:

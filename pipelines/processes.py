@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from injflow.core.errors import InputError
+from injflow.service.access import keep_private
 
 _MARK = "INJFLOW_PROCESS"
 _WATCHDOG = "watchdog"
@@ -39,6 +40,7 @@ class Processes:
 
     def _spawn(self, name: str, arguments: Sequence[str], stdin: int) -> None:
         with self._log(name).open("wb") as log:
+            keep_private(self._log(name))
             # In a session of its own it does not get the terminal's Ctrl-C, so `stop` can choose the order.
             self._running[name] = subprocess.Popen(
                 [sys.executable, "-m", *arguments],
@@ -67,6 +69,13 @@ class Processes:
             if time.monotonic() > deadline:
                 raise self._fault(name, f"did not start in {_SECONDS_TO_START} s")
             self.watch()
+
+    def listens(self, name: str, port: int) -> bool:
+        """Whether it is this child process that listens on the port."""
+        with suppress(psutil.Error):
+            connections = psutil.Process(self._running[name].pid).net_connections("tcp")
+            return any(each.status == psutil.CONN_LISTEN and each.laddr.port == port for each in connections)
+        return False
 
     def watch(self) -> None:
         """Wait a moment, and raise if one of them has ended."""

@@ -109,8 +109,8 @@ def launch(name: str, *parameters: Any) -> Any:
     """Run the flow `name` of `pipelines.flows` and return its result, starting a temporary server if need be."""
     need_prefect()
     from injflow.pipelines import flows
-    from injflow.pipelines.launch import connect, launch
+    from injflow.pipelines.launch import connected, launch
 
     take_console()
-    connect(meanwhile=lambda: import_module("torch"))
-    return launch(getattr(flows, name), *parameters)
+    with connected(meanwhile=lambda: import_module("torch")):
+        return launch(getattr(flows, name), *parameters)

@@ -14,6 +14,7 @@ import httpx
 from injflow.core import errors
 from injflow.core.errors import InputError
 from injflow.dashboard.workspace import Workspace
+from injflow.service.access import needs_login
 
 DEPLOYMENT = "reconstruct/reconstruct"
 _TAG = "dashboard"
@@ -27,7 +28,8 @@ _SECONDS_TO_ANSWER = 20
 """A round number, not tuned."""
 _INTERRUPTED = (
     "It was interrupted: the service stopped, or the run was killed, perhaps for lack of memory. "
-    "The next start of `injflow serve` goes on from its finished images, and so does Retry on its Prefect run."
+    "The next start of `injflow serve` goes on from its finished images, unless its result has been written since. "
+    "So does Retry on its Prefect run."
 )
 
 
@@ -109,6 +111,8 @@ class Prefect:
                     f"The Prefect server at {self.address} has no deployment {DEPLOYMENT}.\n"
                     "Register it with `prefect --no-prompt deploy --all`, or start everything with `make serve`."
                 )
+            if response.status_code == httpx.codes.UNAUTHORIZED:
+                raise InputError(needs_login(self.address))
             if not response.is_success:
                 raise InputError(
                     f"The Prefect server at {self.address} refused ({response.status_code}): {response.text[:300]}"

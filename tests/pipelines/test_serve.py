@@ -15,6 +15,10 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+from dashboard_browser import CHROMIUM
+from playwright.sync_api import expect, sync_playwright
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import connect
 
 from injflow.core.errors import InputError
 from injflow.io.storage.locks import exclusive
@@ -52,16 +56,56 @@ def wait_for(condition):
     return found
 
 
+def assert_closed_to_other_users(process, links):
+    home = FOLDER / ".prefect"
+    (dashboard, token), (prefect, login) = (links[name].split("/?token=") for name in ("Dashboard", "Prefect"))
+    assert [(home / f"{name}.secret").read_text().strip() for name in ("dashboard", "prefect")] == [token, login]
+    assert httpx.get(dashboard, trust_env=False).status_code == 401
+    for auth in (None, ("injflow", token)):
+        assert httpx.post(f"{prefect}/api/deployments/filter", auth=auth, trust_env=False).status_code == 401
+    with pytest.raises(WebSocketException):
+        connect(f"{prefect.replace('http', 'ws')}/api/events/out", proxy=None).close()
+    private = [home, *home.glob("*.secret"), *home.glob("*.log"), *home.glob("prefect.db*")]
+    assert {path.name: path.stat().st_mode & 0o77 for path in private if path.stat().st_mode & 0o77} == {}
+    arguments = " ".join(word for child in psutil.Process(process.pid).children() for word in child.cmdline())
+    assert token not in arguments and login not in arguments
+
+
+def assert_the_link_logs_in(link, text):
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM) as browser:
+        page = browser.new_page()
+        with page.expect_response(lambda answer: answer.url.endswith("/filter") and answer.ok, timeout=120_000):
+            page.goto(link)
+        expect(page.locator("body")).to_contain_text(text, timeout=120_000)
+        assert "token" not in page.url
+
+
+def test_the_temporary_server_of_a_flow_has_a_secret(workspace):
+    Path("flow.py").write_text(
+        "import httpx\n"
+        "from injflow.pipelines.launch import connected\n"
+        "from prefect import get_client\n"
+        "with connected(meanwhile=int), get_client(sync_client=True) as client:\n"
+        "    print(client.read_flow_runs(), httpx.post(f'{client.api_url}flows/filter', trust_env=False).status_code)\n"
+    )
+    Path("home").mkdir(0o755)
+    environment = os.environ | {"PREFECT_HOME": str(workspace / "home")}
+    done = subprocess.run([sys.executable, "flow.py"], env=environment, capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[-1] == "[] 401"
+    assert Path("home/prefect.db").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_good_and_a_bad_file_end_as_one_result_and_one_reason(workspace):
     for part in ("priors", "inbox"):
         (FOLDER / part).mkdir(parents=True)
     shutil.copy("prior.h5", FOLDER / "priors")
     shutil.copy("scan.h5", FOLDER / "inbox" / "good.h5")
     (FOLDER / "inbox" / "*bad*.h5").write_text("not HDF5")
-    with (
-        serving() as (process, addresses),
-        httpx.Client(base_url=addresses["Prefect"], trust_env=False, timeout=60) as web,
-    ):
+    (FOLDER / ".prefect").mkdir(0o755)
+    with serving() as (process, addresses), httpx.Client(trust_env=False, timeout=60) as web:
+        assert_closed_to_other_users(process, addresses)
+        web.base_url, login = addresses["Prefect"].split("/?token=")
+        web.auth = tuple(login.split(":"))
 
         def post(place, **body):
             return web.post(f"/api/{place}", json=body).raise_for_status().json()
@@ -81,6 +125,10 @@ def test_a_good_and_a_bad_file_end_as_one_result_and_one_reason(workspace):
         run_id = provenance_of(FOLDER / "results" / "good.h5", "result")["flow_run_id"]
         left = post("artifacts/filter", artifacts={"flow_run_id": {"any_": [run_id]}})
         assert {artifact["type"] for artifact in left} == {"table", "image"}
+
+        if CHROMIUM:
+            assert_the_link_logs_in(f"{web.base_url}/runs/flow-run/{run_id}?token={login}", "good.h5")
+            assert_the_link_logs_in(addresses["Prefect"], "Deployments")
 
         family = psutil.Process(process.pid).children(recursive=True)
         lasting = psutil.Process(process.pid).children()
