@@ -19,6 +19,7 @@ import h5py
 
 from injflow.core.errors import FileError, InputError, about, reading
 from injflow.core.settings import ImportSettings
+from injflow.io.storage.access import derived_from, limits_of, restrict
 from injflow.io.storage.atomic import replacing, write_text, writing
 from injflow.io.storage.confined import check_alone, open_alone
 from injflow.io.storage.describe import own_kind
@@ -125,30 +126,38 @@ def _handle(folder: ServiceFolder, source: Path, path: Path, prior: Path | None,
     try:
         with writing(path):
             path.parent.mkdir(exist_ok=True)
-            _with_header(source, path, Path.rename)
-        try:
-            return _reconstruct_once(folder, path, prior, reconstruct)
-        except InputError as error:
-            # A message starts with the file at fault, which may as well be the prior or the disk.
-            starts = tuple(start for own in _members(path) for start in (f"{own}:", f"{own} ", f"{own.absolute()}:"))
-            if may_pass(error) or not str(error).startswith(starts):
-                raise
-            reason = str(error).replace(f"{path.absolute().parent}{os.sep}", "").replace(f"{path.parent}{os.sep}", "")
-            return _reject(folder, path, reason)
+        with derived_from(*filter(_is_plain, _members(source))):
+            if source != path:
+                _with_header(source, path)
+            return _reconstruct_or_reject(folder, path, prior, reconstruct)
     except Exception as error:
         log.warning("%s failed.", path.name, exc_info=not (isinstance(error, InputError) or lacked_memory(error)))
         return Outcome(path.name, "failed", crashes.message(error))
+
+
+def _reconstruct_or_reject(folder: ServiceFolder, path: Path, prior: Path | None, reconstruct: Reconstruct) -> Outcome:
+    try:
+        return _reconstruct_once(folder, path, prior, reconstruct)
+    except InputError as error:
+        # A message starts with the file at fault, which may as well be the prior or the disk.
+        starts = tuple(start for own in _members(path) for start in (f"{own}:", f"{own} ", f"{own.absolute()}:"))
+        if may_pass(error) or not str(error).startswith(starts):
+            raise
+        reason = str(error).replace(f"{path.absolute().parent}{os.sep}", "").replace(f"{path.parent}{os.sep}", "")
+        return _reject(folder, path, reason)
 
 
 def _reconstruct_once(folder: ServiceFolder, path: Path, prior: Path | None, reconstruct: Reconstruct) -> Outcome:
     importing = folder.import_settings() if _checked_is_raw(path) else None
     _check_written(path)
     kept, result = _names(folder, path, content_hash(path), importing)
-    if not (done := result.exists()):
+    if done := result.exists():
+        restrict(result)
+    else:
         with crashes.counted(path, result):
             reconstruct(path, prior, result)
     crashes.forget(path)
-    _with_header(path, kept, _move)
+    _with_header(path, kept)
     return Outcome(path.name, "already done" if done else "reconstructed", result=result)
 
 
@@ -156,9 +165,13 @@ def _members(path: Path) -> list[Path]:
     return [path, *filter(None, [_header(path)])]
 
 
+def _is_plain(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
 def _checked_is_raw(path: Path) -> bool:
     """Refuse what leads to other files, and any of injflow's own but measurements."""
-    if any(member.is_symlink() or not member.is_file() for member in _members(path)):
+    if not all(map(_is_plain, _members(path))):
         raise FileError(f"{path}: this is a link or a device. Copy the file itself.")
     if path.suffix.lower() in (".cfl", ".hdr") and _header(path) is None:
         raise FileError(f"{path}: BART's .cfl and .hdr belong together, and this one came alone.")
@@ -213,31 +226,48 @@ def _reject(folder: ServiceFolder, path: Path, reason: str) -> Outcome:
     name = next(name for name in _numbered(path) if not os.path.lexists(folder.rejected / name))
     write_text(folder.rejected / f"{name}.reason.txt", f"{reason}\n")
     crashes.forget(path)
-    _with_header(path, folder.rejected / name, _move)
+    _with_header(path, folder.rejected / name)
     return Outcome(path.name, "rejected", reason)
 
 
-def _with_header(source: Path, target: Path, move: Callable[[Path, Path], object]) -> None:
-    """A header is copied before its data moves and removed after, so that a kill never parts the data from it."""
-    header = _header(source) if source != target else None
-    if header is not None and header.is_file() and not header.is_symlink():
-        with replacing(target.with_suffix(header.suffix)) as temporary:
-            shutil.copyfile(header, temporary)
-        move(source, target)
+def _with_header(source: Path, target: Path) -> None:
+    """Move a file. Its header is copied before and removed after, so that a kill never parts the data from it."""
+    header = _header(source)
+    if header is not None and _is_plain(header):
+        _copy(header, target.with_suffix(header.suffix))
+        _move(source, target)
         header.unlink()
     else:
-        move(source, target)
+        _move(source, target)
 
 
 def _move(source: Path, target: Path) -> None:
     with writing(target):
-        try:
-            source.replace(target)
-        except OSError as error:
-            if error.errno != errno.EXDEV:
-                raise
-            # The inbox is on another disk, such as the scanner's share.
-            if source.is_file() and not source.is_symlink():
-                with replacing(target) as temporary:
-                    shutil.copyfile(source, temporary)
-            source.unlink()
+        if not _would_be_exposed(source, target):
+            try:
+                source.replace(target)
+                return
+            except OSError as error:
+                # The inbox may be on another disk, such as the scanner's share.
+                if error.errno != errno.EXDEV:
+                    raise
+        if _is_plain(source):
+            _copy(source, target)
+        source.unlink()
+
+
+def _would_be_exposed(source: Path, target: Path) -> bool:
+    """Whether it would leave a folder that keeps readers from it. Only a copy is sure to be ours to restrict."""
+    if not (_is_plain(source) and source.stat().st_mode & 0o044 and os.access(source, os.R_OK)):
+        return False
+    above = Path(os.path.realpath(target)).parents
+    return any(limit.folder and limit.folder not in above for limit in limits_of(source))
+
+
+def _copy(source: Path, target: Path) -> None:
+    """The caller then removes the source, so it must still be what was copied."""
+    before = arrival.stamp(source)
+    with replacing(target) as temporary:
+        shutil.copyfile(source, temporary)
+        if arrival.stamp(source) != before:
+            raise InputError("it changed while it was being moved.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from injflow.core.errors import InputError
 from injflow.io.storage.atomic import write_text
+from injflow.service.access import create_private
 
 _RECORD = ".waiting.json"
 
@@ -14,10 +15,11 @@ _RECORD = ".waiting.json"
 def note_reasons(root: Path, reasons: Mapping[str, str]) -> None:
     """Replace the reasons of a service's folder, by file name. A full disk must not fail the run for this."""
     with suppress(InputError, OSError):
+        (root / _RECORD).unlink(missing_ok=True)
         if reasons:
+            # They name scans and quote from them. The text takes the permissions of the file that it replaces.
+            create_private(root / _RECORD)
             write_text(root / _RECORD, json.dumps(reasons))
-        else:
-            (root / _RECORD).unlink(missing_ok=True)
 
 
 def noted_reasons(root: Path) -> dict[str, str]:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import rewrite
+from permissions import usual_umask  # noqa: F401
 
 from injflow.core.errors import FileError, about, reading
 from injflow.core.settings import ReconstructSettings
@@ -21,6 +22,7 @@ from injflow.jobs.demo import make_raw_scan
 from injflow.jobs.reconstruct import check_measurements
 from injflow.service import crashes, inbox
 from injflow.service.folder import ServiceFolder, provenance_of
+from injflow.service.waiting import note_reasons, noted_reasons
 
 
 class Service(ServiceFolder):
@@ -181,6 +183,67 @@ def test_a_reserved_copy_that_stalls_is_never_reconstructed(service, scanner):
     )
 
 
+def open_to_others(service):
+    """The files that another user could reach and read, outside the priors."""
+
+    def is_open(path):
+        folders = [folder for folder in path.parents if folder.is_relative_to(service.root)]
+        return path.stat().st_mode & 0o044 and all(folder.stat().st_mode & 0o011 for folder in folders)
+
+    return [name for name in service.files() if is_open(service.root / name)]
+
+
+def on_another_disk(source, target, replace=Path.replace):
+    if ("inbox" in source.parts) != ("inbox" in target.parts):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+    return replace(source, target)
+
+
+@pytest.mark.usefixtures("usual_umask")
+@pytest.mark.parametrize("replace", [Path.replace, on_another_disk])
+@pytest.mark.parametrize("closed", ["the files", "inbox", "inbox/ward", "nothing"])
+def test_nothing_is_more_readable_than_its_scan(workspace, monkeypatch, closed, replace):
+    service, meanwhile = Service(), []
+    service.drop("ward/good.h5")
+    for name in ("bad.cfl", "bad.hdr"):
+        (service.inbox / "ward" / name).write_text("Doe^Jane")
+    for path in service.inbox.glob("ward/*"):
+        path.chmod(0o600 if closed == "the files" else 0o644)
+    if "inbox" in closed:
+        (service.root / closed).chmod(0o700)
+    monkeypatch.setattr(Path, "replace", replace)
+    service.before = lambda _: meanwhile.extend(name for name in open_to_others(service) if name != ".inbox.lock")
+    assert service.run() == {"ward-good.h5": "reconstructed", "ward-bad.cfl": "rejected"}
+    assert len(service.files()) == 5
+    assert open_to_others(service) == (service.files() if closed == "nothing" else [])
+    assert bool(meanwhile) == (closed == "nothing")
+
+
+@pytest.mark.usefixtures("usual_umask")
+def test_a_result_follows_a_scan_that_comes_again_as_private(service):
+    for mode, count in ((0o644, 2), (0o600, 0)):
+        service.drop("scan.h5")
+        (service.inbox / "scan.h5").chmod(mode)
+        service.run()
+        assert len(open_to_others(service)) == count
+
+
+def test_a_scan_that_is_replaced_while_it_leaves_a_closed_folder_is_not_lost(service, monkeypatch):
+    service.drop("ward/scan.h5")
+    (service.inbox / "ward").chmod(0o700)
+    (scan := service.inbox / "ward/scan.h5").chmod(0o644)
+    monkeypatch.setattr(shutil, "copyfile", lambda source, _: source.write_text("the next scan"))
+    assert service.run() == {"ward-scan.h5": "failed"}
+    assert service.files() == ["inbox/ward/scan.h5"] and scan.read_text() == "the next scan"
+
+
+@pytest.mark.usefixtures("usual_umask")
+def test_the_reasons_for_waiting_are_private(service):
+    for reason in ("first", "second"):
+        note_reasons(service.root, {"Doe.h5": reason})
+        assert noted_reasons(service.root) == {"Doe.h5": reason} and open_to_others(service) == []
+
+
 def broken_prior(measurements):
     raise FileError("priors/prior.h5: it is damaged.")
 
@@ -239,22 +302,22 @@ def test_a_run_that_overlaps_another_takes_nothing(service):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize(("step", "done_again"), [("_names", ["good.h5"]), ("_move", ["good.h5"]), ("last move", [])])
-def test_a_kill_loses_nothing_and_duplicates_nothing(service, step, done_again):
+@pytest.mark.parametrize("step", [".taken", "_names", "rejected", "measurements"])
+def test_a_kill_loses_nothing_and_duplicates_nothing(service, step):
     (service.inbox / "bad.h5").write_text("not HDF5 at all")
     service.drop("good.h5")
 
     def killed():
-        if step == "last move":
-            move = inbox._move
-            inbox._move = lambda source, target: os._exit(9) if source.name == "good.h5" else move(source, target)
+        if step == "_names":
+            inbox._names = lambda *_: os._exit(9)
         else:
-            setattr(inbox, step, lambda *_: os._exit(9))
+            move = inbox._move
+            inbox._move = lambda source, target: os._exit(9) if target.parent.name == step else move(source, target)
         service.run()
 
     in_a_process_that_is_killed(killed)
     service.run()
-    assert service.done == done_again
+    assert service.done == ([] if step == "measurements" else ["good.h5"])
     assert service.files() == [
         "measurements/good.h5",
         "rejected/bad.h5",
