@@ -38,6 +38,7 @@ SLOW = (
     "inference/test_guide.py",
     "inference/test_raw_scans.py",
     "inference/test_unrolled.py",
+    "io/test_limits.py",
     "jobs/test_chunks.py",
     "pipelines/",
     "research/",

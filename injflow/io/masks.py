@@ -7,7 +7,7 @@ import numpy as np
 from nibabel import orientations
 
 from injflow.core.errors import InputError, about, dimensions
-from injflow.core.limits import check_array_shape
+from injflow.core.limits import check_array_shape, check_unpacked
 from injflow.io.readers import read_images
 from injflow.io.readers.anatomy import is_usable
 from injflow.io.readers.damage import decoding
@@ -29,6 +29,7 @@ def read_masks(path: Path, affine: np.ndarray | None) -> np.ndarray:
         volume = nibabel.load(path)
         assert isinstance(volume, nibabel.Nifti1Pair)
         check_array_shape(volume.shape)
+        check_unpacked(volume.shape, volume.get_data_dtype().itemsize, path.stat().st_size, "the mask", sparse=True)
         if max(volume.shape[3:], default=1) > 1:
             raise InputError(f"it is {dimensions(volume.shape)}, but a mask has the axes (row, column, image).")
         values = np.asarray(volume.dataobj).reshape((*volume.shape, 1)[:3])

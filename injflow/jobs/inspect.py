@@ -39,8 +39,8 @@ def _images_or_scan(path: Path, settings: ImportSettings) -> dict[str, Any]:
     try:
         images = {"kind": "images", **describe_images(path, settings.variable)}
     except InputError:
-        # Complex numbers and records are meant as a scan, so what stops its import is the fault to report.
-        if _array_kinds(path) & {"c", "V"}:
+        # What stops its import is then the fault to report.
+        if _is_meant_as_scan(path):
             return _scan(path, settings)
         if scan := _any_scan(path, settings):
             return scan
@@ -51,13 +51,15 @@ def _images_or_scan(path: Path, settings: ImportSettings) -> dict[str, Any]:
     return images | {"as_scan": scan} if scan else images
 
 
-def _array_kinds(path: Path) -> set[str]:
-    """NumPy's letter for the type of each array, if the file has a format that scans come in."""
+def _is_meant_as_scan(path: Path) -> bool:
+    """Whether it holds complex numbers, records or a sinogram, in a format that scans come in."""
+    from injflow.io.importers.ct_formats import likely_sinograms
     from injflow.io.importers.formats import open_arrays
 
     with suppress(InputError), open_arrays(path) as arrays:
-        return {array.dtype.kind for array in arrays.values() if not isinstance(array, str)}
-    return set()
+        kinds = {array.dtype.kind for array in arrays.values() if not isinstance(array, str)}
+        return bool(kinds & {"c", "V"} or likely_sinograms(arrays))
+    return False
 
 
 def _any_scan(path: Path, settings: ImportSettings) -> dict[str, Any] | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from injflow.core.errors import InputError
-from injflow.core.limits import check_array_shape
+from injflow.core.limits import check_measured, check_scan_shape
 from injflow.core.settings import SimulateSettings
 from injflow.physics.noise import GaussianNoise, PoissonNoise, TransmissionNoise
 from injflow.physics.operators import OPERATORS
@@ -30,7 +30,8 @@ def simulate_in_chunks(images: np.ndarray, settings: SimulateSettings, chunk_siz
         raise InputError("--mask-per-image needs --fraction, since a central hole is the same for every image.")
     rng, mask_rng = np.random.default_rng(settings.seed), np.random.default_rng([settings.seed, 1])
     operator = kind.design(shape, settings, rng)
-    check_array_shape(operator.measurement_shape, "one image's measurement")
+    check_scan_shape(operator.measurement_shape, "one image's measurement")
+    check_measured(shape, operator.measurement_shape)
     noise_std = kind.default_noise_std if settings.noise_std is None else settings.noise_std
     counting = _counting_noise(settings, shape[-1])
     # It takes seconds, so it comes after every check of the settings.

@@ -33,6 +33,7 @@ def ismrmrd_kspace(records: Records, report: Report) -> KSpace:
     layers, depth = _places(steps[1], lines, header.matrix[2], header.centre[1]) if is_volume else (0 * rows, 1)
     sides = (height, depth, width) if is_volume else (height, width)
     check_layout(records.coils, sides)
+    records.check_grid(len(records.images), sides)
     if any(len(np.unique(rows[numbers] * depth + layers[numbers])) < len(numbers) for numbers in records.images):
         report.did("Lines that were measured more than once are averaged.")
 

@@ -51,7 +51,7 @@ def _one_for_each(angles: np.ndarray, name: str, views: int) -> np.ndarray:
 def stated_unit(arrays: Arrays, name: str) -> str:
     """The array's own attribute or, in a format that has none, a text beside it that names a unit of angle."""
     group = name[: max(name.rfind("."), name.rfind("/")) + 1]
-    beside = [arrays[group + word] for word in _UNIT_NAMES if group + word in arrays]
+    beside = [arrays[arrays.checked(group + word)] for word in _UNIT_NAMES if group + word in arrays]
     texts = [text if isinstance(text, str) else as_text(text[()]) for text in beside if _is_text(text)]
     named = (text for text in texts if text.lower().startswith(("rad", "deg")))
     return arrays.attribute(name, "units", "unit", "Units") or next(named, "")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from injflow.core.errors import InputError
-from injflow.core.limits import check_image_shape
+from injflow.core.limits import check_enlargement, check_image_shape, check_measured
 from injflow.core.scan_info import ScanInfo
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.ct_noise import left_over, roughness
@@ -34,7 +34,10 @@ def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> Im
     """One image for each chosen slice, all with one operator."""
     refuse_flags(settings, "CT", *MRI_FLAGS, *MATRIX_FLAGS)
     slices, side, degrees = chosen_slices(source.count, settings), settings.size or source.field, source.degrees
+    check_enlargement(settings.size, (source.field,) * 2)
     check_image_shape((side, side))
+    views = np.arange(0, len(degrees), settings.accelerate or 1).astype(int)
+    check_measured((side, side), (source.detectors, len(views)))
     report.found(
         f"{counted(source.count, 'slice')} of {source.detectors:,} detectors, "
         f"at {counted(len(degrees), 'angle')} from {degrees.min():g} to {degrees.max():g} degrees."
@@ -42,7 +45,6 @@ def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> Im
     spread = some_slices(slices)
     samples = [source.read(index, index + 1)[0] for index in spread]
     centre = _centre(source, samples, settings, report)
-    views = np.arange(0, len(degrees), settings.accelerate or 1).astype(int)
     if len(views) < len(degrees):
         report.did(
             f"Kept {len(views)} of {len(degrees)} views, evenly spread. All of them, back-projected, give the truth."

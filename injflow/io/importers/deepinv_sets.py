@@ -10,7 +10,14 @@ import numpy as np
 
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, about, dimensions
-from injflow.core.limits import check_array_shape, check_image_shape, check_matrix_shape
+from injflow.core.limits import (
+    check_array_shape,
+    check_image_shape,
+    check_matrix_shape,
+    check_measured,
+    check_scan_shape,
+    check_unpacked,
+)
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.files import HDF5, Arrays
 from injflow.io.importers.scan import (
@@ -63,17 +70,18 @@ def import_data_set(arrays: Arrays, operator_file: Path, settings: ImportSetting
         raise InputError(
             f"{name} is {dimensions(stored.shape)}, but it needs an axis of images and one of measurements."
         )
-    check_array_shape(stored.shape[1:], f"one image's {name}")
+    check_scan_shape(stored.shape[1:], f"one image's {name}")
     slices, state = chosen_slices(len(stored), settings), _read_state(operator_file)
     report.found(
         f"deepinv's {physics} in {operator_file.name}, and {counted(len(stored), 'image')} in {name} "
         "(--variable changes this)."
     )
-    images = arrays.get(f"x_{split}")
+    images = arrays[arrays.checked(f"x_{split}")] if f"x_{split}" in arrays else None
     if images is not None and (len(images.shape) != 4 or len(images) != len(stored)):
         raise InputError(f"x_{split} is {dimensions(images.shape)}, but it must be {len(stored)}×C×H×W.")
     shape = _image_shape(arrays, physics, stored.shape, slices, split, settings, report)
-    own = {part: arrays[f"{part}_{split}"] for part in _PER_IMAGE if f"{part}_{split}" in arrays}
+    check_measured(shape, stored.shape[1:])
+    own = {part: arrays[arrays.checked(f"{part}_{split}")] for part in _PER_IMAGE if f"{part}_{split}" in arrays}
     for part in own.values():
         check_array_shape(part.shape[1:], part.name)
     counting = _counting_noise(state, report) if settings.noise_std is None else None
@@ -118,7 +126,11 @@ def _read_state(path: Path) -> dict[str, np.ndarray]:
             loaded = None
         if not isinstance(loaded, Mapping):
             raise InputError("it is not a plain set of tensors, and is never unpickled. Save physics.state_dict().")
-        return {name: value.numpy(force=True) for name, value in loaded.items() if isinstance(value, torch.Tensor)}
+        tensors = {name: value for name, value in loaded.items() if isinstance(value, torch.Tensor)}
+        for name, tensor in tensors.items():
+            # A tensor with strides of 0 is stored as one value.
+            check_unpacked(tensor.shape, tensor.element_size(), path.stat().st_size, name)
+        return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
 
 
 def _image_shape(

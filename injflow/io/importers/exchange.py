@@ -76,7 +76,7 @@ def _degrees(arrays: Arrays, theta: str, views: int, settings: ImportSettings, r
 
 def _frames(arrays: Arrays, name: str, kind: str, axes: Sequence[str], report: Report) -> Rows | None:
     stored, data = f"{name}_{kind}", arrays[name]
-    frames, level = arrays.get(stored), _process(arrays, _LEVELS[kind])
+    frames, level = arrays[arrays.checked(stored)] if stored in arrays else None, _process(arrays, _LEVELS[kind])
     # A scan that took no such frames may still hold one of zeros, in their place.
     if level and arrays.number(level) and (frames is None or not frames.size or not frames[0].any()):
         report.found(f"the {kind} level {arrays.number(level):g} in {level}.")

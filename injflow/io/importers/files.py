@@ -10,12 +10,13 @@ import h5py
 import numpy as np
 
 from injflow.core.errors import InputError, about, dimensions, reading
-from injflow.core.limits import check_array_shape
+from injflow.core.limits import check_array_shape, check_unpacked
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.mapped import Mapped
 from injflow.io.readers.matlab import open_variables
 from injflow.io.readers.source import printable
 from injflow.io.readers.streams import open_numpy
+from injflow.io.stored_size import check_dataset
 
 NPY, NPZ, MATLAB, HDF5, BART = "a NumPy array", "a NumPy archive", "a MATLAB file", "an HDF5 file", "a BART file"
 _LONGEST_BART_HEADER = 2**16
@@ -45,18 +46,27 @@ class Arrays(dict[str, Any]):
         if variable is not None:
             if variable.lstrip("/") not in self.numeric():
                 raise InputError(f"no array of numbers is called '{printable(variable)}' (found: {found}).")
-            return variable.lstrip("/")
+            return self.checked(variable.lstrip("/"))
         if len(likely) != 1:
             cause = f"several arrays could be {what}" if likely else f"no array looks like {what}"
             raise InputError(f"{cause} (found: {found}).\nChoose one with --variable.")
-        return likely[0]
+        return self.checked(likely[0])
+
+    def checked(self, name: str) -> str:
+        """The name of an array that is about to be read, unless the file is far too small to hold it."""
+        array = self[name]
+        if isinstance(array, h5py.Dataset):
+            check_dataset(array, name)
+        elif not isinstance(array, Mapped | np.ndarray | str):
+            check_unpacked(array.shape, array.dtype.itemsize, self.path.stat().st_size, name)
+        return name
 
     def whole(self, name: str) -> np.ndarray:
         """An array of numbers, read into memory."""
         if name not in self.numeric():
             raise InputError(f"{name} is missing, or does not hold numbers.")
         check_array_shape(self[name].shape, name)
-        return np.asarray(self[name][()])
+        return np.asarray(self[self.checked(name)][()])
 
     def attribute(self, name: str, *keys: str) -> str:
         """The text of the first of these HDF5 attributes that the array has, or nothing."""

@@ -31,7 +31,7 @@ def array_kspace(arrays: Arrays, settings: ImportSettings, report: Report) -> KS
     """Slices or, where an axis is the `readout`, volumes."""
     name = arrays.choose(settings.variable, likely_kspace(arrays), "k-space")
     array, fastmri = arrays[name], arrays.form == HDF5 and name == "kspace"
-    header = read_header(arrays["ismrmrd_header"]) if "ismrmrd_header" in arrays else None
+    header = read_header(arrays[arrays.checked("ismrmrd_header")]) if "ismrmrd_header" in arrays else None
     if header is not None and not header.is_cartesian:
         raise non_cartesian(f"its trajectory is {header.trajectory}")
     shape = tuple(array.shape)

@@ -11,6 +11,7 @@ import numpy as np
 
 from injflow.core.arrays import finite_complex
 from injflow.core.errors import InputError, dimensions
+from injflow.core.limits import check_enlargement
 from injflow.core.settings import ImportSettings
 from injflow.io.importers import coils
 from injflow.io.importers.mri_checks import check_kspace
@@ -157,6 +158,7 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report, maps: b
 
 
 def _sides(source: KSpace, settings: ImportSettings, report: Report) -> tuple[int, ...]:
+    check_enlargement(settings.size, source.sides)
     sides = source.sides if settings.size is None else (settings.size, settings.size)
     check_layout(source.coils, sides)
     if sides != source.sides:

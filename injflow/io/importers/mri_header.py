@@ -10,7 +10,6 @@ from xml.etree import ElementTree
 import numpy as np
 
 from injflow.core.errors import InputError
-from injflow.core.limits import check_array_shape
 from injflow.core.scan_info import IDENTIFIERS
 from injflow.io.readers.source import printable
 
@@ -58,7 +57,6 @@ def non_cartesian(evidence: str) -> InputError:
 
 def read_header(stored: Any) -> Header:
     """From the XML in a dataset. Only the first encoding counts."""
-    check_array_shape(stored.shape, "the header")
     root = ElementTree.fromstring(np.asarray(stored[()]).ravel()[0])
 
     def text(path: str) -> str:

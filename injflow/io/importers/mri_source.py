@@ -9,7 +9,7 @@ import numpy as np
 
 from injflow.core.arrays import finite_complex
 from injflow.core.errors import InputError, dimensions
-from injflow.core.limits import check_array_shape, check_image_shape
+from injflow.core.limits import check_image_shape, check_scan_shape
 from injflow.core.scan_info import ScanInfo
 from injflow.io.importers.coils import to_image, to_kspace
 
@@ -121,7 +121,7 @@ def check_layout(coils: int, sides: tuple[int, ...]) -> None:
             f"a volume is {dimensions(sides)} with {coils} coils, above the limit of {MAX_VOLUME_SAMPLES:,} samples.\n"
             "Compress its coils first (bart cc)."
         )
-    check_array_shape((coils, *sides), "one slice")
+    check_scan_shape((coils, *sides[:2]), "one slice", is_complex=True)
     if not 1 <= coils <= MAX_COILS or min(sides[:2]) < LEAST_SIDE:
         raise InputError(
             f"it would have {coils:,} coils of {dimensions(sides)} samples, but 1 to {MAX_COILS} coils and "

@@ -7,11 +7,12 @@ import h5py
 import numpy as np
 
 from injflow.core.errors import InputError
-from injflow.core.limits import check_image_count
+from injflow.core.limits import check_image_count, check_unpacked
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.files import Arrays
 from injflow.io.importers.mri_header import Header, read_header
 from injflow.io.importers.scan import Report, counted, refuse_flags
+from injflow.io.stored_size import stored_bytes
 
 _COUNTERS = ("slice", "contrast", "phase", "repetition", "set")
 _NOT_IMAGING = (
@@ -45,6 +46,10 @@ class Records:
     def index(self, number: int) -> dict[str, int]:
         counters = zip(_COUNTERS, self.labels[number], self.labels.max(0), strict=True)
         return {counter: int(value) for counter, value, varies in counters if varies or counter == "slice"}
+
+    def check_grid(self, count: int, sides: tuple[int, ...]) -> None:
+        """The header and the counters alone set the size of these images, so it must be in keeping with the file's."""
+        check_unpacked((count, self.coils, *sides), 8, stored_bytes(self.stored), "the grid that it declares")
 
     def each(self, numbers: np.ndarray) -> Iterator[np.void]:
         """These records, which are in rising order, a few at a time."""
@@ -99,7 +104,7 @@ def read_records(arrays: Arrays, settings: ImportSettings, report: Report) -> Re
     group = groups[0] if settings.variable is None and len(groups) == 1 else (settings.variable or "").strip("/")
     if group not in groups:
         raise InputError(f"its ISMRMRD data sets are {groups[:8]}. Choose one with --variable.")
-    header, stored = read_header(arrays[f"{group}/xml"]), arrays[f"{group}/data"]
+    header, stored = read_header(arrays[arrays.checked(f"{group}/xml")]), arrays[arrays.checked(f"{group}/data")]
     check_image_count(len(stored), "its list of lines")
     starts = range(0, len(stored), _RECORDS_AT_ONCE)
     heads = np.concatenate([stored[first : first + _RECORDS_AT_ONCE]["head"].copy() for first in starts or [0]])

@@ -8,7 +8,7 @@ import numpy as np
 
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, dimensions
-from injflow.core.limits import check_array_shape
+from injflow.core.limits import check_scan_shape
 from injflow.io.importers.scan import check_axes
 
 Rows = Callable[[int, int], np.ndarray]
@@ -47,7 +47,7 @@ def layout(array: Any, axes: Sequence[str]) -> tuple[int, int, int]:
     views, count, detectors = (length.get(axis, 1) for axis in _AXES)
     if 0 in array.shape:
         raise InputError(f"an array is {dimensions(array.shape)}, and so holds no measurements.")
-    check_array_shape((views, detectors), "one sinogram")
+    check_scan_shape((views, detectors), "one sinogram")
     return views, count, detectors
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, about, dimensions
+from injflow.core.limits import check_unpacked
 from injflow.core.scan_info import ScanInfo
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.files import BART, Arrays
@@ -41,6 +42,7 @@ def array_shots(arrays: Arrays, holder: Arrays, settings: ImportSettings, report
     sides, scale = _grid(points, settings, report)
     check_size(coils, length.get("shot", 1) * length["sample"], sides)
     check_layout(coils, sides)
+    check_unpacked((coils, *sides), 8, 8 * math.prod(shape), "the grid that its trajectory spans")
     report.found(f"{name}, {dimensions(shape)}, with the axes {', '.join(axes)}, on a trajectory.")
     return Shots(
         count=stack.count,
@@ -86,6 +88,7 @@ def ismrmrd_shots(records: Records, holder: Arrays | None, settings: ImportSetti
     sides = _stated_sides(settings) or (matrix[1], matrix[0])
     check_size(records.coils, shots * samples, sides)
     check_layout(records.coils, sides)
+    records.check_grid(1, sides)
     return Shots(
         count=len(records.images),
         coils=records.coils,

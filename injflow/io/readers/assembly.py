@@ -8,7 +8,7 @@ import numpy as np
 
 from injflow.core.arrays import hard_bounds
 from injflow.core.errors import InputError, about, dimensions
-from injflow.core.limits import check_image_count, check_stack_shape
+from injflow.core.limits import check_enlargement, check_image_count, check_stack_shape
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.resampling import fit, fitted_sides, pixel_map, unpadded
 from injflow.io.readers.scratch import collect
@@ -111,6 +111,7 @@ def _common_sides(sources: list[Source], size: int | None, mixed: bool) -> tuple
             f"its images have {len(found)} different sizes, such as {printable(examples)}.\n"
             "Give --size N, to resample each so that its longer side has N pixels."
         )
+    check_enlargement(size, max(found, key=max))
     heights, widths = zip(*(fitted_sides(sides, size) for sides in found), strict=True)
     return max(heights), max(widths)
 

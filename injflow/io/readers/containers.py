@@ -12,11 +12,12 @@ import numpy as np
 
 from injflow.core.arrays import MAX_COLOUR_CHANNELS
 from injflow.core.errors import InputError, dimensions
-from injflow.core.limits import check_stack_shape
+from injflow.core.limits import check_stack_shape, check_unpacked
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.matlab import open_variables
 from injflow.io.readers.source import BLOCK_VALUES, RAW_SCAN, NoImages, Source, batches, printable
 from injflow.io.readers.streams import StreamArray, open_idx, open_numpy
+from injflow.io.stored_size import check_dataset
 
 Arrays = Mapping[str, Any]
 """Each has a `shape` and a `dtype`, and takes a tuple of slices. MATLAB's text is `str`."""
@@ -62,7 +63,8 @@ def survey(path: Path, form: str, variable: str | None, in_folder: bool) -> Sour
         try:
             names = _choose(arrays, variable, least_axes, notes)
             layouts = [_layout(arrays[name], least_axes, form == _MATLAB, notes) for name in names]
-            subjects = _subjects(arrays, names[0], sum(shape[0] for shape, _ in layouts))
+            _check_sizes(path, [arrays[name] for name in names])
+            subjects = _subjects(path, arrays, names[0], sum(shape[0] for shape, _ in layouts))
         except NoImages as error:
             problem = error
     if problem:
@@ -138,6 +140,14 @@ def _layout(array: Any, least_axes: int, matlab: bool, notes: set[str]) -> tuple
     return shape, count_last
 
 
+def _check_sizes(path: Path, arrays: list[Any]) -> None:
+    for array in arrays:
+        if isinstance(array, h5py.Dataset):
+            check_dataset(array)
+        elif not isinstance(array, np.ndarray):
+            check_unpacked(array.shape, array.dtype.itemsize, path.stat().st_size, "an array")
+
+
 def _count_is_last(shape: tuple[int, ...], notes: set[str]) -> bool:
     """MATLAB's habit is H×W×B or H×W×C×B, but what SciPy saves keeps NumPy's order."""
     if len(shape) == 4:
@@ -167,7 +177,7 @@ def _blocks(array: Any, shape: tuple[int, ...], count_last: bool) -> Iterator[np
             yield array[(rows,)].reshape(-1, *shape[1:])
 
 
-def _subjects(arrays: Arrays, images: str, count: int) -> np.ndarray | None:
+def _subjects(path: Path, arrays: Arrays, images: str, count: int) -> np.ndarray | None:
     """From beside the images: in the same HDF5 group or MATLAB struct."""
     parent = re.sub(r"[^/.]*$", "", images)
     found = ([arrays[name] for name in arrays if _CELL.sub("", name) == parent + word] for word in _SUBJECT)
@@ -179,6 +189,7 @@ def _subjects(arrays: Arrays, images: str, count: int) -> np.ndarray | None:
         raise InputError(f"subject has {entries} entries, but there are {count} images.")
     if any(isinstance(array, StreamArray) and array.dtype.hasobject for array in stored):
         raise InputError("subject is pickled, and is never unpickled. Save it as numpy.array(subject, dtype=str).")
+    _check_sizes(path, stored)
     subjects = np.concatenate([np.ravel(array[()]) for array in stored])
     if subjects.dtype.kind in "OS":
         subjects = np.array([name.decode(errors="backslashreplace") for name in subjects])

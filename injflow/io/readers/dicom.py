@@ -1,6 +1,7 @@
 """DICOM series and multi-frame files. Patients and series are numbered here, and no text from a tag goes further."""
 
 import itertools
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,16 +13,19 @@ import pydicom
 from pydicom import pixels, uid
 
 from injflow.core.errors import InputError, about
-from injflow.core.limits import check_stack_shape
+from injflow.core.limits import check_stack_shape, check_unpacked
 from injflow.io.readers import anatomy, dicom_jpeg
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.dicom_values import complex_part, frame_tag, physical, real_world_maps
 from injflow.io.readers.source import INVERTED, NoImages, Source
+from injflow.io.readers.streams import check_inflated
 
 FORM = "DICOM"
 
 _PIXEL_DATA = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _DEFERRED_BYTES = 2**12
+_META_START = 144
+"""After the preamble, the prefix and the element that gives the length of the rest of the file's own tags."""
 # DICOM's x and y point to the left and the back, and NIfTI's to the right and the front.
 _TO_NIFTI = np.diag([-1.0, -1, 1, 1])
 
@@ -49,6 +53,7 @@ class Frame:
 
 def frames(path: Path) -> list[Frame]:
     """Each frame of one file, from its tags alone."""
+    _check_deflated(path)
     data = _open(path)
     if not any(name in data for name in _PIXEL_DATA):
         kind = uid.UID(data.file_meta.get("MediaStorageSOPClassUID") or data.get("SOPClassUID") or "").name
@@ -68,6 +73,7 @@ def frames(path: Path) -> list[Frame]:
     check_stack_shape(shape)
     if min(shape) < 1 or count > path.stat().st_size:
         raise ValueError("its numbers of frames, rows and columns cannot be right")
+    check_unpacked(shape, -(-int(data.get("BitsAllocated") or 8) // 8), path.stat().st_size, "its pixel data")
     return [_frame(path, data, index, channels) for index in range(count)]
 
 
@@ -113,6 +119,15 @@ def series(every: list[Frame]) -> list[Source]:
             "Move away any that a prior should not learn."
         )
     return sources
+
+
+def _check_deflated(path: Path) -> None:
+    """pydicom unpacks the whole of a deflated file before it gives any tag."""
+    with path.open("rb") as file:
+        start = file.read(_DEFERRED_BYTES)
+        meta_end = _META_START + int.from_bytes(start[_META_START - 4 : _META_START], "little")
+        if start[128:132] == b"DICM" and uid.DeflatedExplicitVRLittleEndian.encode() in start[:meta_end]:
+            check_inflated(file, [(meta_end, path.stat().st_size)], -zlib.MAX_WBITS)
 
 
 def _open(path: Path) -> pydicom.FileDataset:

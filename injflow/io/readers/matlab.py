@@ -15,13 +15,16 @@ import numpy as np
 import scipy  # It loads a submodule on first use.
 
 from injflow.core.errors import about
-from injflow.core.limits import check_array_shape, check_matrix_shape
+from injflow.core.limits import check_array_shape, check_matrix_shape, check_unpacked
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.mapped import row_major_strides
 from injflow.io.readers.matlab_damage import check_v5
 from injflow.io.readers.matlab_large import LargeArray, large_variables
+from injflow.io.stored_size import check_dataset
 
 _NUMERIC = {"double", "single", "logical", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
+_ITEM_BYTES = {"double": 8, "single": 4, "cell": 8, "struct": 8}
+"""In memory. A v5 file may store small whole numbers as bytes."""
 
 
 class DiskArray:
@@ -39,6 +42,7 @@ class DiskArray:
             self.dtype = np.dtype(bool)
 
     def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
+        check_dataset(self._dataset)
         whole = (slice(None),) * (len(self.shape) - len(index))
         values = np.asarray(self._dataset[(*index, *whole)[::-1]])
         if values.dtype.names:
@@ -80,18 +84,23 @@ def open_variables(path: Path, lazily: bool = False) -> Iterator[dict[str, Varia
 def _read_v5(path: Path, lazily: bool) -> dict[str, Variable]:
     with path.open("rb") as file, warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always")
-        shapes = {name: shape for name, shape, _ in scipy.io.whosmat(file)}
-        for name, shape in shapes.items():
-            check_array_shape(shape, name)
-        large: dict[str, Variable] = {}
-        if scipy.io.matlab.matfile_version(file)[0] == 1:
+        if is_v5 := scipy.io.matlab.matfile_version(file)[0] == 1:
             check_v5(file)
-            large |= large_variables(file) if lazily else {}
-        others = [name for name in shapes if name not in large] if large else None
+        declared, file_bytes = scipy.io.whosmat(file), path.stat().st_size
+        for name, shape, kind in declared:
+            check_array_shape(shape, name)
+            check_unpacked(shape, _ITEM_BYTES.get(kind, 1), file_bytes, name, sparse=kind in ("sparse", "logical"))
+        large: dict[str, Variable] = dict(large_variables(file)) if is_v5 and lazily else {}
+        others = [name for name, _, _ in declared if name not in large] if large else None
 
         def load(mat_dtype: bool) -> dict[str, Variable]:
             loaded = scipy.io.loadmat(file, mat_dtype=mat_dtype, variable_names=others)
-            return dict(pair for name in loaded if not name.startswith("__") for pair in _walk_v5(name, loaded[name]))
+            return dict(
+                pair
+                for name in loaded
+                if not name.startswith("__")
+                for pair in _walk_v5(name, loaded[name], file_bytes)
+            )
 
         # MATLAB stores a double array of small whole numbers as bytes. `mat_dtype` restores its class, but drops
         # every imaginary part, so those come from a second reading.
@@ -101,18 +110,19 @@ def _read_v5(path: Path, lazily: bool) -> dict[str, Variable]:
         return large | variables
 
 
-def _walk_v5(name: str, value: Any) -> Iterator[tuple[str, Variable]]:
+def _walk_v5(name: str, value: Any, file_bytes: int) -> Iterator[tuple[str, Variable]]:
     if scipy.sparse.issparse(value):
-        yield name, _dense(name, value)
+        yield name, _dense(name, value, file_bytes)
     elif type(value) is not np.ndarray or value.size == 0:
         return
     elif value.dtype.names:
         for index, record in enumerate(value.ravel("F"), 1):
             for field in value.dtype.names:
-                yield from _walk_v5(f"{name}({index}).{field}" if value.size > 1 else f"{name}.{field}", record[field])
+                inner = f"{name}({index}).{field}" if value.size > 1 else f"{name}.{field}"
+                yield from _walk_v5(inner, record[field], file_bytes)
     elif value.dtype == object:
         for index, cell in enumerate(value.ravel("F"), 1):
-            yield from _walk_v5(f"{name}{{{index}}}", cell)
+            yield from _walk_v5(f"{name}{{{index}}}", cell, file_bytes)
     else:
         yield name, "\n".join(value.ravel()) if value.dtype.kind == "U" else value
 
@@ -134,7 +144,7 @@ def _walk_v73(name: str, node: h5py.HLObject) -> Iterator[tuple[str, Variable]]:
         for index, target in _targets(name, node):
             yield from _walk_v73(f"{name}{{{index}}}", target)
     elif _class(node) == "char":
-        check_array_shape(node.shape, name)
+        check_dataset(node, name)
         yield name, "\n".join(row.astype("<u2").tobytes().decode("utf-16-le") for row in node[()].T)
     elif _class(node) in _NUMERIC or not _class(node):
         yield name, DiskArray(node)
@@ -143,15 +153,15 @@ def _walk_v73(name: str, node: h5py.HLObject) -> Iterator[tuple[str, Variable]]:
 def _sparse_v73(name: str, node: h5py.Group) -> np.ndarray:
     shape = (int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1)
     check_matrix_shape(shape, name)
-    if "data" not in node:
-        return np.zeros(shape)
-    check_array_shape(node["data"].shape, name)
-    columns = (DiskArray(node["data"])[()], node["ir"][()], node["jc"][()])
-    return _dense(name, scipy.sparse.csc_array(columns, shape))
+    for part in node.values():
+        check_dataset(part, name)
+    columns = (DiskArray(node["data"])[()], node["ir"][()], node["jc"][()]) if "data" in node else shape
+    return _dense(name, scipy.sparse.csc_array(columns, shape), node.file.id.get_filesize())
 
 
-def _dense(name: str, matrix: Any) -> np.ndarray:
+def _dense(name: str, matrix: Any, file_bytes: int) -> np.ndarray:
     check_matrix_shape(matrix.shape, name)
+    check_unpacked(matrix.shape, matrix.dtype.itemsize, file_bytes, name, sparse=True)
     matrix = matrix.tocsc()
     matrix.check_format()
     return matrix.toarray()
@@ -167,5 +177,5 @@ def _holds_references(node: h5py.HLObject) -> bool:
 
 
 def _targets(name: str, references: h5py.Dataset) -> Iterator[tuple[int, h5py.HLObject]]:
-    check_array_shape(references.shape, name)
+    check_dataset(references, name)
     return enumerate((references.file[reference] for reference in references[()].ravel()), 1)

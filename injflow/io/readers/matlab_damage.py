@@ -3,12 +3,12 @@
 import math
 import os
 import struct
-import zlib
 from collections.abc import Iterator
 from typing import IO
 
+from injflow.io.readers.streams import check_inflated
+
 HEADER_BYTES = 128
-_PIECE_BYTES = 2**16
 MATRIX, COMPRESSED = 14, 15
 _PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}
 _CELL, _STRUCT, _OBJECT, _SPARSE, _FUNCTION, _OPAQUE = 1, 2, 3, 5, 16, 17
@@ -18,10 +18,11 @@ COMPLEX = 0x800
 def check_v5(file: IO[bytes]) -> None:
     file.seek(0)
     order = "<" if file.read(HEADER_BYTES).endswith(b"IM") else ">"
-    for kind, start, length in elements(file, order, HEADER_BYTES, file.seek(0, os.SEEK_END)):
-        if kind == COMPRESSED:
-            _check_sum(file, length)
-        else:
+    variables = list(elements(file, order, HEADER_BYTES, file.seek(0, os.SEEK_END)))
+    # SciPy would meet a checksum only after it had used the content.
+    check_inflated(file, [(start, length) for kind, start, length in variables if kind == COMPRESSED])
+    for kind, start, length in variables:
+        if kind != COMPRESSED:
             _check_matrix(file, order, start, start + length)
     file.seek(0)
 
@@ -60,10 +61,3 @@ def _check_matrix(file: IO[bytes], order: str, start: int, end: int) -> None:
         raise ValueError("a variable's parts do not fit its class")
     for _, first, length in nested:
         _check_matrix(file, order, first, first + length)
-
-
-def _check_sum(file: IO[bytes], length: int) -> None:
-    """SciPy would meet the checksum only after it had used the content."""
-    stream = zlib.decompressobj()
-    for first in range(0, length, _PIECE_BYTES):
-        stream.decompress(file.read(min(_PIECE_BYTES, length - first)))

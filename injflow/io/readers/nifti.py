@@ -8,7 +8,7 @@ import nibabel
 import numpy as np
 
 from injflow.core.errors import InputError, dimensions
-from injflow.core.limits import check_stack_shape
+from injflow.core.limits import check_stack_shape, check_unpacked
 from injflow.io.readers import anatomy
 from injflow.io.readers.scratch import read_column_major
 from injflow.io.readers.source import NoImages, Source, batches
@@ -35,6 +35,7 @@ def survey(path: Path) -> Source:
     height, width, slices = anatomy.turned_shape((x, y, z), change)
     shape = (slices * times, components * (3 if dtype.names else 1), height, width)
     check_stack_shape(shape)
+    check_unpacked(stored, dtype.itemsize, path.stat().st_size, "the volume")
     slope, intercept = header.get_slope_inter()
     rescaled = slope is not None and (slope, intercept) != (1, 0) and not dtype.names
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, ImageFile, JpegImagePlugin, PngImagePlugin
 
-from injflow.core.limits import check_image_shape
+from injflow.core.limits import check_image_shape, check_unpacked
 from injflow.io.readers.signatures import PNG
 from injflow.io.readers.source import Source
 
@@ -27,6 +27,8 @@ def survey(path: Path) -> Source:
         grey = start[_PNG_COLOUR_TYPE] in _PNG_GREY_TYPES if png else image.mode == "L"
         channels = 1 if grey else 3
         check_image_shape((channels, image.height, image.width))
+        depth = 2 if png and start[_PNG_DEPTH] == 16 else 1
+        check_unpacked((channels, image.height, image.width), depth, path.stat().st_size, "the picture")
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         shape = (1, channels, *upright_sides((image.height, image.width), orientation))
         if getattr(image, "n_frames", 1) > 1:

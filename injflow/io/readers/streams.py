@@ -2,8 +2,10 @@
 
 import gzip
 import math
+import os
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +14,11 @@ from typing import IO, cast
 import numpy as np
 
 from injflow.core.errors import InputError, dimensions
+from injflow.core.limits import check_unpacked
 from injflow.io.readers.scratch import read_column_major, read_values
 
 GZIP = b"\x1f\x8b"
+_PACKED_BYTES = 2**14
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
@@ -64,6 +68,17 @@ def open_stream(path: Path) -> IO[bytes]:
     with path.open("rb") as file:
         packed = file.read(2) == GZIP
     return cast(IO[bytes], gzip.open(path)) if packed else path.open("rb")
+
+
+def check_inflated(file: IO[bytes], parts: Iterable[tuple[int, int]], window_bits: int = zlib.MAX_WBITS) -> None:
+    """Unpack the deflated parts, each a start and a length, to test their checksums and `check_unpacked` their sum."""
+    file_bytes, total = os.fstat(file.fileno()).st_size, 0
+    for start, length in parts:
+        stream = zlib.decompressobj(window_bits)
+        file.seek(start)
+        for first in range(0, length, _PACKED_BYTES):
+            total += len(stream.decompress(file.read(min(_PACKED_BYTES, length - first))))
+            check_unpacked((total,), 1, file_bytes, "what has been unpacked so far")
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from injflow.core.arrays import MAX_COLOUR_CHANNELS
 from injflow.core.errors import InputError
-from injflow.core.limits import check_stack_shape
+from injflow.core.limits import check_stack_shape, check_unpacked
 from injflow.io.readers import ome, scratch
 from injflow.io.readers.damage import withheld_log
 from injflow.io.readers.pictures import over_black, upright, upright_sides
@@ -37,6 +37,11 @@ def survey(path: Path, in_folder: bool = False) -> Source:
         if not every:
             raise ValueError("it has no pages")
         shapes = [_shape(series, notes) for series in every]
+        file_bytes = sum(member.stat().st_size for member in members or [path])
+        for series in every:
+            # A tile is unpacked whole, and may be larger than its page.
+            for shape in (series.shape, series.keyframe.chunks):
+                check_unpacked(shape, series.dtype.itemsize, file_bytes, "a series of its pages")
         rgb = all(series.keyframe.photometric not in _GREY for series in every if "S" in series.axes)
         rgb &= all("C" not in _axes(series) for series in every)
 

@@ -16,6 +16,7 @@ from injflow.core.arrays import real
 from injflow.core.errors import InputError, about, reading
 from injflow.io.folders import files_under
 from injflow.io.storage.unbuffered import replacing_hdf5
+from injflow.io.stored_size import check_dataset
 
 FORMAT_VERSIONS = {"prior": 3, "guide": 2, "calibration": 2, "checkpoint": 1, "measurement": 1, "result": 1}
 
@@ -92,8 +93,9 @@ def group(parent: h5py.Group, name: str) -> h5py.Group:
 
 
 def dataset(parent: h5py.Group, name: str) -> h5py.Dataset:
-    """The dataset of that name, or an `InputError`."""
-    return _member(parent, name, h5py.Dataset, "dataset")
+    """The dataset of that name, or an `InputError` if it is missing or far larger than its file."""
+    check_dataset(stored := _member(parent, name, h5py.Dataset, "dataset"))
+    return stored
 
 
 def numeric(parent: h5py.Group, name: str) -> np.ndarray:

@@ -172,7 +172,8 @@ def _layout(file: h5py.File) -> tuple[int, tuple[int, ...]]:
     if not shape or shape[0] == 0:
         raise InputError("/y holds no measurements.")
     limits.check_image_count(shape[0], "/y")
-    limits.check_array_shape(shape[1:], "one image's measurement in /y")
+    limits.check_scan_shape(shape[1:], "one image's measurement in /y")
+    limits.check_measured(image_shape, shape[1:])
     return shape[0], image_shape
 
 

@@ -176,9 +176,9 @@ def test_a_volume_is_thinned_in_both_directions_and_one_past_the_limit_is_refuse
     mask = measured.operator.array
     assert mask.sum() == 56 and mask[6:10, 5:9].all() and not mask.all(0).any() and not mask.all(1).any()
     np.testing.assert_allclose(companions(measured)["x_true"], np.abs(image[5:7]), atol=1e-5)
-    with h5py.File("huge.h5", "w") as file:
-        file.create_dataset("raw", (64, 256, 256, 256), np.complex64, chunks=(1, 8, 8, 8))
-    refused("huge.h5 --axes coil,readout,row,column", "above the limit", "bart cc")
+    Path("apart").mkdir()
+    np.lib.format.open_memmap("apart/huge.npy", "w+", np.complex64, (64, 256, 256, 256))
+    refused("apart/huge.npy --axes coil,readout,row,column", "above the limit", "bart cc")
 
 
 def test_a_users_own_maps_are_used_as_given_in_any_layout():
