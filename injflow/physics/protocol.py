@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from injflow.physics.operators.aliases import every_alias
 from injflow.physics.whitened import WhitenedOperator
 
 NOISE_MARGIN = 1.5
@@ -49,7 +50,8 @@ class Protocol:
 
 def signature(operator: WhitenedOperator) -> Tensor:
     """R A v, scaled to length 1, for a fixed random image v and a fixed random matrix R: (scans, SIGNATURE_SIZE)."""
-    response = operator.respond(operator.random("signature", 1, operator.pixels).repeat(operator.scans, 1))
+    with every_alias():
+        response = operator.respond(operator.random("signature", 1, operator.pixels).repeat(operator.scans, 1))
     response = response / operator.white_response[..., None]
     sketch = response @ operator.random("sketch", SIGNATURE_SIZE, response.shape[1]).T
     return (sketch / sketch.norm(dim=1, keepdim=True)).float().cpu()

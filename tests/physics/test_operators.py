@@ -214,6 +214,7 @@ def test_ct_stores_one_wedge_of_a_symmetric_geometry_and_is_the_same_operator(de
     operator = Ct((1, 16, 16), degrees, **geometry)
     stored = operator.physics(CPU)
     monkeypatch.setattr(projector, "MAX_STORED_WEIGHTS", 0)
+    monkeypatch.setattr(projector, "_suits_fourier", lambda geometry, crossings: False)
     computed, images, y = operator.physics(CPU), torch.rand(70, 1, 16, 16), torch.rand(70, *operator.measurement_shape)
     assert len(stored.projector.by_ray[0].starts) == order * stored.projector.by_ray[1].width
     torch.testing.assert_close(stored.A(images), computed.A(images), atol=1e-4, rtol=0)

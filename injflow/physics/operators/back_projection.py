@@ -1,4 +1,4 @@
-"""Filtered back-projection, pixel by pixel."""
+"""Filtered back-projection, in which each pixel reads each view by linear interpolation."""
 
 import math
 
@@ -8,6 +8,11 @@ from deepinv.physics.functional import RampFilter
 from torch import Tensor, nn
 
 from injflow.physics.operators.ct_geometry import Geometry
+from injflow.physics.operators.fourier_slices import Slices
+from injflow.physics.operators.product import Product
+
+_MOST_READINGS = 2**24
+"""Pixels times views. Up to here, reading each view at each pixel takes well under a second."""
 
 
 def filtered_back_projection(y: Tensor, geometry: Geometry) -> Tensor:
@@ -25,6 +30,9 @@ def _back_project(filtered: Tensor, geometry: Geometry) -> Tensor:
     if (width := round(1 / geometry.pitch) | 1) > 1:
         # A pixel spans several detectors. Reading only one would keep all of its noise.
         filtered = nn.functional.avg_pool2d(filtered, (width, 1), 1, (width // 2, 0))
+    large = geometry.side**2 * len(geometry.degrees) > _MOST_READINGS
+    if large and geometry.source_distance == math.inf and filtered.is_cpu:
+        return _by_slices(filtered, geometry)
     x = (torch.arange(geometry.side) - geometry.axis_position).to(filtered)
     y, crossings = -x[:, None], geometry.crossings
     middle, reach = float(crossings.mean()), geometry.pitch * geometry.detector_count / 2
@@ -36,3 +44,14 @@ def _back_project(filtered: Tensor, geometry: Geometry) -> Tensor:
         grid = torch.stack([place, torch.zeros_like(place)], 2)[None]
         image = image + nn.functional.grid_sample(view[None, :, None], grid, align_corners=False)[0] / depth.square()
     return image.unflatten(0, filtered.shape[:2])
+
+
+def _by_slices(filtered: Tensor, geometry: Geometry) -> Tensor:
+    """The same for a parallel beam, with the main lobe of linear interpolation's transform."""
+    pitch = geometry.pitch
+
+    def linear(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return pitch * np.sinc(pitch * np.hypot(rows, columns)) ** 2
+
+    slices = Slices(geometry, geometry.crossings, 1 / pitch, linear)
+    return Product.apply(filtered.flatten(0, 1).mT, slices.spread, slices.project).unflatten(0, filtered.shape[:2])

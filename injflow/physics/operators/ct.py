@@ -76,7 +76,7 @@ class Ct(Operator):
             raise InputError("a fan beam needs both source_distance and detector_distance.")
         if self.detector_distance is not None and self.detector_distance < 0:
             raise InputError(f"detector_distance is {self.detector_distance:g}, but it cannot be negative.")
-        reach = math.sqrt(2) * (max(self.axis_position, side - 1 - self.axis_position) + 1)
+        reach = self.geometry.reach
         if self.source_distance is not None and self.source_distance <= reach:
             raise InputError(
                 f"source_distance is {self.source_distance:g}, which puts the source inside the image.\n"

@@ -11,6 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_GRAZING = 1e-6
+"""In pixels. Rounding alone can bring a ray along the image's edge this far inside."""
+
 
 def diagonal(side: int) -> int:
     """The pixels that span a square image's diagonal, and so the default number of detectors."""
@@ -37,6 +40,15 @@ class Geometry:
     circle: bool = False
 
     @property
+    def radians(self) -> np.ndarray:
+        return np.deg2rad(self.degrees.astype(np.float64))
+
+    @property
+    def reach(self) -> float:
+        """How far from the axis the bilinear image extends."""
+        return math.sqrt(2) * (max(self.axis_position, self.side - 1 - self.axis_position) + 1)
+
+    @property
     def magnification(self) -> float:
         return 1 + self.detector_distance / self.source_distance
 
@@ -51,9 +63,16 @@ class Geometry:
         steps = np.arange(self.detector_count) - (self.detector_count - 1) / 2
         return (steps * self.detector_spacing - self.centre_offset) / self.magnification
 
+    def shadow(self, crossings: np.ndarray) -> np.ndarray:
+        """Which rays (views, crossings) of a parallel beam can meet the bilinear image."""
+        cos, sin, half = np.cos(self.radians)[:, None], np.sin(self.radians)[:, None], (self.side - 1) / 2
+        pixel = np.abs(cos) + np.abs(sin)
+        width = half + pixel if self.circle else (half + 1) * pixel
+        return np.abs(crossings - (half - self.axis_position) * (cos - sin)) < width - _GRAZING
+
     def rays(self, crossings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each ray's nearest point to the axis and its direction, as (column, row), one view after another."""
         tilt = np.arctan(crossings / self.source_distance)
-        turn = np.deg2rad(self.degrees.astype(np.float64))[:, None] - tilt
+        turn = self.radians[:, None] - tilt
         middles = (crossings * np.cos(tilt))[:, None] * np.stack([np.cos(turn), -np.sin(turn)], 2)
         return middles.reshape(-1, 2) + self.axis_position, np.stack([np.sin(turn), np.cos(turn)], 2).reshape(-1, 2)

@@ -1,11 +1,13 @@
 """Line integrals through an image: each ray is sampled once a pixel, by bilinear interpolation.
 
-The weights are stored as a sparse matrix where they fit in memory, and are otherwise computed as they are used.
+The weights are stored as a sparse matrix where they fit in memory, and are otherwise computed as they are used. A
+large parallel beam goes by the Fourier slice theorem instead, which leaves out only the highest aliases.
 """
 
 import math
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,14 +15,16 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from injflow.core.arrays import digest
+from injflow.physics.operators.aliases import EVERY_ALIAS
 from injflow.physics.operators.ct_geometry import Geometry
+from injflow.physics.operators.fourier_slices import Comb, Slices
 from injflow.physics.operators.product import Product
-from injflow.physics.operators.ray_weights import Rays, factors, symmetries
+from injflow.physics.operators.ray_weights import Rays, factors, plain_weights, symmetries
 
 MAX_STORED_WEIGHTS = 2**27
 """With the transpose, a weight takes 16 bytes."""
 _WEIGHTS_PER_SAMPLE = 2.3
-"""A sample touches four pixels, but shares some with the next. This estimate only sizes the memory."""
+"""A sample touches four pixels, but shares some with the next. This estimate sizes the memory and the time."""
 _CHUNK_VALUES = 2**22
 """Samples at once, which bounds memory. A round number, not tuned."""
 _COLUMNS_AT_ONCE = 64
@@ -28,6 +32,18 @@ _COLUMNS_AT_ONCE = 64
 _KEPT: dict[str, list[list[sparse.csr_array]]] = {}
 """The last geometry's matrices. There is only one, since they can take 2 GB."""
 _BUILDING = threading.Lock()
+_BAND = 1.0
+"""In cycles a pixel: the main lobe of a bilinear pixel's transform, which is twice what a detector resolves."""
+_UPRIGHT = 2.0
+"""A view whose rays drift by fewer pixels than this across the image sees the pixels' edges, and so every alias."""
+_PRODUCTS = 500
+"""Projections, each with its back-projection, in the reconstruction of one slice."""
+# Nanoseconds on one core, in batches of 8, fitted to `benchmarks/ct_projector.py`. Only their ratios matter. A stored
+# weight has a cost of its own, and one that the geometry's symmetries share.
+_TO_BUILD_A_WEIGHT, _TO_USE_A_WEIGHT = (17.0, 95.0), (0.12, 0.3)
+_FOR_A_PIXEL, _FOR_A_FREQUENCY, _FOR_AN_UPRIGHT_WEIGHT = 50.0, 110.0, 2.0
+_LAST_BY_RAYS: dict[str, Tensor] = {}
+"""The last projection within `every_alias`, which is slow and is asked for again with every batch of scans."""
 
 
 class Projector(nn.Module):
@@ -47,10 +63,48 @@ class Projector(nn.Module):
 
 
 def projector(geometry: Geometry, crossings: np.ndarray) -> Projector:
+    """The quickest projector for each view's rays at these evenly spaced `crossings`, by the geometry alone."""
+    if _suits_fourier(geometry, crossings):
+        return Fourier(geometry, crossings)
+    return by_rays(Rays.of(geometry, crossings))
+
+
+def _suits_fourier(geometry: Geometry, crossings: np.ndarray) -> bool:
+    # With `circle`, rays are as long as the side, so about a distant axis they end inside the circle.
+    cut_short = geometry.circle and abs(geometry.axis_position - (geometry.side - 1) / 2) > 0.5
+    if geometry.source_distance < math.inf or cut_short:
+        return False
+    weights = _weight_count(Rays.of(geometry, crossings))
+    upright = weights * _upright(geometry).mean()
+    # The detectors between have the symmetries of the outer two.
+    order = len(symmetries(Rays.of(geometry, np.unique(crossings[[0, -1]]))))
+    if weights > MAX_STORED_WEIGHTS * order:
+        return bool(upright <= MAX_STORED_WEIGHTS)
+    build, use = (own + shared / order for own, shared in (_TO_BUILD_A_WEIGHT, _TO_USE_A_WEIGHT))
+    frequencies = len(geometry.degrees) * Comb.of(geometry, crossings).frequencies(_BAND)
+    fourier = _FOR_A_PIXEL * geometry.side**2 + _FOR_A_FREQUENCY * frequencies + _FOR_AN_UPRIGHT_WEIGHT * upright
+    return bool(fourier < weights * (use + build / _PRODUCTS))
+
+
+def _upright(geometry: Geometry) -> np.ndarray:
+    """Which views look along the rows or the columns."""
+    return np.abs(np.sin(2 * geometry.radians)) / 2 * geometry.side < _UPRIGHT
+
+
+def _weight_count(rays: Rays) -> float:
+    # The rays' lengths inside a disc as large as the image are near enough to those inside the image.
+    lengths = 2 * np.sqrt((rays.side**2 / math.pi - np.square(rays.middles - (rays.side - 1) / 2).sum(1)).clip(min=0))
+    return _WEIGHTS_PER_SAMPLE * float(lengths.sum())
+
+
+def _key(rays: Rays) -> str:
+    return digest(rays.middles, rays.directions, f"{rays.samples} {rays.side} {rays.axis} {MAX_STORED_WEIGHTS}")
+
+
+def by_rays(rays: Rays) -> Projector:
     """The weights are worked out once for a geometry, and the projectors that are made from them share their memory."""
-    rays = Rays.of(geometry, crossings)
     with _BUILDING:
-        key = digest(rays.middles, rays.directions, f"{rays.samples} {rays.side} {rays.axis} {MAX_STORED_WEIGHTS}")
+        key = _key(rays)
         if key not in _KEPT:
             _KEPT.clear()
             _KEPT[key] = _matrices(rays)
@@ -60,10 +114,8 @@ def projector(geometry: Geometry, crossings: np.ndarray) -> Projector:
 
 def _matrices(rays: Rays) -> list[list[sparse.csr_array]]:
     """A's factors and their transposes, each in the order in which they are applied. Empty if they would not fit."""
-    # The rays' lengths inside a disc as large as the image are near enough to those inside the image.
-    lengths = 2 * np.sqrt((rays.side**2 / math.pi - np.square(rays.middles - (rays.side - 1) / 2).sum(1)).clip(min=0))
     group = symmetries(rays)
-    if _WEIGHTS_PER_SAMPLE * lengths.sum() > MAX_STORED_WEIGHTS * len(group):
+    if _weight_count(rays) > MAX_STORED_WEIGHTS * len(group):
         return []
     forward = factors(rays, group)
     return [forward, [matrix.T.tocsr() for matrix in forward[::-1]]]
@@ -148,3 +200,54 @@ class OnTheFly(Projector):
         for start in range(0, len(self.middles), size):
             rays = slice(start, start + size)
             yield rays, (self.middles[rays, None] + along * self.steps[rays, None])[None]
+
+
+class Fourier(Projector):
+    """A parallel beam's integrals by `fourier_slices`, but for the few upright views, whose weights are stored.
+
+    FINUFFT needs a CPU, so images on another device go `by_rays` there.
+    """
+
+    def __init__(self, geometry: Geometry, crossings: np.ndarray) -> None:
+        super().__init__()
+        self.geometry, self.crossings, upright = geometry, crossings, _upright(geometry)
+        self.slices = Slices(geometry, crossings, _BAND, _bilinear)
+        # A ray that misses the image must read exactly 0, by which it is known to measure nothing.
+        self.sliced = torch.from_numpy(geometry.shadow(crossings) & ~upright[:, None])
+        self.upright = torch.from_numpy(np.flatnonzero(upright.repeat(len(crossings))))
+        self.weights = plain_weights(Rays.of(replace(geometry, degrees=geometry.degrees[upright]), crossings))
+        self._elsewhere: dict[tuple[torch.device, torch.dtype], Projector] = {}
+
+    def _project(self, images: Tensor) -> Tensor:
+        if not images.is_cpu:
+            return self._beside(images)._project(images)
+        if EVERY_ALIAS.get():
+            return self._ray_by_ray(images)
+        integrals = self.slices.project(images.unflatten(1, (self.geometry.side, -1))).mul_(self.sliced).flatten(1)
+        integrals[:, self.upright] = torch.from_numpy(self.weights @ images.numpy().T).T
+        return integrals
+
+    def _spread(self, integrals: Tensor) -> Tensor:
+        if not integrals.is_cpu:
+            return self._beside(integrals)._spread(integrals)
+        images = self.slices.spread(integrals.unflatten(1, self.sliced.shape) * self.sliced).flatten(1)
+        return images.add_(torch.from_numpy(self.weights.T @ integrals[:, self.upright].numpy().T).T)
+
+    def _beside(self, like: Tensor) -> Projector:
+        if (key := (like.device, like.dtype)) not in self._elsewhere:
+            self._elsewhere[key] = by_rays(Rays.of(self.geometry, self.crossings)).to(like)
+        return self._elsewhere[key]
+
+    def _ray_by_ray(self, images: Tensor) -> Tensor:
+        rays = Rays.of(self.geometry, self.crossings)
+        key = digest(_key(rays), images.contiguous().numpy())
+        with _BUILDING:
+            if key not in _LAST_BY_RAYS:
+                _LAST_BY_RAYS.clear()
+                _LAST_BY_RAYS[key] = OnTheFly(rays).to(images)._project(images)
+            return _LAST_BY_RAYS[key].clone()
+
+
+def _bilinear(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The transform of one pixel."""
+    return (np.sinc(rows) * np.sinc(columns)) ** 2

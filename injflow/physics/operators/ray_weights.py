@@ -83,6 +83,14 @@ def factors(rays: Rays, group: list[tuple[np.ndarray, np.ndarray]]) -> list[spar
     return [_compact(matrix) for matrix in (fold, wedge, collect)]
 
 
+def plain_weights(rays: Rays) -> sparse.csr_array:
+    """A itself, (rays, side²), with no use of symmetry."""
+    if not len(rays.middles):
+        return sparse.csr_array((0, rays.side**2), dtype=np.float32)
+    pixels = np.arange(rays.side**2, dtype=np.int32).reshape(rays.side, rays.side)
+    return _compact(_weights(rays, np.pad(pixels, 2, constant_values=-1), -2))
+
+
 def _compact(matrix: sparse.csr_array) -> sparse.csr_array:
     indices, starts = (each.astype(np.int32, copy=False) for each in (matrix.indices, matrix.indptr))
     return sparse.csr_array((matrix.data, indices, starts), shape=matrix.shape)
