@@ -21,12 +21,12 @@ from injflow.core.posterior import Posterior
 from injflow.core.ranges import chosen_images
 from injflow.core.settings import ImportSettings, checked
 from injflow.core.settings.figure import FigureSettings
-from injflow.core.verdict import doubts
-from injflow.evaluation.region import Region, summarise_region
+from injflow.core.verdict import TRUSTED, TRUSTED_MEANS, doubts
+from injflow.evaluation.region import MAPS, Region, summarise_region
 from injflow.io.storage import hdf5
 from injflow.io.storage.access import Limits, limited, limits_of
 from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
-from injflow.io.storage.result import like_maps, read_companions, read_draws, read_result, write_result
+from injflow.io.storage.result import like_maps, read_coil_maps, read_companions, read_draws, read_result, write_result
 from injflow.io.storage.watch import Watch
 from injflow.jobs.importing import scan_files, write_scan
 from injflow.jobs.raw import is_raw, refuse_import_flags, traced_to_scan, was_imported
@@ -99,6 +99,11 @@ class Result(Posterior):
         truth = self.companions.get("x_true")
         return None if truth is None else torch.from_numpy(truth).to(self.mean.device)
 
+    @property
+    def complex_image(self) -> Tensor | None:
+        """`mean`·exp(i `phase`), (B, 1, H, W), where there is a phase."""
+        return None if self.phase is None else self.mean * torch.exp(1j * self.phase)
+
     def region(
         self,
         mask: Tensor | ArrayLike | Name,
@@ -123,16 +128,9 @@ class Result(Posterior):
         def own(stack: Tensor | None) -> Any:
             return None if stack is None else stack[image, ..., channel, :, :].detach().cpu().numpy()
 
-        return summarise_region(
-            np.asarray(mask.detach().cpu() if isinstance(mask, Tensor) else mask),
-            own(self.mean),
-            own(self.draws),
-            self.level if level is None else level,
-            factor=self.region_factor,
-            inferred=own(self.inferred),
-            truth=own(self.truth),
-            threshold=threshold,
-        )
+        inside = np.asarray(mask.detach().cpu() if isinstance(mask, Tensor) else mask)
+        maps = {name: own(getattr(self, name)) for name in MAPS}
+        return summarise_region(inside, maps, own(self.draws), self, level=level, threshold=threshold)
 
     def plot(self, images: Sequence[int] | None = None, **settings: Any) -> "Figure":
         """The figure that `injflow export` draws. `settings` are its flags, such as `panels=["mean", "std"]`."""
@@ -169,6 +167,7 @@ class Result(Posterior):
             f"Result: {count} × {dimensions(tuple(shape))}, {spread}",
             f"estimator: {', '.join(dict.fromkeys(self.estimator or ()))}",
             f"verdict: {verdicts}",
+            *[TRUSTED_MEANS] * (TRUSTED in (self.verdict or ())),
             *doubts(zip(self.verdict or (), self.reasons or (), strict=False)),
             f"arrays: {', '.join(self.tensors())}",
         ]
@@ -250,9 +249,9 @@ def load_result(path: Name) -> Result:
     """Read a whole result file, with its draws."""
     stored, draws = read_result(Path(path)), read_draws(Path(path), slice(None))
     values: dict[str, Any] = {each.name: getattr(stored, each.name, None) for each in fields(Posterior)}
-    values |= stored.maps | draws
-    tensors: dict[str, Any] = {name: torch.tensor(v) for name, v in values.items() if isinstance(v, np.ndarray)}
     with hdf5.open_file(Path(path), "result") as file:
+        values |= stored.maps | draws | {"coil_maps": read_coil_maps(file)}
+        tensors: dict[str, Any] = {name: torch.tensor(v) for name, v in values.items() if isinstance(v, np.ndarray)}
         return Result(
             **values | tensors,
             provenance=hdf5.read_provenance(file),

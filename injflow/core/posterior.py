@@ -49,6 +49,10 @@ class Posterior:
     """(B, K): Lemma 8's value at each draw's F(z)."""
     phase: Tensor | None = None
     """(B, 1, H, W), in radians, where the maps are the magnitude of a complex image."""
+    coil_maps: Tensor | None = None
+    """(B, K, H, W), complex, for MRI whose maps were estimated. Times the complex image, they give each coil's."""
+    filled: Tensor | None = None
+    """(B, 1, H, W), for raw Cartesian MRI: the root sum of squares with the measured samples put back. It is noisy."""
     estimator: tuple[str, ...] | None = None
     """For each image, the name of what produced it: the method's, unless it says. `fallback` gave up its prior."""
     verdict: tuple[str, ...] | None = None

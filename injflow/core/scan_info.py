@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Literal, Self
 
-from pydantic import BaseModel, NonNegativeInt, ValidationError
+from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationError
 
 from injflow.core.errors import InputError
 
@@ -44,6 +44,8 @@ class ScanInfo(BaseModel, frozen=True):
     """For a scan from BART, the dimension that its rows, its columns and each axis of `index` had there."""
     identifiers: dict[str, str] = {}
     """The patient and the study, by DICOM's keywords."""
+    truth_noise: tuple[NonNegativeFloat, PositiveInt] | None = None
+    """Where the true image is a full scan's root sum of squares: that scan's noise level, and its number of coils."""
 
     def as_json(self) -> str:
         return self.model_dump_json(exclude_defaults=True)

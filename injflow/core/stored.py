@@ -28,6 +28,9 @@ class StoredResult:
     """A file gives these three for every image, even one that was written without them."""
     phase: np.ndarray | None = None
     inferred: np.ndarray | None = None
+    filled: np.ndarray | None = None
+    truth_noise: np.ndarray | None = None
+    """(B, 2), where the truths are full scans: each one's noise level, and its number of coils."""
     held_back_coverage: np.ndarray | None = None
     held_back_error: np.ndarray | None = None
     region_factor: float | None = None

@@ -16,25 +16,34 @@ FALLBACK = "fallback"
 _MISFIT_TO_CHECK = 1.5
 WORST_MISFIT = 3.0
 _IMAGES_NAMED = 20
+_CHECK_THE_SCAN = "Check the operator and the noise level, which injflow inspect shows."
 
 Finding = tuple[str, str]
 """A verdict, and the sentence that gives its reason."""
+
+
+UNCHECKED: Finding = (
+    CHECK,
+    "No measurements were held back to check the result on. The default method with its self-check does that, "
+    "unless the scan has too few to spare; then compare the image with another scan.",
+)
 
 
 def findings(converged: bool, misfit: float, flagged: bool, estimator: str) -> list[Finding]:
     """What any method's diagnostics say against one image."""
     found = []
     if not converged:
-        found.append((DO_NOT_USE, "The fit did not converge."))
+        found.append((DO_NOT_USE, f"The fit did not converge. {_CHECK_THE_SCAN}"))
     if not math.isfinite(misfit):
-        found.append((DO_NOT_USE, "Its misfit to the measurements is not a number."))
+        found.append((DO_NOT_USE, f"Its misfit to the measurements is not a number. {_CHECK_THE_SCAN}"))
     elif misfit > _MISFIT_TO_CHECK:
         verdict = DO_NOT_USE if misfit > WORST_MISFIT else CHECK
-        found.append((verdict, f"It misses the measurements by {misfit:.3g} times the noise level."))
+        found.append((verdict, f"It misses the measurements by {misfit:.3g} times the noise level. {_CHECK_THE_SCAN}"))
     if flagged:
-        found.append((CHECK, "The scan is unlike the training images, so the error bars may be too narrow."))
+        reason = "The scan is unlike the training images, so the error bars may be too narrow."
+        found.append((CHECK, f"{reason} Use the built-in prior, or train on images like this one."))
     if estimator == FALLBACK:
-        found.append((CHECK, "No learned prior was used, only smoothness."))
+        found.append((CHECK, "No learned prior was used, only smoothness. Expect fine detail to be missing."))
     return found
 
 

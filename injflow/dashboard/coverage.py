@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from injflow.dashboard.results import ResultFile
-from injflow.evaluation.scores import intensity_range
+from injflow.evaluation.scores import comparable, intensity_range
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _OBJECT_THRESHOLD = 0.05
@@ -41,12 +41,12 @@ def coverage(result: ResultFile) -> Coverage | None:
     reaches = [NormalDist().inv_cdf((1 + level) / 2) for level in LEVELS]
     hits, stored, pixels = np.zeros(len(LEVELS)), 0, 0
     for rows, finite in known:
-        truth = result.maps["truth"][rows]
+        maps = {name: result.maps[name][rows] for name in ("mean", "std", "lower", "upper")}
+        truth, maps = comparable(result.maps["truth"][rows], maps, result.truth_noise(rows), result.level)
         counted = finite[:, None, None, None] & (truth > floor)
-        truth = truth[counted]
-        mean, std, lower, upper = (result.maps[name][rows][counted] for name in ("mean", "std", "lower", "upper"))
+        truth, mean, std, lower, upper = (values[counted] for values in (truth, *maps.values()))
         error = np.abs(truth - mean)
         hits += [(error <= reach * std).sum() for reach in reaches]
         stored += int(((lower <= truth) & (truth <= upper)).sum())
         pixels += len(truth)
-    return Coverage(hits / pixels, stored / pixels)
+    return Coverage(hits / pixels, stored / pixels) if pixels else None

@@ -4,8 +4,7 @@ A point is (column, row), and the centre of a pixel has whole coordinates.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from statistics import NormalDist
+from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.path import Path
@@ -13,7 +12,7 @@ from matplotlib.path import Path
 from injflow.core.errors import InputError
 from injflow.dashboard.address import View
 from injflow.dashboard.results import ResultFile
-from injflow.evaluation.region import Region, summarise_region
+from injflow.evaluation.region import MAPS, Region, summarise_region
 
 Points = Sequence[Sequence[float]]
 Pixels = tuple[np.ndarray, np.ndarray]
@@ -79,17 +78,6 @@ def profile(result: ResultFile, index: int, channel: int, rows: np.ndarray, colu
     return Profile(distance, mean, lower, upper, None if truth is None else truth[rows, columns])
 
 
-def about_pixel(result: ResultFile, index: int, channel: int, pixel: Pixels, threshold: float | None = None) -> Answer:
-    """The interval is the stored one, so with any calibration, and the probability is made to agree with it."""
-    found, stored = about_region(result, index, channel, pixel, threshold), profile(result, index, channel, *pixel)
-    if not result.draw_count:
-        return found
-    mean, lower, upper = (float(values[0]) for values in (stored.mean, stored.lower, stored.upper))
-    above = None if threshold is None else _probability_above(threshold, mean, lower, upper, result.level)
-    region = replace(found.region, lower=lower, upper=upper, calibrated=result.calibrated, probability_above=above)
-    return Answer(region, found.draws)
-
-
 def about_region(
     result: ResultFile, index: int, channel: int, pixels: Pixels, threshold: float | None = None
 ) -> Answer:
@@ -98,26 +86,8 @@ def about_region(
     window = slice(rows.min(), rows.max() + 1), slice(columns.min(), columns.max() + 1)
     within = rows - rows.min(), columns - columns.min()
     draws = [result.draw(number, index, channel, window)[within] for number in range(result.draw_count)]
-    maps = {
-        name: result.plane(name, index, channel)[pixels]
-        for name in ("mean", "inferred", "truth")
-        if name in result.maps
-    }
+    maps = {name: result.plane(name, index, channel)[pixels] for name in MAPS if name in result.maps}
     region = summarise_region(
-        np.ones(len(rows), bool),
-        maps.pop("mean"),
-        np.array(draws) if draws else None,
-        result.level,
-        factor=result.region_factor,
-        threshold=threshold,
-        **maps,
+        np.ones(len(rows), bool), maps, np.array(draws) if draws else None, result, threshold=threshold
     )
     return Answer(region, np.array([draw.mean(dtype=float) for draw in draws]))
-
-
-def _probability_above(threshold: float, mean: float, lower: float, upper: float, level: float) -> float:
-    """By a Gaussian on each side of the mean that fits the interval there, since one end may have been clipped."""
-    reach = upper - mean if threshold >= mean else mean - lower
-    if not reach > 0:
-        return float(mean > threshold)
-    return NormalDist(0, reach / NormalDist().inv_cdf((1 + level) / 2)).cdf(mean - threshold)

@@ -13,7 +13,7 @@ from injflow.core import limits
 from injflow.core.errors import InputError, dimensions
 from injflow.dashboard.workspace import Stamp, Workspace
 from injflow.io.storage import hdf5
-from injflow.io.storage.result import read_verdicts, region_factor
+from injflow.io.storage.result import read_truth_noise, read_verdicts, region_factor
 
 MAX_PIXELS = 2048 * 2048
 """Each step sends a whole slice to the browser: at this size, 16 MB for each panel."""
@@ -81,6 +81,10 @@ class ResultFile:
         """None where it is not known, which a file marks with NaN."""
         values = self.plane("truth", index, channel) if "truth" in self.maps else None
         return values if values is not None and np.isfinite(values).all() else None
+
+    def truth_noise(self, rows: slice) -> np.ndarray | None:
+        """`StoredResult.truth_noise`."""
+        return read_truth_noise(self._file, rows)
 
     def draw(self, number: int, index: int, channel: int, window: tuple[slice, ...] = ()) -> np.ndarray:
         """One draw, counted from 0 through the chains in turn, cut to a window of rows and columns."""

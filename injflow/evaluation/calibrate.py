@@ -57,6 +57,7 @@ def calibrate(
 
     `examples` are images (B, C, H, W) or, for the prior of any size, full raw scans. `subjects` (B,) names whose each
     is. The pixels' factor holds both on the object and on the whole image, and the regions' for every size of square.
+    A full scan's background is noise, so it tells only of the object.
     """
     rows, units, word = choose(len(examples), subjects, settings)
     check_enough(int(units.max()) + 1, word, settings.level)
@@ -64,6 +65,8 @@ def calibrate(
         raise InputError(f"only the methods full and range can be calibrated, not {settings.method}.")
     outcomes, protocol, bounds = _trials(prior, [examples[row] for row in rows], like, settings)
     pixels, regions, flagged = _count_misses(prior, outcomes, units, bounds)
+    if isinstance(examples[0], ScanBatch):
+        del pixels["image"]
     z, t = _z(settings.level), student_quantile(settings.level, settings.draws - 1)
     factor = max(certified_width(each, settings.level) for each in pixels.values()) / z
     region_factor = _region_factor(regions, settings.level, t)
@@ -154,8 +157,7 @@ def _count_misses(
             pixels["object"].add(units[done], errors[on_object].cpu().numpy())
             pixels["image"].add(units[done], errors.cpu().numpy())
             for side in (side for side in _REGION_SIDES if 2 * side <= min(truth.shape[1:])):
-                spread, centre = torch.std_mean(avg_pool2d(draws.double(), side), 0)
-                errors = (avg_pool2d(truth, side) - centre).abs() / spread
+                errors = avg_pool2d(truth - mean, side).abs() / avg_pool2d(draws.double(), side).std(0)
                 regions[side].add(units[done], errors[avg_pool2d(on_object.float(), side) > 0.5].cpu().numpy())
             done += 1
         flagged += 0 if result.out_of_distribution is None else int(result.out_of_distribution.sum())

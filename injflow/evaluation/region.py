@@ -1,12 +1,29 @@
 """What a posterior says of the mean over a region."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from injflow.core.errors import InputError, dimensions
+
+MAPS = ("mean", "std", "lower", "upper", "inferred", "truth")
+"""Those that an answer comes from. A result may lack the last two."""
+_ROUNDING = 1e-5
+
+
+class Intervals(Protocol):
+    """What a result says of all its intervals."""
+
+    @property
+    def level(self) -> float: ...
+    @property
+    def calibrated(self) -> bool: ...
+    @property
+    def region_factor(self) -> float | None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,62 +38,73 @@ class Region:
     level: float
     """The probability that `lower` to `upper` holds the true mean."""
     calibrated: bool = False
-    """Whether a calibration of regions set that width."""
+    """Whether a calibration set that width."""
     threshold: float | None = None
     probability_above: float | None = None
     """That the true mean is above `threshold`."""
     measured_share: float | None = None
-    """Of `mean`: the part that the measurements fix. `inferred_share` is the rest, which comes from the prior."""
+    """`mean` is the sum of a part that the measurements fix and one from the prior. These are their shares, by size."""
     inferred_share: float | None = None
     truth: float | None = None
 
 
 def summarise_region(
     mask: np.ndarray,
-    mean: np.ndarray,
+    maps: Mapping[str, np.ndarray | None],
     draws: np.ndarray | None,
-    level: float,
+    result: Intervals,
     *,
-    factor: float | None = None,
-    inferred: np.ndarray | None = None,
-    truth: np.ndarray | None = None,
+    level: float | None = None,
     threshold: float | None = None,
 ) -> Region:
-    """The region where `mask` is not zero. It, `mean`, `inferred` and `truth` share one shape, and `draws` is (K, …).
+    """The region where `mask` is not zero. It and the `MAPS` share one shape, and `draws` is (K, …).
 
-    The draws' means over it have the mean m and the standard deviation s. The true mean is taken to be m + factor·s·t,
-    for Student's t with K − 1 degrees of freedom. Without a calibration's `factor` it is √(1 + 1/K), which is exact
-    for a Gaussian posterior however few the draws.
+    The true mean is taken to be mean + scale·t, held within the image's bounds, and the interval and the probability
+    both come from that. For one pixel, t is normal and the scale is its `std`. Otherwise t is Student's with K − 1
+    degrees of freedom, and the scale is the spread of the draws' means times the calibration's factor, or else times
+    √(1 + 1/K), which is exact for a Gaussian posterior however few the draws.
     """
-    inside = _checked(mask, mean.shape)
+    assert maps["mean"] is not None
+    inside, level = _checked(mask, maps["mean"].shape), result.level if level is None else level
     if not 0 < level < 1:
         raise InputError(f"the level is {level:g}, but it must lie between 0 and 1, such as 0.9.")
     if threshold is not None and not math.isfinite(threshold):
         raise InputError(f"the threshold is {threshold:g}, but it must be a finite number.")
-    centre = _mean(mean, inside)
+    own = {name: values[inside].astype(float) for name, values in maps.items() if values is not None}
+    pixels, centre = len(own["mean"]), float(own["mean"].mean())
     found: dict[str, float] = {}
-    if draws is not None and (count := len(draws)) > 1:
-        means = draws[:, inside].mean(1, dtype=float)
-        middle, spread = float(means.mean()), float(means.std(ddof=1))
-        scale = spread * (factor or math.sqrt(1 + 1 / count))
-        reach = scale * float(stdtrit(count - 1, (1 + level) / 2))
-        found |= {"std": spread * (factor or 1), "lower": middle - reach, "upper": middle + reach}
+    calibrated = False
+    if draws is not None and (pixels == 1 or len(draws) > 1):
+        if pixels == 1:
+            freedom, scale, calibrated = math.inf, float(own["std"][0]), result.calibrated
+        else:
+            spread = float(draws[:, inside].mean(1, dtype=float).std(ddof=1))
+            freedom, scale = len(draws) - 1, spread * (result.region_factor or math.sqrt(1 + 1 / len(draws)))
+            calibrated = result.region_factor is not None
+        reach, (least, most) = scale * float(stdtrit(freedom, (1 + level) / 2)), _bounds(own, result.level)
+        found |= {"std": scale, "lower": max(centre - reach, least), "upper": min(centre + reach, most)}
         if threshold is not None:
-            above = stdtr(count - 1, (middle - threshold) / scale) if scale else middle > threshold
+            certain = not scale or not least <= threshold < most
+            above = centre > threshold if certain else stdtr(freedom, (centre - threshold) / scale)
             found["probability_above"] = float(above)
-    if inferred is not None and centre != 0:
-        share = _mean(inferred, inside) / centre
-        found |= {"measured_share": 1 - share, "inferred_share": share}
-    if truth is not None and math.isfinite(known := _mean(truth, inside)):
+    if "inferred" in own:
+        inferred = float(own["inferred"].mean())
+        if total := abs(inferred) + abs(centre - inferred):
+            found |= {"measured_share": 1 - abs(inferred) / total, "inferred_share": abs(inferred) / total}
+    if "truth" in own and math.isfinite(known := float(own["truth"].mean())):
         found["truth"] = known
-    calibrated = factor is not None and "std" in found
-    return Region(
-        pixels=int(inside.sum()), mean=centre, level=level, calibrated=calibrated, threshold=threshold, **found
-    )
+    return Region(pixels=pixels, mean=centre, level=level, calibrated=calibrated, threshold=threshold, **found)
 
 
-def _mean(values: np.ndarray, inside: np.ndarray) -> float:
-    return float(values[inside].mean(dtype=float))
+def _bounds(own: Mapping[str, np.ndarray], level: float) -> tuple[float, float]:
+    """The values at which the pixels' intervals were cut off, as a magnitude's are at 0, or else ±∞."""
+    reach = own["std"] * stdtrit(math.inf, (1 + level) / 2) * (1 - _ROUNDING) - _ROUNDING * np.abs(own["mean"])
+
+    def furthest(ends: np.ndarray, sign: int) -> float:
+        place = np.argmax(sign * ends)
+        return float(ends[place]) if sign * (ends[place] - own["mean"][place]) < reach[place] else sign * math.inf
+
+    return furthest(own["lower"], -1), furthest(own["upper"], 1)
 
 
 def _checked(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -6,10 +6,12 @@ from itertools import cycle
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 
 from injflow.core.arrays import derived_seed
 from injflow.core.errors import InputError, dimensions
+from injflow.core.full_scan import without_floor
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.grid.checks import protocol_operators
@@ -58,7 +60,7 @@ class Rehearsal:
         """Each subject's true image (1, C, H, W), as a result would show it, and its scan. Templates take turns."""
         for index, (subject, template) in enumerate(zip(subjects, cycle(self.templates))):
             if isinstance(subject, ScanBatch):
-                yield zero_filled(subject, self.prior.scale), _thinned(subject, template)
+                yield _object_of(subject, self.prior.scale), _thinned(subject, template)
             else:
                 yield self._simulated(subject, template, derived_seed(f"{seed} {index}"))
 
@@ -106,6 +108,14 @@ def _singly(scans: ScanBatch, most: int) -> Iterator[ScanBatch]:
     for row in range(min(most, len(scans))):
         operator = next(operators) if isinstance(scans.operator, Given) else scans.operator.take(slice(row, row + 1))
         yield replace(scans, y=scans.y[row : row + 1], noise=GaussianNoise(std[row : row + 1]), operator=operator)
+
+
+def _object_of(full: ScanBatch, like: Tensor) -> Tensor:
+    """The root sum of squares without its noise floor, and 0 where the object is dimmer than that floor."""
+    image, coils = zero_filled(full, like).cpu().numpy(), full.y.shape[2]
+    std = float(full.noise_std.min()) / abs(full.gain or 1)
+    seen = ndimage.uniform_filter(np.square(image / std, dtype=float), (1, 1, 5, 5)) > 4 * coils if std else True
+    return torch.from_numpy(without_floor(image, std, coils) * seen).to(like)
 
 
 def _thinned(full: ScanBatch, template: ScanBatch) -> ScanBatch:

@@ -2,16 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
+from injflow.core.full_scan import without_floor
 from injflow.core.stored import StoredResult
 from injflow.core.verdict import VERDICTS
 
+Maps = dict[str, np.ndarray]
+
 _OBJECT_THRESHOLD = 0.05
 """The share of the intensity range above which a pixel belongs to the object. A convention, not tuned."""
-_ESTIMATES = {"psnr": "mean", "projection_psnr": "projection", "naive_psnr": "naive"}
+_ESTIMATES = {"psnr": "mean", "projection_psnr": "projection", "naive_psnr": "naive", "filled_psnr": "filled"}
 
 
 def psnr(estimate: np.ndarray, truth: np.ndarray, peak: float = 1.0) -> float:
@@ -34,6 +38,19 @@ def in_object(truth: np.ndarray, low: float, high: float) -> np.ndarray:
 def misses(lower: np.ndarray, upper: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """How far each pixel's truth lies outside its interval."""
     return np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0)
+
+
+def comparable(truth: np.ndarray, maps: Maps, noise: np.ndarray | None, level: float) -> tuple[np.ndarray, Maps]:
+    """The truths (B, C, H, W) and the maps by which to judge intervals.
+
+    A full scan, with its `StoredResult.truth_noise`, loses the floor from that noise and widens the intervals by it.
+    """
+    if noise is None:
+        return truth, maps
+    std, coils = noise.T[..., None, None, None]
+    mean, reach = maps["mean"], NormalDist().inv_cdf((1 + level) / 2) * std
+    lower, upper = mean - np.hypot(mean - maps["lower"], reach), mean + np.hypot(maps["upper"] - mean, reach)
+    return without_floor(truth, std, coils), maps | {"std": np.hypot(maps["std"], std), "lower": lower, "upper": upper}
 
 
 def score(result: StoredResult) -> dict[str, Any]:
@@ -72,18 +89,20 @@ def score_parts(parts: Callable[[], Iterable[StoredResult]]) -> dict[str, Any]:
 def _accuracy(parts: Iterable[StoredResult], low: float, high: float) -> dict[str, Any]:
     sums: dict[str, float] = defaultdict(float)
     for part in parts:
-        truth, maps = _known(part)
+        truth, maps, noise = _known(part)
         if not len(truth):
             continue
         sums["images"] += len(truth)
         for label, name in _ESTIMATES.items():
-            sums[label] += len(truth) * psnr(maps[name], truth, high - low)
+            if name in maps:
+                sums[label] += len(truth) * psnr(maps[name], truth, high - low)
+        truth, maps = comparable(truth, maps, noise, part.level)
         miss = misses(maps["lower"], maps["upper"], truth)
         for region, own in (("image", miss), ("object", miss[in_object(truth, low, high)])):
             sums[region] += own.size
             sums[f"covered {region}"] += np.count_nonzero(own == 0)
         sums["winkler"] += (maps["upper"] - maps["lower"] + 2 / (1 - part.level) * miss).sum(dtype=float)
-    scores: dict[str, Any] = {label: round(sums[label] / sums["images"], 2) for label in _ESTIMATES}
+    scores: dict[str, Any] = {label: round(sums[label] / sums["images"], 2) for label in _ESTIMATES if label in sums}
     scores |= {"psnr_peak": float(f"{high - low:.4g}"), "psnr_pixels": "all"}
     if part.has_posterior:
         region = "object" if sums["object"] else "image"
@@ -94,9 +113,10 @@ def _accuracy(parts: Iterable[StoredResult], low: float, high: float) -> dict[st
     return scores
 
 
-def _known(part: StoredResult) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The true images that have no gaps, and their maps."""
+def _known(part: StoredResult) -> tuple[np.ndarray, Maps, np.ndarray | None]:
+    """The true images that have no gaps, their maps, and any noise of theirs."""
     if part.truth is None:
-        return np.empty(0), {}
-    known = np.isfinite(part.truth).all((1, 2, 3))
-    return part.truth[known], {name: values[known] for name, values in part.maps.items()}
+        return np.empty(0), {}, None
+    known, maps = np.isfinite(part.truth).all((1, 2, 3)), part.maps | {"filled": part.filled}
+    noise = None if part.truth_noise is None else part.truth_noise[known]
+    return part.truth[known], {name: values[known] for name, values in maps.items() if values is not None}, noise

@@ -21,7 +21,7 @@ from injflow.physics.whitened_scan import WhitenedScan
 Estimate = Callable[[WhitenedScan, Tensor], Solution]
 """From a scan and its naive reconstruction (1, d), whose root mean square is 1, to an image (1, d) in those units."""
 
-_NO_PRIOR = CHECK, "It is a baseline, with no learned prior and no error bars."
+_NO_PRIOR = CHECK, "It is a baseline, with no learned prior and no error bars. --method full has both."
 
 
 def each_scan(estimate: Estimate, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:

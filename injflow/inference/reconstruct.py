@@ -10,10 +10,11 @@ from injflow.core.devices import without_tf32
 from injflow.core.posterior import Posterior
 from injflow.core.registry import PRIOR_CHECKS, load_method
 from injflow.core.settings import ReconstructSettings
-from injflow.core.verdict import CHECK, conclude, judge
+from injflow.core.verdict import CHECK, UNCHECKED, conclude, judge
 from injflow.inference.calibration import Calibration, calibrated
 from injflow.inference.compatibility import check_models
 from injflow.inference.counts import with_counts
+from injflow.inference.phase import with_common_phase
 from injflow.model.base import BasePrior
 from injflow.physics.scans import ScanBatch
 
@@ -35,7 +36,9 @@ def reconstruct(
         check(prior, scans, settings, calibration)
     method = load_method(settings.method, None if prior is None else prior.kind)
     posterior = _judged(with_counts(partial(method.reconstruct, prior), scans, settings), settings.method, scans.doubts)
-    return posterior if prior is None or calibration is None else calibrated(posterior, calibration, prior)
+    if prior is not None and calibration is not None:
+        posterior = calibrated(posterior, calibration, prior)
+    return with_common_phase(posterior, scans.operator)
 
 
 @torch.no_grad()
@@ -52,9 +55,11 @@ def _judged(posterior: Posterior, method: str, doubts: tuple[str, ...]) -> Poste
     """With an estimator, a verdict and reasons for each image, where the method gave none, and the scans' doubts."""
     estimator = posterior.estimator or (method,) * len(posterior.mean)
     verdict, reasons = posterior.verdict, posterior.reasons or ("",) * len(estimator)
+    shared = [(CHECK, doubt) for doubt in doubts]
     if verdict is None:
         flagged = None if posterior.out_of_distribution is None else posterior.out_of_distribution.tolist()
         verdict, reasons = judge(posterior.converged.tolist(), posterior.misfit.tolist(), flagged, estimator)
-    joined = (conclude([*((CHECK, doubt) for doubt in doubts), own]) for own in zip(verdict, reasons, strict=True))
+        shared += [UNCHECKED] * (flagged is None)
+    joined = (conclude([*shared, own]) for own in zip(verdict, reasons, strict=True))
     verdict, reasons = zip(*joined, strict=True)
     return replace(posterior, estimator=estimator, verdict=verdict, reasons=reasons)

@@ -24,7 +24,7 @@ from injflow.core.errors import InputError, OutOfMemory
 from injflow.core.heap import tidy_heap
 from injflow.core.registry import needs_prior
 from injflow.core.settings import ImportSettings, ReconstructSettings
-from injflow.core.verdict import doubts
+from injflow.core.verdict import TRUSTED, TRUSTED_MEANS, doubts
 from injflow.io.storage import hdf5
 from injflow.io.storage.access import current_limits, derived_from, restrict
 from injflow.io.storage.atomic import check_output
@@ -119,6 +119,8 @@ def reconstruct(
         words = read_verdicts(file)
     for line in doubts(zip(words["verdict"], words["reasons"], strict=True)):
         log.warning("%s: %s", out, line)
+    if TRUSTED in words["verdict"]:
+        log.info(TRUSTED_MEANS)
 
 
 @contextmanager

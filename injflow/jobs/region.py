@@ -9,7 +9,7 @@ import numpy as np
 
 from injflow.core.errors import InputError, about, dimensions
 from injflow.core.ranges import chosen_images
-from injflow.evaluation.region import summarise_region
+from injflow.evaluation.region import MAPS, summarise_region
 from injflow.io.exporters.geometry import volume_affine
 from injflow.io.masks import read_masks
 from injflow.io.storage.result import read_draws, read_result, result_shape
@@ -35,16 +35,10 @@ def region(
     answers = []
     for row in rows:
         stored, draws = read_result(result, [row]), read_draws(result, slice(row, row + 1)).get("draws")
-        found = summarise_region(
-            masks[row],
-            stored.maps["mean"][0, channel],
-            None if draws is None else draws[0, :, channel],
-            stored.level if level is None else level,
-            factor=stored.region_factor,
-            inferred=None if stored.inferred is None else stored.inferred[0, channel],
-            truth=None if stored.truth is None else stored.truth[0, channel],
-            threshold=threshold,
-        )
+        held = stored.maps | {"inferred": stored.inferred, "truth": stored.truth}
+        maps = {name: values[0, channel] for name in MAPS if (values := held[name]) is not None}
+        own = None if draws is None else draws[0, :, channel]
+        found = summarise_region(masks[row], maps, own, stored, level=level, threshold=threshold)
         answers.append({"image": row, **asdict(found), "verdict": stored.verdict[0]})
     return answers
 

@@ -54,6 +54,11 @@ def root_sum_of_squares(views: Tensor) -> Tensor:
     return (views.real.square() + views.imag.square()).sum(-3).sqrt()
 
 
+def mixed(matrix: Tensor, coils: Tensor) -> Tensor:
+    """`matrix` (…, J, K), applied to the coil axis of (…, K, H, W)."""
+    return (matrix @ coils.flatten(-2)).unflatten(-1, coils.shape[-2:])
+
+
 def principal_coils(kspace: Tensor, most: int) -> Tensor:
     """Orthonormal rows (…, up to `most`, K) that mix coils (…, K, H, W) into virtual ones, the strongest first."""
     samples = kspace.flatten(-2)

@@ -216,7 +216,8 @@ def test_a_region_is_answered_from_the_draws(tmp_path, folder, shape, expected):
     path = make_result(tmp_path / "a.h5", shape=(3, 2, 12, 20))
     stored, mask = arrays(path), expected(*np.indices((12, 20)))
     means = stored["posterior/image"][:, :, 2, 1][..., mask].mean(-1, dtype=float).ravel()
-    posterior = stats.t(39, means.mean(), means.std(ddof=1) * np.sqrt(41 / 40))
+    mean = stored["summary/mean"][2, 1][mask].mean(dtype=float)
+    posterior = stats.t(39, mean, means.std(ddof=1) * np.sqrt(41 / 40))
     with open_result(folder, "a.h5") as result:
         pixels = questions.pixels_of(View.of(f"shape={shape}")[0], (12, 20))
         found = questions.about_region(result, 2, 1, pixels, threshold=posterior.ppf(0.8))

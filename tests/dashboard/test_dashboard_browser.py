@@ -215,12 +215,12 @@ def test_questions_are_answered_as_numpy_answers_them(page, folder):
     expect(where).to_have_text("45 pixels in rows 2 to 6, columns 5 to 13 of slice 0")
     expect(page.locator("#answer")).to_contain_text("With no calibration for regions")
     means = draws[:, 1, 2:7, 5:14].mean((1, 2))
-    posterior = stats.t(39, means.mean(), means.std(ddof=1) * np.sqrt(41 / 40))
+    mean = stored["summary/mean"][1, 0, 2:7, 5:14].mean()
+    posterior = stats.t(39, mean, means.std(ddof=1) * np.sqrt(41 / 40))
     threshold = round(float(posterior.ppf(0.7)), 5)
     page.keyboard.press("ArrowRight")
     page.fill("#threshold", str(threshold))
-    expect(page.locator("#answer")).to_contain_text(f"30% ({(means > threshold).sum()} of 40 draws are above it)")
-    mean = stored["summary/mean"][1, 0, 2:7, 5:14].mean()
+    expect(page.locator("#answer")).to_contain_text(f"Probability above {threshold:g}: 30%.")
     np.testing.assert_allclose(answered(page), [mean, *posterior.interval(0.9)], atol=6e-5)
 
     drag(page, "Free outline", (0.5, 0.5), (0.5, 9.5), (4.5, 9.5), (4.5, 4.5), (8.5, 4.5), (8.5, 0.5))
@@ -375,7 +375,7 @@ def test_phase_oblong_pixels_and_nan_are_shown_at_a_phones_width_too(page, folde
     drag(page, "Box", (5.5, 5.5), (9.5, 9.5))
     inferred = stored["summary/inferred"][1, 0, 6:10, 6:10].mean(dtype=float)
     expect(page.locator("#answer")).to_contain_text(
-        f"give {1 - inferred:.0%} of the mean, and the prior adds {inferred:.0%}."
+        f"give {1 - inferred:.0%} of the mean, and the prior {inferred:.0%}."
     )
 
     page.set_viewport_size(PHONE)

@@ -151,6 +151,13 @@ def test_a_scan_with_no_centre_to_find_its_maps_from_is_not_trusted(reconstructe
     assert found["verdict"] != b"trusted" and b"coil maps" in found["reasons"]
 
 
+@pytest.mark.parametrize(("settings", "flags"), [("draws = 2", "--no-self-check"), ("", "--method projection")])
+def test_a_result_that_was_not_checked_is_not_trusted(reconstructed, settings, flags):
+    smooth = np.exp(-4 * (ROWS**2 + ACROSS**2)) * ring_of_coils(4, SIDES)
+    found = reconstructed(noisy(smooth, 0.05), settings, flags)
+    assert found["verdict"] == b"check" and b"held back" in found["reasons"]
+
+
 def test_refining_takes_wrong_maps_towards_the_coils():
     views, maps = torch.from_numpy(coil_views()).cfloat(), torch.from_numpy(ring_of_coils(4, SIDES)).cfloat()
     image, weights = (maps.conj() * views).sum(0)[None, None], torch.fft.ifftshift(torch.tensor(COLUMNS)).float()

@@ -3,6 +3,7 @@
 import csv
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import nibabel
 import numpy as np
@@ -19,6 +20,12 @@ from injflow.io.storage.result import write_result
 
 SHAPE = (2, 1, 12, 16)
 MASK = np.pad(np.ones((3, 4), bool), ((1, 8), (2, 10)))
+PLAIN = SimpleNamespace(level=0.9, calibrated=False, region_factor=None)
+
+
+def unbounded(mean):
+    reach = stats.norm.ppf(0.95)
+    return {"mean": mean, "std": 0 * mean + 1, "lower": mean - reach, "upper": mean + reach}
 
 
 @pytest.fixture
@@ -46,14 +53,33 @@ def save(name, error=0.1, draws=16, factor=None, **companions):
 
 @pytest.mark.parametrize("draws", [2, 5, 64])
 def test_a_regions_interval_holds_at_its_level_however_few_the_draws(draws):
-    samples, mask = np.random.default_rng(0).normal(size=(2000, draws + 1, 1)), np.ones(1)
+    samples, mask = np.random.default_rng(0).normal(size=(2000, draws + 1, 2)), np.ones(2)
     regions = [
-        summarise_region(mask, own.mean(0), own, 0.9, threshold=truth[0])
+        summarise_region(mask, unbounded(own.mean(0)), own, PLAIN, threshold=truth.mean())
         for truth, *rest in samples
         for own in [np.array(rest)]
     ]
     assert np.mean([each.lower < each.threshold < each.upper for each in regions]) == pytest.approx(0.9, abs=0.02)
     assert stats.kstest([each.probability_above for each in regions], "uniform").pvalue > 0.01
+
+
+@pytest.mark.parametrize("pixels", [1, 5])
+def test_mean_interval_and_probability_come_from_one_distribution(pixels):
+    """The draws lie above the mean, as a magnitude's do in older results, and the intervals are cut off at 0."""
+    maps, mask = unbounded(np.full(5, 0.2)), np.arange(5) < pixels
+    maps["lower"], draws = maps["lower"].clip(min=0), np.random.default_rng(0).normal(3, 1, (16, 5))
+    found = summarise_region(mask, maps, draws, PLAIN)
+    assert found.lower == 0 < found.mean < found.upper
+    for threshold, chance in ((-0.01, 1), (found.mean, 0.5), (found.upper, 0.05)):
+        answer = summarise_region(mask, maps, draws, PLAIN, threshold=threshold)
+        assert answer.probability_above == pytest.approx(chance)
+    assert pixels > 1 or (found.std, found.upper) == pytest.approx((1, maps["upper"][0]))
+
+
+@pytest.mark.parametrize(("inferred", "share"), [(0.25, 0.25), (2, 2 / 3), (-1, 1 / 3)])
+def test_a_share_lies_between_0_and_1(inferred, share):
+    found = summarise_region(np.ones(2), {"mean": np.ones(2), "inferred": np.full(2, inferred)}, None, PLAIN)
+    assert (found.inferred_share, found.measured_share) == pytest.approx((share, 1 - share))
 
 
 def test_the_command_and_the_result_give_one_answer_and_use_the_calibration(ask):

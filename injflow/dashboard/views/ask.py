@@ -16,6 +16,7 @@ from injflow.dashboard.results import ResultFile, open_result
 from injflow.dashboard.views import charts, parts
 from injflow.dashboard.views.charts import Traces
 from injflow.dashboard.views.parts import number, percent
+from injflow.evaluation.region import Region
 
 _WELCOME = (
     "Is a feature real? Choose Box or Free outline, draw around it in a panel above, and type a threshold: "
@@ -58,7 +59,7 @@ def register(app: Dash, catalogue: Catalogue) -> None:
         except InputError as error:
             return parts.problem(error)
         words = [html.H3([html.Span(_where(view.shape, *pixels)), f" of slice {view.slice}"]), *lines]
-        if view.shape in ("box", "outline") and not calibrated:
+        if view.shape != "line" and len(pixels[0]) > 1 and not calibrated:
             words.append(parts.hint(_NOT_CALIBRATED))
         return [html.Div(words, className="words"), charts.chart(view.shape, traces, threshold)]
 
@@ -78,8 +79,7 @@ def _answer(result: ResultFile, view: View, pixels: Pixels, colour: str) -> tupl
         return f"It has no slice {index}.", []
     if view.shape == "line":
         return _line(result, questions.profile(result, index, view.channel, *pixels), view.threshold, colour)
-    ask = questions.about_pixel if view.shape == "pixel" else questions.about_region
-    return _value(ask(result, index, view.channel, pixels, view.threshold), colour)
+    return _value(questions.about_region(result, index, view.channel, pixels, view.threshold), colour)
 
 
 def _value(answer: Answer, colour: str) -> tuple[str, Traces]:
@@ -88,9 +88,8 @@ def _value(answer: Answer, colour: str) -> tuple[str, Traces]:
         return "The result holds NaN here, so there is no answer.", []
     facts = "" if found.truth is None else f" The truth is {number(found.truth)}."
     if found.inferred_share is not None and np.isfinite(found.inferred_share):
-        verb = "adds" if found.inferred_share >= 0 else "takes away"
-        facts += f" The measurements give {found.measured_share:z.0%} of the mean,"
-        facts += f" and the prior {verb} {abs(found.inferred_share):.0%}."
+        facts += f" The measurements give {found.measured_share:.0%} of the mean,"
+        facts += f" and the prior {found.inferred_share:.0%}."
     if found.lower is None or found.upper is None:
         side = (
             "" if found.threshold is None else f", {'' if found.mean > found.threshold else 'not '}above the threshold"
@@ -101,17 +100,14 @@ def _value(answer: Answer, colour: str) -> tuple[str, Traces]:
     text = f"Mean {number(found.mean)}, {percent(found.level)} interval {number(found.lower)} to {number(found.upper)}"
     name = "draws, before calibration" if found.calibrated else "draws"
     traces = charts.histogram(draws, name, (found.lower, found.upper), found.level, colour)
-    return f"{text} ({kind}). {_probability(answer)}{facts}", traces + charts.truth_mark(found.truth)
+    return f"{text} ({kind}). {_probability(found)}{facts}", traces + charts.truth_mark(found.truth)
 
 
-def _probability(answer: Answer) -> str:
-    """The count of draws is left out beside a calibrated interval, which it would contradict."""
-    threshold, chance, draws = answer.region.threshold, answer.region.probability_above, answer.draws
-    if threshold is None or chance is None:
+def _probability(found: Region) -> str:
+    if found.threshold is None or (chance := found.probability_above) is None:
         return "Type a threshold for the probability of exceeding it."
     rounded = "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
-    counted = "" if answer.region.calibrated else f" ({(draws > threshold).sum()} of {len(draws)} draws are above it)"
-    return f"Probability above {threshold:g}: {rounded}{counted}."
+    return f"Probability above {found.threshold:g}: {rounded}."
 
 
 def _line(result: ResultFile, found: questions.Profile, threshold: float | None, colour: str) -> tuple[str, Traces]:

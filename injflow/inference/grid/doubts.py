@@ -1,10 +1,12 @@
 """What a scan itself says against its reconstruction."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from injflow.core.verdict import CHECK, DO_NOT_USE, Finding
+from injflow.core.verdict import CHECK, DO_NOT_USE, UNCHECKED, Finding
 from injflow.inference.grid import artefacts
 from injflow.inference.grid.estimate import Estimate
 from injflow.inference.grid.held_back import HeldBack
@@ -24,7 +26,7 @@ _SHIFT = 4.0
 
 def doubts(scans: PreparedScans, found: Estimate, held: HeldBack | None) -> list[list[Finding]]:
     """Each scan's findings, from its held-back measurements and from what its estimate leaves of Cartesian k-space."""
-    errors = torch.zeros_like(found.peak) if held is None else held.error
+    errors = torch.full_like(found.peak, torch.nan) if held is None else held.error
     scores = torch.stack([errors, *_artefacts(scans, found, held)], 1).tolist()
     reliable = np.broadcast_to(scans.reliable_maps, len(scores))
     return [_in_words(maps, *own) for maps, own in zip(reliable, scores, strict=True)]
@@ -50,15 +52,30 @@ def _artefacts(scans: PreparedScans, found: Estimate, held: HeldBack | None) -> 
 def _in_words(reliable_maps: bool, error: float, spike: float, jitter: float, shift: float) -> list[Finding]:
     findings = []
     if not reliable_maps:
-        findings.append((CHECK, "Too little of the centre of k-space is fully sampled to find the coil maps from."))
+        reason = (
+            "Too little of the centre of k-space is fully sampled to find the coil maps from. "
+            "Give --coil-maps, or scan more lines at the centre."
+        )
+        findings.append((CHECK, reason))
+    if math.isnan(error):
+        findings.append(UNCHECKED)
     if error > SURPRISING:
         reason = (
             f"Held-back measurements missed their predictions by {error:.2g} times as much as expected, as they do "
-            "with motion, an understated noise level or an unfamiliar object."
+            "with motion, an understated noise level or an unfamiliar object. Check any --noise-std, and rely only on "
+            "features that the naive image shows too."
         )
         findings.append((DO_NOT_USE if error > _WILD else CHECK, reason))
     if spike > _SPIKE:
-        findings.append((CHECK, "One sample of k-space stands far out from its neighbours, as a spike does."))
+        reason = (
+            "One sample of k-space stands far out from its neighbours, as a spike does. "
+            "Look for stripes across the image, and set that sample to zero or scan again."
+        )
+        findings.append((CHECK, reason))
     if shift > _SHIFT or jitter > _JITTER:
-        findings.append((CHECK, "Some lines of k-space are shifted against the others, as when the object moves."))
+        reason = (
+            "Some lines of k-space are shifted against the others, as when the object moves. "
+            "Look for ghosts along the phase direction, and scan again if they matter."
+        )
+        findings.append((CHECK, reason))
     return findings

@@ -29,30 +29,22 @@ MRI_STEPS, OTHER_STEPS = 4, 5
 
 @dataclass(frozen=True)
 class Display:
-    """The images to report for x̂ + e, in the model's units.
+    """What is reported of an estimate x̂, in the model's units. `centre` is the image, or a complex one's magnitude.
 
-    For a real image that is `centre` + e. For a complex one it is the magnitude,
-    √(`centre`² + 2 Re `cross`ᴴe + eᴴ`gram` e), where `cross` is (B, P, H, W) and `gram` (B, P, P, H, W).
+    A draw x̂ + e is reported as `centre` + Re(`slope`ᴴe), where `slope` is (B, P, H, W). Its own magnitude would not
+    do: in a dark region that is mostly the size of e, so every draw would lie above `centre`.
     """
 
     centre: Tensor
     phase: Tensor | None = None
-    cross: Tensor | None = None
-    gram: Tensor | None = None
+    slope: Tensor | None = None
+    coil_maps: Tensor | None = None
 
-    def linear(self, deviations: Tensor) -> Tensor:
-        """The first-order change that deviations (…, B, P, H, W) make to the reported images."""
-        if self.cross is None:
+    def change(self, deviations: Tensor) -> Tensor:
+        """What deviations (…, B, P, H, W) add to the reported images, (…, B, C, H, W)."""
+        if self.slope is None:
             return deviations.real
-        return (self.cross.conj() * deviations).real.sum(-3, keepdim=True) / self.centre.clamp(min=1e-12)
-
-    def images(self, deviations: Tensor) -> Tensor:
-        """(…, B, C, H, W)."""
-        if self.gram is None or self.cross is None:
-            return self.centre + deviations.real
-        pulled = (self.gram * deviations.unsqueeze(-4)).sum(-3).add_(self.cross, alpha=2)
-        change = pulled.mul_(deviations.conj()).real.sum(-3, keepdim=True)
-        return change.addcmul_(self.centre, self.centre).clamp_(min=0).sqrt_()
+        return (self.slope.conj() * deviations).real.sum(-3, keepdim=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,12 +73,17 @@ class PreparedScans:
         shift = blurred(posterior.nearest(found.image) - found.image, _SHIFT_BLUR)
         return replace(found, image=found.image + (shift.real if found.model.real else shift))
 
-    def display(self, found: Estimate, put_back: bool = True) -> Display:
-        """What is reported of an estimate. Only a raw scan has samples to `put_back`."""
+    def display(self, found: Estimate) -> Display:
+        """What is reported of an estimate."""
         image = found.image
         if self.model.real:
             return Display(image.real)
-        return Display(image.abs(), image.angle(), image, torch.ones_like(image)[:, None])
+        phase = image.angle()
+        return Display(image.abs(), phase, torch.polar(torch.ones_like(phase), phase))
+
+    def filled(self, found: Estimate) -> Tensor | None:
+        """A raw scan's root sum of squares with the measured samples put back, in the scanner's units."""
+        return None
 
     def to_kspace(self, values: Tensor) -> Tensor:
         """Values that are laid out as the data, as centred complex k-space (B, K, H, W)."""

@@ -9,15 +9,14 @@ from torch import Tensor
 
 from injflow.inference.grid.cartesian import CartesianScans, complex_samples, masks_of, patterns, uncentred
 from injflow.inference.grid.estimate import Estimate, Revise, peak_of, with_noise_from_residual
-from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.iteration import State
 from injflow.inference.grid.maps import first_maps, has_centre, refined
 from injflow.inference.grid.prepared import MRI_STEPS, Display, grouped, rows_of, seeds_of, taken
 from injflow.physics.centre import central
-from injflow.physics.espirit import principal_coils, root_sum_of_squares, to_image
+from injflow.physics.espirit import mixed, principal_coils, root_sum_of_squares, to_image, unit
 from injflow.physics.linear_model import LinearModel, per_scan
 from injflow.physics.operators import Operator
-from injflow.physics.operators.mri import Mri
+from injflow.physics.operators.mri import Mri, unmixing
 from injflow.physics.scans import ScanBatch
 from injflow.physics.sense import Sense
 
@@ -52,23 +51,24 @@ class RawScans(CartesianScans):
 
         return revise
 
-    def centred(self, found: Estimate, posterior: LocalGaussian) -> Estimate:
-        """As it is, since `display` puts the measured samples themselves back."""
-        return found
+    def display(self, found: Estimate) -> Display:
+        """The root sum of squares of what the scanner's own coils would see of the estimate, with no noise.
 
-    def display(self, found: Estimate, put_back: bool = True) -> Display:
-        """The root sum of squares of the scanner's own coils, each with its measured samples put back.
-
-        Those samples keep whatever the maps cannot explain. The phase is the strongest virtual coil's.
+        The phase is all left in the maps, for `with_common_phase` to share out.
         """
         model = found.model
         assert isinstance(model, Sense)
-        predicted = torch.fft.fft2(_mixed(self.expansion, model.views(found.image)), norm="ortho")
-        views = torch.fft.ifft2(torch.where(model.measured & put_back, self.spectra, predicted), norm="ortho")
-        phase = _mixed(self.expansion.mH[:, :1], views).angle()
-        views, maps = _mixed(self.unmixing, views), _mixed((self.unmixing @ self.expansion)[:, None], model.maps)
-        cross, gram = (maps.conj() * views[:, None]).sum(2), (maps.conj()[:, :, None] * maps[:, None]).sum(3)
-        return Display(root_sum_of_squares(views)[:, None], phase, cross, gram)
+        maps = mixed((self.unmixing @ self.expansion)[:, None], model.maps)
+        views = (maps * found.image[:, :, None]).sum(1)
+        centre, seen = root_sum_of_squares(views)[:, None], unit(views)
+        return Display(centre, torch.zeros_like(centre), (maps.conj() * seen[:, None]).sum(2), seen)
+
+    def filled(self, found: Estimate) -> Tensor:
+        model = found.model
+        assert isinstance(model, Sense)
+        predicted = torch.fft.fft2(mixed(self.expansion, model.views(found.image)), norm="ortho")
+        views = torch.fft.ifft2(torch.where(model.measured, self.spectra, predicted), norm="ortho")
+        return per_scan(self.unit, views) * root_sum_of_squares(mixed(self.unmixing, views))[:, None]
 
 
 def is_raw(scans: ScanBatch) -> bool:
@@ -100,24 +100,24 @@ def raw_samples(scans: ScanBatch, rows: slice, like: Tensor) -> Samples:
     largest = largest.where(largest > 0, 1)
     torch.view_as_real(kspace).div_(largest.view(-1, 1, 1, 1, 1))
     peak = peak_of(root_sum_of_squares(torch.fft.ifft2(kspace, norm="ortho"))[:, None])
-    unit = largest * peak
-    return Samples(kspace * per_scan(1 / peak, kspace), masks, noise / unit, unit / abs(scans.gain or 1.0))
+    scale = largest * peak
+    return Samples(kspace * per_scan(1 / peak, kspace), masks, noise / scale, scale / abs(scans.gain or 1.0))
 
 
 def raw_scans(scans: ScanBatch, seed: int, like: Tensor, part: slice) -> Iterator[RawScans]:
     """A `Prepare`. Scans go together if their masks are of one kind, and they need as many sets of maps."""
     samples, rows = raw_samples(scans, part, like), np.arange(len(scans))[part]
     kspace, coils, seeds = samples.kspace, samples.kspace.shape[1], seeds_of(scans.y[part], seed, like.device)
-    compression, unmixing = principal_coils(kspace, _VIRTUAL_COILS), _unmixing(scans.operator, kspace)
+    compression, unmix = principal_coils(kspace, _VIRTUAL_COILS), _unmixing(scans.operator, kspace)
     spectra, (centre, covered) = uncentred(kspace), _calibration(scans, part, samples)
     weights = torch.fft.ifftshift(torch.tensor(samples.masks, device="cpu").to(like), (1, 2))[:, None]
-    maps, sets = first_maps(_mixed(compression, centre), covered, samples.noise)
-    naive = per_scan(samples.unit, kspace) * _combined(unmixing, kspace)
+    maps, sets = first_maps(mixed(compression, centre), covered, samples.noise)
+    naive = per_scan(samples.unit, kspace) * _combined(unmix, kspace)
     reliable = np.broadcast_to([coils == 1 or has_centre(mask) for mask in covered], len(rows))
     for (count, (_, axes)), places in grouped(zip(sets, patterns(samples.masks, len(rows)), strict=True)).items():
         own, mixing = taken(spectra, places), taken(compression, places)
         model = Sense(
-            data=_mixed(mixing, own),
+            data=mixed(mixing, own),
             noise=taken(samples.noise, places),
             real=False,
             steps=MRI_STEPS,
@@ -136,7 +136,7 @@ def raw_scans(scans: ScanBatch, seed: int, like: Tensor, part: slice) -> Iterato
             reliable_maps=reliable[places],
             spectra=own,
             expansion=mixing.mH,
-            unmixing=unmixing,
+            unmixing=unmix,
         )
 
 
@@ -146,8 +146,8 @@ def zero_filled(scans: ScanBatch, like: Tensor) -> Tensor:
     return per_scan(samples.unit, samples.kspace) * _combined(_unmixing(scans.operator, samples.kspace), samples.kspace)
 
 
-def _combined(unmixing: Tensor, kspace: Tensor) -> Tensor:
-    return root_sum_of_squares(to_image(_mixed(unmixing, kspace)))[:, None]
+def _combined(unmix: Tensor, kspace: Tensor) -> Tensor:
+    return root_sum_of_squares(to_image(mixed(unmix, kspace)))[:, None]
 
 
 def _calibration(scans: ScanBatch, rows: slice, samples: Samples) -> tuple[Tensor, np.ndarray]:
@@ -163,12 +163,5 @@ def _calibration(scans: ScanBatch, rows: slice, samples: Samples) -> tuple[Tenso
 
 
 def _unmixing(operator: Operator, kspace: Tensor) -> Tensor:
-    """What undoes import's whitening. A dead coil makes the mixing singular."""
     assert isinstance(operator, Mri)
-    mixing = np.eye(kspace.shape[1]) if operator.coil_mixing is None else operator.coil_mixing
-    return torch.tensor(np.linalg.pinv(mixing.astype(complex), rcond=1e-5)).to(kspace)
-
-
-def _mixed(matrix: Tensor, coils: Tensor) -> Tensor:
-    """`matrix` (…, J, K), applied to the coil axis of (…, K, H, W)."""
-    return (matrix @ coils.flatten(-2)).unflatten(-1, coils.shape[-2:])
+    return torch.tensor(unmixing(operator.coil_mixing, kspace.shape[1])).to(kspace)

@@ -38,13 +38,14 @@ def summarise(
         misfit=torch.zeros_like(scans.unit),
         converged=mean.isfinite().flatten(1).all(1),
         phase=display.phase,
-        inferred=unit * display.linear(inferred),
+        inferred=unit * display.change(inferred),
+        coil_maps=display.coil_maps,
     )
     if deviations is None:
         return point
     size = 4 * batch_size(tuple(mean.shape), mean.device) if mean.is_cpu else len(deviations)
-    draws = in_batches(display.images, deviations, size)
-    std = _pooled((draws - mean).square_().mean(0)).sqrt()
+    changes = in_batches(display.change, deviations, size)
+    draws, std = mean + changes, _pooled(changes.square().mean(0)).sqrt()
     std = unit * std * student_quantile(level, _POOLED * len(draws)) / half_width(std.new_ones(()), level)
     reach = half_width(std, level)
     lower = point.mean - reach

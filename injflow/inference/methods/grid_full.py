@@ -50,7 +50,7 @@ def _posterior(prior: GridPrior, scans: PreparedScans, settings: ReconstructSett
     deviations = torch.cat([solved, -solved])[: settings.draws]
     display = scans.display(scans.centred(found, gaussian))
     posterior = summarise(prior, scans, display, deviations, inferred, settings.level)
-    settled = display.linear(found.wobble).square().mean((1, 2, 3)).sqrt() < _UNSETTLED * found.peak
+    settled = display.change(found.wobble).square().mean((1, 2, 3)).sqrt() < _UNSETTLED * found.peak
     unknown = torch.full_like(misfit, torch.nan)
     error, coverage = (unknown, unknown) if held is None else (held.error, held.coverage(settings.level))
     converged = settled & posterior.converged
@@ -60,6 +60,7 @@ def _posterior(prior: GridPrior, scans: PreparedScans, settings: ReconstructSett
     )
     return replace(
         posterior,
+        filled=scans.filled(found),
         misfit=misfit,
         converged=converged,
         elbo=scales.elbo,

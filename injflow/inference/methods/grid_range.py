@@ -63,8 +63,6 @@ def _on_range(prior: GridPrior, scan: PreparedScans, settings: ReconstructSettin
         of_prior = ridge * spread * normal_rows(seeds, flow.latent_dim, spread)
         of_noise = model.noise * adjoint(model.adjoint(model.white_noise(seeds + 1)))
         deviations = images(solve(of_prior + of_noise).value)[:, None]
-    posterior = summarise(
-        prior, scan, scan.display(found, put_back=False), deviations, found.inferred(), settings.level
-    )
+    posterior = summarise(prior, scan, scan.display(found), deviations, found.inferred(), settings.level)
     misfit = model.residual_std(found.image) / found.noise
     return replace(posterior, misfit=misfit, converged=posterior.converged & fit.converged, projection=posterior.mean)

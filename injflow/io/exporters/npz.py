@@ -13,7 +13,7 @@ def write(chosen: Selection, file: IO[bytes]) -> None:
     """Write the maps and diagnostics as an `.npz`, a block at a time: `numpy.savez` would need each map whole."""
     small = chosen.per_image | chosen.indices() | chosen.facts | {"provenance": json.dumps(chosen.facts["provenance"])}
     with zipfile.ZipFile(file, "w") as archive:
-        for name in (*MAPS, *filter(chosen.summary.__contains__, ("phase", "inferred"))):
+        for name in (*MAPS, *filter(chosen.summary.__contains__, ("phase", "inferred", "filled"))):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 header = {"descr": "<f4", "fortran_order": False, "shape": chosen.shape}
                 np.lib.format.write_array_header_1_0(member, header)

@@ -11,6 +11,7 @@ import numpy as np
 
 from injflow.core.arrays import finite_complex
 from injflow.core.errors import InputError, dimensions
+from injflow.core.full_scan import noise_at_most
 from injflow.core.limits import check_enlargement
 from injflow.core.settings import ImportSettings
 from injflow.io.importers import coils
@@ -19,6 +20,7 @@ from injflow.io.importers.mri_geometry import as_stated, trimmed, upright
 from injflow.io.importers.mri_noise import Edge, whitening
 from injflow.io.importers.mri_source import KSpace, check_layout
 from injflow.io.importers.noise_floor import noise_floor
+from injflow.io.importers.phase_reference import PhaseReferences
 from injflow.io.importers.scan import ImportedScans, Piece, Report, chosen_slices, counted, scanner_gain, some_slices
 from injflow.physics.centre import full_centre
 from injflow.physics.noise import GaussianNoise
@@ -38,13 +40,17 @@ class _Survey:
 
 @dataclass(frozen=True)
 class _Slice:
-    """`samples` (K, H, W) are mixed, as are any `maps` and calibration `block`. `whole` has none dropped or mixed."""
+    """`samples` (K, H, W) are mixed, as are any `maps` and calibration `block`. `whole` has none dropped or mixed.
+
+    `centre` is `whole`, or else the block in its place and not mixed.
+    """
 
     samples: np.ndarray
     mask: np.ndarray
     maps: np.ndarray | None
     block: np.ndarray | None
     whole: np.ndarray
+    centre: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -68,17 +74,18 @@ class _Plan:
         samples, block = whole * mask.astype(np.complex64), None
         if source.calibration is not None and self.calibration is not None:
             block = coils.centred(finite_complex(source.calibration(number)[0], "a calibration line"), self.calibration)
+        centre = whole if block is None else coils.centred(block, sides)
         parts = samples, self._maps(number, samples, mask, block) if self.mapped else None, block
         # Mixed alike, so that the image keeps the shading of the coils' root sum of squares.
         samples, maps, block = (
             part if part is None or self.mixing is None else np.tensordot(self.mixing, part, 1) for part in parts
         )
         assert samples is not None
-        return _Slice(samples, mask, maps, block, whole)
+        return _Slice(samples, mask, maps, block, whole, centre)
 
-    def operator(self, one: _Slice) -> Mri:
-        estimated = self.source.maps is None
-        maps, block = (part[None] if part is not None and self.own_maps else part for part in (one.maps, one.block))
+    def operator(self, one: _Slice, reference: np.ndarray | None) -> Mri:
+        estimated, parts = self.source.maps is None, (one.maps, one.block, reference)
+        maps, block, reference = (part[None] if part is not None and self.own_maps else part for part in parts)
         return Mri(
             (1 if estimated else 2, *self.sides),
             one.mask[None] if self.own_masks else one.mask,
@@ -87,6 +94,7 @@ class _Plan:
             estimated_maps=1 if estimated else None,
             calibration=block,
             unmapped_coils=None if self.mapped else self.source.coils,
+            phase_reference=reference,
         )
 
     def levels(self, one: _Slice) -> np.ndarray:
@@ -135,6 +143,7 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report, maps: b
         if settings.noise_std is None and source.readout_axis is None:
             # The planes of a volume share their noise, and a fit to each would take most of the import's time.
             levels = plan.levels(plan.read(survey.strongest))
+        references = None if source.maps else PhaseReferences(plan.read(survey.strongest).centre)
         for number in map(int, slices):
             one, noise_std = plan.read(number), np.array(settings.noise_std)
             if settings.noise_std is None:
@@ -142,13 +151,14 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report, maps: b
                 lowest, highest = min(lowest, own.min()), max(highest, own.max())
                 noise_std = np.array(own[0, 0]) if len(slices) == 1 and lowest == highest else own[None, None, None]
             y = np.stack([one.samples.real, one.samples.imag])
-            yield Piece(
-                ScanBatch(y[None], GaussianNoise(noise_std), plan.operator(one), gain),
-                None if kept.all() else _full_image(one.whole, source, number, sides)[None] / (gain or 1),
-                [source.name(number)],
-                source.affine(number, sides),
-                [source.scan_info(number)],
-            )
+            reference = None if references is None else references.of(source.index(number), one.centre)
+            truth, info = None, source.scan_info(number)
+            if not kept.all():
+                truth, most = _full_image(one.whole / (gain or 1), source, number, sides)
+                level = min(most, float(noise_std.min()) / abs(gain or 1))
+                info = info if source.maps else info.model_copy(update={"truth_noise": (level, source.coils)})
+            scans = ScanBatch(y[None], GaussianNoise(noise_std), plan.operator(one, reference), gain)
+            yield Piece(scans, truth, [source.name(number)], source.affine(number, sides), [info])
         if settings.noise_std is None:
             where = "where an image with these maps leaves more over" if plan.mapped else "in other slices"
             more = f", and up to {highest:.3g} {where}" * bool(highest > lowest)
@@ -171,18 +181,22 @@ def _sides(source: KSpace, settings: ImportSettings, report: Report) -> tuple[in
     return sides
 
 
-def _full_image(samples: np.ndarray, source: KSpace, number: int, sides: tuple[int, ...]) -> np.ndarray:
-    """The truth where --accelerate thins: the root sum of squares, or the least-squares image of the user's maps."""
+def _full_image(samples: np.ndarray, source: KSpace, number: int, sides: tuple[int, ...]) -> tuple[np.ndarray, float]:
+    """The truth (1, C, H, W) where --accelerate thins, and the most noise that the coils can have.
+
+    It is their root sum of squares, or the least-squares image of the user's maps.
+    """
     peak = float(np.abs(samples).max()) or 1.0
     views = coils.to_image(samples / peak)
+    noise = peak * noise_at_most(views)
     if source.maps is None:
-        return peak * np.linalg.norm(views, axis=0, keepdims=True)
+        return peak * np.linalg.norm(views, axis=0)[None, None], noise
     from injflow.io.importers.coil_maps import resampled
 
     maps = resampled(source.maps(number), sides)
     power = np.square(np.abs(maps), dtype=float).sum(0)
     image = peak * (maps.conj().astype(complex) * views).sum(0) / power.clip(min=1e-6 * (power.max() or 1))
-    return np.stack([image.real, image.imag]).astype(np.float32)
+    return np.stack([image.real, image.imag])[None].astype(np.float32), noise
 
 
 def _survey(source: KSpace, slices: np.ndarray, report: Report) -> _Survey:

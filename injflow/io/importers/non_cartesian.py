@@ -13,6 +13,7 @@ from injflow.io.importers import coils
 from injflow.io.importers.coil_maps import coil_maps
 from injflow.io.importers.mri_noise import whitening
 from injflow.io.importers.mri_source import Shots
+from injflow.io.importers.phase_reference import PhaseReferences
 from injflow.io.importers.scan import (
     ImportedScans,
     Piece,
@@ -64,19 +65,23 @@ def import_shots(source: Shots, settings: ImportSettings, report: Report) -> Imp
     gain = scanner_gain(settings, report)
 
     def pieces() -> Iterator[Piece]:
+        references = None
         for number in map(int, slices):
             points = source.trajectory(number)[kept]
             samples = _read(source, number)[:, kept] * in_band(points, sides)
+            maps, reference = np.ones((1, *sides), np.complex64), np.ones((1, 1, 1), np.complex64)
             if source.maps is not None:
                 maps = np.ascontiguousarray(source.maps(number))
             elif source.coils > 1:
-                maps = coil_maps(*_gridded_centre(samples, points, sides), level)
-            else:
-                maps = np.ones((1, *sides), np.complex64)
+                kspace, covered = _gridded_centre(samples, points, sides)
+                references = references or PhaseReferences(kspace)
+                maps, reference = coil_maps(kspace, covered, level), references.of(source.index(number), kspace)
             if mixing is not None:
                 samples, maps = np.tensordot(mixing, samples, 1), np.tensordot(mixing, maps, 1)
+            if len(slices) > 1:
+                maps, reference = maps[None], reference[None]
             operator = NonCartesian(
-                (2, *sides), points if shared else points[None], maps[None] if len(slices) > 1 else maps
+                (2, *sides), points if shared else points[None], maps, mixing, None if source.maps else reference
             )
             y = np.stack([samples.real, samples.imag])[None]
             yield Piece(

@@ -24,7 +24,8 @@ _MAPS = {
     "projection": "reconstruction/projection",
     "naive": "reconstruction/naive",
 }
-_OPTIONAL_MAPS = {"phase": "summary/phase", "inferred": "summary/inferred"}
+_OPTIONAL_MAPS = {"phase": "summary/phase", "inferred": "summary/inferred", "filled": "summary/filled"}
+_COIL_MAPS = "reconstruction/coil_maps"
 _OPTIONAL = ("out_of_distribution", "ood_score", "gain", "held_back_coverage", "held_back_error")
 _WORDS = ("estimator", "verdict", "reasons")
 _DIAGNOSTICS = {name: f"diagnostics/{name}" for name in ("elbo", "misfit", "converged", *_OPTIONAL, *_WORDS)}
@@ -33,13 +34,14 @@ _COMPANIONS = ("x_true", "image_id", "affine", "scan_info")
 _WRITTEN_ALONE = 2**12
 """Draws of this many values are written image by image, which spares a transposed copy of them all."""
 _ALL = slice(None)
-_PLACES = _MAPS | _OPTIONAL_MAPS | _DIAGNOSTICS
+_PLACES = _MAPS | _OPTIONAL_MAPS | _DIAGNOSTICS | {"coil_maps": _COIL_MAPS}
 
 _IMAGE_AXES: tuple[str, ...] = ("channel", "row", "column")
 _DRAW_AXES = {"image": _IMAGE_AXES, "latent": ("latent_dim",), "log_prior": ()}
 _AXES = dict.fromkeys([*_MAPS.values(), *_OPTIONAL_MAPS.values(), "x_true"], _IMAGE_AXES)
 _AXES |= dict.fromkeys([*_DIAGNOSTICS.values(), "image_id", "scan_info"], ())
 _AXES |= {_DIAGNOSTICS["elbo"]: ("step",), "affine": ("affine_row", "affine_column")}
+_AXES |= {_COIL_MAPS: ("coil", "row", "column")}
 
 
 class ResultWriter:
@@ -111,7 +113,8 @@ def like_maps(truth: np.ndarray, channels: int, gain: np.ndarray | None = None) 
 def _write_rows(file: h5py.File, name: str, values: np.ndarray, rows: slice, count: int) -> None:
     if values.dtype.kind == "U":
         values = values.astype(h5py.string_dtype())
-    dtype = values.dtype if name in _COMPANIONS or values.dtype.kind in "bO" else np.float32
+    single = np.complex64 if values.dtype.kind == "c" else np.float32
+    dtype = values.dtype if name in _COMPANIONS or values.dtype.kind in "bO" else single
     if name in _DRAWS:
         values = values.reshape(*values.shape[:2], -1) if name == "latent" else values
         shape = (1, values.shape[1], count, *values.shape[2:])
@@ -178,6 +181,7 @@ def read_result(path: Path, rows: slice | Sequence[int] | None = None) -> Stored
             total=count,
             region_factor=region_factor(file),
             affine=affine,
+            truth_noise=read_truth_noise(file, rows),
             oriented=_oriented(affine, optional("scan_info")),
             origin=_origin(file, path),
             **extras,
@@ -201,6 +205,16 @@ def read_draws(path: Path, rows: slice) -> dict[str, np.ndarray]:
         return found
 
 
+def read_coil_maps(file: h5py.File) -> np.ndarray | None:
+    """(B, K, H, W), where the result has them."""
+    if _COIL_MAPS not in file:
+        return None
+    stored, (count, _, *sides) = hdf5.dataset(file, _COIL_MAPS), _checked_shape(file)
+    if stored.dtype.kind != "c" or stored.ndim != 4 or [len(stored), *stored.shape[2:]] != [count, *sides]:
+        raise InputError(f"{stored.name} must be complex and {count}×K×{dimensions(tuple(sides))}.")
+    return stored[()].astype(np.complex64)
+
+
 def read_companions(file: h5py.File) -> dict[str, np.ndarray]:
     """What the measurement file gave: the true images, their names, affines and scanner's facts."""
     return {name: hdf5.dataset(file, name)[()] for name in _COMPANIONS if name in file}
@@ -222,6 +236,13 @@ def read_verdicts(file: h5py.File, rows: slice | Sequence[int] = _ALL) -> dict[s
     if not words.keys() >= {"verdict", "reasons"}:
         words["verdict"], words["reasons"] = judge(converged, misfit, flagged, words["estimator"])
     return words
+
+
+def read_truth_noise(file: h5py.File, rows: slice | Sequence[int] = _ALL) -> np.ndarray | None:
+    """`StoredResult.truth_noise`."""
+    infos = parse_scan_info(_rows(hdf5.dataset(file, "scan_info"), rows)) if "scan_info" in file else []
+    noises = [info.truth_noise for info in infos]
+    return np.array(noises) if noises and all(noises) else None
 
 
 def region_factor(file: h5py.File) -> float | None:

@@ -23,7 +23,7 @@ class Masked(Operator):
     """An operator defined by a binary mask: (H, W), or (B, H, W) with one for each image."""
 
     dataset = "mask"
-    stacked_ndim: ClassVar[Mapping[str, int]] = {"mask": 3, "coil_maps": 4, "calibration": 4}
+    stacked_ndim: ClassVar[Mapping[str, int]] = {"mask": 3, "coil_maps": 4, "calibration": 4, "phase_reference": 4}
 
     def __init__(self, image_shape: tuple[int, ...], array: np.ndarray) -> None:
         if array.ndim not in (2, 3) or array.shape[-2:] != image_shape[1:]:

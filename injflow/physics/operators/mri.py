@@ -65,11 +65,12 @@ class Mri(Masked):
     `estimated_maps` is 1 where the maps were estimated from y itself, so that a method may estimate its own.
     `coil_mixing` (K, K) is the matrix that has been applied to the scanner's coils, to whiten their noise.
     `calibration` (K, h, w) or (B, K, h, w) is a centre of k-space that was measured for the maps alone, mixed as y is.
+    `phase_reference` has such a shape too. It is the k-space of the weights on the scanner's coils that set the phase.
     `unmapped_coils` is K where the maps are yet to be estimated. Such an operator has no physics.
     """
 
     kind = "mri"
-    optional_datasets = ("coil_maps", "coil_mixing", "calibration")
+    optional_datasets = ("coil_maps", "coil_mixing", "calibration", "phase_reference")
     attributes = ("estimated_maps", "unmapped_coils")
     flags = ("accelerate", "coils", "mask_per_image")
     default_noise_std = 0.01
@@ -83,28 +84,20 @@ class Mri(Masked):
         estimated_maps: float | None = None,
         calibration: np.ndarray | None = None,
         unmapped_coils: float | None = None,
+        phase_reference: np.ndarray | None = None,
     ) -> None:
         if image_shape[0] > 2:
             raise InputError(f"MRI needs images of one channel, or two (real, imaginary), not {image_shape[0]}.")
         super().__init__(image_shape, array)
         self.coil_maps = None if coil_maps is None else checked_maps(coil_maps, self.image_shape[1:])
-        self.coil_mixing, self.estimated_maps = coil_mixing, estimated_maps
+        self.estimated_maps = estimated_maps
         if unmapped_coils is not None and (coil_maps is not None or not estimated_maps or unmapped_coils < 1):
             raise InputError("unmapped_coils counts the coils of a scan with estimated_maps and no coil_maps.")
         self.unmapped_coils = None if unmapped_coils is None else int(unmapped_coils)
         coils = self.coils or 1
-        if coil_mixing is not None and (coil_mixing.shape != (coils, coils) or not np.isfinite(coil_mixing).all()):
-            raise InputError(f"/operator/coil_mixing must be {coils}×{coils}, with finite values.")
-        self.calibration = calibration
-        if calibration is not None and not (
-            calibration.ndim in (3, 4)
-            and calibration.shape[-3] == coils
-            and all(0 < n <= side for n, side in zip(calibration.shape[-2:], image_shape[1:], strict=True))
-            and np.isfinite(calibration).all()
-        ):
-            raise InputError(
-                f"/operator/calibration must be {coils}×h×w, no larger than the image, with finite values."
-            )
+        self.coil_mixing = checked_mixing(coil_mixing, coils)
+        self.calibration = checked_centre(calibration, "calibration", coils, self.image_shape[1:])
+        self.phase_reference = checked_centre(phase_reference, "phase_reference", coils, self.image_shape[1:])
 
     @classmethod
     def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
@@ -117,6 +110,10 @@ class Mri(Masked):
     def coils(self) -> int | None:
         """K, or None where y has no axis of coils."""
         return self.unmapped_coils if self.coil_maps is None else self.coil_maps.shape[-3]
+
+    @property
+    def has_estimated_maps(self) -> bool:
+        return bool(self.estimated_maps and self.coils)
 
     @property
     def measurement_shape(self) -> tuple[int, ...]:
@@ -143,3 +140,27 @@ def checked_maps(maps: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
     if maps.dtype.kind != "c":
         raise InputError(f"{name} holds values of type {maps.dtype}, but complex numbers are needed.")
     return finite_complex(maps, name)
+
+
+def checked_mixing(mixing: np.ndarray | None, coils: int) -> np.ndarray | None:
+    """A matrix on the coils, or an `InputError`."""
+    if mixing is not None and (mixing.shape != (coils, coils) or not np.isfinite(mixing).all()):
+        raise InputError(f"/operator/coil_mixing must be {coils}×{coils}, with finite values.")
+    return mixing
+
+
+def checked_centre(block: np.ndarray | None, name: str, coils: int, sides: tuple[int, ...]) -> np.ndarray | None:
+    """A centre of k-space, (K, h, w) or (B, K, h, w), or an `InputError`."""
+    if block is not None and not (
+        block.ndim in (3, 4)
+        and block.shape[-3] == coils
+        and all(0 < n <= side for n, side in zip(block.shape[-2:], sides, strict=True))
+        and np.isfinite(block).all()
+    ):
+        raise InputError(f"/operator/{name} must be {coils}×h×w, no larger than the image, with finite values.")
+    return block
+
+
+def unmixing(mixing: np.ndarray | None, coils: int) -> np.ndarray:
+    """What undoes import's whitening, (K, K). A dead coil makes the mixing singular."""
+    return np.linalg.pinv((np.eye(coils) if mixing is None else mixing).astype(complex), rcond=1e-5)

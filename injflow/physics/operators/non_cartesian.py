@@ -12,7 +12,13 @@ from injflow.core.arrays import real
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import SimulateSettings
 from injflow.physics.operators.base import Operator
-from injflow.physics.operators.mri import DEFAULT_ACCELERATION, checked_maps, ring_of_coils
+from injflow.physics.operators.mri import (
+    DEFAULT_ACCELERATION,
+    checked_centre,
+    checked_maps,
+    checked_mixing,
+    ring_of_coils,
+)
 from injflow.physics.operators.nufft import in_band
 
 if TYPE_CHECKING:
@@ -61,24 +67,33 @@ class NonCartesian(Operator):
     """y_k = F(S_k x), at the points in `array`: (shots, samples, 2), or (B, shots, samples, 2).
 
     A point is in cycles per field of view, along rows and then columns. y is (B, 2, K, shots, samples), and is zero at
-    any point beyond the image's own band. `coil_maps` are as for `Mri`.
+    any point beyond the image's own band. The optional parts are as for `Mri`. Estimated maps have a `phase_reference`.
     """
 
     kind = "non_cartesian"
     dataset = "trajectory"
-    optional_datasets = ("coil_maps",)
-    stacked_ndim: ClassVar[Mapping[str, int]] = {"trajectory": 4, "coil_maps": 4}
+    optional_datasets = ("coil_maps", "coil_mixing", "phase_reference")
+    stacked_ndim: ClassVar[Mapping[str, int]] = {"trajectory": 4, "coil_maps": 4, "phase_reference": 4}
     flags = ("pattern", "shots", "accelerate", "coils")
     default_noise_std = 0.01
 
-    def __init__(self, image_shape: tuple[int, ...], array: np.ndarray, coil_maps: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        image_shape: tuple[int, ...],
+        array: np.ndarray,
+        coil_maps: np.ndarray | None = None,
+        coil_mixing: np.ndarray | None = None,
+        phase_reference: np.ndarray | None = None,
+    ) -> None:
         if image_shape[0] > 2:
             raise InputError(f"MRI needs images of one channel, or two (real, imaginary), not {image_shape[0]}.")
         if array.ndim not in (3, 4) or array.shape[-1] != 2 or array.size == 0:
             raise InputError(f"/operator/trajectory is {dimensions(array.shape)}, but it must be shots×samples×2.")
         super().__init__(image_shape, real(array, "/operator/trajectory"))
         self.coil_maps = None if coil_maps is None else checked_maps(coil_maps, self.image_shape[1:])
-        check_size(self.measurement_shape[1], math.prod(array.shape[-3:-1]), self.image_shape[1:])
+        check_size(coils := self.measurement_shape[1], math.prod(array.shape[-3:-1]), self.image_shape[1:])
+        self.coil_mixing = checked_mixing(coil_mixing, coils)
+        self.phase_reference = checked_centre(phase_reference, "phase_reference", coils, self.image_shape[1:])
 
     @classmethod
     def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
@@ -93,6 +108,10 @@ class NonCartesian(Operator):
         else:
             points = radial(spokes, sides)
         return cls(image_shape, points, ring_of_coils(settings.coils, sides) if settings.coils else None)
+
+    @property
+    def has_estimated_maps(self) -> bool:
+        return self.coil_maps is not None and self.phase_reference is not None
 
     @property
     def measurement_shape(self) -> tuple[int, ...]:

@@ -53,7 +53,7 @@ def test_a_result_from_before_verdicts_gets_them_from_its_diagnostics(tmp_path):
     rewrite(path, "diagnostics/misfit", lambda _: [1.0, 1.0])
     result = read_result(Path(path))
     assert (result.estimator, result.verdict) == (("full", "full"), ("trusted", "do not use"))
-    assert result.reasons == ("", "The fit did not converge.") and result.phase is None
+    assert [reason[:24] for reason in result.reasons] == ["", "The fit did not converge"] and result.phase is None
 
 
 def test_a_checkpoint_still_fits_its_prior():
