@@ -32,9 +32,11 @@ class FreeNetwork(GridPrior):
 
 @torch.no_grad()
 def psnr(prior: GridPrior, case: Case) -> float:
-    scan = next(prepare(prior, imported(case.kspace * case.mask), 0))
+    scan = next(prepare(prior, imported(case.measured), 0))
     found = estimate(prior, scan.model, ReconstructSettings().steps, scan.revise)
-    return case.psnr(scan.display(found).centre[0, 0].numpy())
+    image = scan.unit * scan.display(found).centre if case.added_noise else scan.filled(found)
+    assert image is not None
+    return case.psnr(image[0, 0].numpy(), case.reference)
 
 
 def main() -> None:

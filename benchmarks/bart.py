@@ -29,7 +29,12 @@ class Recipe:
 
 
 def pics(kspace: np.ndarray, recipe: Recipe, threads: int | None = None) -> np.ndarray:
-    """The magnitude that `ecalib` and 100 iterations of `pics` make of k-space (K, H, W), in its units."""
+    """The magnitude of `coil_images`."""
+    return np.linalg.norm(coil_images(kspace, recipe, threads), axis=0)
+
+
+def coil_images(kspace: np.ndarray, recipe: Recipe, threads: int | None = None) -> np.ndarray:
+    """What `ecalib` and 100 iterations of `pics` make of k-space (K, H, W): maps times image, in its units."""
     if shutil.which("bart") is None:
         sys.exit("This needs BART: apt-get install bart")
     with tempfile.TemporaryDirectory() as name:
@@ -41,17 +46,20 @@ def pics(kspace: np.ndarray, recipe: Recipe, threads: int | None = None) -> np.n
             _write(folder / "maps", np.ones_like(kspace))
         penalty = f"-R{recipe.penalty}:3:0:{recipe.weight}"
         _bart(folder, "pics", "-S", "-i100", penalty, "kspace", "maps", "image", threads=threads)
-        image = np.fromfile(folder / "image.cfl", np.complex64).reshape(*kspace.shape[1:], -1, order="F")
-    return np.linalg.norm(image, axis=2)
+        image, maps = (
+            np.fromfile(folder / f"{stem}.cfl", np.complex64).reshape(*kspace.shape[1:], coils, -1, order="F")
+            for stem, coils in (("image", 1), ("maps", len(kspace)))
+        )
+    return np.moveaxis((maps * image).sum(3), 2, 0)
 
 
 def best(kspace: np.ndarray, score: Callable[[np.ndarray], float], sets: int | None) -> tuple[Recipe, np.ndarray]:
-    """The recipe whose image scores highest. Each penalty's weight is climbed to its peak, on a grid of doublings."""
+    """The recipe whose coil images score highest, and those. Each penalty's weight is climbed to its peak."""
     tried: dict[Recipe, tuple[float, np.ndarray]] = {}
 
     def value(recipe: Recipe) -> float:
         if recipe not in tried:
-            image = pics(kspace, recipe)
+            image = coil_images(kspace, recipe)
             tried[recipe] = score(image), image
         return tried[recipe][0]
 

@@ -42,7 +42,7 @@ def coil_views(prior: GridPrior, kspace: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def bootstrap(prior: GridPrior, case: Case, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Turn and shift the estimate, measure and reconstruct it again, and undo that (Tachella and Pereyra, 2024)."""
-    (mean, views), errors = coil_views(prior, case.kspace * case.mask), []
+    (mean, views), errors = coil_views(prior, case.measured), []
     for _ in range(REPLICAS):
         turns, shift = int(rng.integers(4)), rng.integers(-8, 9, 2)
         moved = np.roll(np.rot90(views, turns, (1, 2)), shift, (1, 2))
@@ -54,12 +54,12 @@ def bootstrap(prior: GridPrior, case: Case, rng: np.random.Generator) -> tuple[n
 def methods(prior: GridPrior, case: Case, rng: np.random.Generator) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each one's name, image and standard deviation."""
     for name, check in (("injflow", True), ("injflow without its self-check", False)):
-        result = reconstruct(prior, imported(case.kspace * case.mask), ReconstructSettings(self_check=check))
+        result = reconstruct(prior, imported(case.measured), ReconstructSettings(self_check=check))
         yield name, result.mean[0, 0].numpy(), result.std[0, 0].numpy()
     yield "equivariant bootstrap of injflow's estimate", *bootstrap(prior, case, rng)
-    recipe, image = best(case.kspace * case.mask, case.psnr, 1)
+    recipe, _ = best(case.measured, lambda views: case.psnr(np.linalg.norm(views, axis=0)), 1)
     replicas = [pics((case.kspace + noise(case, rng)) * case.mask, recipe) for _ in range(REPLICAS)]
-    yield "BART with pseudo-replicas", image, np.std(replicas, 0, ddof=1)
+    yield "BART with pseudo-replicas", pics(case.measured, recipe), np.std(replicas, 0, ddof=1)
 
 
 @torch.no_grad()

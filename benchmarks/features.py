@@ -13,7 +13,7 @@ from common import print_table
 from scipy import ndimage
 
 from injflow.core.settings import ReconstructSettings, SimulateSettings
-from injflow.evaluation.region import summarise_region
+from injflow.evaluation.region import MAPS, summarise_region
 from injflow.inference.reconstruct import reconstruct
 from injflow.io.readers import read_images
 from injflow.io.storage.prior import prior_file, read_prior
@@ -58,7 +58,12 @@ def main() -> None:
         result = reconstruct(prior, scans, ReconstructSettings(draws=arguments.draws))
         assert result.draws is not None
         for cell, mask in masks.items():
-            region = summarise_region(mask, result.mean[0, 0].numpy(), result.draws[0, :, 0].numpy(), 0.9)
+            region = summarise_region(
+                mask,
+                {name: getattr(result, name)[0, 0].numpy() for name in MAPS[:4]},
+                result.draws[0, :, 0].numpy(),
+                result,
+            )
             assert region.lower is not None and region.upper is not None
             held[cell].append(region.lower <= truth[mask].mean() <= region.upper)
     print_table([{"radius": r, **{f"{c:+}": f"{np.mean(held[r, c]):.2f}" for c in CONTRASTS}} for r in RADII])

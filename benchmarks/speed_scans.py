@@ -44,11 +44,11 @@ def clean_images(source: Path | None, count: int, size: int) -> np.ndarray:
 
 
 def raw_scans(images: np.ndarray, path: Path) -> Scans:
-    """k-space (B, K, H, W) in a NumPy file, with a quarter of the columns. It is scored as real scans are."""
+    """k-space (B, K, H, W) in a NumPy file, with a quarter of the columns. It is scored against the full scans."""
     rng = np.random.default_rng(0)
     cases = [raw_case(image, COILS, _NOISE_STD, rng) for image in images]
     cases = [replace(case, mask=cases[0].mask) for case in cases]
-    np.save(path, np.stack([case.kspace * case.mask for case in cases]))
+    np.save(path, np.stack([case.measured for case in cases]))
     return Scans(path, len(cases), partial(_against_full_scans, cases))
 
 
