@@ -36,12 +36,14 @@ _BAND = 1.0
 """In cycles a pixel: the main lobe of a bilinear pixel's transform, which is twice what a detector resolves."""
 _UPRIGHT = 2.0
 """A view whose rays drift by fewer pixels than this across the image sees the pixels' edges, and so every alias."""
-_PRODUCTS = 500
-"""Projections, each with its back-projection, in the reconstruction of one slice."""
-# Nanoseconds on one core, in batches of 8, fitted to `benchmarks/ct_projector.py`. Only their ratios matter. A stored
-# weight has a cost of its own, and one that the geometry's symmetries share.
-_TO_BUILD_A_WEIGHT, _TO_USE_A_WEIGHT = (17.0, 95.0), (0.12, 0.3)
-_FOR_A_PIXEL, _FOR_A_FREQUENCY, _FOR_AN_UPRIGHT_WEIGHT = 50.0, 110.0, 2.0
+_PRODUCTS = 730
+"""Projections, each with its back-projection, counted in one slice's reconstruction with the default settings."""
+# Nanoseconds on one core, from `benchmarks/ct_projector.py`, with a third of the products made singly and the rest in
+# batches. A stored weight has a cost of its own, and one that the geometry's symmetries share.
+_TO_BUILD_A_WEIGHT, _TO_USE_A_WEIGHT = (17.0, 95.0), (0.12, 1.2)
+_FOR_A_PIXEL, _FOR_A_FREQUENCY, _FOR_AN_UPRIGHT_WEIGHT = 55.0, 120.0, 2.0
+_LEAST_SAVING = 2e9
+"""For less than this, the weights are stored, since they keep every alias and gain more from large batches."""
 _LAST_BY_RAYS: dict[str, Tensor] = {}
 """The last projection within `every_alias`, which is slow and is asked for again with every batch of scans."""
 
@@ -83,7 +85,7 @@ def _suits_fourier(geometry: Geometry, crossings: np.ndarray) -> bool:
     build, use = (own + shared / order for own, shared in (_TO_BUILD_A_WEIGHT, _TO_USE_A_WEIGHT))
     frequencies = len(geometry.degrees) * Comb.of(geometry, crossings).frequencies(_BAND)
     fourier = _FOR_A_PIXEL * geometry.side**2 + _FOR_A_FREQUENCY * frequencies + _FOR_AN_UPRIGHT_WEIGHT * upright
-    return bool(fourier < weights * (use + build / _PRODUCTS))
+    return bool(weights * (build + _PRODUCTS * use) - _PRODUCTS * fourier > _LEAST_SAVING)
 
 
 def _upright(geometry: Geometry) -> np.ndarray:
