@@ -125,6 +125,15 @@ def test_batches_precisions_and_threads_change_nothing(monkeypatch):
     torch.testing.assert_close(torch.cat(found), physics.A_adjoint(expected).repeat(4, 1, 1, 1), atol=1e-2, rtol=0)
 
 
+@pytest.mark.parametrize("side", [1536, 2048])
+def test_single_precision_serves_a_large_image(side):
+    physics, ones = physics_of(Ct((1, side, side), np.array([20.0])), True), torch.ones(1, 1, side, side)
+    y = physics.A(ones)
+    assert y.dtype == torch.float32
+    assert float(y[0, 0, y.shape[2] // 2, 0]) == pytest.approx(side / np.cos(np.deg2rad(20)), rel=2e-4)
+    assert float(physics.A_adjoint(y).sum()) == pytest.approx(float(y.square().sum()), rel=1e-5)
+
+
 def test_another_device_never_needs_the_cpu():
     physics = physics_of(Ct((1, 64, 64), ANGLES), True).to("meta")
     back = physics.A_adjoint(physics.A(torch.empty(2, 1, 64, 64, device="meta")))

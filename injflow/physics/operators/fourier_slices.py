@@ -23,6 +23,8 @@ Transfer = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _ACCURACY = {"eps": 1e-4, "upsampfac": 1.25, "spread_sort": 0}
 """The same for both directions and precisions, so that all use one kernel and the adjoint is exact. The points lie
 along lines already, so sorting them gains nothing."""
+_LARGEST_IN_SINGLE = 1536
+"""On a side much beyond this, rounding exceeds that tolerance in single precision, and FINUFFT refuses it."""
 _GUARD = 16
 """Pixels between the detectors and the next period's view, in which its ringing dies down."""
 _VALUES_AT_ONCE = 2**20
@@ -67,10 +69,9 @@ class Slices:
         # A real view's negative frequencies mirror the positive ones.
         gains = np.where(radii > 0, 2, 1) / length * transfer(rows, columns) * np.exp(2j * np.pi * turns)
         points = 2 * np.pi * np.stack([each.ravel() - each.ravel().round() for each in (rows, columns)])
-        self._tables = {
-            torch.float64: (points, torch.from_numpy(gains)),
-            torch.float32: (points.astype(np.float32), torch.from_numpy(gains.astype(np.complex64))),
-        }
+        self._tables = dict.fromkeys([torch.float32, torch.float64], (points, torch.from_numpy(gains)))
+        if self.side <= _LARGEST_IN_SINGLE:
+            self._tables[torch.float32] = points.astype(np.float32), torch.from_numpy(gains.astype(np.complex64))
         self._at_once = max(1, _VALUES_AT_ONCE // max(gains.size, self.side**2))
 
     def project(self, images: Tensor) -> Tensor:
@@ -90,7 +91,7 @@ class Slices:
         (points, gains), comb = self._tables[views.dtype], self.comb
         images, sides = views.new_empty(len(views), self.side, self.side), (self.side, self.side)
         for block, result in zip(views.split(self._at_once), images.split(self._at_once), strict=True):
-            spectra = torch.fft.ifft(block[..., comb.seen], comb.period, norm="forward")
+            spectra = torch.fft.ifft(block[..., comb.seen].to(gains.real.dtype), comb.period, norm="forward")
             values = torch.cat([spectra[..., : part.shape[1]] * part for part in gains.split(comb.period, 1)], 2)
             sums = finufft.nufft2d1(*points, values.flatten(1).contiguous().numpy(), sides, isign=-1, **_options())
             result.copy_(torch.from_numpy(sums).real)
@@ -98,4 +99,5 @@ class Slices:
 
 
 def _options() -> dict[str, Any]:
-    return {**_ACCURACY, "nthreads": torch.get_num_threads()}
+    # FINUFFT would warn at every product that there are more threads than physical cores.
+    return {**_ACCURACY, "nthreads": torch.get_num_threads(), "showwarn": 0}
