@@ -59,6 +59,7 @@ def importing(parser: argparse._ActionsContainer) -> None:
     setting("noise_std", float, "standard deviation of the noise, in the file's units (default: estimated)")
     setting("gain", float, "factor from the prior's units to the scan's (default: unknown for mri and ct, else 1)")
     _switch(parser, "--trim", "mri: remove oversampling, as the header states it")
+    add("--mask", metavar="FILE", help="mri: the samples to use; a full scan is thinned to them, and keeps its truth")
     add("--trajectory", metavar="FILE", help="mri: the points of a non-Cartesian scan, in cycles per field of view")
     add("--coil-maps", metavar="FILE", help="mri: your own coil maps (default: estimated)")
     add("--noise-covariance", metavar="FILE", help="mri: the noise's covariance between coils, or samples of noise")

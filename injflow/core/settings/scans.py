@@ -27,7 +27,7 @@ _SYNONYMS = {
 }
 _Axis = Literal["row", "column", "readout", "none"]
 """`none` vouches for the axes as they then are, so that import does not doubt them."""
-_FILES = ("trajectory", "coil_maps", "noise_covariance")
+_FILES = ("mask", "trajectory", "coil_maps", "noise_covariance")
 _ARC = re.compile(r"(-?\d{1,9}(?:\.\d*)?):(-?\d{1,9}(?:\.\d*)?)")
 _AXIS_NAMES = {word: name for name, words in _SYNONYMS.items() for word in words}
 
@@ -80,6 +80,7 @@ class ImportSettings(Record):
     """A range, such as 0:180, or a file's name."""
     angle_unit: Literal["degrees", "radians"] | None = None
     photons: PositiveFloat | None = None
+    mask: str | None = None
     trajectory: str | None = None
     coil_maps: str | None = None
     noise_covariance: str | None = None

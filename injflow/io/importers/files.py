@@ -52,6 +52,13 @@ class Arrays(dict[str, Any]):
             raise InputError(f"{cause} (found: {found}).\nChoose one with --variable.")
         return self.checked(likely[0])
 
+    def only(self, usual: Sequence[str], what: str) -> str:
+        """The array with a usual name, or else the only one, in a file that goes with a scan."""
+        names = self.called(*usual) or [name for name in self.numeric() if math.prod(self[name].shape) > 1]
+        if len(names := names or self.numeric()) != 1:
+            raise InputError(f"it must hold one array of {what}, or one that is called {usual[0]}.")
+        return names[0]
+
     def checked(self, name: str) -> str:
         """The name of an array that is about to be read, unless the file is far too small to hold it."""
         array = self[name]

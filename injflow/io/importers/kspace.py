@@ -13,6 +13,7 @@ from injflow.io.importers.files import BART, HDF5, Arrays
 from injflow.io.importers.mri_axes import STACK_AXES, Stack, usual_axes
 from injflow.io.importers.mri_header import non_cartesian, read_header
 from injflow.io.importers.mri_source import LEAST_SIDE, KSpace, Sampled, check_layout
+from injflow.io.importers.own_mask import with_mask
 from injflow.io.importers.scan import Report, check_axes
 
 OTHER_AXES = dict.fromkeys(STACK_AXES, (0, 16)) | {"coil": (0, 1), "part": (0, 1)}
@@ -27,8 +28,8 @@ def likely_kspace(arrays: Arrays) -> list[str]:
     return arrays.called(*_USUAL_NAMES) or [name for name in planes if arrays[name].dtype.kind == "c"] or planes
 
 
-def array_kspace(arrays: Arrays, settings: ImportSettings, report: Report) -> KSpace:
-    """Slices or, where an axis is the `readout`, volumes."""
+def array_kspace(arrays: Arrays, mask: Arrays | None, settings: ImportSettings, report: Report) -> KSpace:
+    """Slices or, where an axis is the `readout`, volumes. `mask` holds the user's, if there is one."""
     name = arrays.choose(settings.variable, likely_kspace(arrays), "k-space")
     array, fastmri = arrays[name], arrays.form == HDF5 and name == "kspace"
     header = read_header(arrays[arrays.checked("ismrmrd_header")]) if "ismrmrd_header" in arrays else None
@@ -53,6 +54,8 @@ def array_kspace(arrays: Arrays, settings: ImportSettings, report: Report) -> KS
     places = {axis.replace("readout", "plane"): axes.index(axis) for axis in space} | stack.places
     info = ScanInfo(bart_axes=places if arrays.form == BART else {})
     source = KSpace(count=stack.count, coils=coils, sides=sides, read=read, index=stack.index, info=info)
+    if mask is not None:
+        source = with_mask(source, mask, axes, shape, report)
     if header is None or len(sides) == 3:
         return source
     # In fastMRI's arrays the readout comes before the phase encoding.

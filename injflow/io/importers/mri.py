@@ -153,8 +153,9 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report, maps: b
             y = np.stack([one.samples.real, one.samples.imag])
             reference = None if references is None else references.of(source.index(number), one.centre)
             truth, info = None, source.scan_info(number)
-            if not kept.all():
-                truth, most = _full_image(one.whole / (gain or 1), source, number, sides)
+            if source.full or not kept.all():
+                whole = coils.centred(source.whole(number), sides)
+                truth, most = _full_image(whole / (gain or 1), source, number, sides)
                 level = min(most, float(noise_std.min()) / abs(gain or 1))
                 info = info if source.maps else info.model_copy(update={"truth_noise": (level, source.coils)})
             scans = ScanBatch(y[None], GaussianNoise(noise_std), plan.operator(one, reference), gain)
@@ -182,7 +183,7 @@ def _sides(source: KSpace, settings: ImportSettings, report: Report) -> tuple[in
 
 
 def _full_image(samples: np.ndarray, source: KSpace, number: int, sides: tuple[int, ...]) -> tuple[np.ndarray, float]:
-    """The truth (1, C, H, W) where --accelerate thins, and the most noise that the coils can have.
+    """The truth (1, C, H, W) where --accelerate or --mask thins, and the most noise that the coils can have.
 
     It is their root sum of squares, or the least-squares image of the user's maps.
     """

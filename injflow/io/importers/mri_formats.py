@@ -14,6 +14,7 @@ from injflow.io.importers.kspace import array_kspace
 from injflow.io.importers.mri import import_mri
 from injflow.io.importers.mri_geometry import upright_shots
 from injflow.io.importers.mri_source import KSpace, Shots
+from injflow.io.importers.own_mask import with_mask
 from injflow.io.importers.records import likely_records, read_records
 from injflow.io.importers.scan import CT_FLAGS, ImportedScans, Report, refuse_flags
 from injflow.io.importers.trajectories import TRAJECTORY_NAMES, array_shots, ismrmrd_shots
@@ -25,9 +26,9 @@ _CENTRE = 24
 def read_mri(
     arrays: Arrays, others: Mapping[str, Arrays], settings: ImportSettings, report: Report, maps: bool
 ) -> ImportedScans:
-    """`others` holds the files of the trajectory, the coil maps and the noise covariance that were given."""
+    """`others` holds the files that were given of the mask, the trajectory, the coil maps and the noise covariance."""
     refuse_flags(settings, "MRI", *CT_FLAGS, "order")
-    source = _source(arrays, others.get("trajectory"), settings, report)
+    source = _source(arrays, others.get("trajectory"), others.get("mask"), settings, report)
     if source.info.identifiers and settings.anonymous is False:
         report.did("The patient's and the study's identifiers are kept, for DICOM.")
     elif source.info.identifiers:
@@ -40,20 +41,25 @@ def read_mri(
     if isinstance(source, Shots):
         from injflow.io.importers.non_cartesian import import_shots
 
+        refuse_flags(settings, "non-Cartesian MRI", "mask")
         return import_shots(upright_shots(source, report), settings, report)
     refuse_flags(settings, "Cartesian MRI", "image_shape")
     return import_mri(planes(source, settings, report) if len(source.sides) == 3 else source, settings, report, maps)
 
 
-def _source(arrays: Arrays, trajectory: Arrays | None, settings: ImportSettings, report: Report) -> KSpace | Shots:
+def _source(
+    arrays: Arrays, trajectory: Arrays | None, mask: Arrays | None, settings: ImportSettings, report: Report
+) -> KSpace | Shots:
     if likely_records(arrays):
         records = read_records(arrays, settings, report)
         if trajectory is None and records.header.is_cartesian:
-            return ismrmrd_kspace(records, report)
+            source = ismrmrd_kspace(records, report)
+            axes = ["slice", "row", "column", "readout"][: 1 + len(source.sides)]
+            return source if mask is None else with_mask(source, mask, axes, (source.count, *source.sides), report)
         return ismrmrd_shots(records, trajectory, settings, report)
     if trajectory is not None or arrays.called(*TRAJECTORY_NAMES):
         return array_shots(arrays, arrays if trajectory is None else trajectory, settings, report)
-    return array_kspace(arrays, settings, report)
+    return array_kspace(arrays, mask, settings, report)
 
 
 def _views(source: KSpace | Shots, settings: ImportSettings) -> np.ndarray:

@@ -76,6 +76,8 @@ class KSpace(MriSource):
     """Along each axis, the encoded field of view over the one to be shown."""
     calibration: Callable[[int], Sampled] | None = None
     """Lines that were measured for the coil maps alone, with those of the image that are marked as serving both."""
+    full: Callable[[int], Sampled] | None = None
+    """All the samples of a full scan, where the user's mask has thinned those of `read`."""
     upside_down: bool = False
 
     def finite(self, number: int) -> Sampled:
@@ -83,9 +85,13 @@ class KSpace(MriSource):
         samples, mask = self.read(int(number))
         return finite_complex(samples, f"the k-space of {self.name(int(number))}"), mask
 
+    def whole(self, number: int) -> np.ndarray:
+        """The samples of `finite`, with those that the user's mask dropped from a full scan."""
+        return replace(self, read=self.full or self.read).finite(number)[0]
+
     def mapped(self, change: Callable[[np.ndarray, np.ndarray], Sampled], maps_too: bool = True) -> Self:
         """With this change made to every image's samples and mask, and alike to its calibration and its maps."""
-        read, calibration, maps = self.read, self.calibration, self.maps
+        read, calibration, full, maps = self.read, self.calibration, self.full, self.maps
 
         def changed_maps(number: int) -> np.ndarray:
             assert maps is not None
@@ -96,6 +102,7 @@ class KSpace(MriSource):
             self,
             read=lambda number: change(*read(number)),
             calibration=None if calibration is None else lambda number: change(*calibration(number)),
+            full=None if full is None else lambda number: change(*full(number)),
             maps=changed_maps if maps is not None and maps_too else maps,
         )
 

@@ -25,7 +25,7 @@ _CLEARLY_BETTER = 0.005
 def with_maps(source: Source, arrays: Arrays, views: Callable[[], np.ndarray], report: Report) -> Source:
     """With maps for all images, for each image or for each slice. `views` gives the first image's, blurred."""
     with about(arrays.path):
-        name = _only(arrays, _MAP_NAMES, "coil maps")
+        name = arrays.only(_MAP_NAMES, "coil maps")
         stored = arrays.whole(name)
         if arrays.form == BART and stored.ndim > _BART_SETS and stored.shape[_BART_SETS] > 1:
             report.warn(f"the file of coil maps has {stored.shape[_BART_SETS]} sets of maps. Only the first is used.")
@@ -58,7 +58,7 @@ def with_maps(source: Source, arrays: Arrays, views: Callable[[], np.ndarray], r
 def with_covariance(source: Source, arrays: Arrays, report: Report) -> Source:
     """With a covariance E[n nᴴ] between the coils, (K, K), or that of samples of noise alone, (K, n) or (n, K)."""
     with about(arrays.path):
-        name, coils = _only(arrays, _COVARIANCE_NAMES, "a covariance"), source.coils
+        name, coils = arrays.only(_COVARIANCE_NAMES, "a covariance"), source.coils
         stored = finite_complex(arrays.whole(name), name).astype(complex)
         long = [side for side in stored.shape if side > 1]
         if stored.size == coils**2 and set(long) <= {coils}:
@@ -79,13 +79,6 @@ def with_covariance(source: Source, arrays: Arrays, report: Report) -> Source:
             raise InputError("it is no covariance: it must be Hermitian, with no negative eigenvalue.")
     report.found("the noise's covariance that was given.")
     return replace(source, noise=(covariance, count))
-
-
-def _only(arrays: Arrays, usual: tuple[str, ...], what: str) -> str:
-    names = arrays.called(*usual) or [name for name in arrays.numeric() if math.prod(arrays[name].shape) > 1]
-    if len(names := names or arrays.numeric()) != 1:
-        raise InputError(f"it must hold one array of {what}, or one that is called {usual[0]}.")
-    return names[0]
 
 
 def _readings(stored: np.ndarray, source: MriSource, counts: tuple[int, ...]) -> list[np.ndarray]:

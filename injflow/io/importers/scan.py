@@ -15,7 +15,7 @@ from injflow.physics.scans import ScanBatch
 
 log = logging.getLogger(__name__)
 
-MRI_FILES = ("trajectory", "coil_maps", "noise_covariance")
+MRI_FILES = ("mask", "trajectory", "coil_maps", "noise_covariance")
 MRI_FLAGS = ("trim", "roll", "hybrid", *MRI_FILES)
 CT_FLAGS = ("centre", "angles", "angle_unit", "photons")
 MATRIX_FLAGS = ("order", "image_shape")

@@ -69,6 +69,7 @@ def planes(volumes: KSpace, settings: ImportSettings, report: Report) -> KSpace:
         sides=sides,
         read=by_plane(volumes.read, True),
         calibration=None if volumes.calibration is None else by_plane(volumes.calibration, False),
+        full=None if volumes.full is None else by_plane(volumes.full, False),
         maps=None if maps is None else lambda number: maps(number // kept)[..., first + number % kept],
         readout_axis=None,
         oversampling=volumes.oversampling[:2],

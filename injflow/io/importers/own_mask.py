@@ -1,0 +1,115 @@
+"""The user's own mask of Cartesian k-space. It says which samples were measured, or thins a full scan."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from injflow.core.errors import InputError, about, dimensions
+from injflow.io.importers.files import Arrays
+from injflow.io.importers.mri_axes import Stack
+from injflow.io.importers.mri_source import KSpace, Sampled
+from injflow.io.importers.scan import Report
+
+_MASK_NAMES = ("mask", "pattern", "sampling_mask")
+_SPACE = ("row", "column", "readout")
+_FULL = 0.7
+"""The least share of its block that a full scan has measured. An elliptical one has π/4."""
+_ALIKE = 0.1
+"""Neighbours in k-space have about the same power. One with less than this share of the other's holds no signal."""
+
+
+def with_mask(source: KSpace, arrays: Arrays, axes: Sequence[str], shape: tuple[int, ...], report: Report) -> KSpace:
+    """With only the samples that the mask marks. `axes` and `shape` are those of k-space as it is stored.
+
+    A scan that is fully sampled keeps all its samples as `full`, from which its truth is made.
+    """
+    with about(arrays.path):
+        mask_of = _by_image(_marks(arrays.whole(arrays.only(_MASK_NAMES, "a mask"))), axes, shape)
+
+    def read(number: int) -> Sampled:
+        samples, measured = source.read(number)
+        kept = measured & mask_of(number)
+        if measured.any() and not kept.any():
+            raise InputError(f"the mask keeps none of the samples of {source.name(number)}.")
+        return np.where(kept, samples, 0), kept
+
+    (samples, measured), mask = source.read(source.count // 2), mask_of(source.count // 2)
+    dropped = measured & ~mask
+    if dropped.any() and _is_full(measured) and _has_signal(samples, measured & mask, dropped):
+        share = 1 - dropped.sum() / measured.sum()
+        report.did(f"Kept the {share:.1%} of the samples that the mask marks. The full scan gives the truth.")
+        return replace(source, read=read, full=source.read)
+    report.found(f"the mask that was given, which marks {mask.mean():.1%} of k-space. The rest is left out.")
+    if dropped.any() and (mask & ~measured).any():
+        report.warn("the mask marks samples that are zero, and omits some that are not. Only those in both are used.")
+    return replace(source, read=read)
+
+
+def _marks(values: np.ndarray) -> np.ndarray:
+    marks: np.ndarray = values != 0
+    if not marks.any():
+        raise InputError("it marks no sample.")
+    if not np.isfinite(values).all() or (values[marks] != values[marks][0]).any():
+        raise InputError("it must be 1 or True where a sample is kept, and 0 elsewhere. It has other values.")
+    return marks
+
+
+def _by_image(mask: np.ndarray, axes: Sequence[str], shape: tuple[int, ...]) -> Callable[[int], np.ndarray]:
+    """Each image's mask, on the image's grid."""
+    whole = np.broadcast_to(_aligned(mask, axes, shape), shape)
+    shared = tuple(place for place, axis in enumerate(axes) if axis in ("coil", "part"))
+    first = whole[tuple(slice(1) if place in shared else slice(None) for place in range(len(axes)))]
+    if any(whole.strides[place] for place in shared) and (whole != first).any():
+        raise InputError("it differs between the coils, or between the real and imaginary parts, which share one mask.")
+    others = [axis for place, axis in enumerate(axes) if place not in shared]
+    return Stack(first.squeeze(shared), others, [axis for axis in _SPACE if axis in axes]).read
+
+
+def _aligned(mask: np.ndarray, axes: Sequence[str], shape: tuple[int, ...]) -> np.ndarray:
+    """The mask with k-space's axes. It may have rows and columns alone, all of space, all but coils, or all of them.
+
+    A vector lies along the later of rows and columns, as NumPy would broadcast it, unless only the other fits.
+    """
+    plane = [place for place, axis in enumerate(axes) if axis in _SPACE[:2]]
+    space = [place for place, axis in enumerate(axes) if axis in _SPACE]
+    images = [place for place, axis in enumerate(axes) if axis not in ("coil", "part")]
+    readings = [list(range(len(axes))), plane, space, images, plane[1:], plane[:1]]
+    for sides in _without_outer_ones(mask.shape):
+        for places in (places for places in readings if len(places) == len(sides)):
+            lengths = dict(zip(places, sides, strict=True))
+            if all(length in (1, shape[place]) for place, length in lengths.items()):
+                return mask.reshape([lengths.get(place, 1) for place in range(len(axes))])
+    raise InputError(
+        f"it is {dimensions(mask.shape)}, but k-space is {dimensions(shape)} ({', '.join(axes)}).\n"
+        f"Give a mask of {dimensions(tuple(shape[place] for place in plane))}, or one value for each line."
+    )
+
+
+def _without_outer_ones(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """The shape, and then what is left as axes of length 1 are taken from its start, and then from its end."""
+    if not shape:
+        return []
+    return [shape, *_without_outer_ones(shape[1:] if shape[0] == 1 else shape[:-1] if shape[-1] == 1 else ())]
+
+
+def _is_full(measured: np.ndarray) -> bool:
+    """Within the block that holds its samples, since a scanner may pad k-space with zeros."""
+    plane = np.asarray(np.atleast_3d(measured).any(2))
+    rows, columns = np.flatnonzero(plane.any(1)), np.flatnonzero(plane.any(0))
+    no_gaps = np.ptp(rows) < len(rows) and np.ptp(columns) < len(columns)
+    return bool(no_gaps and plane.sum() >= _FULL * len(rows) * len(columns))
+
+
+def _has_signal(samples: np.ndarray, kept: np.ndarray, dropped: np.ndarray) -> bool:
+    """Whether the dropped samples are part of the scan. Where a simulation left NaN or noise, there is no truth."""
+    power = sum(np.square(np.abs(coil), dtype=float) for coil in samples)
+    pairs = []
+    for axis, step in ((0, 1), (0, -1), (1, 1), (1, -1)):
+        border = kept & np.roll(dropped, step, axis)
+        pairs.append(np.stack([np.asarray(power)[border], np.roll(power, step, axis)[border]]))
+    inside, outside = np.concatenate(pairs, 1)
+    if not (np.isfinite(power).all() and len(inside)):
+        return False
+    strong = inside + outside >= np.quantile(inside + outside, 0.9)
+    return bool(np.median(outside[strong] - _ALIKE * inside[strong]) >= 0)
