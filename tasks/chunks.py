@@ -28,7 +28,10 @@ def spread(plan: Plan, missing: list[range], cluster: Cluster) -> Iterator[range
     # Without an address for a temporary server, each worker would start one of its own.
     with get_client(sync_client=True) as prefect:
         server = str(prefect.api_url)
-    with connected(cluster, len(missing)) as client, DaskTaskRunner(address=client.scheduler.address) as runner:
+    with (
+        connected(cluster, len(missing)) as client,
+        DaskTaskRunner(address=client.scheduler.address, client_kwargs={"security": client.security}) as runner,
+    ):
         # It would advertise Dask's dashboard, which is off.
         runner.logger.setLevel(logging.WARNING)
         if cluster.workers:

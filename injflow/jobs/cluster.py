@@ -12,7 +12,7 @@ from injflow.core.errors import InputError
 from injflow.core.heap import keep_freed_memory
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, SpecCluster
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,13 @@ T = TypeVar("T")
 _SECONDS_TO_CONNECT = 10
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+_LOCAL_CONFIG: dict[str, object] = {
+    # Dask's default hands every freed tensor's pages back to the system, to be faulted in again.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # Its status pages ask for no key, and show logs and tasks. Their ports cannot be closed, so they serve nothing.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
 
 
 @dataclass(frozen=True)
@@ -59,18 +66,20 @@ def connected(cluster: Cluster, tasks: int) -> Iterator["Client"]:
     from distributed import Client, KilledWorker
 
     with ExitStack() as stack:
-        address, chatter = cluster.scheduler, logging.getLogger("distributed")
+        address, security, chatter = cluster.scheduler, None, logging.getLogger("distributed")
         # A task's error is raised here, and Dask would also print it with its traceback.
         stack.callback(chatter.setLevel, chatter.level)
         chatter.setLevel(logging.CRITICAL)
         if cluster.workers:
-            address = stack.enter_context(_local(worker_environments(min(cluster.workers, tasks), cluster.device)))
+            local = stack.enter_context(_local(worker_environments(min(cluster.workers, tasks), cluster.device)))
+            address, security = local.scheduler_address, local.security
         try:
-            client = stack.enter_context(Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False))
+            client = Client(address, security=security, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
         except (OSError, ValueError):
             raise InputError(
                 f"no Dask scheduler answers at {address}.\nStart one with `dask scheduler`, or use --workers."
             ) from None
+        stack.enter_context(client)
         if cluster.workers:
             client.register_worker_callbacks(keep_freed_memory)
         count = len(client.nthreads())
@@ -101,12 +110,17 @@ def worker_environments(workers: int, device: str) -> list[dict[str, str]]:
 
 
 @contextmanager
-def _local(environments: list[dict[str, str]]) -> Iterator[str]:
-    """The address of a scheduler on the loopback interface, with a worker process for each environment."""
-    import dask
-    from distributed import Nanny, Scheduler, SpecCluster
+def _local(environments: list[dict[str, str]]) -> Iterator["SpecCluster"]:
+    """A scheduler on the loopback interface, with a worker process for each environment.
 
-    common = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    Dask runs whatever code it is sent, so each connection must show a key that only this run's processes have.
+    """
+    import dask
+    from distributed import Nanny, Scheduler, Security, SpecCluster
+
+    security = Security.temporary()
+    common = {"host": "127.0.0.1", "protocol": "tls://", "security": security}
+    common |= {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     # Its limit is an equal share of the memory, and to pause a worker that holds no data frees nothing.
     options = common | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
     workers = {number: {"cls": Nanny, "options": options | {"env": own}} for number, own in enumerate(environments)}
@@ -116,9 +130,8 @@ def _local(environments: list[dict[str, str]]) -> Iterator[str]:
         # Libraries read these as they load, before Dask applies a worker's `env`. A variable that is set outranks
         # Dask's own limit.
         os.environ.update({name: environments[0][name] for name in _THREADS})
-        # Dask's default hands every freed tensor's pages back to the system, to be faulted in again.
-        stack.enter_context(dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}))
-        yield stack.enter_context(SpecCluster(workers, scheduler, silence_logs=logging.CRITICAL)).scheduler_address
+        stack.enter_context(dask.config.set(_LOCAL_CONFIG))
+        yield stack.enter_context(SpecCluster(workers, scheduler, security=security, silence_logs=logging.CRITICAL))
 
 
 def _restore_environment(saved: dict[str, str]) -> None:

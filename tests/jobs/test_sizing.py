@@ -1,10 +1,13 @@
 """The size of a chunk, and each worker's share of the machine. GPUs are mocked."""
 
+import asyncio
 import os
 from pathlib import Path
 
+import httpx
 import pytest
 import torch
+from distributed import Security, rpc
 
 from injflow.core.settings import ReconstructSettings
 from injflow.io.storage.prior import BUILTIN
@@ -91,3 +94,29 @@ def test_real_workers_start_with_their_gpu_and_their_threads_whatever_the_variab
     with connected(Cluster(3, None, "auto"), tasks=5) as client:
         assert sorted(client.run(seen).values()) == [("4", "4", "4"), ("6", "4", "4")]
     assert dict(os.environ) == before
+
+
+@pytest.mark.slow
+def test_local_workers_serve_only_the_run_that_started_them():
+    async def answers(address, security):
+        arguments = security.get_connection_args("client")
+        try:
+            async with rpc(address, timeout=0.5, connection_args=arguments) as server:
+                return bool(await server.identity())
+        except OSError:
+            return False
+
+    with connected(Cluster(1, None), tasks=1) as client:
+        scheduler = client.scheduler_info()
+        (worker,) = scheduler["workers"].values()
+        # This one accepts the server's certificate, so it is the server that must refuse.
+        stranger = Security.temporary()
+        stranger.tls_ca_file = client.security.tls_ca_file
+        for address in (scheduler["address"], *scheduler["workers"], worker["nanny"]):
+            assert asyncio.run(answers(address, client.security))
+            assert not asyncio.run(answers(address, stranger))
+            assert not asyncio.run(answers(address.replace("tls:", "tcp:"), Security()))
+        for server in (scheduler, worker):
+            for page in ("health", "json/identity.json", "info/main/logs.html"):
+                address = f"http://127.0.0.1:{server['services']['dashboard']}/{page}"
+                assert httpx.get(address, trust_env=False).status_code == 404

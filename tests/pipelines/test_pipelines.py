@@ -140,6 +140,12 @@ def test_chunks_are_tasks_on_a_dask_cluster(run):
     assert sum(task.name.startswith("reconstruct-chunk") for task in tasks) == 2
 
 
+def test_a_flow_reaches_the_workers_that_it_starts(run):
+    run(RECONSTRUCT + "alone.h5 --chunk 2")
+    assert "Dask has 1 worker" in run(RECONSTRUCT + "spread.h5 --chunk 2 --workers 1").out
+    assert_same_arrays("alone.h5", "spread.h5")
+
+
 def test_a_new_prior_comes_with_its_guides_and_their_calibrations(run, images, monkeypatch):
     def training(steps):
         return TrainSettings(latent_dim=4, steps={"manifold": 0, "density": 0, "residual": steps, "refiner": 0})
