@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from prefect import flow
-
 from injflow.core.errors import InputError
 from injflow.core.settings import (
     AdaptSettings,
@@ -17,6 +15,7 @@ from injflow.core.settings import (
 from injflow.io.storage.atomic import check_output
 from injflow.jobs.batch import for_each
 from injflow.jobs.cluster import choose_cluster
+from injflow.pipelines.launch import flow
 from injflow.tasks.steps import (
     adapt_task,
     builtin_task,
@@ -41,7 +40,7 @@ _DEMO_MRI_IMAGES = 16
 _DEMO_ACCELERATION = 4
 
 
-@flow(name="train")
+@flow
 def train(
     images: Path, out: Path, settings: TrainSettings = TrainSettings(), device: str = "auto", reuse: bool = False
 ) -> Path:
@@ -49,7 +48,7 @@ def train(
     return train_task(images, out, settings, device, reuse)
 
 
-@flow(name="adapt")
+@flow
 def adapt(
     images: Path,
     prior: Path | None = None,
@@ -62,7 +61,7 @@ def adapt(
     return adapt_task(images, _prior(prior), _needed(like, "like"), _needed(out, "out"), settings, device)
 
 
-@flow(name="calibrate")
+@flow
 def calibrate(
     images: Path,
     prior: Path | None = None,
@@ -76,7 +75,7 @@ def calibrate(
     return calibrate_task(images, _prior(prior), _needed(like, "like"), _needed(out, "out"), settings, device, guide)
 
 
-@flow(name="reconstruct")
+@flow
 def reconstruct(
     measurements: Path | list[Path],
     prior: Path | None = None,
@@ -106,7 +105,7 @@ def reconstruct(
         return for_each(measurements, _needed(out, "out"), one, others)
 
 
-@flow(name="study")
+@flow
 def study(
     images: Path,
     measurements: Path,
@@ -126,7 +125,7 @@ def study(
     return score_task(result)
 
 
-@flow(name="demo")
+@flow
 def demo(out: Path, training: TrainSettings | None = None, device: str = "auto") -> dict[str, Any]:
     """Reconstruct a simulated multi-coil MRI scan from a quarter of its raw k-space, with the built-in prior.
 

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from prefect import flow
-
 from injflow.core.errors import InputError
 from injflow.core.settings import ReconstructSettings, TrainSettings
+from injflow.pipelines.launch import flow
 from injflow.service.arrival import SECONDS_TO_SETTLE
 from injflow.service.folder import ServiceFolder
 from injflow.service.inbox import SECONDS_OF_PATIENCE, process_inbox
@@ -16,7 +15,7 @@ from injflow.tasks.idle import discard_idle_runs
 from injflow.tasks.tracking import tracked
 
 
-@flow(name="inbox")
+@flow
 def inbox(
     folder: Path,
     settings: ReconstructSettings = ReconstructSettings(),
@@ -63,7 +62,7 @@ def inbox(
     return rows
 
 
-@flow(name="retraining")
+@flow
 def retraining(
     folder: Path,
     settings: TrainSettings = TrainSettings(),

@@ -109,8 +109,7 @@ def launch(name: str, *parameters: Any) -> Any:
     """Run the flow `name` of `pipelines.flows` and return its result, starting a temporary server if need be."""
     need_prefect()
     from injflow.pipelines import flows
-    from injflow.pipelines.launch import connected, launch
+    from injflow.pipelines.launch import launch
 
     take_console()
-    with connected(meanwhile=lambda: import_module("torch")):
-        return launch(getattr(flows, name), *parameters)
+    return launch(getattr(flows, name), *parameters, meanwhile=lambda: import_module("torch"))

@@ -80,18 +80,29 @@ def assert_the_link_logs_in(link, text):
         assert "token" not in page.url
 
 
-def test_the_temporary_server_of_a_flow_has_a_secret(workspace):
+@pytest.mark.parametrize(
+    "call",
+    [
+        "assert main('reconstruct scan.h5 --method naive --out out.h5 --track'.split()) == 0",
+        "reconstruct.with_options(retries=1)('scan.h5', out='out.h5', settings={'method': 'naive'})",
+    ],
+    ids=["command", "Python"],
+)
+def test_the_temporary_server_of_a_flow_has_a_secret(workspace, call):
     Path("flow.py").write_text(
         "import httpx\n"
-        "from injflow.pipelines.launch import connected\n"
+        "from injflow.cli import main\n"
+        "from injflow.pipelines.flows import reconstruct\n"
         "from prefect import get_client\n"
-        "with connected(meanwhile=int), get_client(sync_client=True) as client:\n"
-        "    print(client.read_flow_runs(), httpx.post(f'{client.api_url}flows/filter', trust_env=False).status_code)\n"
+        f"{call}\n"
+        "with get_client(sync_client=True) as client:\n"
+        "    stranger = httpx.post(f'{client.api_url}flows/filter', trust_env=False)\n"
+        "    print('seen:', len(client.read_flow_runs()), stranger.status_code)\n"
     )
     Path("home").mkdir(0o755)
     environment = os.environ | {"PREFECT_HOME": str(workspace / "home")}
     done = subprocess.run([sys.executable, "flow.py"], env=environment, capture_output=True, text=True, check=True)
-    assert done.stdout.splitlines()[-1] == "[] 401"
+    assert "seen: 1 401" in done.stdout.splitlines()
     assert Path("home/prefect.db").stat().st_mode & 0o777 == 0o600
 
 
