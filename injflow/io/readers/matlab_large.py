@@ -55,6 +55,7 @@ def large_variables(file: IO[bytes]) -> dict[str, LargeArray]:
         else:
             content = np.memmap(file, np.uint8, "r", start - 8, (size,))
         _, sides, name, *parts = _parts(content, order)
+        sides, name = Mapped(sides)[()], Mapped(name)[()]
         if len(parts) != 1 + bool(flags & COMPLEX) or any(part.size != math.prod(sides.tolist()) for part in parts):
             raise ValueError("a variable's parts do not fit its class")
         shaped = [Mapped(part.reshape(sides, order="F")) for part in parts]
@@ -78,7 +79,7 @@ def _parts(content: np.ndarray, order: str) -> Iterator[np.ndarray]:
     """Views of a variable's flags, shape, name and values, each in its stored type. Text counts as bytes."""
     place = 8
     while place < len(content):
-        kind, length = struct.unpack_from(f"{order}II", content.data, place)
+        kind, length = struct.unpack_from(f"{order}II", Mapped(content[place : place + 8])[()].data)
         # Four bytes or fewer share the eight with their type and length.
         kind, start, length = (kind & 0xFFFF, place + 4, kind >> 16) if kind >> 16 else (kind, place + 8, length)
         yield content[start : start + length].view(order + _TYPES.get(kind, "u1"))
