@@ -34,7 +34,8 @@ from injflow.io.storage.hdf5 import provenance
 from injflow.io.storage.prior import prior_file, read_prior, write_prior
 from injflow.model.grid.prior import GridPrior
 from injflow.model.prior import Prior
-from injflow.notebook import Result, Scan, load_result, read_scan, result_of, save_result, scan_of
+from injflow.notebook.result import Result, load_result, result_of, save_result
+from injflow.notebook.scan import Scan, read_scan, scan_of
 from injflow.physics.adapters import blank_measurements
 from injflow.physics.noise import GaussianNoise, noise_of
 from injflow.physics.operators.given import Given
@@ -184,6 +185,11 @@ def reconstruct(
             raise InputError("a scan has its own physics, gain and noise level. Give a prior by name, as prior=.")
         scan = y if isinstance(y, Scan) else _scan_for(None if model is None else prior, Path(y))
         scans, home = scan.batch.to(where), torch.device("cpu")
+    elif physics is None:
+        raise InputError(
+            "an array of measurements needs its physics, as reconstruct(y, physics).\n"
+            "For k-space, a sinogram or a matrix's measurements, use reconstruct(injflow.read_scan(array, ...))."
+        )
     else:
         y = torch.as_tensor(y).detach()
         scan, scans, home = None, _checked_scans(y, physics, noise_std, gain, where), y.device
@@ -199,13 +205,11 @@ def _scan_for(prior: AnyPrior | None, path: Path) -> Scan:
 
 def _checked_scans(
     y: Tensor,
-    physics: LinearPhysics | None,
+    physics: LinearPhysics,
     noise_std: Tensor | ArrayLike | None,
     gain: str | None,
     where: torch.device,
 ) -> ScanBatch:
-    if physics is None:
-        raise InputError("measurements need their physics. Only a scan from read_scan has its own.")
     if y.ndim < 2 or len(y) == 0:
         raise InputError("y must have a batch axis first, with one image or more.")
     if not y.isfinite().all():

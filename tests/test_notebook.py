@@ -44,7 +44,7 @@ def test_a_files_name_is_enough_and_is_never_shrunk_to_the_priors_size(raw, prio
             injflow.reconstruct(scan, prior=prior, method="projection", **QUICK)
     with pytest.raises(injflow.InputError, match="prior="):
         injflow.reconstruct(raw, prior)
-    with pytest.raises(injflow.InputError, match="need their physics"):
+    with pytest.raises(injflow.InputError, match=r"(?s)needs its physics.*read_scan"):
         injflow.reconstruct(torch.ones(1, 4), prior=prior)
 
 

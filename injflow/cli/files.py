@@ -10,6 +10,7 @@ from injflow.core.errors import InputError
 from injflow.core.ranges import as_slice
 from injflow.core.settings import ImportSettings
 from injflow.core.settings.figure import PANELS, FigureSettings
+from injflow.core.settings.scans import bart_name
 
 
 def register(command: flags.Command) -> None:
@@ -93,4 +94,4 @@ def inspect(arguments: Namespace) -> Facts:
     settings = settings_of(ImportSettings, arguments)
     from injflow.jobs.inspect import inspect
 
-    return inspect(scans.bart_name(arguments.file), settings, arguments.operator_file)
+    return inspect(bart_name(arguments.file), settings, arguments.operator_file)

@@ -10,6 +10,7 @@ from injflow.cli import flags, scans
 from injflow.cli.console import Facts
 from injflow.cli.running import Incomplete, about_the_stack, check_files, configured, launch, settings_of, tracked
 from injflow.core.settings import ReconstructSettings, TrainSettings
+from injflow.core.settings.scans import bart_name
 from injflow.io.storage.atomic import check_output
 from injflow.jobs.chunking import check_chunk_size
 from injflow.jobs.cluster import choose_cluster
@@ -79,7 +80,7 @@ def reconstruct(arguments: Namespace) -> Facts:
 
 def _reconstructed(arguments: Namespace) -> dict[str, Any]:
     settings, importing = configured(ReconstructSettings, arguments)
-    files, out, device = [scans.bart_name(file) for file in arguments.files], Path(arguments.out), arguments.device
+    files, out, device = [bart_name(file) for file in arguments.files], Path(arguments.out), arguments.device
     prior, guide, calibration = arguments.prior, arguments.guide, arguments.calibration
     cluster, operator_file = choose_cluster(arguments.workers, arguments.scheduler), arguments.operator_file
     check_chunk_size(arguments.chunk)

@@ -8,6 +8,7 @@ from pathlib import Path
 from injflow.cli import flags
 from injflow.cli.running import check_files, settings_of
 from injflow.core.settings import ImportSettings, SimulateSettings
+from injflow.core.settings.scans import bart_name
 
 
 def register(command: flags.Command) -> None:
@@ -42,11 +43,6 @@ def import_(arguments: Namespace) -> None:
     import_scan(scan, arguments.out, settings, arguments.operator_file)
 
 
-def bart_name(scan: Path) -> Path:
-    """The path, with `.cfl` added if only that exists: BART's commands leave the extension out."""
-    return Path(f"{scan}.cfl") if not scan.exists() and Path(f"{scan}.cfl").exists() else scan
-
-
 def importing(parser: argparse._ActionsContainer) -> None:
     """Add the flags of `ImportSettings`, for a command that takes a raw scan."""
     setting, add = partial(flags.setting, parser, ImportSettings), parser.add_argument
@@ -76,7 +72,7 @@ def importing(parser: argparse._ActionsContainer) -> None:
         help="mri: leave out the patient's and the study's identifiers (the default), or keep them for DICOM",
     )
     setting("centre", float, "ct: the detector on which the axis falls, counted from 0 (default: estimated)")
-    add("--angles", metavar="A:B|FILE", help="ct: a range without its end, such as 0:180, or a text file")
+    add("--angles", metavar="A:B|FILE", help="ct: a range without its end, such as 0:180, or a text or .npy file")
     add("--angle-unit", choices=("degrees", "radians"), help="ct: the angles' unit (default: the file's)")
     setting("photons", float, "ct: photons in a ray of the open beam, for its noise (default: estimated from counts)")
     add("--operator-file", type=Path, metavar="F", help="matrix: the file of the matrix, or deepinv's .pt")

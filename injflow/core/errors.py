@@ -1,6 +1,5 @@
 """The error that a user can put right."""
 
-import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -71,8 +70,8 @@ class SizeMismatch(Mismatch):
 
 
 @contextmanager
-def about(path: str | os.PathLike[str], unless: type[InputError] = FileError) -> Iterator[None]:
-    """Put the name of the file at fault before any `InputError` raised inside."""
+def about(path: object, unless: type[InputError] = FileError) -> Iterator[None]:
+    """Put the name of the file or array at fault before any `InputError` raised inside."""
     try:
         yield
     except (FileError, unless):

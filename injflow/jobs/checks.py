@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from injflow.core.errors import FileError, SizeMismatch, dimensions
+from injflow.core.in_memory import Input
 from injflow.io.storage import hdf5
 
 
@@ -12,7 +13,7 @@ def check_size(data: Path, shape: tuple[int, ...], prior: Path, trained_shape: t
         raise size_error(data, shape, prior, trained_shape)
 
 
-def size_error(data: Path, shape: tuple[int, ...], prior: Path | None, trained_shape: tuple[int, ...]) -> FileError:
+def size_error(data: Input, shape: tuple[int, ...], prior: Path | None, trained_shape: tuple[int, ...]) -> FileError:
     """The error that names both files and both shapes."""
     return FileError(
         f"{data} holds images of size {dimensions(shape)}, but {prior or 'the prior'} was trained on "

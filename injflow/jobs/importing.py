@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from injflow.core.in_memory import Input, Stored
 from injflow.core.scan_info import ScanInfo
 from injflow.core.settings import ImportSettings
 from injflow.io.importers import Report, open_scan
@@ -26,10 +27,10 @@ def import_scan(
 
 
 def write_scan(
-    scan: Path,
-    out: Path,
+    scan: Input,
+    out: Stored,
     settings: ImportSettings,
-    operator_file: Path | None = None,
+    operator_file: Input | None = None,
     flow_run_id: str | None = None,
     maps: bool = True,
     served: tuple[int, ...] | None = None,
@@ -47,9 +48,11 @@ def write_scan(
         watch.explaining(),
         open_scan(scan, operator_file, settings, report, maps) as (found, inputs),
     ):
-        check_output(out, inputs.values())
+        on_disk = {role: path for role, path in inputs.items() if isinstance(path, Path)}
+        if isinstance(out, Path):
+            check_output(out, on_disk.values())
         origin = hdf5.provenance(settings.model_dump(mode="json"), inputs, flow_run_id)
-        watch.hashed(inputs, origin)
+        watch.hashed(on_disk, origin)
         _withhold_names(origin, settings, report.withheld)
         with writing_measurements(out, found.count, origin) as writer:
             for piece in found.pieces:
@@ -73,7 +76,9 @@ def _withhold_names(origin: hdf5.Provenance, settings: ImportSettings, withheld:
             origin["settings"][role] = role
 
 
-def scan_files(scan: Path, settings: ImportSettings, operator_file: Path | None) -> list[Path]:
+def scan_files(scan: Input, settings: ImportSettings, operator_file: Input | None) -> list[Path]:
     """Every file that importing the scan may read. Some may not exist."""
-    operator = operator_file or (usual_operator_file(scan) if scan.is_file() else None)
-    return [member for file in filter(None, (scan, *settings.files, operator)) for member in members_of(file)]
+    operator = operator_file or (usual_operator_file(scan) if isinstance(scan, Path) and scan.is_file() else None)
+    return [
+        member for file in (scan, *settings.files, operator) if isinstance(file, Path) for member in members_of(file)
+    ]

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from injflow.core.errors import FileError
+from injflow.core.in_memory import Input, Stored
 from injflow.core.settings import ImportSettings
 from injflow.io.storage import hdf5
 from injflow.io.storage.access import derived_from
@@ -19,13 +20,13 @@ def is_raw(path: Path) -> bool:
     return own_kind(path) is None
 
 
-def was_imported(measurements: Path) -> bool:
+def was_imported(measurements: Stored) -> bool:
     """Whether an importer wrote the file. Its truth is then in the scanner's units, and not in a prior's."""
     with hdf5.open_file(measurements) as file:
         return "report" in hdf5.read_provenance(file)
 
 
-def refuse_import_flags(path: Path, settings: ImportSettings, operator_file: Path | None) -> None:
+def refuse_import_flags(path: Path, settings: ImportSettings, operator_file: Input | None) -> None:
     """Raise if import's flags are given for a measurement file, where they would do nothing."""
     stated = settings.model_dump(exclude_defaults=True, exclude={"seed", "anonymous"})
     given = [*stated, *["operator_file"] * bool(operator_file)]
@@ -66,7 +67,7 @@ def remove_imported(out: Path) -> None:
             hidden.unlink()
 
 
-def traced_to_scan(origin: hdf5.Provenance, measurements: Path) -> hdf5.Provenance:
+def traced_to_scan(origin: hdf5.Provenance, measurements: Stored) -> hdf5.Provenance:
     """A result's provenance, with the raw files and how they were imported in place of the measurement file."""
     with hdf5.open_file(measurements) as file:
         source = hdf5.read_provenance(file)

@@ -9,8 +9,9 @@ import pytest
 from mri_files import noise, write_bart
 
 import injflow
+from injflow.io import importers
 from injflow.io.storage.measurement import MeasurementWriter
-from injflow.jobs import importing, reconstruct
+from injflow.jobs import reconstruct
 from injflow.jobs.demo import make_raw_scan
 
 AXES = "--axes slice,coil,row,column"
@@ -79,7 +80,7 @@ def test_a_file_that_changes_during_import_gives_no_output(run, raw, monkeypatch
 
 
 def test_a_change_between_opening_and_hashing_is_refused_in_python(raw, monkeypatch):
-    after(monkeypatch, importing, "check_output", lambda: by_rename(Path("raw.cfl")))
+    after(monkeypatch, importers, "read_mri", lambda: by_rename(Path("raw.cfl")))
     with pytest.raises(injflow.InputError, match=r"raw\.cfl changed"):
         injflow.read_scan("raw.cfl")
 

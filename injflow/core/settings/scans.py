@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, PrivateAttr, field_validator
 
 from injflow.core.architecture import Record
+from injflow.core.in_memory import Input, NamedArray
 from injflow.core.ranges import python_range
 from injflow.core.registry import OPERATOR_CLASSES
 from injflow.core.settings.base import Fraction, Seed
@@ -28,6 +29,8 @@ _SYNONYMS = {
 _Axis = Literal["row", "column", "readout", "none"]
 """`none` vouches for the axes as they then are, so that import does not doubt them."""
 _FILES = ("mask", "trajectory", "coil_maps", "noise_covariance")
+INPUT_ROLES = (*_FILES, "angles")
+"""The settings of `ImportSettings` that name a file or, from Python, an array."""
 _ARC = re.compile(r"(-?\d{1,9}(?:\.\d*)?):(-?\d{1,9}(?:\.\d*)?)")
 _AXIS_NAMES = {word: name for name, words in _SYNONYMS.items() for word in words}
 
@@ -88,6 +91,13 @@ class ImportSettings(Record):
     hybrid: list[_Axis] | None = None
     anonymous: bool | None = None
     """Identifiers are left out unless this is False."""
+    _arrays: dict[str, NamedArray] = PrivateAttr(default_factory=dict)
+
+    def with_arrays(self, arrays: dict[str, NamedArray]) -> Self:
+        """With these arrays in place of files, by their roles."""
+        other = self.model_copy(update={role: array.name for role, array in arrays.items()})
+        other._arrays = self._arrays | arrays
+        return other
 
     @property
     def arc(self) -> tuple[float, float] | None:
@@ -98,13 +108,18 @@ class ImportSettings(Record):
     @property
     def named_files(self) -> dict[str, str]:
         """The settings that are files' names."""
-        roles = _FILES if self.arc else (*_FILES, "angles")
-        return {role: name for role in roles if (name := getattr(self, role))}
+        roles = _FILES if self.arc else INPUT_ROLES
+        return {role: name for role in roles if (name := getattr(self, role)) and role not in self._arrays}
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        """The files and arrays that the settings name, by their roles."""
+        return {**dict(zip(self.named_files, self.files, strict=True)), **self._arrays}
 
     @property
     def files(self) -> list[Path]:
-        """Those that the settings name. BART's own commands name a file without its extension."""
-        return [Path(name if Path(name).exists() else f"{name}.cfl") for name in self.named_files.values()]
+        """Those that the settings name."""
+        return [bart_name(Path(name)) for name in self.named_files.values()]
 
     def within(self, folder: Path) -> Self:
         """With the files' names taken from that folder, as those in a settings file are."""
@@ -132,6 +147,11 @@ class ImportSettings(Record):
     @classmethod
     def _check_slices(cls, items: list[str] | None) -> list[str] | None:
         return [python_range(word) for word in _words(items)] or None
+
+
+def bart_name(path: Path) -> Path:
+    """The path, with `.cfl` added if only that exists: BART's commands leave the extension out."""
+    return Path(f"{path}.cfl") if not path.exists() and Path(f"{path}.cfl").exists() else path
 
 
 def _words(items: list[str] | None) -> list[str]:

@@ -1,10 +1,11 @@
 """From a scanner's file to measurements. A format is told by its content, and is read a few slices at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from injflow.core.errors import InputError, about
+from injflow.core.in_memory import Input, NamedArray
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.ct import import_ct
 from injflow.io.importers.ct_formats import likely_sinograms, read_sinograms
@@ -23,22 +24,22 @@ __all__ = ["Report", "open_scan"]
 
 @contextmanager
 def open_scan(
-    path: Path, operator_file: Path | None, settings: ImportSettings, report: Report, maps: bool = True
-) -> Iterator[tuple[ImportedScans, dict[str, Path]]]:
-    """The scan, whose pieces can be read until the block ends, and the files that it comes from, by their roles.
+    path: Input, operator_file: Input | None, settings: ImportSettings, report: Report, maps: bool = True
+) -> Iterator[tuple[ImportedScans, dict[str, Input]]]:
+    """The scan, whose pieces can be read until the block ends, and its files or arrays, by their roles.
 
     Without `maps`, Cartesian MRI gets no estimated coil maps, which take most of its time. It then serves only the
     prior of any size, which estimates its own.
     """
     with open_arrays(path) as arrays, ExitStack() as opened:
-        inputs = dict(zip(("scan", "header"), members_of(path), strict=False))
+        inputs = _members({"scan": path, **settings.inputs})
         if "y" in arrays and "operator" in getattr(arrays["y"], "file", ()):
             raise InputError("this is a measurement file already. Give it to reconstruct as it is.")
-        if is_data_set(arrays):
-            inputs["operator"] = operator_file or usual_operator_file(path)
-            if not inputs["operator"].exists():
-                raise InputError(f"its operator is not in {inputs['operator']}. Give the .pt with --operator-file.")
-            yield import_data_set(arrays, inputs["operator"], settings, report), inputs
+        if isinstance(path, Path) and is_data_set(arrays):
+            physics = operator_file or usual_operator_file(path)
+            if isinstance(physics, NamedArray) or not physics.exists():
+                raise InputError(f"its operator is not in {physics}. Give the .pt with --operator-file.")
+            yield import_data_set(arrays, physics, settings, report), inputs | {"operator": physics}
             return
         kind = _kind(arrays, operator_file, settings)
         if kind == "matrix":
@@ -49,28 +50,25 @@ def open_scan(
         elif operator_file is not None:
             raise InputError(f"--operator-file does not apply to --kind {kind}.")
         elif kind == "ct":
-            listed = {"angles": Path(settings.angles)} if settings.angles and settings.arc is None else {}
-            yield import_ct(read_sinograms(arrays, settings, report), settings, report), inputs | listed
+            yield import_ct(read_sinograms(arrays, settings, report), settings, report), inputs
         else:
-            files = {role: _named(name) for role in MRI_FILES if (name := getattr(settings, role))}
+            files = {role: file for role, file in settings.inputs.items() if role in MRI_FILES}
             others = {role: opened.enter_context(open_arrays(file)) for role, file in files.items()}
             with about(path):
-                yield read_mri(arrays, others, settings, report, maps), inputs | _members(files)
+                yield read_mri(arrays, others, settings, report, maps), inputs
 
 
-def _named(name: str) -> Path:
-    """BART's own commands name a file without its extension."""
-    return Path(f"{name}.cfl" if not Path(name).exists() and Path(f"{name}.cfl").exists() else name)
+def _members(inputs: Mapping[str, Input]) -> dict[str, Input]:
+    """With the header of each BART file, under a role of its own."""
+    members = dict(inputs)
+    for role, path in inputs.items():
+        if isinstance(path, Path):
+            header = "header" if role == "scan" else f"{role}_header"
+            members.update(zip((role, header), members_of(path), strict=False))
+    return members
 
 
-def _members(files: dict[str, Path]) -> dict[str, Path]:
-    roles = {role: (role, f"{role}_header") for role in files}
-    return {
-        name: part for role, file in files.items() for name, part in zip(roles[role], members_of(file), strict=False)
-    }
-
-
-def _kind(arrays: Arrays, operator_file: Path | None, settings: ImportSettings) -> str:
+def _kind(arrays: Arrays, operator_file: Input | None, settings: ImportSettings) -> str:
     certain = "mri" if likely_records(arrays) else "ct" if EXCHANGE in arrays else None
     if certain and settings.kind not in (None, certain):
         raise InputError(
@@ -86,4 +84,7 @@ def _kind(arrays: Arrays, operator_file: Path | None, settings: ImportSettings) 
         return "ct"
     if any(arrays[name].dtype.kind == "c" for name in likely_kspace(arrays)):
         return "mri"
-    raise InputError("its content does not tell what kind of scan it is. Give --kind mri, ct or matrix.")
+    raise InputError(
+        "its content does not tell what kind of scan it is.\n"
+        "Give --angles for a sinogram, --operator-file for a matrix's measurements, or --kind mri for k-space."
+    )

@@ -7,8 +7,10 @@ import numpy as np
 
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, about, reading
+from injflow.core.in_memory import Input
 from injflow.core.settings import ImportSettings
-from injflow.io.importers.files import Arrays, as_text
+from injflow.io.importers.files import ARRAY_ENDINGS, Arrays, as_text
+from injflow.io.importers.formats import open_arrays
 from injflow.io.importers.scan import Report
 
 _TURN = 2 * np.pi + 0.01
@@ -32,14 +34,21 @@ def read_degrees(
 
 
 def given_degrees(views: int, settings: ImportSettings, report: Report) -> np.ndarray:
-    """Those of --angles: a range that the views share evenly, without its end, or a text file that lists them."""
+    """Those of --angles: a range that the views share evenly, without its end, or a list of them."""
     if (arc := settings.arc) is not None:
         return in_degrees(np.linspace(*arc, views, endpoint=False), "--angles", "degrees", settings, report)
-    path = Path(str(settings.angles))
-    with about(path), reading("a list of angles"), path.open(encoding="utf-8-sig") as file:
-        words = re.sub(r"#.*|,", " ", file.read(_CHARACTERS_EACH * (views + 1))).split()
-        angles = _one_for_each(np.array(words, float), "it", views)
+    with about(source := settings.inputs["angles"]):
+        angles = _one_for_each(listed_angles(source, views), "it", views)
     return in_degrees(angles, "--angles", "", settings, report)
+
+
+def listed_angles(source: Input, most_views: int) -> np.ndarray:
+    """The numbers in an array, in a file of arrays or in a text file."""
+    if isinstance(source, Path) and source.suffix.lower() not in ARRAY_ENDINGS:
+        with about(source), reading("a list of angles"), source.open(encoding="utf-8-sig") as file:
+            return np.array(re.sub(r"#.*|,", " ", file.read(_CHARACTERS_EACH * (most_views + 1))).split(), float)
+    with open_arrays(source) as arrays:
+        return arrays.whole(arrays.only(("angles", "theta"), "angles"))
 
 
 def _one_for_each(angles: np.ndarray, name: str, views: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import ImportSettings
-from injflow.io.importers.angles import read_degrees
+from injflow.io.importers.angles import listed_angles, read_degrees
 from injflow.io.importers.exchange import EXCHANGE, read_exchange
 from injflow.io.importers.files import HDF5, Arrays
 from injflow.io.importers.nxtomo import likely_stacks, read_nxtomo
@@ -81,13 +81,19 @@ def _helsinki(arrays: Arrays, name: str, parameters: str, settings: ImportSettin
 def _plain(arrays: Arrays, name: str, settings: ImportSettings, report: Report) -> Sinograms:
     sinogram, shape = arrays[name], tuple(arrays[name].shape)
     angles, axes = next(iter(arrays.called("angles", "theta")), ""), settings.axes
-    if not angles and (settings.angles is None or axes is None):
+    listed = settings.inputs.get("angles")
+    if not angles and settings.angles is None:
         raise InputError(
             "it has no array called angles or theta.\n"
             "Give --angles and --axes, or save the sinogram beside its angles, in .npz or .mat."
         )
     if axes is None:
-        views = math.prod(arrays[angles].shape)
+        if not angles and listed is None:
+            raise InputError(
+                f"{name} is {dimensions(shape)}, and a range of angles does not settle its axes.\n"
+                "Name them with --axes, from angle, detector and slice."
+            )
+        views = math.prod(arrays[angles].shape) if listed is None else listed_angles(listed, max(shape, default=1)).size
         if len(shape) != 2 or shape.count(views) != 1:
             raise InputError(
                 f"{name} is {dimensions(shape)} and there are {views} angles, which does not settle its axes.\n"

@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from injflow.core.errors import InputError, about, dimensions, reading
+from injflow.core.in_memory import Input, NamedArray
 from injflow.core.limits import check_array_shape, check_unpacked
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.mapped import Mapped
@@ -19,6 +20,8 @@ from injflow.io.readers.streams import open_numpy
 from injflow.io.stored_size import check_dataset
 
 NPY, NPZ, MATLAB, HDF5, BART = "a NumPy array", "a NumPy archive", "a MATLAB file", "an HDF5 file", "a BART file"
+ARRAY_ENDINGS = (".npy", ".npz", ".mat", ".h5", ".hdf5")
+"""Where a file may also be text or a picture, these names mark one of arrays."""
 _LONGEST_BART_HEADER = 2**16
 _BART_ENDINGS = (".cfl", ".hdr")
 
@@ -26,7 +29,7 @@ _BART_ENDINGS = (".cfl", ".hdr")
 class Arrays(dict[str, Any]):
     """Each has a `shape` and a `dtype`, and takes a tuple of slices. MATLAB's text is `str`."""
 
-    def __init__(self, path: Path, form: str, members: Mapping[str, Any]) -> None:
+    def __init__(self, path: Input, form: str, members: Mapping[str, Any]) -> None:
         super().__init__(members)
         self.path, self.form = path, form
 
@@ -64,7 +67,7 @@ class Arrays(dict[str, Any]):
         array = self[name]
         if isinstance(array, h5py.Dataset):
             check_dataset(array, name)
-        elif not isinstance(array, Mapped | np.ndarray | str):
+        elif isinstance(self.path, Path) and not isinstance(array, Mapped | np.ndarray | str):
             check_unpacked(array.shape, array.dtype.itemsize, self.path.stat().st_size, name)
         return name
 
@@ -106,6 +109,16 @@ class _Member:
         return Mapped(np.asarray(self._stored[()]))[index]
 
 
+class _Borrowed:
+    """A caller's array. As from a file, a slice is a copy, so neither side sees what the other later does to it."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.shape, self.dtype, self.strides, self._values = values.shape, values.dtype, values.strides, values
+
+    def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
+        return np.array(self._values[index])
+
+
 def members_of(path: Path) -> list[Path]:
     """The files that make up a scan: itself, or BART's data and header."""
     if path.suffix.lower() not in _BART_ENDINGS:
@@ -131,6 +144,11 @@ def open_npy(path: Path) -> Iterator[Arrays]:
     with decoding("NumPy data"):
         array = np.load(path, mmap_mode="r")
     yield Arrays(path, NPY, {"array": Mapped(array)})
+
+
+def as_npy(array: NamedArray) -> Arrays:
+    """An array in memory, as `open_npy` would give it."""
+    return Arrays(array, NPY, {"array": _Borrowed(array.values)})
 
 
 @contextmanager

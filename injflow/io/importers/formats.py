@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 
 from injflow.core.errors import InputError, about, reading
+from injflow.core.in_memory import Input, NamedArray
 from injflow.io.importers import files
 from injflow.io.importers.files import Arrays
 from injflow.io.readers.matlab import is_matlab
@@ -22,9 +23,12 @@ FORMATS: list[tuple[Callable[[Path, bytes], bool], Callable[[Path], AbstractCont
 
 
 @contextmanager
-def open_arrays(path: Path) -> Iterator[Arrays]:
+def open_arrays(path: Input) -> Iterator[Arrays]:
     """The file's named arrays, which can be read until the block ends. An error inside it names the file."""
     with about(path):
+        if isinstance(path, NamedArray):
+            yield files.as_npy(path)
+            return
         with reading("a file"), path.open("rb") as file:
             start = file.read(128)
         opener = next((opener for matches, opener in FORMATS if matches(path, start)), None)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -54,6 +55,8 @@ def import_matrix(arrays: Arrays, holder: Arrays, settings: ImportSettings, repo
         stored = holder.whole(matrix_name)
     others = [name for name in arrays.numeric() if len(stored) in arrays[name].shape]
     likely = arrays.called(*_MEASUREMENT_NAMES) or [n for n in others if holder is not arrays or n != matrix_name]
+    if holder is not arrays and len(arrays) == 1:
+        likely = arrays.numeric()
     name = arrays.choose(settings.variable, likely, "the measurements")
     y = _by_image(arrays.whole(name), len(stored), name, arrays.form, settings)
     report.found(
@@ -90,6 +93,8 @@ def _matrix_name(arrays: Arrays, measurements: str | None) -> str:
     planes = [name for name in arrays.numeric() if len(arrays[name].shape) == 2]
     likely = [name for name in arrays.called(*MATRIX_NAMES) if name in planes]
     likely = likely or [name for name in planes if name not in taken and min(arrays[name].shape) > 1]
+    if len(arrays) == 1 and not planes and (names := arrays.numeric()):
+        raise InputError(f"it is {dimensions(arrays[names[0]].shape)}, but a matrix has rows and columns.")
     if len(likely) != 1 or 0 in arrays[likely[0]].shape:
         raise InputError(
             f"{'several arrays could be' if len(likely) > 1 else 'no array looks like'} the measurement matrix.\n"
@@ -177,9 +182,10 @@ def _order(holder: Arrays, of_truth: str | None, settings: ImportSettings, repor
     if of_truth is not None:
         report.found(f"from the true images that the matrix takes pixels {of_truth} by {of_truth}.")
         return of_truth
-    with holder.path.open("rb") as file:
-        start = file.read(116)
-    by_matlab = holder.form == MATLAB and not start.startswith(b"MATLAB 5.0 MAT-file Platform: ")
+    by_matlab = False
+    if holder.form == MATLAB and isinstance(holder.path, Path):
+        with holder.path.open("rb") as file:
+            by_matlab = not file.read(116).startswith(b"MATLAB 5.0 MAT-file Platform: ")
     order, habit = ("column", "MATLAB's x(:)") if by_matlab else ("row", "NumPy's ravel")
     report.assumed(f"that the matrix takes pixels {order} by {order}, like {habit} (--order changes this).")
     return order

@@ -38,7 +38,7 @@ def usual_axes(shape: tuple[int, ...], form: str, fastmri: bool) -> list[str]:
     if len(shape) < 3:
         raise InputError(f"the array is {dimensions(shape)}, but k-space needs rows and columns.")
     raise InputError(
-        f"the array is {dimensions(shape)}, and the file does not say which axes are coils and which are slices.\n"
+        f"the array is {dimensions(shape)}, and nothing says which axes are coils and which are slices.\n"
         f"Name them: {' or '.join('--axes ' + ','.join(axes) for axes in _readings(shape))}."
     )
 

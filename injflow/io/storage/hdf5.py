@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import h5py
@@ -14,6 +14,7 @@ import numpy as np
 from injflow import __version__
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, about, reading
+from injflow.core.in_memory import Input, MemoryFile, NamedArray, Stored
 from injflow.io.folders import files_under
 from injflow.io.storage.unbuffered import replacing_hdf5
 from injflow.io.stored_size import check_dataset
@@ -23,7 +24,7 @@ FORMAT_VERSIONS = {"prior": 3, "guide": 2, "calibration": 2, "checkpoint": 1, "m
 Provenance = dict[str, Any]
 
 
-def provenance(settings: Mapping[str, Any], inputs: Mapping[str, Path], flow_run_id: str | None = None) -> Provenance:
+def provenance(settings: Mapping[str, Any], inputs: Mapping[str, Input], flow_run_id: str | None = None) -> Provenance:
     """The record of a run: the version, the settings, and each input's name and SHA-256 under its role."""
     return {
         "version": __version__,
@@ -34,8 +35,15 @@ def provenance(settings: Mapping[str, Any], inputs: Mapping[str, Path], flow_run
     }
 
 
-def content_hash(path: Path) -> str:
-    """SHA-256 of a file's bytes. A folder's covers the bytes and the relative path of each file that is not hidden."""
+def content_hash(path: Input) -> str:
+    """SHA-256 of a file's bytes, or of those of an array's `.npy` file.
+
+    A folder's covers the bytes and the relative path of each file that is not hidden.
+    """
+    if isinstance(path, NamedArray):
+        total = hashlib.sha256()
+        np.save(SimpleNamespace(write=total.update), path.values, allow_pickle=False)
+        return total.hexdigest()
     if path.is_dir():
         total = hashlib.sha256()
         for member in files_under(path):
@@ -46,15 +54,15 @@ def content_hash(path: Path) -> str:
 
 
 @contextmanager
-def create(path: Path, kind: str, origin: Provenance) -> Iterator[h5py.File]:
+def create(path: Stored, kind: str, origin: Provenance) -> Iterator[h5py.File]:
     """A new file with its kind, format version and provenance. It replaces `path` if the block succeeds."""
-    with replacing_hdf5(path) as file:
+    with h5py.File(path, "w") if isinstance(path, MemoryFile) else replacing_hdf5(path) as file:
         file.attrs.update(kind=kind, format_version=FORMAT_VERSIONS[kind], provenance=json.dumps(origin))
         yield file
 
 
 @contextmanager
-def open_file(path: Path, kind: str | None = None) -> Iterator[h5py.File]:
+def open_file(path: Stored, kind: str | None = None) -> Iterator[h5py.File]:
     """Open a file of one kind, or of any. Whatever fails while it is being read is reported with its name."""
     with about(path), reading("HDF5"), h5py.File(path, "r") as file:
         found = kind_of(file)

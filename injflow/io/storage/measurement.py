@@ -14,6 +14,7 @@ import numpy as np
 from injflow.core import limits
 from injflow.core.arrays import real
 from injflow.core.errors import InputError, dimensions
+from injflow.core.in_memory import Stored
 from injflow.core.scan_info import ScanInfo, parse_scan_info
 from injflow.io.storage import hdf5
 from injflow.io.storage.doubts import read_doubts
@@ -88,7 +89,7 @@ class MeasurementWriter:
 
 
 @contextmanager
-def writing_measurements(path: Path, count: int, origin: hdf5.Provenance) -> Iterator[MeasurementWriter]:
+def writing_measurements(path: Stored, count: int, origin: hdf5.Provenance) -> Iterator[MeasurementWriter]:
     """A writer for `count` images. The file appears only once all of them are in it."""
     with hdf5.create(path, "measurement", origin) as file:
         writer = MeasurementWriter(file, count)
@@ -109,13 +110,13 @@ def save_measurements(
         writer.add(measurements, truth, image_id, affine)
 
 
-def measurement_layout(path: Path) -> tuple[int, tuple[int, ...]]:
+def measurement_layout(path: Stored) -> tuple[int, tuple[int, ...]]:
     """The number of images and their shape, with none of the data read."""
     with hdf5.open_file(path, "measurement") as file:
         return _layout(file)
 
 
-def load_measurements(path: Path, rows: slice | None = None) -> ScanBatch:
+def load_measurements(path: Stored, rows: slice | None = None) -> ScanBatch:
     """Some consecutive images' measurements, or all. Only those rows are read."""
     with hdf5.open_file(path, "measurement") as file:
         count, image_shape = _layout(file)
@@ -129,7 +130,7 @@ def load_measurements(path: Path, rows: slice | None = None) -> ScanBatch:
 
 
 def load_companions(
-    path: Path, count: int, image_shape: tuple[int, ...], rows: slice | None = None, anonymous: bool | None = None
+    path: Stored, count: int, image_shape: tuple[int, ...], rows: slice | None = None, anonymous: bool | None = None
 ) -> dict[str, np.ndarray]:
     """What a result carries over: the true images, names, affines and scanner's facts of `count` images.
 

@@ -1,6 +1,5 @@
-"""Scans and results as objects that describe, draw, save and export themselves."""
+"""A result as an object that describes, draws, saves and exports itself."""
 
-import io
 import os
 import tempfile
 from collections import Counter
@@ -12,76 +11,28 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from deepinv.physics import LinearPhysics
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from injflow.core.errors import dimensions
 from injflow.core.posterior import Posterior
 from injflow.core.ranges import chosen_images
-from injflow.core.settings import ImportSettings, checked
+from injflow.core.settings import checked
 from injflow.core.settings.figure import FigureSettings
 from injflow.core.verdict import TRUSTED, TRUSTED_MEANS, doubts
 from injflow.evaluation.region import MAPS, Region, summarise_region
 from injflow.io.storage import hdf5
 from injflow.io.storage.access import Limits, limited, limits_of
-from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
 from injflow.io.storage.result import like_maps, read_coil_maps, read_companions, read_draws, read_result, write_result
-from injflow.io.storage.watch import Watch
-from injflow.jobs.importing import scan_files, write_scan
-from injflow.jobs.raw import is_raw, refuse_import_flags, traced_to_scan, was_imported
-from injflow.physics.sampling import sampling
-from injflow.physics.scans import ScanBatch
+from injflow.notebook.arguments import Name, array_of
+from injflow.notebook.display import png, showable
+from injflow.notebook.scan import Scan
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Name = str | os.PathLike[str]
 _SHOWN_DPI = 80
 """Of the picture that Jupyter shows unasked."""
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Scan:
-    """A file's measurements, for `reconstruct`. `y` is (B, …), and `physics` is their operator, as deepinv's."""
-
-    batch: ScanBatch
-    companions: dict[str, np.ndarray]
-    imported: bool
-    provenance: dict[str, Any]
-    limits: Limits = frozenset()
-    """Who could not read its files, and so may not read its result's."""
-
-    @property
-    def y(self) -> Tensor:
-        return torch.from_numpy(self.batch.y)
-
-    @property
-    def physics(self) -> LinearPhysics:
-        return self.batch.physics
-
-    @property
-    def noise_std(self) -> Tensor:
-        return torch.tensor(self.batch.noise_std)
-
-    def plot(self, image: int = 0) -> "Figure":
-        """One image's data, mask, coil maps and naive reconstruction."""
-        from injflow.io.exporters.scan_page import draw_scans
-
-        [row] = chosen_images([image], len(self.batch))
-        return _showable(draw_scans(self._name, [(row, self.batch, row)]))
-
-    @property
-    def _name(self) -> str:
-        return str(self.provenance["inputs"]["measurements"]["name"])
-
-    def __repr__(self) -> str:
-        batch, report = self.batch, self.provenance.get("import", {}).get("report", [])
-        size = f"{len(batch)} × {dimensions(batch.image_shape)}"
-        return "\n  ".join([f"Scan {self._name}: {batch.operator.kind}, {size}, {sampling(batch)}", *report])
-
-    def _repr_png_(self) -> bytes:
-        return _png(self.plot())
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -128,7 +79,7 @@ class Result(Posterior):
         def own(stack: Tensor | None) -> Any:
             return None if stack is None else stack[image, ..., channel, :, :].detach().cpu().numpy()
 
-        inside = np.asarray(mask.detach().cpu() if isinstance(mask, Tensor) else mask)
+        inside = array_of(mask, "mask")
         maps = {name: own(getattr(self, name)) for name in MAPS}
         return summarise_region(inside, maps, own(self.draws), self, level=level, threshold=threshold)
 
@@ -139,7 +90,7 @@ class Result(Posterior):
 
         chosen, rows = checked(FigureSettings, settings), page_rows(tuple(self.mean.shape), images)
         with self._as_file() as path:
-            return _showable(draw_page(read_result(path, rows), chosen))
+            return showable(draw_page(read_result(path, rows), chosen))
 
     def export(self, path: Name, images: Sequence[int] | None = None, **settings: Any) -> None:
         """Write the file that `injflow export` would. The end of the name chooses the format."""
@@ -174,49 +125,7 @@ class Result(Posterior):
         return "\n  ".join(lines)
 
     def _repr_png_(self) -> bytes:
-        return _png(self.plot([0], dpi=_SHOWN_DPI))
-
-
-def read_scan(path: Name, *, operator_file: Name | None = None, **settings: Any) -> Scan:
-    """Read a raw scan or a measurement file. `settings` are the flags of `injflow import`, such as `accelerate=4`."""
-    return scan_of(
-        Path(path), checked(ImportSettings, settings), None if operator_file is None else Path(operator_file)
-    )
-
-
-def scan_of(
-    source: Path,
-    chosen: ImportSettings,
-    operator: Path | None = None,
-    maps: bool = True,
-    served: tuple[int, ...] | None = None,
-) -> Scan:
-    """`read_scan`. Without `maps`, raw Cartesian MRI is read far sooner, and serves only the prior of any size.
-
-    `served` is as for `write_scan`.
-    """
-    if not is_raw(source):
-        refuse_import_flags(source, chosen, operator)
-        return _measured(source, chosen.anonymous)
-    limits = limits_of(*scan_files(source, chosen, operator))
-    with tempfile.TemporaryDirectory() as folder:
-        write_scan(source, imported := Path(folder, "scan.h5"), chosen, operator, maps=maps, served=served)
-        return _scan(imported, traced_to_scan({"inputs": {}}, imported), limits)
-
-
-def _measured(path: Path, anonymous: bool | None) -> Scan:
-    watch, inputs = Watch([path]), {"measurements": path}
-    with watch.explaining():
-        origin = hdf5.provenance({}, inputs)
-        watch.hashed(inputs, origin)
-        scan = _scan(path, origin, limits_of(path), anonymous)
-    watch.check()
-    return scan
-
-
-def _scan(path: Path, origin: hdf5.Provenance, limits: Limits, anonymous: bool | None = None) -> Scan:
-    batch, companions = load_measurements(path), load_companions(path, *measurement_layout(path), anonymous=anonymous)
-    return Scan(batch, companions, was_imported(path), origin | {"sampling": sampling(batch)}, limits)
+        return png(self.plot([0], dpi=_SHOWN_DPI))
 
 
 def result_of(posterior: Posterior, settings: dict[str, Any], scan: Scan | None) -> Result:
@@ -258,14 +167,3 @@ def load_result(path: Name) -> Result:
             companions=read_companions(file),
             limits=limits_of(Path(path)),
         )
-
-
-def _showable(figure: "Figure") -> "Figure":
-    """Jupyter draws a figure that pyplot did not make only if it says how."""
-    figure._repr_png_ = lambda: _png(figure)  # type: ignore[attr-defined]
-    return figure
-
-
-def _png(figure: "Figure") -> bytes:
-    figure.savefig(content := io.BytesIO(), format="png")
-    return content.getvalue()
