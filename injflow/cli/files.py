@@ -9,7 +9,7 @@ from injflow.cli.running import check_inputs, settings_of
 from injflow.core.errors import InputError
 from injflow.core.ranges import as_slice
 from injflow.core.settings import ImportSettings
-from injflow.core.settings.figure import PANELS, FigureSettings
+from injflow.core.settings.figure import FigureSettings
 from injflow.core.settings.scans import bart_name
 
 
@@ -20,15 +20,7 @@ def register(command: flags.Command) -> None:
     flags.out(parser, "FILE.{png,pdf,nii.gz,tif,npz,cfl}")
     parser.add_argument("--format", choices=["dicom"], help="write a folder of DICOM series (default: by the name)")
     _images(parser, "the first few in a picture, and otherwise all")
-    parser.add_argument(
-        "--pixel-size", type=float, nargs="+", metavar="MM", help="one side, or height and width (default: the file's)"
-    )
-    add = parser.add_argument_group("for a result's picture").add_argument
-    add("--panels", nargs="+", choices=PANELS, metavar="PANEL", help=f"in this order, from: {', '.join(PANELS)}")
-    add("--window", type=float, metavar="W", help="width of the grey scale, in the scanner's units")
-    add("--level", type=float, metavar="L", help="centre of the grey scale")
-    add("--crop", nargs=2, metavar=("ROWS", "COLUMNS"), help="the part to show, such as 40:200 60:180")
-    add("--dpi", type=int, help="dots per inch (default: 150, or enough for every pixel)")
+    flags.settings(parser.add_argument_group("for a result's picture"), FigureSettings)
 
     parser = command(compare)
     parser.add_argument("results", type=Path, nargs="+", metavar="RESULT.h5", help="results that hold their truth")
@@ -44,7 +36,7 @@ def register(command: flags.Command) -> None:
 
     parser = command(inspect)
     parser.add_argument("file", type=Path, metavar="FILE", help="one of injflow's files, a raw scan, or images")
-    scans.importing(parser.add_argument_group("for a raw scan, as in import; --variable serves images too"))
+    scans.importing(parser.add_argument_group("for a raw scan, as in import; --variable serves images too"), ["seed"])
 
 
 def _images(parser: ArgumentParser, default: str) -> None:

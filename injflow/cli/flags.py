@@ -3,63 +3,55 @@
 import argparse
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
-from typing import get_args
+from typing import Any, Literal, cast, get_args, get_origin
 
 from injflow.cli.console import Facts
 from injflow.core.architecture import Record
-from injflow.core.settings import ReconstructSettings, TrainSettings
 
 Command = Callable[[Callable[[argparse.Namespace], Facts | None]], argparse.ArgumentParser]
 """Adds a command that is named after a function, less any final underscore. Its docstring is the help."""
 
 IMAGES = "clean images: an array file, a TIFF, NIfTI or DICOM file, or a folder"
-SIZE = "resample so that the longer side has this many pixels"
 
 
-def setting(parser: argparse._ActionsContainer, kind: type[Record], name: str, convert: type, text: str) -> None:
-    """A flag for a setting. It is None unless given, so that the default stays in one place."""
-    field = kind.model_fields[name]
-    default = "" if field.is_required() or field.default is None else f" (default: {field.default})"
-    parser.add_argument(
-        f"--{name.replace('_', '-')}",
-        type=convert,
-        choices=get_args(field.annotation) if convert is str else None,
-        required=field.is_required(),
-        help=text + default,
-    )
+def settings(parser: argparse._ActionsContainer, kind: type[Record], without: Container[str] = ()) -> None:
+    """Add the flags that these settings declare. Each is None unless given, so that a default stays in one place."""
+    for name, field in kind.model_fields.items():
+        if name in without or not isinstance(field.json_schema_extra, dict):
+            continue
+        options = _options(field.annotation) | cast(dict[str, Any], field.json_schema_extra["flag"])
+        spelling = "--" + options.pop("name", name).replace("_", "-")
+        if options.pop("negatable", False):
+            options["action"] = argparse.BooleanOptionalAction
+        default = "" if field.is_required() or field.default is None else f" (default: {field.default})"
+        text = f"{field.description}{default}"
+        parser.add_argument(spelling, dest=name, default=None, required=field.is_required(), help=text, **options)
 
 
-def training(parser: argparse.ArgumentParser) -> None:
-    """Add the flags of `TrainSettings`, and `--config`."""
-    setting(parser, TrainSettings, "minutes", float, "wall-clock budget of all phases together")
-    setting(parser, TrainSettings, "arch", str, "grid serves any size; fixed and the others, one; default chooses")
-    parser.add_argument("--from", dest="start", metavar="builtin|PRIOR.h5", help="fine-tune this prior of any size")
-    setting(parser, TrainSettings, "order", str, "train the last block first, or all together")
-    setting(parser, TrainSettings, "size", int, SIZE)
-    variable(parser)
-    setting(parser, TrainSettings, "seed", int, "random seed")
-    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="training settings; flags override them")
+def _options(annotation: Any) -> dict[str, Any]:
+    """How argparse reads a value of this type."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return {"choices": arguments}
+    if origin is list:
+        # Its words are left to the settings' validators, which may split them at commas.
+        return _options(arguments[0]) | {"nargs": "+", "choices": None}
+    if origin is not None:
+        # `X | None` or `Annotated[X, ...]`.
+        return _options(arguments[0])
+    return {"action": "store_true"} if annotation is bool else {"type": annotation}
 
 
-def reconstruction(parser: argparse.ArgumentParser) -> None:
-    """Add the flags of `ReconstructSettings`, and `--config`."""
-    setting(parser, ReconstructSettings, "method", str, "what to estimate; see below")
-    setting(parser, ReconstructSettings, "level", float, "probability that an interval should hold")
-    setting(parser, ReconstructSettings, "draws", int, "posterior draws for each image")
-    setting(parser, ReconstructSettings, "seed", int, "random seed")
-    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="settings and models; flags override them")
+def config(parser: argparse.ArgumentParser, holds: str) -> None:
+    """Add `--config`, a file that `holds` these things."""
+    parser.add_argument("--config", type=Path, metavar="FILE.toml", help=f"{holds}; flags override them")
 
 
 def prior(parser: argparse.ArgumentParser) -> None:
     """Add `--prior`, which is None for the built-in one."""
     parser.add_argument("--prior", type=Path, metavar="PRIOR.h5", help="default: builtin, the prior that ships")
-
-
-def variable(parser: argparse.ArgumentParser) -> None:
-    """Add `--variable`, which names the array of images."""
-    parser.add_argument("--variable", metavar="NAME", help="the array of images, in a file that holds several")
 
 
 def out(parser: argparse.ArgumentParser, name: str) -> None:

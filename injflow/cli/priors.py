@@ -14,29 +14,27 @@ def register(command: flags.Command) -> None:
     parser = command(train)
     parser.add_argument("images", type=Path, metavar="IMAGES", help=flags.IMAGES)
     flags.out(parser, "PRIOR.h5")
-    flags.training(parser)
+    flags.settings(parser, TrainSettings)
+    flags.config(parser, "training settings")
     flags.device(parser)
     flags.track(parser)
 
     parser = command(adapt)
     _protocol(parser, "clean images, usually the prior's own training images", "GUIDE.h5")
-    flags.setting(parser, AdaptSettings, "minutes", float, "wall-clock budget of training")
-    _common(parser, AdaptSettings)
+    flags.settings(parser, AdaptSettings)
+    _common(parser)
 
     parser = command(calibrate)
     _protocol(parser, "clean images or full raw MRI scans, unseen by the prior and the guide", "CAL.h5")
     parser.add_argument("--guide", type=Path, metavar="GUIDE.h5", help="calibrate this guide's intervals")
-    flags.setting(parser, CalibrateSettings, "level", float, "probability that an interval should hold")
-    flags.setting(parser, CalibrateSettings, "count", int, "use at most this many of the images")
-    _common(parser, CalibrateSettings)
+    flags.settings(parser, CalibrateSettings, without=["method", "draws", "self_check"])
+    _common(parser)
 
     parser = command(evaluate)
     parser.add_argument("prior", type=Path, metavar="PRIOR.h5")
     parser.add_argument("images", type=Path, metavar="IMAGES", help="clean images that the prior has not seen")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: PRIOR_evaluation, beside the prior")
-    flags.setting(parser, EvaluateSettings, "size", int, flags.SIZE)
-    flags.variable(parser)
-    flags.setting(parser, EvaluateSettings, "seed", int, "random seed")
+    flags.settings(parser, EvaluateSettings)
     flags.device(parser)
 
 
@@ -47,11 +45,8 @@ def _protocol(parser: ArgumentParser, images: str, out: str) -> None:
     flags.out(parser, out)
 
 
-def _common(parser: ArgumentParser, kind: type[AdaptSettings | CalibrateSettings]) -> None:
-    flags.setting(parser, kind, "size", int, flags.SIZE)
-    flags.variable(parser)
-    flags.setting(parser, kind, "seed", int, "random seed")
-    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="settings; flags override them")
+def _common(parser: ArgumentParser) -> None:
+    flags.config(parser, "settings")
     flags.device(parser)
     flags.track(parser)
 

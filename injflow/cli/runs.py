@@ -36,22 +36,22 @@ def register(command: flags.Command) -> None:
     flags.prior(parser)
     parser.add_argument("--guide", type=Path, metavar="GUIDE.h5", help="made by adapt for this prior and protocol")
     parser.add_argument("--calibration", type=Path, metavar="CAL.h5", help="made by calibrate, to correct intervals")
-    flags.reconstruction(parser)
-    check = "skip the test on held-back measurements, which is quicker"
-    parser.add_argument("--no-self-check", dest="self_check", action="store_false", default=None, help=check)
+    flags.settings(parser, ReconstructSettings)
+    flags.config(parser, "settings and models")
     parser.add_argument("--strict", action="store_true", help=f"exit with {_NOT_TRUSTED} unless every image is trusted")
     flags.device(parser)
     flags.track(parser)
     parser.add_argument("--workers", type=int, metavar="N", help="share the images among N processes, or GPUs")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="share them among the workers of this Dask scheduler")
     parser.add_argument("--chunk", type=int, metavar="N", help="images in one piece of work (default: by their size)")
-    scans.importing(parser.add_argument_group("for a raw scan, as in import"))
+    scans.importing(parser.add_argument_group("for a raw scan, as in import"), ["seed"])
 
     parser = command(study)
     parser.add_argument("images", type=Path, metavar="IMAGES", help=flags.IMAGES)
     parser.add_argument("measurements", type=Path, metavar="MEAS.h5")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the prior, result and picture")
-    flags.training(parser)
+    flags.settings(parser, TrainSettings)
+    flags.config(parser, "training settings")
     flags.device(parser)
 
 

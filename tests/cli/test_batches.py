@@ -1,20 +1,26 @@
 """From raw scans to results in one step, for one file or many, and what the terminal shows of it."""
 
+import argparse
 import hashlib
 import json
 import shutil
 import subprocess
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pytest
 import torch
 from helpers import QUICK, arrays, assert_same_arrays, measure, rewrite
+from pydantic import PositiveInt
 
 import injflow
+from injflow.cli import flags
 from injflow.cli.examples import epilog
 from injflow.cli.parser import build_parser
+from injflow.core.architecture import Record
 from injflow.core.registry import METHOD_NAMES
+from injflow.core.settings import base
 from injflow.io.storage.prior import BUILTIN
 from injflow.jobs import reconstruct as job
 from injflow.jobs.batch import name_results
@@ -169,6 +175,23 @@ def test_every_commands_help_has_an_example_that_parses_and_each_method_is_expla
         for example in epilog(name).split("example:\n")[1].splitlines():
             assert parser.parse_args([*example.split(">")[0].split()[1:], "--json", "--quiet"]).quiet
     assert all(f"\n  {method} " in epilog("reconstruct") for method in METHOD_NAMES)
+
+
+def test_a_setting_that_is_declared_as_a_flag_gets_its_name_type_choices_and_help():
+    class Settings(Record):
+        grid_shape: list[PositiveInt] | None = base.flag(None, "the sides")
+        window: Literal["hann", "box"] = base.flag("hann", "the taper", name="taper")
+        smooth: bool | None = base.flag(None, "blur it")
+        crop: bool = base.flag(True, "cut it", negatable=True)
+        rate: float = base.flag(..., "the rate")
+        only_in_files: int = 3
+
+    flags.settings(parser := argparse.ArgumentParser(), Settings)
+    given = parser.parse_args(["--grid-shape", "2", "3", "--taper", "box", "--no-crop", "--rate", "1.5"])
+    assert vars(given) == {"grid_shape": [2, 3], "window": "box", "smooth": None, "crop": False, "rate": 1.5}
+    assert "--taper {hann,box} the taper (default: hann)" in " ".join(parser.format_help().split())
+    with pytest.raises(SystemExit):
+        parser.parse_args([])
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="bash is not installed")

@@ -14,6 +14,21 @@ Fraction = Annotated[float, Field(gt=0, le=1)]
 R = TypeVar("R", bound=Record)
 
 
+def flag(default: Any, text: str, **options: Any) -> Any:
+    """A field that is also a flag of the command line, with `text` as its help. A default of `...` makes it required.
+
+    The flag's name, type and choices follow from the field. `options` add to them: argparse's own, another `name`,
+    or `negatable` for a switch that also has a `--no-` form.
+    """
+    return Field(default, description=text, json_schema_extra={"flag": options})
+
+
+SEED = flag(0, "random seed")
+SIZE = flag(None, "resample so that the longer side has this many pixels")
+VARIABLE = flag(None, "the array of images, in a file that holds several", metavar="NAME")
+"""Flags that several kinds of settings share."""
+
+
 def checked(kind: type[R], values: dict[str, Any]) -> R:
     """Settings from plain values, with the first fault as an `InputError`."""
     try:

@@ -6,6 +6,7 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from injflow.core.architecture import Record
 from injflow.core.ranges import python_range
+from injflow.core.settings.base import flag
 
 Panel = Literal["truth", "naive", "projection", "mean", "lower", "upper", "std", "error", "inferred", "phase"]
 PANELS: tuple[str, ...] = get_args(Panel)
@@ -14,15 +15,20 @@ PANELS: tuple[str, ...] = get_args(Panel)
 class FigureSettings(Record):
     """The settings of `injflow export` for a picture. None leaves the choice to the result."""
 
-    panels: Annotated[list[Panel], Field(min_length=1, max_length=len(PANELS))] | None = None
-    window: PositiveFloat | None = None
-    """The width of the grey scale, and `level` its centre."""
-    level: float | None = None
-    crop: Annotated[list[str], Field(min_length=2, max_length=2)] | None = None
-    """A range of rows and one of columns."""
-    dpi: Annotated[int, Field(ge=20, le=2400)] | None = None
-    pixel_size: Annotated[list[PositiveFloat], Field(min_length=1, max_length=2)] | None = None
-    """In millimetres: one side, or the height and the width. It serves the other formats too."""
+    panels: Annotated[list[Panel], Field(min_length=1, max_length=len(PANELS))] | None = flag(
+        None, f"in this order, from: {', '.join(PANELS)}", metavar="PANEL", choices=PANELS
+    )
+    window: PositiveFloat | None = flag(None, "width of the grey scale, in the scanner's units", metavar="W")
+    level: float | None = flag(None, "centre of the grey scale", metavar="L")
+    crop: Annotated[list[str], Field(min_length=2, max_length=2)] | None = flag(
+        None, "the part to show, such as 40:200 60:180", metavar=("ROWS", "COLUMNS"), nargs=2
+    )
+    dpi: Annotated[int, Field(ge=20, le=2400)] | None = flag(
+        None, "dots per inch (default: 150, or enough for every pixel)"
+    )
+    pixel_size: Annotated[list[PositiveFloat], Field(min_length=1, max_length=2)] | None = flag(
+        None, "one side, or height and width, for any format (default: the file's)", metavar="MM"
+    )
 
     @field_validator("crop")
     @classmethod

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from injflow.core.architecture import Architecture, Record
 from injflow.core.registry import METHOD_NAMES
-from injflow.core.settings.base import Seed
+from injflow.core.settings.base import SEED, SIZE, VARIABLE, Seed, flag
 
 if TYPE_CHECKING:
     MethodName = str
@@ -26,20 +26,21 @@ class Steps(Record):
 class TrainSettings(Record):
     """The settings of `injflow train`."""
 
-    minutes: PositiveFloat = 10.0
+    minutes: PositiveFloat = flag(10.0, "wall-clock budget of all phases together")
     steps: Steps | None = None
-    seed: Seed = 0
-    size: PositiveInt | None = None
-    variable: str | None = None
-    arch: Literal["default", "mflow", "meflow", "trumpet", "relu", "grid", "fixed"] = "default"
-    order: Literal["reverse", "joint"] = "reverse"
+    seed: Seed = SEED
+    size: PositiveInt | None = SIZE
+    variable: str | None = VARIABLE
+    arch: Literal["default", "mflow", "meflow", "trumpet", "relu", "grid", "fixed"] = flag(
+        "default", "grid serves any size; fixed and the others, one; default chooses"
+    )
+    order: Literal["reverse", "joint"] = flag("reverse", "train the last block first, or all together")
     latent_dim: PositiveInt | None = None
     architecture: Architecture | None = None
     validation_fraction: Annotated[float, Field(gt=0, le=0.5)] = 0.1
     keep_training_codes: bool = True
     mirror: bool | None = None
-    start: str | None = None
-    """`builtin` or the path of a prior, to fine-tune it. The flag is `--from`."""
+    start: str | None = flag(None, "fine-tune this prior of any size", name="from", metavar="builtin|PRIOR.h5")
 
     @property
     def names_grid(self) -> bool:
@@ -70,12 +71,12 @@ class TrainSettings(Record):
 class ReconstructSettings(Record):
     """The settings of `injflow reconstruct`."""
 
-    method: MethodName = "full"
-    level: Annotated[float, Field(gt=0, lt=1)] = 0.9
-    seed: Seed = 0
-    draws: Annotated[int, Field(ge=2, le=4096)] = 64
+    method: MethodName = flag("full", "what to estimate; see below")
+    level: Annotated[float, Field(gt=0, lt=1)] = flag(0.9, "probability that an interval should hold")
+    seed: Seed = SEED
+    draws: Annotated[int, Field(ge=2, le=4096)] = flag(64, "posterior draws for each image")
     steps: Annotated[int, Field(ge=1, le=10_000)] = 24
-    self_check: bool = True
+    self_check: bool = flag(True, "test on held-back measurements; --no-self-check is quicker", negatable=True)
     projection_steps: NonNegativeInt = 100
     rounds: PositiveInt = 6
     svi_steps: PositiveInt = 40
@@ -87,26 +88,26 @@ class ReconstructSettings(Record):
 class EvaluateSettings(Record):
     """The settings of `injflow evaluate`."""
 
-    seed: Seed = 0
-    size: PositiveInt | None = None
-    variable: str | None = None
+    seed: Seed = SEED
+    size: PositiveInt | None = SIZE
+    variable: str | None = VARIABLE
 
 
 class CalibrateSettings(ReconstructSettings):
     """The settings of the reconstructions to be calibrated, and which images to try them on."""
 
-    size: PositiveInt | None = None
-    variable: str | None = None
-    count: PositiveInt = 500
+    size: PositiveInt | None = SIZE
+    variable: str | None = VARIABLE
+    count: PositiveInt = flag(500, "use at most this many of the images")
 
 
 class AdaptSettings(Record):
     """The settings of `injflow adapt`."""
 
-    minutes: PositiveFloat = 10.0
+    minutes: PositiveFloat = flag(10.0, "wall-clock budget of training")
     steps: NonNegativeInt | None = None
     """For each of the two phases, in place of a time budget."""
-    seed: Seed = 0
-    size: PositiveInt | None = None
-    variable: str | None = None
+    seed: Seed = SEED
+    size: PositiveInt | None = SIZE
+    variable: str | None = VARIABLE
     validation_fraction: Annotated[float, Field(gt=0, le=0.5)] = 0.1

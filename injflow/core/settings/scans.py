@@ -10,7 +10,7 @@ from injflow.core.architecture import Record
 from injflow.core.in_memory import Input, NamedArray
 from injflow.core.ranges import python_range
 from injflow.core.registry import OPERATOR_CLASSES
-from injflow.core.settings.base import Fraction, Seed
+from injflow.core.settings.base import SIZE, VARIABLE, Fraction, Seed, flag
 
 if TYPE_CHECKING:
     OperatorName = str
@@ -38,59 +38,101 @@ _AXIS_NAMES = {word: name for name, words in _SYNONYMS.items() for word in words
 class SimulateSettings(Record):
     """The settings of `injflow simulate`. None leaves the choice to the operator."""
 
-    operator: OperatorName
-    noise_std: NonNegativeFloat | None = None
-    seed: Seed = 0
-    size: PositiveInt | None = None
-    variable: str | None = None
-    count: PositiveInt | None = None
-    fraction: Fraction | None = None
-    hole: PositiveInt | None = None
-    accelerate: Annotated[float, Field(ge=1)] | None = None
-    coils: Annotated[int, Field(ge=1, le=256)] | None = None
-    mask_per_image: bool | None = None
-    angles: Annotated[int, Field(ge=1, le=100_000)] | None = None
-    arc: Annotated[float, Field(gt=0, le=360)] | None = None
-    fan: bool | None = None
-    detector_count: PositiveInt | None = None
-    detector_spacing: PositiveFloat | None = None
-    centre_offset: float | None = None
-    source_distance: PositiveFloat | None = None
-    detector_distance: NonNegativeFloat | None = None
-    photons: Annotated[float, Field(gt=0, le=1e12)] | None = None
-    attenuation: PositiveFloat | None = None
-    pattern: Literal["radial", "spiral"] | None = None
-    shots: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    operator: OperatorName = flag(..., "the kind of measurement")
+    noise_std: NonNegativeFloat | None = flag(None, "standard deviation of the noise (default: by operator)")
+    count: PositiveInt | None = flag(None, "measure only the first COUNT images")
+    size: PositiveInt | None = SIZE
+    variable: str | None = VARIABLE
+    seed: Seed = flag(0, "random seed, for the operator and the noise")
+    fraction: Fraction | None = flag(
+        None, "matrix, single_pixel, structured: measurements per pixel; mask: share of pixels kept"
+    )
+    hole: PositiveInt | None = flag(None, "mask: side of a central square that is missing")
+    mask_per_image: bool | None = flag(None, "mask, mri: draw another mask for each image")
+    accelerate: Annotated[float, Field(ge=1)] | None = flag(None, "mri: keep one column of k-space in this many")
+    coils: Annotated[int, Field(ge=1, le=256)] | None = flag(
+        None, "mri: number of receiver coils, in a ring about the image"
+    )
+    pattern: Literal["radial", "spiral"] | None = flag(None, "non_cartesian: the shots (default: radial)")
+    shots: Annotated[int, Field(ge=1, le=100_000)] | None = flag(
+        None, "non_cartesian: number of spokes or arms; it also takes --coils and --accelerate"
+    )
+    photons: Annotated[float, Field(gt=0, le=1e12)] | None = flag(
+        None, "Poisson noise; ct: photons in a ray of the open beam; mask: in a pixel of value 1"
+    )
+    attenuation: PositiveFloat | None = flag(
+        None, "ct with --photons: of a pixel of value 1 (default: 8 over the image's side)"
+    )
+    angles: Annotated[int, Field(ge=1, le=100_000)] | None = flag(None, "ct: number of angles")
+    arc: Annotated[float, Field(gt=0, le=360)] | None = flag(
+        None, "ct: degrees that the angles are spread over (default: 180, or 360 for a fan)"
+    )
+    fan: bool | None = flag(None, "ct: a fan beam, on a flat detector")
+    detector_count: PositiveInt | None = flag(None, "ct: number of detectors (default: enough to see the whole image)")
+    detector_spacing: PositiveFloat | None = flag(None, "ct: distance between detectors, in pixels")
+    centre_offset: float | None = flag(None, "ct: where the axis falls, in pixels from the detector's middle")
+    source_distance: PositiveFloat | None = flag(
+        None, "ct: from a fan's source to the axis, in pixels (default: twice the side)"
+    )
+    detector_distance: NonNegativeFloat | None = flag(
+        None, "ct: from the axis to a fan's detector, in pixels (default: the side)"
+    )
 
 
 class ImportSettings(Record):
     """The settings of `injflow import`. None leaves the choice to the file's content."""
 
-    kind: Literal["mri", "ct", "matrix"] | None = None
-    size: PositiveInt | None = None
-    accelerate: Annotated[float, Field(ge=1)] | None = None
-    noise_std: NonNegativeFloat | None = None
-    gain: PositiveFloat | None = None
-    variable: str | None = None
-    axes: list[str] | None = None
-    slices: list[str] | None = None
-    seed: Seed = 0
-    trim: bool | None = None
-    centre: float | None = None
-    image_shape: Annotated[list[PositiveInt], Field(min_length=2, max_length=3)] | None = None
-    order: Literal["row", "column"] | None = None
-    angles: Annotated[str, Field(min_length=1)] | None = None
-    """A range, such as 0:180, or a file's name."""
-    angle_unit: Literal["degrees", "radians"] | None = None
-    photons: PositiveFloat | None = None
-    mask: str | None = None
-    trajectory: str | None = None
-    coil_maps: str | None = None
-    noise_covariance: str | None = None
-    roll: list[_Axis] | None = None
-    hybrid: list[_Axis] | None = None
-    anonymous: bool | None = None
-    """Identifiers are left out unless this is False."""
+    kind: Literal["mri", "ct", "matrix"] | None = flag(None, "the kind of scan (default: told from the content)")
+    variable: str | None = flag(None, "the array that holds the measurements", metavar="NAME")
+    axes: list[str] | None = flag(None, "that array's axes in order, such as row,column,coil", metavar="AXIS")
+    slices: list[str] | None = flag(None, "the slices to take, counted from 0, such as 3, 4-11 or 4:12", metavar="N")
+    size: PositiveInt | None = flag(
+        None, "side of the image, with the same field of view; k-space is cut about its centre"
+    )
+    accelerate: Annotated[float, Field(ge=1)] | None = flag(
+        None, "undersample a full scan: keep one line of k-space, or one view, in this many"
+    )
+    seed: Seed = flag(0, "random seed, for the lines that --accelerate keeps")
+    noise_std: NonNegativeFloat | None = flag(
+        None, "standard deviation of the noise, in the file's units (default: estimated)"
+    )
+    gain: PositiveFloat | None = flag(
+        None, "factor from the prior's units to the scan's (default: unknown for mri and ct, else 1)"
+    )
+    trim: bool | None = flag(None, "mri: remove oversampling, as the header states it")
+    mask: str | None = flag(
+        None, "mri: the samples to use; a full scan is thinned to them, and keeps its truth", metavar="FILE"
+    )
+    trajectory: str | None = flag(
+        None, "mri: the points of a non-Cartesian scan, in cycles per field of view", metavar="FILE"
+    )
+    coil_maps: str | None = flag(None, "mri: your own coil maps (default: estimated)", metavar="FILE")
+    noise_covariance: str | None = flag(
+        None, "mri: the noise's covariance between coils, or samples of noise", metavar="FILE"
+    )
+    roll: list[_Axis] | None = flag(
+        None, "mri: roll the image by half the field: row, column, readout or none", metavar="AXIS"
+    )
+    hybrid: list[_Axis] | None = flag(
+        None, "mri: axes that are transformed already: row, column, readout or none", metavar="AXIS"
+    )
+    anonymous: bool | None = flag(
+        None,
+        "mri: leave out the patient's and the study's identifiers (the default), or keep them for DICOM",
+        negatable=True,
+    )
+    centre: float | None = flag(None, "ct: the detector on which the axis falls, counted from 0 (default: estimated)")
+    angles: Annotated[str, Field(min_length=1)] | None = flag(
+        None, "ct: a range without its end, such as 0:180, or a text or .npy file", metavar="A:B|FILE"
+    )
+    angle_unit: Literal["degrees", "radians"] | None = flag(None, "ct: the angles' unit (default: the file's)")
+    photons: PositiveFloat | None = flag(
+        None, "ct: photons in a ray of the open beam, for its noise (default: estimated from counts)"
+    )
+    image_shape: Annotated[list[PositiveInt], Field(min_length=2, max_length=3)] | None = flag(
+        None, "matrix: H W or C H W (default: square)", metavar="N"
+    )
+    order: Literal["row", "column"] | None = flag(None, "matrix: whether it takes pixels row by row, or as MATLAB does")
     _arrays: dict[str, NamedArray] = PrivateAttr(default_factory=dict)
 
     def with_arrays(self, arrays: dict[str, NamedArray]) -> Self:
