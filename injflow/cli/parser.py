@@ -42,7 +42,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     def completion_(arguments: argparse.Namespace) -> Facts | None:
         """Print the script with which a shell completes injflow's commands and flags."""
-        script = completion.script(arguments.shell, subparsers.choices)
+        script = completion.script(arguments.shell, parser, subparsers.choices.values())
         if arguments.json:
             return {"script": script}
         print(script)

@@ -194,11 +194,31 @@ def test_a_setting_that_is_declared_as_a_flag_gets_its_name_type_choices_and_hel
         parser.parse_args([])
 
 
-@pytest.mark.skipif(not shutil.which("bash"), reason="bash is not installed")
+@pytest.mark.parametrize("shell", ["bash", "fish"])
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("rec", "reconstruct"), ("export x --ver", "--verbose"), ("reconstruct --method pro", "projection")],
+    [
+        ("rec", "reconstruct"),
+        ("export x --ver", "--verbose"),
+        ("reconstruct --method pro", "projection"),
+        ("reconstruct sca", "scan.h5"),
+        ("reconstruct scan.h5 --prior pri", "prior.h5"),
+    ],
 )
-def test_bash_completes_commands_flags_and_choices(run, typed, offered):
-    call = f"COMP_WORDS=(injflow {typed}); COMP_CWORD={len(typed.split())}; _injflow; echo ${{COMPREPLY[*]}}"
-    assert subprocess.check_output(["bash", "-c", run("completion bash").out + call], text=True).strip() == offered
+def test_a_shell_completes_commands_flags_choices_and_files(run, shell, typed, offered):
+    if not shutil.which(shell):
+        pytest.skip(f"{shell} is not installed")
+    Path("script").write_text(run(f"completion {shell}").out)
+    words = f"COMP_WORDS=(injflow {typed}); COMP_CWORD={len(typed.split())}"
+    call = {"bash": f"{words}; _shtab_injflow; echo ${{COMPREPLY[*]}}", "fish": f"complete -C 'injflow {typed}'"}
+    printed = subprocess.check_output([shell, "-c", f"source ./script; {call[shell]}"], text=True)
+    assert printed.split("\t")[0].split() == [offered]
+
+
+@pytest.mark.skipif(not shutil.which("zsh"), reason="zsh is not installed")
+def test_zsh_takes_its_script_by_source(run):
+    Path("script").write_text(run("completion zsh").out)
+    prompt = "for hook in $precmd_functions; $hook"
+    call = f"autoload compinit; compinit -uD; source ./script; {prompt}; echo $_comps[injflow]"
+    done = subprocess.run(["zsh", "-fc", call], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("_shtab_injflow\n", "")
