@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from injflow.core.batching import in_batches
-from injflow.inference.variational.adam import Adam
+from injflow.inference.variational.adam import adam_steps
 from injflow.inference.variational.likelihood import on_range, squared_errors
 from injflow.inference.variational.newton import narrow_gaussian, newton_step
 from injflow.model.density import frozen_log_prob
@@ -91,9 +91,10 @@ def prior_weight(prior: Prior, scans: WhitenedBatch, errors: Tensor) -> Tensor:
 
 def descend(loss: Callable[[Tensor], Tensor], start: Tensor, steps: int, learning_rate: float) -> Tensor:
     """Adam on the sum of independent losses, at a rate that falls to zero."""
-    point, adam = start.clone().requires_grad_(), Adam(start, (0.9, 0.99))
+    point = start.clone().requires_grad_()
+    move = adam_steps(point, (0.9, 0.99))
     for step in range(steps):
         with torch.enable_grad():
             (gradient,) = torch.autograd.grad(loss(point).sum(), point)
-        adam.step(point, gradient, learning_rate * (1 - step / steps))
+        move(gradient, learning_rate * (1 - step / steps))
     return point.detach()

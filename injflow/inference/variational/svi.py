@@ -15,7 +15,7 @@ from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
 from injflow.core.pyro_lock import PYRO_LOCK
-from injflow.inference.variational.adam import Adam
+from injflow.inference.variational.adam import adam_steps
 from injflow.inference.variational.gaussian import CodeGaussian
 from injflow.model.density import frozen_log_prob
 from injflow.model.flow import InjectiveFlow
@@ -88,13 +88,13 @@ def fit_by_svi(
         return (log_p + log_data - log_q).mean(1)
 
     parameters = noise.new_zeros(count, n + 1, n).requires_grad_()
-    adam = Adam(parameters, (0.8, 0.99))
+    move = adam_steps(parameters, (0.8, 0.99))
     with PYRO_LOCK:
         for step, step_noise in enumerate(noise, 1):
             with torch.enable_grad():
                 value = elbo(parameters, step_noise)
                 (gradient,) = torch.autograd.grad(-value.sum(), parameters)
             rate = _LEARNING_RATE * _FINAL_SHARE_OF_RATE ** (step / steps)
-            adam.step(parameters, gradient.clamp(-_LARGEST_GRADIENT, _LARGEST_GRADIENT), rate)
+            move(gradient.clamp(-_LARGEST_GRADIENT, _LARGEST_GRADIENT), rate)
             trace.append(value.detach())
     return current(parameters.detach()), torch.stack(trace, 1)
