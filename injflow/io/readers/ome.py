@@ -1,8 +1,7 @@
 """OME-TIFF sets, whose channels or planes lie in several files of one folder."""
 
-import re
-from html import unescape
 from pathlib import Path
+from xml.etree import ElementTree
 
 import tifffile
 
@@ -14,14 +13,14 @@ def described_set(path: Path) -> tuple[str | None, list[Path]]:
     """The OME-XML that describes a file, and the files of its set in order. A file that stands alone has no set."""
     with tifffile.TiffFile(path, is_mmstack=False, is_ndtiff=False) as file:
         xml = file.ome_metadata
-    if xml and (elsewhere := re.search(r'BinaryOnly[^>]*MetadataFile="([^"]*)"', xml)):
-        holder = _member(path, elsewhere[1])
+    if elsewhere := _stated(xml, "BinaryOnly", "MetadataFile"):
+        holder = _member(path, elsewhere[0])
         if holder.suffix.lower() == ".ome":
             xml = holder.read_text(encoding="utf-8")
         else:
             with tifffile.TiffFile(holder) as file:
                 xml = file.ome_metadata
-    names = list(dict.fromkeys(re.findall(r'<(?:\w+:)?UUID[^>]*FileName="([^"]*)"', xml or "")))
+    names = _stated(xml, "UUID", "FileName")
     if len(names) < 2:
         return None, []
     members = [_member(path, name) for name in names]
@@ -30,9 +29,14 @@ def described_set(path: Path) -> tuple[str | None, list[Path]]:
     return xml, members
 
 
-def _member(path: Path, stated: str) -> Path:
+def _stated(xml: str | None, tag: str, attribute: str) -> list[str]:
+    """The different values that elements with this tag give the attribute, in order, as tifffile's parser sees them."""
+    elements = ElementTree.fromstring(xml).iterfind(f".//{{*}}{tag}[@{attribute}]") if xml else ()
+    return list(dict.fromkeys(element.attrib[attribute] for element in elements))
+
+
+def _member(path: Path, name: str) -> Path:
     """Only a file beside `path` is ever opened, whatever the metadata names."""
-    name = unescape(stated)
     if Path(name).name != name or not (member := path.parent / name).is_file():
         raise InputError(f"it is part of an OME-TIFF set, but {printable(name):.100} is not beside it.")
     return member
