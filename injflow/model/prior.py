@@ -21,8 +21,8 @@ class Prior(BasePrior):
 
     `codes` are the points from which a range projection may start. `bounds` are the lowest and highest values
     that a pixel can take. `projection_error` is the mean squared distance of standardised validation images from
-    their projections. `held_out` holds some of those images, on which each operator is tried out. `report` says how
-    training went.
+    their projections. `held_out` holds the images on which each operator is tried out. They and the codes are the
+    prior's own samples, unless it was trained with `keep_training_codes`. `report` says how training went.
     """
 
     kind = "fixed_size"

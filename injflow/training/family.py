@@ -37,6 +37,10 @@ class Family:
             self._built[key] = self._build(*key)
         return self._built[key]
 
+    def sparse_members(self) -> list[WhitenedOperator]:
+        """An MRI and a random sensing with few measurements, as far as they fit the images."""
+        return [self._build(kind, _MEMBERS[kind] // 4) for kind in ("mri", "structured") if kind in self._kinds]
+
     def _build(self, kind: str, number: int) -> WhitenedOperator:
         prior, rng = self._prior, np.random.default_rng([list(_SHARES).index(kind), number])
         settings = SimulateSettings(**_flags(kind, (number + 0.5) / _MEMBERS[kind], prior.image_shape[-1], rng))

@@ -33,7 +33,7 @@ def objective(prior: Prior, data: Split) -> Objective:
     def loss(indices: Tensor) -> Tensor:
         with torch.no_grad():
             codes = flow.encode(data.training[indices])
-        codes = codes + density.CODE_NOISE * prior.code_spread * torch.randn_like(codes)
+        codes = codes + density.CODE_NOISE * codes.std(0, correction=0) * torch.randn_like(codes)
         return projection.loss(indices) + density.code_loss(prior, codes)
 
     def validate() -> float:

@@ -137,6 +137,8 @@ def test_a_set_too_small_for_the_level_is_refused(run):
     assert "held_out.npy" in error and "needs 20" in error
 
 
-def test_training_images_are_recognised_in_any_file(run, images):
+def test_a_prior_that_keeps_its_codes_recognises_its_training_images_in_any_file(run, images):
+    Path("train.toml").write_text("keep_training_codes = true\n" + Path("train.toml").read_text())
+    run("train images.npy --config train.toml --out prior.h5")
     np.savez("held_out.npz", images=images[5:11] / np.float32(255))
     assert "own training images" in run(CALIBRATE.replace(".npy", ".npz") + "cal.h5 --level 0.5").err

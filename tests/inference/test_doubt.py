@@ -22,7 +22,7 @@ def flagged(prior, images, operator):
 
 
 @pytest.mark.parametrize("operator", ["matrix", "mri", "ct"])
-@pytest.mark.parametrize("kept", [True, False], ids=["held-out images", "samples"])
+@pytest.mark.parametrize("kept", [True, False], ids=["stored samples", "none stored"])
 def test_the_flag_has_few_false_alarms_and_catches_other_images(prior, operator, kept):
     if not kept:
         prior = injflow.Prior(prior.architecture, prior.image_shape, len(prior.codes)).requires_grad_(False), prior
@@ -31,14 +31,6 @@ def test_the_flag_has_few_false_alarms_and_catches_other_images(prior, operator,
     like = torch.from_numpy(phantoms(100, 16, seed=2))[:, None] / 255
     assert flagged(prior, like, operator) <= 0.05
     assert flagged(prior, 1 - like[:20], operator) >= 0.9
-
-
-def test_a_private_prior_keeps_no_held_out_image(images):
-    steps = {"manifold": 5, "density": 5, "residual": 5}
-    for keep in (True, False):
-        prior = injflow.train(images[:100], latent_dim=4, steps=steps, keep_training_codes=keep)
-        stored, given = prior.flow.to_units(prior.held_out).flatten(1), torch.from_numpy(images[:100]).flatten(1) / 255
-        assert ((stored[:, None] - given).abs().amax(2).amin(1) < 0.01).tolist() == [keep] * 10
 
 
 def test_a_scan_far_from_the_prior_is_not_forced_into_its_outline(large_prior, monkeypatch):

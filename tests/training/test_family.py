@@ -45,7 +45,8 @@ def test_the_separate_encoder_nearly_inverts_the_flow(images):
     assert 1e-4 < (flow.pseudo_inverse(flow(z)) - z).std() < 0.2
 
 
-def test_the_example_stack_trains(run):
+def test_the_example_stack_trains(run, images):
+    np.save("images.npy", images)
     Path("train.toml").write_text("steps = {manifold = 3, density = 3, residual = 3}\n" + EXAMPLE.read_text())
     assert "block 3 done" in run(TRAIN + "prior.h5 --size 28").out
 

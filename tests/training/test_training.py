@@ -1,15 +1,20 @@
+import copy
 import time
 
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, TRAIN, assert_same_arrays, measure
+from helpers import QUICK, TRAIN, arrays, assert_same_arrays, measure
 from hypothesis import given
 from hypothesis import strategies as st
 
 import injflow
 import injflow.jobs.checkpoints
 from injflow.core.arrays import hard_bounds
+from injflow.core.settings import SimulateSettings
+from injflow.inference.fixed_size.setup import Setup
+from injflow.phantoms import phantoms
+from injflow.physics.simulation import simulate
 from injflow.training.data import validation_mask
 from injflow.training.loop import Objective, PhaseState, fit
 
@@ -65,11 +70,32 @@ def test_bounds_follow_the_values_not_their_type(images):
     assert hard_bounds(eight_bit - 0.1) == (-np.inf, np.inf)
 
 
-def test_training_codes_can_be_swapped_for_samples(images):
-    for keep in (True, False):
-        prior = injflow.train(images[:64], keep_training_codes=keep, **BRIEF)
-        codes = prior.flow.encode(prior.flow.standardise(torch.from_numpy(images[:64, None]) / 255))
-        assert ((prior.codes[:, None] - codes).norm(dim=2).amin(1) < 1e-4).tolist() == [keep] * len(prior.codes)
+def test_a_prior_stores_no_image_and_no_code_unless_asked(images):
+    given = torch.from_numpy(images[:64, None]) / 255
+    for asked in ({}, {"keep_training_codes": True}):
+        prior = injflow.train(given, **asked, **BRIEF)
+        codes, held_out = prior.flow.encode(prior.flow.standardise(given)), prior.flow.to_units(prior.held_out)
+        assert ((prior.codes[:, None] - codes).norm(dim=2).amin(1) < 1e-4).tolist() == [bool(asked)] * 58
+        assert ((held_out[:, None] - given).flatten(2).abs().amax(2).amin(1) < 0.05).tolist() == [bool(asked)] * 6
+
+
+def test_principal_axes_that_amount_to_the_images_are_refused_unless_asked(images):
+    settings = BRIEF | {"latent_dim": 8}
+    with pytest.raises(injflow.InputError, match="8 principal axes of 9 training images"):
+        injflow.train(images[:10], **settings)
+    assert injflow.train(images[:10], keep_training_codes=True, **settings).flow.latent_dim == 8
+
+
+def test_samples_stand_in_for_the_validation_images(large_prior):
+    """Too low a threshold would flag ordinary scans, and too high a one would miss strange ones."""
+    real = copy.deepcopy(large_prior)
+    unseen = torch.from_numpy(phantoms(len(real.held_out), 46, seed=3))[:, None] / 255
+    real.held_out.copy_(real.flow.standardise(unseen))
+    scans = simulate(unseen[:1].numpy(), SimulateSettings(operator="mri"))
+    sampled, expected = (
+        setup.statistics(next(setup.operators(scans)).singles[0], False) for setup in map(Setup, (large_prior, real))
+    )
+    assert 0.9 < sampled.threshold / expected.threshold < 3
 
 
 def test_a_phase_ends_on_its_best_weights_and_stops_once_it_overfits():
@@ -113,6 +139,7 @@ def test_a_resumed_run_equals_an_unbroken_one(run, workspace, monkeypatch, check
     run(TRAIN + "whole.h5")
     interrupt_at(checkpoint, run, monkeypatch, TRAIN + "broken.h5")
     assert not (workspace / "broken.h5").exists()
+    assert not [name for name in arrays("broken.h5.checkpoint") if name.endswith(("codes", "held_out"))]
     assert "checkpoint" in run("inspect broken.h5.checkpoint").out
     assert f"Resuming the {phase} phase" in run(TRAIN + "broken.h5").out
     assert_same_arrays("whole.h5", "broken.h5")

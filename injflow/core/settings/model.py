@@ -38,7 +38,8 @@ class TrainSettings(Record):
     latent_dim: PositiveInt | None = None
     architecture: Architecture | None = None
     validation_fraction: Annotated[float, Field(gt=0, le=0.5)] = 0.1
-    keep_training_codes: bool = True
+    keep_training_codes: bool = False
+    """Whether a fixed-size prior stores validation images and training images' codes, in place of its own samples."""
     mirror: bool | None = None
     start: str | None = flag(None, "fine-tune this prior of any size", name="from", metavar="builtin|PRIOR.h5")
 
@@ -50,10 +51,11 @@ class TrainSettings(Record):
     @property
     def names_fixed_size(self) -> bool:
         """Whether they give something that belongs to the fixed-size prior. `steps` alone does so too."""
-        return self._describes_a_stack or (self.steps is not None and not self.names_grid)
+        return self.describes_a_stack or (self.steps is not None and not self.names_grid)
 
     @property
-    def _describes_a_stack(self) -> bool:
+    def describes_a_stack(self) -> bool:
+        """Whether they give something that no prior of any size could take."""
         given = self.architecture, self.latent_dim, self.mirror
         return self.arch not in ("default", "grid") or self.order != "reverse" or given != (None, None, None)
 
@@ -61,7 +63,7 @@ class TrainSettings(Record):
     def _one_description(self) -> Self:
         if self.architecture is not None and (self.latent_dim is not None or self.arch != "default"):
             raise ValueError("give either an architecture, or arch and latent_dim")
-        if self.names_grid and self._describes_a_stack:
+        if self.names_grid and self.describes_a_stack:
             raise ValueError(
                 "the prior of any size takes no other arch, and no architecture, latent_dim, order or mirror"
             )
