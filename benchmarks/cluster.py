@@ -37,7 +37,8 @@ def main() -> None:
     out.mkdir(parents=True, exist_ok=True)
     if arguments.prior is None:
         np.save(out / "train.npy", phantoms(_TRAINING_IMAGES, arguments.size, seed=0))
-        injflow("train", out / "train.npy", "--minutes", arguments.minutes, "--device", "cpu", "--out", prior)
+        budget = "--minutes", arguments.minutes, "--device", "cpu"
+        injflow("train", out / "train.npy", "--arch", "fixed", *budget, "--out", prior)
     np.save(out / "unseen.npy", phantoms(arguments.count, arguments.size, seed=1))
     injflow("simulate", out / "unseen.npy", "--operator", "mri", "--out", out / "scans.h5")
 

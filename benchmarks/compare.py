@@ -105,7 +105,9 @@ class Case:
     @property
     def _prior_file(self) -> Path:
         if not (path := self.out / "prior.h5").exists():
-            injflow("train", self.images, "--minutes", self.minutes, "--device", "cpu", "--out", path)
+            injflow(
+                "train", self.images, "--arch", "fixed", "--minutes", self.minutes, "--device", "cpu", "--out", path
+            )
         return path
 
     @cached_property

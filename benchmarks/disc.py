@@ -32,7 +32,7 @@ def disc(arguments: argparse.Namespace) -> list[Row]:
     if prior is None:
         prior, images = arguments.out / "disc_prior.h5", arguments.out / "discs.npy"
         np.save(images, discs(TRAINING_DISCS, arguments.disc_size, seed=0))
-        injflow("train", images, "--minutes", arguments.disc_minutes, "--out", prior)
+        injflow("train", images, "--arch", "fixed", "--minutes", arguments.disc_minutes, "--out", prior)
     injflow("import", arguments.formats / "htc2022_01a_limited.mat", "--size", side_of(prior), "--out", measured)
     result, maps, cost = reconstructed(measured, prior)
     truth = np.asarray(read_variables(arguments.formats / "htc2022_01a_recon_fbp_seg.mat")["reconFullFbpSeg"]) > 0

@@ -72,7 +72,7 @@ def main() -> None:
         np.save(images, phantoms(1000, size, seed=0))
         np.save(unseen, phantoms(arguments.count, size, seed=1))
         budget = "--minutes", arguments.minutes, "--device", device
-        peak = injflow("train", images, *budget, "--out", prior).peak_gb
+        peak = injflow("train", images, "--arch", "fixed", *budget, "--out", prior).peak_gb
         speed = images_per_second(prior, "training", "refiner")
         done: dict[str, dict[str, object]] = {"train": {"images per s": speed, "peak GB": f"{peak:.1f}"}}
         for operator, flags in (("mri", ()), ("ct", ("--angles", size * 60 // 256))):

@@ -41,7 +41,7 @@ from injflow.physics.noise import GaussianNoise, noise_of
 from injflow.physics.operators.given import Given
 from injflow.physics.operators.mri_physics import for_channels
 from injflow.physics.scans import ScanBatch
-from injflow.training.choice import guide_for, starting_prior, wants_grid
+from injflow.training.choice import guide_for, starting_prior, with_start
 from injflow.training.data import resize
 from injflow.training.grid.run import train_grid_prior
 from injflow.training.run import train_prior
@@ -86,22 +86,25 @@ def train(
 ) -> AnyPrior:
     """Fit a prior to images (B, H, W) or (B, C, H, W), or to a list of any sizes, and return it on their device.
 
-    `start` is a prior to fine-tune, its path, or `"builtin"`. `settings` are those of `injflow train`, such as
-    `minutes=5` or `seed=1`. With `subjects`, one for each image, validation holds out whole subjects.
+    `start` is a prior to fine-tune, its path, or `"builtin"`, which is the default above 2,048 values an image.
+    `settings` are those of `injflow train`, such as `minutes=5` or `arch="fixed"`. With `subjects`, one for each
+    image, validation holds out whole subjects.
     """
     named = os.fspath(start) if isinstance(start, str | os.PathLike) else start and "a prior in memory"
     chosen, where = checked(TrainSettings, settings | {"start": named}), choose_device(device)
-    first = None if start is None else starting_prior(start if isinstance(start, AnyPrior) else load_prior(start))
     names = None if subjects is None else _array(subjects)
     if isinstance(images, list | tuple) and len({_array(image).shape for image in images}) > 1:
         if chosen.names_fixed_size:
             raise InputError("the images differ in size, but these settings are for a prior of one size.")
-        each = [_resized(_array(image)[None], chosen.size)[0] for image in images]
-        return train_grid_prior(each, names, chosen, where, first).cpu()
-    stack = torch.from_numpy(as_images(_array(images)))  # type: ignore[arg-type]
-    sized = resize(stack, chosen.size)
-    if wants_grid(chosen, sized):
-        prior: AnyPrior = train_grid_prior(sized.unbind(), names, chosen, where, first)
+        each, chosen = [_resized(_array(image)[None], chosen.size)[0] for image in images], with_start(chosen, None)
+    else:
+        stack = torch.from_numpy(as_images(_array(images)))  # type: ignore[arg-type]
+        each = list(resize(stack, chosen.size))
+        chosen = with_start(chosen, tuple(each[0].shape))
+    if chosen.names_grid:
+        given = chosen.start if start is None else start
+        first = None if given is None else starting_prior(given if isinstance(given, AnyPrior) else load_prior(given))
+        prior: AnyPrior = train_grid_prior(each, names, chosen, where, first)
     else:
         prior = train_prior(stack, names, chosen, where)
     return prior.to(images.device if isinstance(images, Tensor) else "cpu")

@@ -12,6 +12,7 @@ from injflow.core.devices import choose_device
 from injflow.core.settings import AdaptSettings, ReconstructSettings
 from injflow.io.readers import read_images
 from injflow.io.storage import hdf5
+from injflow.io.storage.access import derived_from
 from injflow.io.storage.atomic import check_output
 from injflow.io.storage.guide import write_guide
 from injflow.io.storage.prior import read_prior
@@ -46,10 +47,11 @@ def adapt(
         "fingerprint": digest(json.dumps([contents, origin["settings"], origin["version"]])),
         "device": chosen.type,
     }
-    with about_images(images, prior):
-        stack = torch.from_numpy(data.images)
-        guide = guide_for(model, stack, data.subjects, scans, settings, *resume_and_save(checkpoint, origin))
-    write_guide(out, guide, origin)
+    with derived_from(*inputs.values()):
+        with about_images(images, prior):
+            stack = torch.from_numpy(data.images)
+            guide = guide_for(model, stack, data.subjects, scans, settings, *resume_and_save(checkpoint, origin))
+        write_guide(out, guide, origin)
     checkpoint.unlink(missing_ok=True)
     log.info("Wrote %s.", out)
     return guide.report

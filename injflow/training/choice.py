@@ -1,11 +1,13 @@
 """Which kind of prior to train, and the guide that goes with each kind."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 from torch import Tensor
 
 from injflow.core.architecture import LARGE_PIXELS
+from injflow.core.arrays import Shape
 from injflow.core.errors import InputError, SizeMismatch
 from injflow.core.settings import AdaptSettings, TrainSettings
 from injflow.evaluation.rehearsal import Rehearsal
@@ -18,24 +20,15 @@ from injflow.training.adaptation import train_guide
 from injflow.training.grid.adaptation import train_grid_guide
 from injflow.training.schedule import Checkpoint, Save
 
-_LONGEST_SIDE, _FEWEST_IMAGES = 128, 256
-"""The fixed-size prior has been measured up to this side. With fewer images its manifold has under 16 dimensions."""
-_ONE_POSE = 0.15
-"""The share of the pixels' variance that the mean image explains, above which a set has one pose."""
-_SAMPLED = 256
 
+def with_start(settings: TrainSettings, shape: Shape | None) -> TrainSettings:
+    """The settings for images of that shape (C, H, W), or of mixed sizes for None.
 
-def wants_grid(settings: TrainSettings, images: Tensor | None) -> bool:
-    """Whether to train the prior of any size. `images` is (B, C, H, W), or None for a set of mixed sizes."""
-    if settings.names_grid or settings.names_fixed_size:
-        return settings.names_grid
-    if images is None:
-        return True
-    if images.shape[1] > 1 or images[0].numel() <= LARGE_PIXELS:
-        return False
-    sample = images[:: max(1, len(images) // _SAMPLED)].double()
-    one_pose = sample.mean(0).var() > _ONE_POSE * sample.var()
-    return not (one_pose and len(images) >= _FEWEST_IMAGES and max(images.shape[2:]) <= _LONGEST_SIDE)
+    Where they name no kind of prior, large images fine-tune the built-in one. The result's `names_grid` is final.
+    """
+    if settings.names_grid or settings.names_fixed_size or (shape is not None and math.prod(shape) <= LARGE_PIXELS):
+        return settings
+    return settings.model_copy(update={"start": "builtin"})
 
 
 def starting_prior(prior: Prior | GridPrior) -> GridPrior:

@@ -15,7 +15,7 @@ from injflow.io.importers.coils import to_kspace
 from injflow.model.fingerprint import fingerprint
 from injflow.phantoms import phantoms
 from injflow.physics.operators.mri import ring_of_coils
-from injflow.training.choice import wants_grid
+from injflow.training.choice import with_start
 
 STEPS = "steps = {manifold = 2, residual = 2, density = 2}\nminutes = 0.1\n"
 QUICK = "draws = 8\nsteps = 6\nself_check = false\nsvi_steps = 2\n"
@@ -37,12 +37,25 @@ def save_raw_scans(count):
 
 
 def test_which_kind_of_prior_a_set_gets():
-    heads = torch.from_numpy(phantoms(8, 48, seed=0)).float().repeat(32, 1, 1)[:, None]
-    anywhere = torch.stack([head.roll(torch.randint(48, (2,)).tolist(), (1, 2)) for head in heads])
-    default = TrainSettings()
-    assert not wants_grid(default, heads) and not wants_grid(default, anywhere[..., :32, :32])
-    assert all(wants_grid(default, images) for images in (anywhere, heads[:40], heads.repeat(1, 1, 3, 3), None))
-    assert not wants_grid(TrainSettings(latent_dim=4), anywhere) and wants_grid(TrainSettings(start="builtin"), heads)
+    def start(shape, **settings):
+        chosen = with_start(TrainSettings(**settings), shape)
+        return chosen.start or ("nothing" if chosen.names_grid else "fixed")
+
+    assert [start(shape) for shape in ((1, 32, 64), (1, 33, 64), (3, 32, 32), None)] == ["fixed", *["builtin"] * 3]
+    large = 1, 64, 64
+    assert start(large, arch="fixed") == start(large, latent_dim=4) == "fixed"
+    assert (start(large, arch="grid"), start((1, 8, 8), start="mine.h5")) == ("nothing", "mine.h5")
+
+
+def test_many_aligned_images_give_a_prior_of_any_size_that_holds_none_of_them(here):
+    heads = phantoms(300, 48, seed=0)
+    np.save("heads.npy", heads)
+    Path("heads.npy").chmod(0o600)
+    here("train heads.npy --minutes 0.001 --out own.h5")
+    for prior in (injflow.load_prior("own.h5"), injflow.train(heads, minutes=0.001)):
+        assert prior.kind == "grid" and prior.report["settings"]["start"] == "builtin" and prior.report["fine_tuned"]
+        assert prior.state_dict().keys() == injflow.load_prior().state_dict().keys()
+    assert Path("own.h5").stat().st_mode & 0o077 == 0
 
 
 def test_training_from_nothing_learns_and_keeps_the_flows_interface():
@@ -74,7 +87,7 @@ def test_full_raw_scans_are_fine_tuned_on_and_others_are_refused(here):
     assert "on 3 images" in here("train raw --from builtin --config steps.toml --out own.h5").out
     assert "one size" in here("train raw --from prior.h5 --out own.h5", 2).err
     np.save("raw/1.npy", np.load("raw/1.npy") * ((np.arange(32) % 3 == 0) | (abs(np.arange(32) - 16) < 4)))
-    assert "1.npy: this scan is undersampled" in here("train raw --from builtin --out own.h5", 2).err
+    assert "1.npy: this scan is undersampled" in here("train raw --out own.h5", 2).err
 
 
 def test_a_guide_is_made_for_one_protocol_and_leaves_the_prior_alone(tmp_path):
