@@ -70,7 +70,7 @@ def retraining(
     force: bool = False,
     settle_seconds: float = SECONDS_TO_SETTLE,
 ) -> dict[str, Any] | None:
-    """Train a prior if `folder`/images has changed. If it is better, it replaces the current one."""
+    """Train on `folder`/images if it has changed. The result replaces the serving prior only if it beats it."""
     from injflow.jobs import preview
     from injflow.pipelines import flows
     from injflow.service.remaking import Makers
@@ -80,7 +80,7 @@ def retraining(
     with tracked():
         entry = retrain(service, settings, device, makers, force, settle_seconds)
     if entry:
-        leave_report("retraining", "Negative log-likelihood per pixel of the held-out images: lower is better", entry)
+        leave_report("retraining", "The decision, and the candidate's gain in dB on scans of held-out images", entry)
         if current := service.current_prior():
             leave_picture("samples", "Samples of the current prior's manifold", preview.of_prior(current))
     discard_idle_runs(not entry)

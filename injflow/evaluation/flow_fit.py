@@ -11,7 +11,6 @@ from torch import Tensor
 from injflow.core.batching import in_batches
 from injflow.inference.variational.search import descend
 from injflow.model.flow import InjectiveFlow
-from injflow.model.prior import Prior
 
 # Round numbers that bound the time of an evaluation, not tuned.
 MAX_IMAGES = 2000
@@ -87,21 +86,3 @@ def likelihood_gaps(flow: InjectiveFlow, images: Tensor) -> Tensor:
     """The layer-wise log-likelihood minus the exact one, in nats, for the first few images."""
     images = images[:_LIKELIHOOD_IMAGES]
     return flow.log_prob(images, "layerwise") - flow.log_prob(images, "exact")
-
-
-@torch.no_grad()
-def negative_log_likelihood(prior: Prior, images: Tensor) -> float:
-    """−log p(x | u) − log p(z) at each image's own code, for each pixel, in the images' units.
-
-    The latent's term is that of z, so that it does not depend on how a prior happens to scale its codes.
-    """
-
-    def losses(batch: Tensor) -> Tensor:
-        x = prior.flow.standardise(batch.to(prior.codes))
-        codes = prior.encode(x)
-        centre, residual = prior.conditional(codes)
-        latent = prior.flow.density.pseudo_inverse(codes)
-        return latent.square().sum(1) / 2 - residual.log_prob(x.flatten(1) - centre)
-
-    mean = in_batches(losses, images, prior.batch_size).mean() / images[0].numel() + prior.flow.scale.log().mean()
-    return float(mean.nan_to_num(torch.inf, torch.inf))

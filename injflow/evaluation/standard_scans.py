@@ -1,4 +1,4 @@
-"""A prior's scores on one standard task, so that priors of either kind can be compared."""
+"""A prior's scores on one standard task."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -82,21 +82,6 @@ def evaluate(prior: Path, images: Path, out: Path, settings: EvaluateSettings, d
     return report
 
 
-def held_out_score(prior: Path, images: Path, size: int | None, device: str, rival: Path | None = None) -> float:
-    """How badly the prior explains the images, in nats for each pixel. Lower is better.
-
-    The prior of any size gives an image no likelihood. Where it or the `rival` is of that kind, the score is minus
-    the PSNR of simulated scans.
-    """
-    model, stack = read_prior(prior).to(choose_device(device)), read_images(images, size).images
-    if not isinstance(model, GridPrior):
-        check_size(images, stack.shape[1:], prior, model.image_shape)
-    chosen = np.random.default_rng(0).permutation(len(stack))[: flow_fit.MAX_IMAGES]
-    if isinstance(model, GridPrior) or (rival is not None and isinstance(read_prior(rival), GridPrior)):
-        return -reconstruction_scores(model, [stack[row] for row in chosen])["psnr"]
-    return flow_fit.negative_log_likelihood(model, torch.from_numpy(stack[np.sort(chosen)]))
-
-
 def _middles(images: list[np.ndarray]) -> torch.Tensor:
     """A patch from the middle of each image (C, H, W), all of one size."""
     sides = np.min([(_PATCH, _PATCH), *(image.shape[1:] for image in images)], axis=0)

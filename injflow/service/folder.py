@@ -33,13 +33,17 @@ class ServiceFolder:
         return self.root / name
 
     def current_prior(self) -> Path | None:
-        """The one that `priors/current.txt` names or, without that file, the newest."""
+        """The one that `priors/current.txt` names or, without that file, the newest. None is the built-in prior."""
         if not self._pointer.exists():
             return next(iter(newest_first(self.priors)), None)
         with about(self._pointer), reading("text"):
             name = self._pointer.read_text(encoding="utf-8-sig").strip()
+        if name == "builtin":
+            return None
         if not (self.priors / name).is_file():
-            raise FileError(f"{self._pointer}: it names '{name:.80}', which is not in {self.priors}. Correct it.")
+            raise FileError(
+                f"{self._pointer}: it names '{name:.80}', which is not in {self.priors}. Name a file there, or builtin."
+            )
         return self.priors / name
 
     def import_settings(self) -> ImportSettings:

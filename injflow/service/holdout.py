@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from injflow.core.errors import InputError, about, reading
+from injflow.core.errors import about, reading
 from injflow.io.readers import ImageSet
 from injflow.io.storage.atomic import replacing
 from injflow.io.storage.unbuffered import replacing_hdf5
@@ -38,28 +38,25 @@ class Ledger:
         with about(path), reading("a list of held-out images"), np.load(path) as file:
             return cls(path, file["trained"], file["held"])
 
-    def hold_out(self, data: ImageSet) -> np.ndarray:
-        """Which images to hold out. New subjects make up the share, or new images where few subjects are named."""
+    def hold_out(self, data: ImageSet, fewest: int) -> np.ndarray:
+        """Which images to hold out. New subjects make up the share, or new images where few subjects are named.
+
+        It is `fewest` different images at the least, unless that takes over half of the set or no more are new.
+        """
         keys = _keys(data.images)
         subjects = _subjects(data)
         units = np.unique(keys, return_inverse=True)[1] if subjects is None else subjects
-        sizes = np.bincount(units)
+        sizes, different = np.bincount(units), np.bincount(units, _is_first(keys))
         trained = np.bincount(units, np.isin(keys, self.trained)) > 0
         held = (np.bincount(units, np.isin(keys, self.held)) > 0) & ~trained
         new = np.flatnonzero(~trained & ~held & (np.bincount(units, keys != _BLANK) > 0))
-        total = sizes[held].sum()
+        total, usable = sizes[held].sum(), different[held].sum()
         for unit in np.random.default_rng(0).permutation(new):
-            if total + sizes[unit] / 2 <= _SHARE * len(keys):
-                held[unit], total = True, total + sizes[unit]
+            needed = usable < fewest and total + sizes[unit] <= len(keys) / 2
+            if needed or total + sizes[unit] / 2 <= _SHARE * len(keys):
+                held[unit], total, usable = True, total + sizes[unit], usable + different[unit]
         if not held.any() and len(new):
             held[new[sizes[new].argmin()]] = True
-        if not held.any():
-            raise InputError(
-                "an earlier prior trained on every image or subject here, so none is left to judge a new one by.\n"
-                "Add images of a new subject."
-            )
-        if held.all():
-            raise InputError("all of its images are held out, and none is left to train on. Add images.")
         self._add(keys[~held[units]], keys[held[units]])
         return held[units]
 
@@ -85,6 +82,15 @@ def write_part(path: Path, data: ImageSet, chosen: np.ndarray) -> None:
             stored[first : first + step] = data.images[rows[first : first + step]]
         if (subjects := _subjects(data)) is not None:
             file["subject"] = subjects[rows]
+
+
+def different_images(data: ImageSet, chosen: np.ndarray) -> np.ndarray:
+    """The rows of the `chosen` images that are not blank, each image once, in a random order."""
+    return np.random.default_rng(0).permutation(np.flatnonzero(chosen & _is_first(_keys(data.images))))
+
+
+def _is_first(keys: np.ndarray) -> np.ndarray:
+    return np.isin(np.arange(len(keys)), np.unique(keys, return_index=True)[1]) & (keys != _BLANK)
 
 
 def _subjects(data: ImageSet) -> np.ndarray | None:

@@ -34,6 +34,7 @@ from injflow.service.folder import ServiceFolder, provenance_of
 from injflow.service.matching import choose_models
 from injflow.service.remaking import Makers
 from injflow.service.retraining import retrain
+from injflow.training.comparison import Comparison
 
 STUDY = "study images.npy scan.h5 --config train.toml --out study"
 
@@ -161,7 +162,9 @@ def test_a_new_prior_comes_with_its_guides_and_their_calibrations(run, images, m
     service, quick = ServiceFolder(Path("service").absolute()), {"draws": 8, "projection_steps": 2, "rounds": 1}
     np.save(service.images / "first.npy", images[:60])
     np.save("held.npy", images[500:516])
-    retrain(service, training(0), "cpu", Makers(train, interrupt, interrupt), settle=0)
+    train(Path("held.npy"), service.priors / "first.h5", training(0), "cpu")
+    won = Comparison(("MRI",), np.ones((5, 1)), np.ones((5, 1)))
+    monkeypatch.setattr("injflow.service.retraining.compare", lambda *_: won)
     old, like = service.current_prior(), service.measurements / "like.h5"
     run(f"simulate unseen.npy --operator mask --count 1 --out {like}")
     guide, calibration = service.guides / "hole.h5", service.calibrations / "hole.h5"
