@@ -21,7 +21,7 @@ deployments:
     work_pool: *local
 
   - name: retraining
-    description: Train a prior if the images have changed. If it is better, it replaces the current one.
+    description: Train a prior if the images have changed. It replaces the current one only if it beats it.
     entrypoint: injflow.pipelines.scheduled.retraining
     parameters:
       folder: data/service
