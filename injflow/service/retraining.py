@@ -102,8 +102,8 @@ def _retrain(
         new, rival = (read_prior(path).to(choose_device(device)) for path in (candidate, prior_file(old)))
         found = compare(new, rival, list(unseen))
         entry |= {"compared_images": len(found.psnr), "gain": found.gains, "least_gain": round(found.least_gain, 2)}
-        if reason := _scans_lost(folder, candidate, prior_file(old)) or found.objection:
-            return _finish(folder, entry | {"decision": "not better", "reason": reason})
+        if objection := _scans_lost(folder, candidate, prior_file(old)) or found.objection:
+            return _finish(folder, entry | {"decision": "not better", "reason": objection})
         entry["remade"] = remake(folder, prior_file(old), candidate, training, held_out, makers, device)
     finally:
         # The next run writes them again, so no copy of the images need outlive this one.

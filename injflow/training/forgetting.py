@@ -1,7 +1,7 @@
 """Replacing what a fixed-size prior holds of the user's images with samples of its own.
 
-Inference tries each operator out on the stored images, for the flag's threshold and the refiner's weight. For large
-images plain samples would mislead it in both, so they are made to resemble the validation images in those respects.
+Inference tries each operator out on the stored images, for the flag's threshold and the refiner's weight. Plain
+samples would mislead it in both, so they are made to resemble the validation images in those respects.
 """
 
 import numpy as np
@@ -19,6 +19,10 @@ from injflow.training.family import Family
 
 _FARTHEST_SAMPLE = 5.0
 """In standard deviations of the codes. A round number, not tuned."""
+_CODES = 2048
+"""The most that are sampled, since each takes a pass of T0 for every latent dimension. A round number, not tuned."""
+_USUAL = 0.9
+"""The quantile of the validation images' traits at which the samples' stop. A round number, not tuned."""
 _CHOICES = 4
 """Samples drawn for each that is kept. A round number, not tuned."""
 _ROUGHENINGS, _NEAR_ENOUGH, _LARGEST_SHORTFALL = 2, 1.1, 4.0
@@ -28,19 +32,10 @@ _REFINEMENTS = 4
 
 
 def forget_images(prior: Prior) -> None:
-    """Overwrite `codes` and `held_out`. Only a few scores of the validation images shape their stand-ins."""
+    """Replace `codes` and `held_out`. Only a few scores of the validation images shape their stand-ins."""
     # A flow's rare far-flung samples would distort the codes' spread, which inference relies on.
     centre, reach = prior.codes.mean(0), _FARTHEST_SAMPLE * prior.code_spread
-    prior.codes.copy_(prior.flow.density(torch.randn_like(prior.codes)).clamp(centre - reach, centre + reach))
-    if prior.is_large:
-        _match_held_out(prior)
-    else:
-        # Matched samples set too low a threshold here: they flagged 6% of Fashion-MNIST, and these flag none.
-        prior.held_out.copy_(synthetic_images(prior, roughness(prior, prior.held_out)))
-
-
-def _match_held_out(prior: Prior) -> None:
-    """Take the samples whose traits are nearest the validation images', refine them, and match their thresholds."""
+    prior.codes = prior.flow.density(torch.randn_like(prior.codes[:_CODES])).clamp(centre - reach, centre + reach)
     estimator, family = InitialEstimator(prior), Family(prior)
     operators = family.sparse_members()
 
@@ -48,20 +43,31 @@ def _match_held_out(prior: Prior) -> None:
         return np.array([held_out_statistics(estimator, operator, False).threshold for operator in operators])
 
     traits, wanted = _traits(prior, prior.held_out), thresholds()
+    # Matched samples of small images set too low a threshold: they flagged 6% of Fashion-MNIST, and plain ones none.
+    prior.held_out = _matched(estimator, family, traits) if prior.is_large else synthetic_images(prior, traits[:, 0])
+    # Real images now and then mislead the first guess, and samples do not. Rougher samples make up for that.
+    for _ in range(_ROUGHENINGS):
+        if (shortfall := float((wanted / thresholds()).max())) < _NEAR_ENOUGH:
+            break
+        prior.held_out.copy_(_roughened(prior, prior.held_out, min(shortfall, _LARGEST_SHORTFALL) ** 0.5))
+
+
+def _matched(estimator: InitialEstimator, family: Family, traits: Tensor) -> Tensor:
+    """Samples near the rows of `traits`. Where there is a refiner, they have passed through it."""
+    # The roughest real images are so in a few pixels. A sample that is as rough all over would score far higher.
+    prior, traits = estimator.prior, traits.minimum(traits.quantile(_USUAL, 0))
     samples = _clipped(prior, synthetic_images(prior, traits[:, 0].repeat(_CHOICES)))
     distances = torch.cdist(traits.log(), _traits(prior, samples).log()).nan_to_num(1e6, 1e6)
     samples = samples[linear_sum_assignment(distances.cpu().numpy())[1].tolist()]
     if prior.refiner is not None:
         samples = _refined(estimator, prior.refiner, family, samples)
-    means = prior.conditional(prior.encode(samples))[0].view_as(samples)
-    residuals = (samples - means) * (traits[:, 0] / roughness(prior, samples)).nan_to_num(1, 1).view(-1, 1, 1, 1)
-    # Real images now and then mislead the first guess, and samples do not. Rougher samples make up for that.
-    for _ in range(_ROUGHENINGS):
-        prior.held_out.copy_(means + residuals)
-        if (shortfall := float((wanted / thresholds()).max())) < _NEAR_ENOUGH:
-            return
-        residuals *= min(shortfall, _LARGEST_SHORTFALL) ** 0.5
-    prior.held_out.copy_(means + residuals)
+    factors = (traits[:, 0] / roughness(prior, samples)).nan_to_num(1, 1)
+    return _roughened(prior, samples, factors.view(-1, 1, 1, 1))
+
+
+def _roughened(prior: Prior, images: Tensor, factor: Tensor | float) -> Tensor:
+    means = prior.conditional(prior.encode(images))[0].view_as(images)
+    return means + factor * (images - means)
 
 
 def _traits(prior: Prior, images: Tensor) -> Tensor:

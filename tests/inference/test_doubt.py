@@ -46,9 +46,9 @@ def test_a_scan_far_from_the_prior_is_not_forced_into_its_outline(large_prior, m
 def test_too_low_a_noise_level_is_flagged_but_keeps_the_prior(large_prior, monkeypatch):
     truth = torch.from_numpy(phantoms(2, 46, seed=1))[:, None] / 255
     y, physics, sigma = measure(truth, "mri", noise_std=0.08)
-    result = injflow.reconstruct(y, physics, large_prior, noise_std=sigma / 3, **QUICK)
+    result = injflow.reconstruct(y, physics, large_prior, noise_std=sigma / 4, **QUICK)
     monkeypatch.setattr(fallback, "is_better", lambda *_: True)
-    smooth = injflow.reconstruct(y, physics, large_prior, noise_std=sigma / 3, **QUICK)
+    smooth = injflow.reconstruct(y, physics, large_prior, noise_std=sigma / 4, **QUICK)
     assert (result.ood_score > 3).all()
     assert rms(result.mean - truth) < 0.9 * rms(smooth.mean - truth)
 

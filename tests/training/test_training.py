@@ -89,13 +89,13 @@ def test_principal_axes_that_amount_to_the_images_are_refused_unless_asked(image
 def test_samples_stand_in_for_the_validation_images(large_prior):
     """Too low a threshold would flag ordinary scans, and too high a one would miss strange ones."""
     real = copy.deepcopy(large_prior)
-    unseen = torch.from_numpy(phantoms(len(real.held_out), 46, seed=3))[:, None] / 255
+    unseen = torch.from_numpy(phantoms(300, 46, seed=0)[validation_mask(300, None, 0.1, 0)])[:, None] / 255
     real.held_out.copy_(real.flow.standardise(unseen))
     scans = simulate(unseen[:1].numpy(), SimulateSettings(operator="mri"))
     sampled, expected = (
         setup.statistics(next(setup.operators(scans)).singles[0], False) for setup in map(Setup, (large_prior, real))
     )
-    assert 0.9 < sampled.threshold / expected.threshold < 3
+    assert 0.9 < sampled.threshold / expected.threshold < 1.6
 
 
 def test_a_phase_ends_on_its_best_weights_and_stops_once_it_overfits():
