@@ -13,7 +13,7 @@ from injflow.io.storage import hdf5
 from injflow.io.storage.calibration import check_calibration
 from injflow.io.storage.describe import describe, own_kind
 from injflow.io.storage.guide import check_guide
-from injflow.io.storage.prior import check_prior
+from injflow.io.storage.prior import check_prior, prior_file
 from injflow.jobs.score import score_file
 
 _VALUES_AT_ONCE = 2**22
@@ -24,6 +24,7 @@ def inspect(
     path: Path, settings: ImportSettings = ImportSettings(), operator_file: Path | None = None
 ) -> dict[str, Any]:
     """Describe a file. It is read as the other commands read it, so they accept what this does."""
+    path = prior_file(path)
     if operator_file or settings.model_dump(exclude_defaults=True, exclude={"variable"}):
         return _scan(path, settings, operator_file)
     if settings.variable is not None or own_kind(path) is None:

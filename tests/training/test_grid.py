@@ -76,7 +76,7 @@ def test_a_folder_of_mixed_sizes_is_fine_tuned_on_and_evaluated_as_it_is(here):
     report = injflow.load_prior("own.h5").report
     assert report["fine_tuned"] and "IXI" in report["credit"]
     assert all(phase["best_loss"] <= phase["first_loss"] for phase in report["phases"].values())
-    assert "any size" in here("inspect own.h5").out
+    assert "any size" in here("inspect own.h5").out and "any size" in here("inspect builtin").out
     here("evaluate own.h5 mixed")
     figures = json.loads(Path("own_evaluation/evaluation.json").read_text())
     assert figures["reconstruction"]["psnr"] > figures["projection_psnr"] + 2
