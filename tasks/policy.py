@@ -7,7 +7,7 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 
-from injflow.io.storage.faults import may_pass
+from injflow.core.faults import may_pass
 
 P = ParamSpec("P")
 R = TypeVar("R")

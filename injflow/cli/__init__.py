@@ -13,8 +13,8 @@ from injflow.cli.console import Facts, print_facts, print_json, show_progress
 from injflow.cli.parser import build_parser
 from injflow.cli.running import Incomplete
 from injflow.core.errors import InputError
+from injflow.core.faults import lack_of_memory, lacked_memory
 from injflow.core.heap import keep_freed_memory
-from injflow.io.storage.faults import lack_of_memory, lacked_memory
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -27,13 +27,6 @@ def free_memory(device: torch.device) -> int | None:
     return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """The CPU's allocator, cuFFT, cuBLAS and cuDNN tell of it only in their words."""
-    words = "can't allocate memory", "out of memory", "_ALLOC_FAILED", "ALLOCATION_FAILED", "bad_alloc"
-    told = isinstance(error, RuntimeError) and any(word in str(error) for word in words)
-    return told or isinstance(error, MemoryError | torch.OutOfMemoryError)
-
-
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """Full single precision on a GPU, where torch's default rounds a convolution's inputs to 10 bits.

@@ -1,6 +1,5 @@
 """Working through many scans in parts that fit the device, with every core busy."""
 
-import logging
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +8,8 @@ from typing import TypeVar
 
 import torch
 
-from injflow.core.devices import free_memory, is_out_of_memory
-
-log = logging.getLogger(__name__)
+from injflow.core.devices import free_memory
+from injflow.core.halving import Halving
 
 T = TypeVar("T")
 
@@ -35,25 +33,13 @@ def in_parts(
     A part that runs out of memory is halved, as are all later ones. On a CPU, if `function` may be `threaded`, parts
     run side by side on a share of the cores each, which is far quicker than all the cores on one small operation.
     """
-    threads, grad = torch.get_num_threads(), torch.is_grad_enabled()
+    threads, grad, halving = torch.get_num_threads(), torch.is_grad_enabled(), Halving(size)
 
-    def run(whole: slice) -> list[T]:
-        nonlocal size
-        found, left = list[T](), whole
-        while left.start < left.stop:
-            part = _evenly(left, size)[0]
-            try:
-                with torch.set_grad_enabled(grad):
-                    found.append(function(part))
-                left = slice(part.stop, left.stop)
-            except (RuntimeError, MemoryError) as error:
-                if (length := part.stop - part.start) == 1 or not is_out_of_memory(error):
-                    raise
-                size = min(size, (length + 1) // 2)
-                log.info("Out of memory with %d scans at once. Going on with %d.", length, size)
-        return found
+    def run(rows: range) -> list[T]:
+        with torch.set_grad_enabled(grad):
+            return [result for _, result in halving.map(lambda part: function(slice(part.start, part.stop)), rows)]
 
-    parts = _evenly(slice(0, count), size)
+    parts = _evenly(count, size)
     lanes = min(threads, len(parts), _MOST_LANES) if threaded and device.type == "cpu" else 1
     if lanes <= 1:
         return [found for part in parts for found in run(part)]
@@ -65,7 +51,6 @@ def in_parts(
         torch.set_num_threads(threads)
 
 
-def _evenly(whole: slice, size: int) -> list[slice]:
-    length = whole.stop - whole.start
-    count = max(1, math.ceil(length / size))
-    return [slice(*ends) for ends in pairwise(whole.start + length * index // count for index in range(count + 1))]
+def _evenly(count: int, size: int) -> list[range]:
+    parts = max(1, math.ceil(count / size))
+    return [range(*ends) for ends in pairwise(count * index // parts for index in range(parts + 1))]

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from injflow.core.errors import FileError, InputError, printable
+from injflow.core.faults import lack_of_memory, lacked_memory
 from injflow.io.folders import files_under
 from injflow.io.storage.atomic import check_output
 from injflow.io.storage.describe import own_kind
-from injflow.io.storage.faults import lack_of_memory, lacked_memory
 
 log = logging.getLogger(__name__)
 

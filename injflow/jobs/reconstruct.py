@@ -21,6 +21,8 @@ import numpy as np
 
 from injflow.core.arrays import digest
 from injflow.core.errors import InputError, OutOfMemory
+from injflow.core.faults import NO_MEMORY, lacked_memory
+from injflow.core.halving import Halving
 from injflow.core.heap import tidy_heap
 from injflow.core.registry import needs_prior
 from injflow.core.settings import ImportSettings, ReconstructSettings
@@ -29,7 +31,6 @@ from injflow.io.storage import hdf5
 from injflow.io.storage.access import current_limits, derived_from, restrict
 from injflow.io.storage.atomic import check_output
 from injflow.io.storage.chunks import Chunks, remove_chunks
-from injflow.io.storage.faults import NO_MEMORY, lacked_memory
 from injflow.io.storage.locks import exclusive
 from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
 from injflow.io.storage.prior import prior_file, served_shape
@@ -285,27 +286,25 @@ def _solved(plan: Plan, missing: list[range]) -> Iterator[tuple[range, Arrays]]:
 
     The arrays are given up when the next are asked for, so that memory holds one chunk at a time.
     """
-    size, untidy = max(map(len, missing), default=0), 0
+
+    def solved(rows: range) -> Arrays:
+        try:
+            return _solve(plan, rows)
+        except Exception as error:
+            if len(rows) > 1 or not lacked_memory(error):
+                raise
+            cause = f"there is not enough memory for image {rows.start} of {plan.source}, even alone."
+            raise OutOfMemory(f"{cause}\n{NO_MEMORY}") from None
+
+    halving, untidy = Halving(max(map(len, missing), default=0)), 0
     for whole in missing:
-        while rows := whole[:size]:
-            try:
-                arrays = _solve(plan, rows)
-            except Exception as error:
-                if not lacked_memory(error):
-                    raise
-                if len(rows) == 1:
-                    cause = f"there is not enough memory for image {rows.start} of {plan.source}, even alone."
-                    raise OutOfMemory(f"{cause}\n{NO_MEMORY}") from None
-                size = (len(rows) + 1) // 2
-                log.info("Out of memory with a chunk of %d images. Going on with %d.", len(rows), size)
-            else:
-                yield rows, arrays
-                untidy += sum(array.nbytes for array in arrays.values())
-                arrays.clear()
-                if untidy > _BYTES_BETWEEN_TIDYING and rows.stop < plan.count:
-                    tidy_heap()
-                    untidy = 0
-                whole = whole[len(rows) :]
+        for rows, arrays in halving.map(solved, whole):
+            yield rows, arrays
+            untidy += sum(array.nbytes for array in arrays.values())
+            arrays.clear()
+            if untidy > _BYTES_BETWEEN_TIDYING and rows.stop < plan.count:
+                tidy_heap()
+                untidy = 0
 
 
 def _solve(plan: Plan, rows: range) -> Arrays:

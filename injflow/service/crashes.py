@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from injflow.core.errors import FileError, InputError
+from injflow.core.faults import lack_of_memory, lacked_memory, may_pass
 from injflow.io.storage.atomic import hidden_beside, write_text
 from injflow.io.storage.chunks import count_finished, remove_chunks
-from injflow.io.storage.faults import lack_of_memory, lacked_memory, may_pass
 
 LIMIT = 5
 """The crashes after which a file is given up. A round number, not tuned."""

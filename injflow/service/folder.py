@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from injflow.core.errors import FileError, InputError, about, reading
+from injflow.core.faults import may_pass
 from injflow.core.settings import ImportSettings, load_settings
 from injflow.io.folders import files_under
 from injflow.io.storage import hdf5
 from injflow.io.storage.atomic import write_text, writing
-from injflow.io.storage.faults import may_pass
 
 log = logging.getLogger(__name__)
 

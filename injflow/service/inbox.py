@@ -18,12 +18,12 @@ from typing import Literal
 import h5py
 
 from injflow.core.errors import FileError, InputError, about, reading
+from injflow.core.faults import lacked_memory, may_pass
 from injflow.core.settings import ImportSettings
 from injflow.io.storage.access import derived_from, limits_of, restrict
 from injflow.io.storage.atomic import replacing, write_text, writing
 from injflow.io.storage.confined import check_alone, open_alone
 from injflow.io.storage.describe import own_kind
-from injflow.io.storage.faults import lacked_memory, may_pass
 from injflow.io.storage.hdf5 import content_hash
 from injflow.io.storage.locks import exclusive
 from injflow.service import arrival, crashes

@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 
 from injflow.core.errors import InputError
+from injflow.core.faults import may_pass
 from injflow.core.settings import ReconstructSettings
-from injflow.io.storage.faults import may_pass
 from injflow.io.storage.measurement import load_measurements, measurement_layout
 from injflow.jobs.chunking import default_chunk_size, split
 from injflow.jobs.raw import imported, is_raw

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from injflow.core.architecture import Record
 from injflow.core.errors import InputError
+from injflow.core.faults import may_pass
 from injflow.core.settings import AdaptSettings, CalibrateSettings, ReconstructSettings, checked
 from injflow.io.storage import hdf5
-from injflow.io.storage.faults import may_pass
 from injflow.jobs.solve import Models
 from injflow.service.folder import ServiceFolder, input_hash, made_from, newest_first
 from injflow.service.matching import why_not

@@ -3,7 +3,8 @@ import threading
 import pytest
 import torch
 
-from injflow.core.devices import free_memory, is_out_of_memory, without_tf32
+from injflow.core.devices import free_memory, without_tf32
+from injflow.core.faults import lacked_memory
 from injflow.core.parts import in_parts
 
 CPU = torch.device("cpu")
@@ -46,7 +47,7 @@ def test_only_a_lack_of_memory_is_tried_again_and_only_down_to_one_scan():
 def test_the_cpu_allocators_own_error_counts_as_a_lack_of_memory():
     with pytest.raises(RuntimeError) as raised:
         torch.empty(2**58)
-    assert is_out_of_memory(raised.value)
+    assert lacked_memory(raised.value)
 
 
 def test_free_memory_counts_what_torch_holds_unused(monkeypatch):

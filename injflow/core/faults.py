@@ -20,6 +20,8 @@ _PASSING = {
     errno.ENOTCONN,
     errno.ESTALE,
 }
+_TORCH_WORDS = "can't allocate memory", "out of memory", "_ALLOC_FAILED", "ALLOCATION_FAILED", "bad_alloc"
+"""torch's allocators, cuFFT, cuBLAS and cuDNN raise a `RuntimeError` with one of these when memory runs out."""
 
 NO_MEMORY = "Free some memory, ask for fewer --draws or a smaller --size, or use another --device."
 """The remedy, for a message."""
@@ -45,9 +47,7 @@ def lack_of_memory(error: BaseException) -> OutOfMemory:
 
 def _is_lack_of_memory(error: BaseException) -> bool:
     if isinstance(error, RuntimeError):
-        from injflow.core.devices import is_out_of_memory
-
-        return is_out_of_memory(error)
+        return type(error).__name__ == "OutOfMemoryError" or any(words in str(error) for words in _TORCH_WORDS)
     return isinstance(error, MemoryError | OutOfMemory) or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
 
 
