@@ -13,7 +13,7 @@ FALLBACK = "fallback"
 """The estimator's name where a method gave up its learned prior."""
 
 # The misfit is near 1 where the model holds. These are conventions, not tuned.
-_MISFIT_TO_CHECK = 1.5
+POOR_MISFIT = 1.5
 WORST_MISFIT = 3.0
 _IMAGES_NAMED = 20
 _CHECK_THE_SCAN = "Check the operator and the noise level, which injflow inspect shows."
@@ -36,7 +36,7 @@ def findings(converged: bool, misfit: float, flagged: bool, estimator: str) -> l
         found.append((DO_NOT_USE, f"The fit did not converge. {_CHECK_THE_SCAN}"))
     if not math.isfinite(misfit):
         found.append((DO_NOT_USE, f"Its misfit to the measurements is not a number. {_CHECK_THE_SCAN}"))
-    elif misfit > _MISFIT_TO_CHECK:
+    elif misfit > POOR_MISFIT:
         verdict = DO_NOT_USE if misfit > WORST_MISFIT else CHECK
         found.append((verdict, f"It misses the measurements by {misfit:.3g} times the noise level. {_CHECK_THE_SCAN}"))
     if flagged:

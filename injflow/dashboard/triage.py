@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from injflow.core.verdict import CHECK, DO_NOT_USE, TRUSTED, TRUSTED_MEANS, VERDICTS
+from injflow.core.verdict import CHECK, DO_NOT_USE, POOR_MISFIT, TRUSTED, TRUSTED_MEANS, VERDICTS
 from injflow.dashboard.results import ResultFile
 
-POOR_MISFIT = 2.0
 HIGH_UNCERTAINTY = 0.1
-"""Both are rules of thumb for ordering the work, with no stated error rate."""
+"""A rule of thumb for ordering the work, with no stated error rate."""
 
 TRUSTED_IN_WORDS = TRUSTED_MEANS.replace(f"`{TRUSTED}`", f"“{TRUSTED}”")
 _NOT_FINITE = "Its mean or its standard deviation holds NaN."

@@ -75,7 +75,7 @@ def test_the_most_doubtful_come_first(tmp_path, catalogue):
     make_result(tmp_path / "a-sure.h5", std=0.01)
     make_result(tmp_path / "b-less-sure.h5", std=0.05)
     make_result(tmp_path / "c-wide.h5", std=0.2)
-    make_result(tmp_path / "d-misfit.h5", misfit=[1.0, 1.0, 2.5])
+    make_result(tmp_path / "d-misfit.h5", misfit=[1.0, 1.0, 1.7])
     make_result(tmp_path / "deep/e-unsettled.h5", converged=[True, False, True])
     make_result(tmp_path / "f-unlike.h5", out_of_distribution=[False, False, True], converged=[False, True, True])
     found = [(row.name, row.summary.concerns(), row.summary.most_doubtful_slice()) for row in queued(catalogue)]

@@ -11,11 +11,11 @@ from dash.development.base_component import Component
 from dash.exceptions import PreventUpdate
 
 from injflow.core.errors import InputError
+from injflow.core.verdict import POOR_MISFIT
 from injflow.dashboard.catalogue import Catalogue
 from injflow.dashboard.coverage import LEVELS, Coverage, coverage
 from injflow.dashboard.results import ResultFile, open_result
 from injflow.dashboard.runs import Prefect
-from injflow.dashboard.triage import POOR_MISFIT
 from injflow.dashboard.views import parts
 from injflow.dashboard.views.parts import number, percent
 

@@ -8,8 +8,8 @@ from typing import Any
 from dash import dcc
 
 from injflow.core.errors import dimensions
-from injflow.core.verdict import VERDICTS
-from injflow.dashboard.triage import HIGH_UNCERTAINTY, POOR_MISFIT, verdict_style
+from injflow.core.verdict import POOR_MISFIT, VERDICTS
+from injflow.dashboard.triage import HIGH_UNCERTAINTY, verdict_style
 from injflow.dashboard.views import parts
 from injflow.dashboard.worklist import Row
 
