@@ -55,12 +55,12 @@ if TYPE_CHECKING:
         save_result,
         train,
     )
-    from injflow.recovery import recover_weights
+    from injflow.research.recovery import recover_weights
 
 
 def __getattr__(name: str) -> Any:
     if name == "layers":
         return import_module("injflow.layers")
     if name in __all__:
-        return getattr(import_module("injflow.recovery" if name == "recover_weights" else "injflow.api"), name)
+        return getattr(import_module("injflow.research.recovery" if name == "recover_weights" else "injflow.api"), name)
     raise AttributeError(f"module 'injflow' has no attribute '{name}'")
