@@ -13,6 +13,7 @@ from injflow.core.settings import (
     TrainSettings,
 )
 from injflow.io.storage.atomic import check_output
+from injflow.io.storage.prior import prior_file
 from injflow.jobs.batch import for_each
 from injflow.jobs.cluster import choose_cluster
 from injflow.pipelines.launch import flow
@@ -58,7 +59,7 @@ def adapt(
     device: str = "auto",
 ) -> dict[str, Any]:
     """Train a guide for the protocol of the measurement file `like`. No `prior` means the built-in one."""
-    return adapt_task(images, _prior(prior), _needed(like, "like"), _needed(out, "out"), settings, device)
+    return adapt_task(images, prior_file(prior), _needed(like, "like"), _needed(out, "out"), settings, device)
 
 
 @flow
@@ -72,7 +73,9 @@ def calibrate(
     guide: Path | None = None,
 ) -> dict[str, Any]:
     """Find the interval width that covers held-out images, under the protocol of the measurement file `like`."""
-    return calibrate_task(images, _prior(prior), _needed(like, "like"), _needed(out, "out"), settings, device, guide)
+    return calibrate_task(
+        images, prior_file(prior), _needed(like, "like"), _needed(out, "out"), settings, device, guide
+    )
 
 
 @flow
@@ -147,12 +150,6 @@ def _study_on_phantoms(out: Path, training: TrainSettings, device: str) -> dict[
     unseen = phantoms_task(out / "test.npy", _DEMO_SCANS, _DEMO_SIZE, seed=1)
     measurements = simulate_task(unseen, out / "measurements.h5", SimulateSettings(operator="matrix"))
     return study(images, measurements, out, training, device=device)
-
-
-def _prior(path: Path | None) -> Path:
-    from injflow.io.storage.prior import prior_file
-
-    return prior_file(path)
 
 
 def _needed(path: Path | None, name: str) -> Path:

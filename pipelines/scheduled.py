@@ -5,10 +5,15 @@ from typing import Any
 
 from injflow.core.errors import InputError
 from injflow.core.settings import ReconstructSettings, TrainSettings
+from injflow.io.storage.prior import prior_file
+from injflow.jobs.raw import is_raw
+from injflow.pipelines import flows
 from injflow.pipelines.launch import flow
 from injflow.service.arrival import SECONDS_TO_SETTLE
 from injflow.service.folder import ServiceFolder
 from injflow.service.inbox import SECONDS_OF_PATIENCE, process_inbox
+from injflow.service.matching import choose_models
+from injflow.service.remaking import Makers
 from injflow.service.waiting import note_reasons
 from injflow.tasks.artifacts import leave_picture, leave_report, leave_table
 from injflow.tasks.idle import discard_idle_runs
@@ -29,11 +34,6 @@ def inbox(
     service, facts = ServiceFolder(folder.absolute()), {}
 
     def reconstruct(measurements: Path, prior: Path | None, out: Path) -> None:
-        from injflow.io.storage.prior import prior_file
-        from injflow.jobs.raw import is_raw
-        from injflow.pipelines import flows
-        from injflow.service.matching import choose_models
-
         models = choose_models(service, measurements, prior_file(prior), settings)
         job = measurements, prior, out, settings, device, models.guide, models.calibration, workers, scheduler
         run = flows.reconstruct.with_options(flow_run_name=_literal(measurements.name))
@@ -72,8 +72,6 @@ def retraining(
 ) -> dict[str, Any] | None:
     """Train on `folder`/images if it has changed. The result replaces the serving prior only if it beats it."""
     from injflow.jobs import preview
-    from injflow.pipelines import flows
-    from injflow.service.remaking import Makers
     from injflow.service.retraining import retrain
 
     service, makers = ServiceFolder(folder.absolute()), Makers(flows.train, flows.adapt, flows.calibrate)

@@ -4,11 +4,14 @@ import asyncio
 import logging
 from collections.abc import Iterator
 
+from distributed import as_completed
 from prefect.client.orchestration import get_client
 from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect_dask import DaskTaskRunner
 
-from injflow.jobs.cluster import Cluster, connected
+from injflow.jobs.cluster import Cluster
 from injflow.jobs.reconstruct import Plan, reconstruct_chunk
+from injflow.jobs.workers import connected
 from injflow.tasks.policy import step
 from injflow.tasks.tracking import flush_records, tracked
 
@@ -22,9 +25,6 @@ def chunk_task(plan: Plan, first: int, stop: int) -> int:
 
 def spread(plan: Plan, missing: list[range], cluster: Cluster) -> Iterator[range]:
     """Run the missing chunks as Prefect tasks on Dask, and yield each range as it is finished."""
-    from distributed import as_completed
-    from prefect_dask import DaskTaskRunner
-
     # Without an address for a temporary server, each worker would start one of its own.
     with get_client(sync_client=True) as prefect:
         server = str(prefect.api_url)

@@ -1,8 +1,9 @@
 """The tasks. One that another follows returns the path that it wrote, from which Prefect draws the graph.
 
-Each imports its job itself, so that registering the flows does not wait for torch.
+A job that loads torch is imported by its task, so that registering the flows, or an idle run, does not wait for it.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,13 @@ from injflow.core.settings import (
     TrainSettings,
 )
 from injflow.jobs.cluster import Cluster
+from injflow.jobs.demo import copy_builtin, make_raw_scan
+from injflow.jobs.export import export
+from injflow.jobs.importing import import_scan
+from injflow.jobs.reconstruct import Plan, check_measurements, reconstruct
+from injflow.jobs.score import score_file
+from injflow.jobs.simulate import make_phantoms, simulate
+from injflow.jobs.solve import Models
 from injflow.tasks.artifacts import leave_picture, leave_report, leave_table
 from injflow.tasks.policy import step
 from injflow.tasks.tracking import tracked
@@ -23,8 +31,6 @@ from injflow.tasks.tracking import tracked
 @step("make-phantoms")
 def phantoms_task(out: Path, count: int, size: int, seed: int) -> Path:
     """Write `count` phantoms of `size`×`size`, and return their path."""
-    from injflow.jobs.simulate import make_phantoms
-
     with tracked():
         make_phantoms(out, count, size, seed)
     return Path(out)
@@ -33,8 +39,6 @@ def phantoms_task(out: Path, count: int, size: int, seed: int) -> Path:
 @step("simulate")
 def simulate_task(images: Path, out: Path, settings: SimulateSettings) -> Path:
     """Measure the images, and return the measurement file's path."""
-    from injflow.jobs.simulate import simulate
-
     with tracked() as run_id:
         simulate(images, out, settings, run_id)
     return Path(out)
@@ -43,8 +47,6 @@ def simulate_task(images: Path, out: Path, settings: SimulateSettings) -> Path:
 @step("make-raw-scan")
 def raw_scan_task(out: Path, size: int) -> Path:
     """Write the demo's raw k-space, and return its path."""
-    from injflow.jobs.demo import make_raw_scan
-
     with tracked():
         make_raw_scan(out, size)
     return Path(out)
@@ -53,8 +55,6 @@ def raw_scan_task(out: Path, size: int) -> Path:
 @step("copy-prior")
 def builtin_task(out: Path) -> Path:
     """Copy the built-in prior to `out`, and return that path."""
-    from injflow.jobs.demo import copy_builtin
-
     copy_builtin(out)
     return Path(out)
 
@@ -62,8 +62,6 @@ def builtin_task(out: Path) -> Path:
 @step("import")
 def import_task(scan: Path, out: Path, settings: ImportSettings) -> Path:
     """Import a raw scan, and return the measurement file's path."""
-    from injflow.jobs.importing import import_scan
-
     with tracked() as run_id:
         import_scan(scan, out, settings, flow_run_id=run_id)
     return Path(out)
@@ -72,8 +70,6 @@ def import_task(scan: Path, out: Path, settings: ImportSettings) -> Path:
 @step("check-measurements")
 def check_task(measurements: Path) -> Path:
     """Read the whole measurement file, so that a bad one is found before training. Returns its path."""
-    from injflow.jobs.reconstruct import check_measurements
-
     check_measurements(measurements)
     return Path(measurements)
 
@@ -99,7 +95,6 @@ def adapt_task(
     """Train a guide, attach its scores and first reconstructions to the run, and return its report."""
     from injflow.jobs import preview
     from injflow.jobs.adapt import adapt
-    from injflow.jobs.solve import Models
 
     with tracked() as run_id:
         report = adapt(images, prior, like, out, settings, device, flow_run_id=run_id)
@@ -139,20 +134,22 @@ def reconstruct_task(
     reuse: bool = False,
 ) -> Path:
     """Reconstruct into `out`. A retry goes on from the finished chunks."""
-    from injflow.jobs.reconstruct import reconstruct
-    from injflow.tasks.chunks import spread
-
     with tracked() as run_id:
-        job = measurements, prior, out, settings, device, run_id, guide, calibration, cluster, chunk_size, spread
+        job = measurements, prior, out, settings, device, run_id, guide, calibration, cluster, chunk_size, _spread
         reconstruct(*job, importing, operator_file, reuse)
     return Path(out)
+
+
+def _spread(plan: Plan, missing: list[range], cluster: Cluster) -> Iterator[range]:
+    from injflow.tasks.chunks import spread
+
+    return spread(plan, missing, cluster)
 
 
 @step("score")
 def score_task(result: Path) -> dict[str, Any]:
     """Score a result, attach the scores and its first images to the run, and return the scores."""
     from injflow.jobs import preview
-    from injflow.jobs.score import score_file
 
     scores = score_file(result)
     leave_table("scores", "Scores of the reconstruction", [scores])
@@ -163,8 +160,6 @@ def score_task(result: Path) -> dict[str, Any]:
 @step("draw")
 def draw_task(result: Path, out: Path) -> Path:
     """Draw a result into `out`, and return that path."""
-    from injflow.jobs.export import export
-
     with tracked():
         export(result, out)
     return Path(out)

@@ -8,6 +8,8 @@ from nibabel import orientations
 
 from injflow.core.errors import InputError, about, dimensions
 from injflow.core.limits import check_array_shape, check_unpacked
+from injflow.io.importers.files import MATLAB
+from injflow.io.importers.formats import open_arrays
 from injflow.io.readers import read_images
 from injflow.io.readers.anatomy import is_usable
 from injflow.io.readers.damage import decoding
@@ -42,9 +44,6 @@ def read_masks(path: Path, affine: np.ndarray | None) -> np.ndarray:
 
 def _from_array(path: Path) -> np.ndarray:
     """The file's one array: (H, W), (n, H, W) or (n, 1, H, W). MATLAB's have the image last."""
-    from injflow.io.importers.files import MATLAB
-    from injflow.io.importers.formats import open_arrays
-
     with open_arrays(path) as arrays:
         if len(names := arrays.called("mask") or arrays.numeric()) != 1:
             raise InputError(f"it holds {len(names)} arrays of numbers. Save the mask alone, or call it mask.")

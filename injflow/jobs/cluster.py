@@ -1,34 +1,9 @@
-"""Spreading chunks of work over Dask's workers. Dask itself is imported only where a cluster is asked for."""
+"""Which of Dask's workers a run asks for. Dask itself is imported by `workers`, only where there is a cluster."""
 
-import logging
-import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, TypeVar
 
 from injflow.core.errors import InputError
-from injflow.core.heap import keep_freed_memory
-
-if TYPE_CHECKING:
-    from distributed import Client, SpecCluster
-
-log = logging.getLogger(__name__)
-
-S = TypeVar("S")
-T = TypeVar("T")
-
-_SECONDS_TO_CONNECT = 10
-_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
-_LOCAL_CONFIG: dict[str, object] = {
-    # Dask's default hands every freed tensor's pages back to the system, to be faulted in again.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
-    # Its status pages ask for no key, and show logs and tasks. Their ports cannot be closed, so they serve nothing.
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-}
 
 
 @dataclass(frozen=True)
@@ -49,93 +24,3 @@ def choose_cluster(workers: int | None, scheduler: str | None) -> Cluster | None
     if (workers or scheduler) and find_spec("distributed") is None:
         raise InputError("--workers and --scheduler need Dask, which is not installed. Install distributed.")
     return Cluster(workers, scheduler) if workers or scheduler else None
-
-
-def map_unordered(function: Callable[[S, T], T], shared: S, items: Sequence[T], cluster: Cluster) -> Iterator[T]:
-    """`function(shared, item)` for each item, as each is finished."""
-    from distributed import as_completed
-
-    with connected(cluster, len(items)) as client:
-        futures = [client.submit(function, shared, item, pure=False, priority=-n) for n, item in enumerate(items)]
-        yield from (future.result() for future in as_completed(futures, loop=client.loop))
-
-
-@contextmanager
-def connected(cluster: Cluster, tasks: int) -> Iterator["Client"]:
-    """A Dask client for the block. A dead worker's tasks go to the others, and a local worker is restarted."""
-    from distributed import Client, KilledWorker
-
-    with ExitStack() as stack:
-        address, security, chatter = cluster.scheduler, None, logging.getLogger("distributed")
-        # A task's error is raised here, and Dask would also print it with its traceback.
-        stack.callback(chatter.setLevel, chatter.level)
-        chatter.setLevel(logging.CRITICAL)
-        if cluster.workers:
-            local = stack.enter_context(_local(worker_environments(min(cluster.workers, tasks), cluster.device)))
-            address, security = local.scheduler_address, local.security
-        try:
-            client = Client(address, security=security, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-        except (OSError, ValueError):
-            raise InputError(
-                f"no Dask scheduler answers at {address}.\nStart one with `dask scheduler`, or use --workers."
-            ) from None
-        stack.enter_context(client)
-        if cluster.workers:
-            client.register_worker_callbacks(keep_freed_memory)
-        count = len(client.nthreads())
-        log.info("Dask has %d worker%s.%s", count, "s" * (count != 1), "" if count else " Waiting for one to join.")
-        try:
-            yield client
-        except KilledWorker:
-            raise InputError(
-                "every worker that took one of the chunks died, most likely for lack of memory.\n"
-                "Use fewer workers or a smaller --chunk."
-            ) from None
-
-
-def worker_environments(workers: int, device: str) -> list[dict[str, str]]:
-    """The variables of each local worker: its share of this process's threads and, with CUDA, a GPU of its own.
-
-    There are no more workers than GPUs, since two on one would each size their batches by all of its free memory.
-    """
-    import torch
-    from dask.system import CPU_COUNT
-
-    count = torch.cuda.device_count() if device in ("auto", "cuda") and torch.cuda.is_available() else 0
-    visible = os.environ[_VISIBLE].split(",") if _VISIBLE in os.environ else map(str, range(count))
-    own = [{_VISIBLE: gpu.strip()} for gpu in visible][: min(count, workers)]
-    own = own or [{}] * (1 if device.startswith("cuda") else workers)
-    threads = max(1, min(torch.get_num_threads(), CPU_COUNT) // len(own))
-    return [dict.fromkeys(_THREADS, str(threads)) | gpu for gpu in own]
-
-
-@contextmanager
-def _local(environments: list[dict[str, str]]) -> Iterator["SpecCluster"]:
-    """A scheduler on the loopback interface, with a worker process for each environment.
-
-    Dask runs whatever code it is sent, so each connection must show a key that only this run's processes have.
-    """
-    import dask
-    from distributed import Nanny, Scheduler, Security, SpecCluster
-
-    security = Security.temporary()
-    common = {"host": "127.0.0.1", "protocol": "tls://", "security": security}
-    common |= {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    # Its limit is an equal share of the memory, and to pause a worker that holds no data frees nothing.
-    options = common | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
-    workers = {number: {"cls": Nanny, "options": options | {"env": own}} for number, own in enumerate(environments)}
-    scheduler = {"cls": Scheduler, "options": common | {"port": 0}}
-    with ExitStack() as stack:
-        stack.callback(_restore_environment, dict(os.environ))
-        # Libraries read these as they load, before Dask applies a worker's `env`. A variable that is set outranks
-        # Dask's own limit.
-        os.environ.update({name: environments[0][name] for name in _THREADS})
-        stack.enter_context(dask.config.set(_LOCAL_CONFIG))
-        yield stack.enter_context(SpecCluster(workers, scheduler, security=security, silence_logs=logging.CRITICAL))
-
-
-def _restore_environment(saved: dict[str, str]) -> None:
-    """Dask sets up its workers through this process's own variables."""
-    for name in os.environ.keys() - saved.keys():
-        del os.environ[name]
-    os.environ.update(saved)

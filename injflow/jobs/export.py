@@ -18,6 +18,7 @@ from injflow.io.exporters.selection import Selection, checked_shape, select
 from injflow.io.storage.access import Limits, limited, limits_of
 from injflow.io.storage.atomic import check_output, replacing
 from injflow.io.storage.describe import own_kind
+from injflow.io.storage.measurement import load_measurements, measurement_layout
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -95,7 +96,6 @@ def _draw_measurements(path: Path, out: Path, images: Images, dpi: int | None) -
     """Returns how many images were drawn, and how many there are."""
     from injflow.io.exporters import pictures
     from injflow.io.exporters.scan_page import draw_scans
-    from injflow.io.storage.measurement import load_measurements, measurement_layout
 
     count, shape = measurement_layout(path)
     with about(path), _drawn_into(out) as file:

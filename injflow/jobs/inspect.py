@@ -8,12 +8,16 @@ from typing import Any
 
 from injflow.core.errors import InputError
 from injflow.core.settings import ImportSettings
+from injflow.io.importers.ct_formats import likely_sinograms
+from injflow.io.importers.formats import open_arrays
 from injflow.io.readers import describe_images
 from injflow.io.storage import hdf5
 from injflow.io.storage.calibration import check_calibration
 from injflow.io.storage.describe import describe, own_kind
 from injflow.io.storage.guide import check_guide
+from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
 from injflow.io.storage.prior import check_prior, prior_file
+from injflow.jobs.inspect_scan import describe_scan
 from injflow.jobs.score import score_file
 
 _VALUES_AT_ONCE = 2**22
@@ -26,7 +30,7 @@ def inspect(
     """Describe a file. It is read as the other commands read it, so they accept what this does."""
     path = prior_file(path)
     if operator_file or settings.model_dump(exclude_defaults=True, exclude={"variable"}):
-        return _scan(path, settings, operator_file)
+        return describe_scan(path, settings, operator_file)
     if settings.variable is not None or own_kind(path) is None:
         return _images_or_scan(path, settings)
     facts = describe(path)
@@ -42,7 +46,7 @@ def _images_or_scan(path: Path, settings: ImportSettings) -> dict[str, Any]:
     except InputError:
         # What stops its import is then the fault to report.
         if _is_meant_as_scan(path):
-            return _scan(path, settings)
+            return describe_scan(path, settings, None)
         if scan := _any_scan(path, settings):
             return scan
         raise
@@ -54,9 +58,6 @@ def _images_or_scan(path: Path, settings: ImportSettings) -> dict[str, Any]:
 
 def _is_meant_as_scan(path: Path) -> bool:
     """Whether it holds complex numbers, records or a sinogram, in a format that scans come in."""
-    from injflow.io.importers.ct_formats import likely_sinograms
-    from injflow.io.importers.formats import open_arrays
-
     with suppress(InputError), open_arrays(path) as arrays:
         kinds = {array.dtype.kind for array in arrays.values() if not isinstance(array, str)}
         return bool(kinds & {"c", "V"} or likely_sinograms(arrays))
@@ -65,19 +66,11 @@ def _is_meant_as_scan(path: Path) -> bool:
 
 def _any_scan(path: Path, settings: ImportSettings) -> dict[str, Any] | None:
     with suppress(InputError):
-        return _scan(path, settings)
+        return describe_scan(path, settings, None)
     return None
 
 
-def _scan(path: Path, settings: ImportSettings, operator_file: Path | None = None) -> dict[str, Any]:
-    from injflow.jobs.inspect_scan import describe_scan
-
-    return describe_scan(path, settings, operator_file)
-
-
 def _measurement(path: Path) -> dict[str, Any]:
-    from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
-
     count, image_shape = measurement_layout(path)
     with hdf5.open_file(path) as file:
         step = max(1, _VALUES_AT_ONCE // max(file["y"].size // count, math.prod(image_shape)))

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +36,7 @@ from injflow.io.storage.prior import prior_file, served_shape
 from injflow.io.storage.result import ResultWriter, like_maps, read_verdicts, writing_result
 from injflow.io.storage.watch import Watch
 from injflow.jobs.chunking import batched_chunk_size, check_chunk_size, default_chunk_size, gaps, gpu_chunk_size, split
-from injflow.jobs.cluster import Cluster, map_unordered
+from injflow.jobs.cluster import Cluster
 from injflow.jobs.raw import imported, is_raw, refuse_import_flags, remove_imported, traced_to_scan, was_imported
 from injflow.jobs.solve import Models, refuse_unused, solve
 from injflow.physics.sampling import sampling
@@ -149,9 +148,15 @@ def _compute(
             return
         if missing:
             report = _progress(sum(map(len, kept)), plan.count)
-            for rows in (spread or partial(map_unordered, reconstruct_chunk))(plan, missing, cluster):
+            for rows in (spread or _on_workers)(plan, missing, cluster):
                 report(rows)
         merge(plan)
+
+
+def _on_workers(plan: Plan, missing: list[range], cluster: Cluster) -> Iterator[range]:
+    from injflow.jobs.workers import map_unordered
+
+    return map_unordered(reconstruct_chunk, plan, missing, cluster)
 
 
 def _compute_here(plan: Plan, kept: list[range], missing: list[range]) -> None:

@@ -10,6 +10,7 @@ import h5py
 import psutil
 
 from injflow.core.errors import InputError
+from injflow.io.importers.formats import open_arrays
 from injflow.service.unwritten import unwritten_bytes
 
 SECONDS_TO_SETTLE = 5.0
@@ -77,8 +78,6 @@ def _opens(path: Path) -> bool:
 
 def _opens_as_arrays(path: Path) -> bool:
     """These formats state their length too. Either file of BART's pair needs the other."""
-    from injflow.io.importers.formats import open_arrays
-
     with suppress(InputError), open_arrays(path):
         return True
     return False

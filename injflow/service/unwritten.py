@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import h5py
 import numpy as np
 
+from injflow.io.importers.formats import open_arrays
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.mapped import row_major_strides
 
@@ -46,8 +47,6 @@ _Cut = tuple[int, int, bool]
 
 
 def _cut_file(path: Path, written: int) -> list[_Cut]:
-    from injflow.io.importers.formats import open_arrays
-
     size = path.stat().st_size
     with open_arrays(path) as arrays:
         mapped = [array for array in arrays.values() if hasattr(array, "strides")]

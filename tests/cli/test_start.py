@@ -92,6 +92,13 @@ def test_a_mistake_is_told_with_no_heavy_library(raw):
 
 
 @pytest.mark.slow
+def test_the_flows_are_defined_with_no_heavy_library_but_prefect():
+    """The service starts a process for the inbox every minute, and most find nothing to do."""
+    code = "import sys, injflow.pipelines.scheduled; print(*sys.modules)"
+    assert set(subprocess.check_output([sys.executable, "-c", code], text=True).split()) & HEAVY == {"prefect"}
+
+
+@pytest.mark.slow
 def test_cartesian_mri_needs_neither_prefect_nor_what_other_scans_do(run, raw):
     flags = " --draws 4 --device cpu --out "
     run("import raw.npy --accelerate 2 --out imported.h5")

@@ -12,9 +12,10 @@ from distributed import Security, rpc
 from injflow.core.settings import ReconstructSettings
 from injflow.io.storage.prior import BUILTIN
 from injflow.jobs.chunking import batched_chunk_size, gaps
-from injflow.jobs.cluster import Cluster, connected, worker_environments
+from injflow.jobs.cluster import Cluster
 from injflow.jobs.reconstruct import make_plan
 from injflow.jobs.solve import Models
+from injflow.jobs.workers import connected, worker_environments
 
 SLICE = (1, 256, 256)
 MEGABYTE = 2**20

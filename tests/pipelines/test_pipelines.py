@@ -83,7 +83,7 @@ def test_a_study_leaves_its_graph_logs_and_scores(run):
 
 def test_a_rerun_follows_content_and_not_names(run, images, monkeypatch):
     # Drawing would take half of the time.
-    monkeypatch.setattr("injflow.jobs.export.export", lambda *given: None)
+    monkeypatch.setattr("injflow.tasks.steps.export", lambda *given: None)
     monkeypatch.setattr("injflow.jobs.preview.of_result", lambda *given: b"")
 
     def trained(flags=""):

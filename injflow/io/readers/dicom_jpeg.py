@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import imagecodecs
 from pydicom import pixels, uid
 
 _LABEL = "imagecodecs"
@@ -25,8 +26,6 @@ def is_available(syntax: str) -> bool:
 
 def decode_frame(frame: bytes, runner: Any) -> bytes:
     """One frame's samples, little-endian and pixel by pixel."""
-    import imagecodecs
-
     if runner.transfer_syntax in _JPEG_LS:
         values = imagecodecs.jpegls_decode(frame)
     elif _END_OF_IMAGE not in frame[-16:]:
