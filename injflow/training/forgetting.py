@@ -55,10 +55,10 @@ def forget_images(prior: Prior) -> None:
 def _matched(estimator: InitialEstimator, family: Family, traits: Tensor) -> Tensor:
     """Samples near the rows of `traits`. Where there is a refiner, they have passed through it."""
     # The roughest real images are so in a few pixels. A sample that is as rough all over would score far higher.
-    prior, traits = estimator.prior, traits.minimum(traits.quantile(_USUAL, 0))
+    prior, traits = estimator.prior, traits.minimum(traits.cpu().quantile(_USUAL, 0).to(traits))
     samples = _clipped(prior, synthetic_images(prior, traits[:, 0].repeat(_CHOICES)))
-    distances = torch.cdist(traits.log(), _traits(prior, samples).log()).nan_to_num(1e6, 1e6)
-    samples = samples[linear_sum_assignment(distances.cpu().numpy())[1].tolist()]
+    distances = torch.cdist(traits.cpu().log(), _traits(prior, samples).cpu().log()).nan_to_num(1e6, 1e6)
+    samples = samples[torch.tensor(linear_sum_assignment(distances.numpy())[1], device=prior.device)]
     if prior.refiner is not None:
         samples = _refined(estimator, prior.refiner, family, samples)
     factors = (traits[:, 0] / roughness(prior, samples)).nan_to_num(1, 1)
