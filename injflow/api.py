@@ -27,13 +27,15 @@ from injflow.core.settings import (
 from injflow.evaluation.calibrate import calibrate as find_calibration
 from injflow.inference import reconstruct as inference
 from injflow.inference.calibration import Calibration
-from injflow.inference.guide import AnyGuide, GridGuide, Guide, with_guide
+from injflow.inference.guide import AnyGuide, with_guide
+from injflow.inference.guide import BaseGuide as Guide
 from injflow.io.storage.calibration import read_calibration, write_calibration
 from injflow.io.storage.guide import read_guide, write_guide
 from injflow.io.storage.hdf5 import provenance
 from injflow.io.storage.prior import prior_file, read_prior, write_prior
+from injflow.model.base import BasePrior as Prior
 from injflow.model.grid.prior import GridPrior
-from injflow.model.prior import Prior
+from injflow.model.prior import Prior as FixedSizePrior
 from injflow.notebook.result import Result, load_result, result_of, save_result
 from injflow.notebook.scan import Scan, read_scan, scan_of
 from injflow.physics.adapters import blank_measurements
@@ -69,11 +71,7 @@ __all__ = [
 ]
 
 M = TypeVar("M", bound=nn.Module)
-AnyPrior = Prior | GridPrior
-
-# To a caller, either kind is an `injflow.Prior`, and either guide an `injflow.Guide`.
-Prior.register(GridPrior)
-Guide.register(GridGuide)
+AnyPrior = FixedSizePrior | GridPrior
 
 
 def train(

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import injflow
 from injflow.core.posterior import Posterior
+from injflow.inference.guide import GridGuide, Guide
+from injflow.model.prior import Prior
 
 ROOT = Path(__file__).parents[1]
 
@@ -32,6 +34,11 @@ def test_the_main_job_imports_neither_prefect_nor_the_research_code():
 def test_every_public_name_resolves():
     assert issubclass(injflow.Result, Posterior)
     assert all(getattr(injflow, name).__name__.endswith(name) for name in injflow.__all__)
+
+
+def test_both_kinds_of_prior_and_of_guide_derive_from_the_public_classes():
+    assert isinstance(injflow.load_prior(), injflow.Prior) and not isinstance(injflow.load_prior(), Prior)
+    assert injflow.Prior in Prior.__mro__ and injflow.Guide in set(Guide.__mro__) & set(GridGuide.__mro__)
 
 
 def test_a_wheel_holds_the_linked_folders_and_nothing_outside_the_package(tmp_path):

@@ -1,6 +1,5 @@
 """Networks trained for one protocol, which give each posterior in one pass."""
 
-from abc import ABCMeta
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,21 +12,30 @@ from injflow.model.grid.prior import GridPrior
 from injflow.physics.protocol import Protocol
 
 
-class Guide(nn.Module, metaclass=ABCMeta):
-    """It works only with the prior whose `fingerprint` it holds, and on scans of its `protocol`.
+class BaseGuide(nn.Module):
+    """A guide of either kind, which is public as `injflow.Guide`.
 
-    `report` says how training went, and how the guide scored beside the prior alone.
+    It works only with the `prior` whose fingerprint it holds, and on scans of its `protocol`. `report` says how
+    training went, and how the guide scored beside the prior alone.
     """
+
+    def __init__(self, image_shape: Shape, prior: str, protocol: Protocol) -> None:
+        super().__init__()
+        self.image_shape, self.prior, self.protocol = image_shape, prior, protocol
+        self.report: dict[str, Any] = {}
+
+
+class Guide(BaseGuide):
+    """A guide for a fixed-size prior: networks for the posterior's `mean` and `spread`."""
 
     def __init__(self, architecture: UnrolledSpec, image_shape: Shape, prior: str, protocol: Protocol) -> None:
         from injflow.model.spread import SpreadNetwork
         from injflow.model.unrolled import UnrolledNetwork
 
-        super().__init__()
-        self.architecture, self.image_shape, self.prior, self.protocol = architecture, image_shape, prior, protocol
+        super().__init__(image_shape, prior, protocol)
+        self.architecture = architecture
         self.mean = UnrolledNetwork(image_shape, architecture)
         self.spread = SpreadNetwork(image_shape, architecture.width)
-        self.report: dict[str, Any] = {}
 
 
 class GuidedPrior(BasePrior):
@@ -43,14 +51,12 @@ class GuidedPrior(BasePrior):
         return self.prior.clip(images)
 
 
-class GridGuide(nn.Module):
-    """A guide for the prior of any size: that prior's networks, `adapted` to one protocol. The rest is as `Guide`'s."""
+class GridGuide(BaseGuide):
+    """A guide for the prior of any size: that prior's networks, `adapted` to one protocol."""
 
     def __init__(self, adapted: GridPrior, prior: str, protocol: Protocol) -> None:
-        super().__init__()
-        self.adapted, self.prior, self.protocol = adapted, prior, protocol
-        self.architecture, self.image_shape = adapted.architecture, adapted.image_shape
-        self.report: dict[str, Any] = {}
+        super().__init__(adapted.image_shape, prior, protocol)
+        self.adapted, self.architecture = adapted, adapted.architecture
 
 
 class GuidedGridPrior(BasePrior):

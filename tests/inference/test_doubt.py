@@ -8,6 +8,7 @@ from helpers import QUICK, RECONSTRUCT, arrays, measure, rewrite, rms, set_attri
 
 import injflow
 from injflow.inference.linear import fallback
+from injflow.model.prior import Prior
 from injflow.phantoms import phantoms
 from injflow.physics.whitened import WhitenedOperator
 
@@ -25,7 +26,7 @@ def flagged(prior, images, operator):
 @pytest.mark.parametrize("kept", [True, False], ids=["stored samples", "none stored"])
 def test_the_flag_has_few_false_alarms_and_catches_other_images(prior, operator, kept):
     if not kept:
-        prior = injflow.Prior(prior.architecture, prior.image_shape, len(prior.codes)).requires_grad_(False), prior
+        prior = Prior(prior.architecture, prior.image_shape, len(prior.codes)).requires_grad_(False), prior
         prior[0].load_state_dict(prior[1].state_dict() | {"held_out": prior[0].held_out})
         prior = prior[0]
     like = torch.from_numpy(phantoms(100, 16, seed=2))[:, None] / 255

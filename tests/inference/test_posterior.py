@@ -8,6 +8,7 @@ import injflow
 from injflow.core.architecture import ActNormSpec, Architecture, LinearSpec
 from injflow.inference.variational.gaussian import CodeGaussian
 from injflow.inference.variational.svi import fit_by_svi
+from injflow.model.prior import Prior
 
 SHAPE, PIXELS, LATENT = (1, 6, 6), 36, 4
 
@@ -16,7 +17,7 @@ SHAPE, PIXELS, LATENT = (1, 6, 6), 36, 4
 def linear():
     """A prior that is one Gaussian: a linear flow, and a residual that is the same everywhere."""
     architecture = Architecture(latent_dim=LATENT, density=[ActNormSpec()], manifold=[LinearSpec()])
-    prior = injflow.Prior(architecture, SHAPE, code_count=50).double().requires_grad_(False)
+    prior = Prior(architecture, SHAPE, code_count=50).double().requires_grad_(False)
     prior.flow.manifold.initialise(torch.randn(100, PIXELS).double())
     perturbed(prior.flow)
     prior.flow.offset.fill_(0.4)

@@ -12,6 +12,7 @@ from injflow.core.architecture import Architecture, LayerSpec
 from injflow.layers.base import Chain
 from injflow.layers.relu import InjectiveReLUNetwork
 from injflow.model.presets import PRESETS
+from injflow.model.prior import Prior
 from injflow.model.volume import exact_log_volume, series_log_volume
 
 IMAGE = (2, 3, 4)
@@ -60,7 +61,7 @@ STACKS = {" ".join(map(str, [*layer[0].values(), layer[1]])): single(*layer) for
 
 @pytest.fixture(params=STACKS)
 def prior(request):
-    prior = injflow.Prior(*STACKS[request.param]).double()
+    prior = Prior(*STACKS[request.param]).double()
     with torch.no_grad():
         prior.flow.manifold.initialise(torch.randn(64, *prior.image_shape).double())
         prior.flow.offset.normal_()
@@ -135,7 +136,7 @@ def test_saving_and_loading_changes_nothing(prior, tmp_path):
 
 @pytest.mark.parametrize("name", [name for name in STACKS if name.startswith(("zero_pad", "linear", "conv1x1"))])
 def test_a_linear_layers_pseudo_inverse_is_least_squares(name):
-    layer = perturbed(injflow.Prior(*STACKS[name]).flow.manifold, 1.0)
+    layer = perturbed(Prior(*STACKS[name]).flow.manifold, 1.0)
     zero, y = torch.zeros(1, *layer.shape_in).double(), torch.randn(1, *layer.shape_out).double()
     matrix = jacobian(layer, zero).reshape(y.numel(), -1)
     torch.testing.assert_close(layer.pseudo_inverse(y)[0], matrix.pinverse() @ (y - layer(zero)).flatten())
@@ -154,7 +155,7 @@ def test_a_relu_network_starts_near_pca():
 
 
 def test_the_series_converges_to_the_exact_value():
-    flow = perturbed(injflow.Prior(*STACKS["default (1, 8, 8)"]), 0.05).flow
+    flow = perturbed(Prior(*STACKS["default (1, 8, 8)"]), 0.05).flow
     code = torch.randn(4).double()
     exact, complete = exact_log_volume(flow.decode, code), 2 * torch.eye(4).double()
     errors = [float(series_log_volume(flow.decode, code, terms, complete) - exact) for terms in (2, 10, 50, 500)]

@@ -13,6 +13,7 @@ from torch.autograd.functional import jacobian
 import injflow
 from injflow.core.architecture import Architecture
 from injflow.layers.relu import InjectiveReLUConv
+from injflow.model.prior import Prior
 from injflow.model.volume import exact_log_volume, series_log_volume
 
 VALUES = st.sampled_from([-2.0, -0.5, 0.0, 0.5, 1.0]) | st.floats(-3, 3)
@@ -84,7 +85,7 @@ def test_the_volume_is_finite_on_the_kink():
 def padded_then_scaled(first, second):
     """z ↦ (first·z, 0), by zero padding and then diag(first, second)."""
     layers = [{"kind": "zero_pad"}, {"kind": "actnorm"}]
-    flow = injflow.Prior(Architecture(latent_dim=1, density=[], manifold=layers), (2, 1, 1)).flow.requires_grad_(False)
+    flow = Prior(Architecture(latent_dim=1, density=[], manifold=layers), (2, 1, 1)).flow.requires_grad_(False)
     flow.manifold.layers[1].log_scale.copy_(torch.tensor([first, second]).log().view(2, 1, 1))
     return flow
 

@@ -16,6 +16,7 @@ from injflow.evaluation import flow_fit
 from injflow.evaluation.scores import psnr
 from injflow.inference.methods import dpi
 from injflow.model.presets import PRESETS
+from injflow.model.prior import Prior
 from injflow.training.run import train_prior
 
 EXAMPLE = Path(__file__).parents[2] / "data" / "stack.toml"
@@ -136,7 +137,7 @@ def test_wasserstein_is_the_best_of_all_matchings():
 def test_the_gap_estimates_are_the_orthogonal_and_the_oblique_distance():
     """The range is the line along (1, 1), and the layer-wise projection moves points along (0, 1)."""
     layers = [{"kind": "zero_pad", "shape": [2]}, {"kind": "mix"}]
-    flow = injflow.Prior(Architecture(latent_dim=1, density=[], manifold=layers), (1, 1, 2)).flow.requires_grad_(False)
+    flow = Prior(Architecture(latent_dim=1, density=[], manifold=layers), (1, 1, 2)).flow.requires_grad_(False)
     flow.manifold.layers[1].layer.triangles[1, 0] = 2**0.5
     gap = flow_fit.embedding_gap(flow, torch.tensor([[0.0, 1.0], [1.0, 1.5], [2.0, 2.0]]).view(3, 1, 1, 2))
     assert (gap.below, gap.above) == pytest.approx((0.5**0.5, 1), abs=1e-3)
