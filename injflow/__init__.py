@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 __all__ = [
     "Calibration",
+    "Denoiser",
     "Guide",
     "InputError",
     "Prior",
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from injflow import layers
     from injflow.api import (
         Calibration,
+        Denoiser,
         Guide,
         InputError,
         Prior,

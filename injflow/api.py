@@ -24,6 +24,7 @@ from injflow.core.settings import (
     TrainSettings,
     checked,
 )
+from injflow.denoiser import Denoiser
 from injflow.evaluation.calibrate import calibrate as find_calibration
 from injflow.inference import reconstruct as inference
 from injflow.inference.calibration import Calibration
@@ -50,6 +51,7 @@ from injflow.training.run import train_prior
 
 __all__ = [
     "Calibration",
+    "Denoiser",
     "Guide",
     "InputError",
     "Prior",
