@@ -14,7 +14,7 @@ from torch import Tensor
 
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.grid.estimate import estimate
-from injflow.inference.grid.scans import prepare
+from injflow.inference.preparation import Preparation
 from injflow.model.grid.prior import GridPrior
 
 
@@ -32,9 +32,10 @@ class FreeNetwork(GridPrior):
 
 @torch.no_grad()
 def psnr(prior: GridPrior, case: Case) -> float:
-    scan = next(prepare(prior, imported(case.measured), 0))
-    found = estimate(prior, scan.model, ReconstructSettings().steps, scan.revise)
-    image = scan.unit * scan.display(found).centre if case.added_noise else scan.filled(found)
+    [scan] = Preparation(imported(case.measured), prior.scale)()
+    found = estimate(prior, scan.model, ReconstructSettings().steps, raw=True)
+    display = scan.display(found.model, found.image)
+    image = scan.unit * display.centre if case.added_noise else scan.filled(found.model, found.image)
     assert image is not None
     return case.psnr(image[0, 0].numpy(), case.reference)
 

@@ -26,8 +26,9 @@ from injflow.io.importers.coils import to_image, to_kspace
 from injflow.io.importers.formats import open_arrays
 from injflow.io.readers import read_images
 from injflow.io.storage.measurement import load_measurements
-from injflow.physics.operators import Ct
-from injflow.physics.operators.mri import ring_of_coils, sampled_points
+from injflow.physics.specs import Ct
+from injflow.physics.specs.coils import ring_of_coils
+from injflow.physics.specs.mri import sampled_points
 
 Row = dict[str, object]
 NOISE = 0.01
@@ -78,7 +79,7 @@ def low_dose(image: np.ndarray) -> Row:
     """180 views of 100 photons a ray, in Data Exchange. The thick half of the object lies on the darker rays."""
     side, rng = len(image), np.random.default_rng(0)
     degrees = np.arange(180.0)
-    physics = Ct((1, side, side), degrees, side, axis_position=(side - 1) / 2).physics(torch.device("cpu"))
+    physics = Ct((1, side, side), degrees, side, axis_position=(side - 1) / 2).physics()
     integrals = physics.A(torch.tensor(image, dtype=torch.float32)[None, None])
     truth, integrals = image * 4 / float(integrals.max()), integrals * 4 / integrals.max()
     with h5py.File("counts.h5", "w") as file:
@@ -110,7 +111,9 @@ def tooth(path: Path) -> Row:
 
     def scores() -> dict[str, float]:
         scans, weights = load_measurements(Path("tooth.h5")), truth.max() * torch.tensor([2e-4, 6e-4, 2e-3, 6e-3])
-        found = total_variation(scans.physics, torch.tensor(scans.y).repeat(len(weights), 1, 1, 1), weights, 200)
+        found = total_variation(
+            scans.operator.physics(), torch.tensor(scans.y).repeat(len(weights), 1, 1, 1), weights, 200
+        )
         return {f"TV {weight:.1g}": psnr(image.numpy(), truth) for weight, image in zip(weights, found, strict=True)}
 
     return row("tooth, 31 of 181 views, 320×320", truth, best("tv", scores), reconstruct("tooth.h5"))

@@ -45,7 +45,7 @@ class Case:
         )
         measured = load_measurements(self.path)
         self.y, self.noise_std = torch.from_numpy(measured.y), float(measured.noise_std)
-        self.physics = measured.operator.physics(torch.device("cpu"))
+        self.physics = measured.operator.physics()
 
     def pseudo_inverse(self) -> Method:
         return lambda: Estimate(self.physics.A_dagger(self.y))
@@ -68,7 +68,7 @@ class Case:
     def supervised(self, budgets: int = 1) -> Method:
         training, validation = self._data
         offset, scale = training.offset.expand(validation.shape[1:]), training.scale
-        whitened = WhitenedOperator(self.physics, torch.tensor(self.noise_std), offset, scale)
+        whitened = WhitenedOperator(self.physics.operator(scale), torch.tensor(self.noise_std), offset, scale)
         network = peers.Supervised(whitened, budgets * self.minutes)
         objective = partial(network.objective, training, validation)
         peers.trained(network, self.out / f"supervised_{budgets}.pt", objective, budgets * self.minutes)

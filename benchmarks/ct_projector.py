@@ -10,21 +10,22 @@ from unittest import mock
 import numpy as np
 import torch
 
-from injflow.physics.operators import Ct, projector
+from injflow.physics.projection import projector
+from injflow.physics.specs import Ct
 
 
 def measure(side: int, views: int, offset: float, batch: int, repeats: int) -> str:
     """The time to build the operator, and the median for one image's projection and back-projection."""
-    Ct((1, 8, 8), np.zeros(1)).physics(torch.device("cpu"))  # This loads the modules.
+    Ct((1, 8, 8), np.zeros(1)).build(torch.zeros(()))  # This loads the modules.
     operator = Ct((1, side, side), np.arange(views) * 180 / views, centre_offset=offset)
     images, times = torch.rand(batch, 1, side, side), [time.process_time()]
-    physics = operator.physics(torch.device("cpu"))
+    radon = operator.build(torch.zeros(()))
     times.append(time.process_time())
     for _ in range(repeats):
-        physics.A_adjoint(physics.A(images))
+        radon.adjoint(radon.forward(images))
         times.append(time.process_time())
     build, *products = np.diff(times)
-    kind = type(physics.projector).__name__
+    kind = type(vars(radon)["projector"]).__name__
     return f"{side}×{views}, {kind}: {build:.2f} s to build, then {1e3 * np.median(products) / batch:.1f} ms an image"
 
 

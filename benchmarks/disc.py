@@ -57,7 +57,7 @@ def side_of(prior: Path) -> int:
 
 def naive(path: Path) -> np.ndarray:
     measured = load_measurements(path)
-    return measured.operator.physics(CPU).A_dagger(torch.from_numpy(measured.y))[0, 0].numpy()
+    return measured.operator.physics().A_dagger(torch.from_numpy(measured.y))[0, 0].numpy()
 
 
 def reconstructed(measured: Path, prior: Path) -> tuple[StoredResult, dict[str, np.ndarray], Cost]:
@@ -77,7 +77,7 @@ def diagnostics(result: StoredResult, cost: Cost) -> Row:
 def tuned_total_variation(path: Path) -> tuple[np.ndarray, float]:
     """The weight is the best on generated discs, measured by the same operator at the same signal-to-noise ratio."""
     measured = load_measurements(path)
-    physics, y = measured.operator.physics(CPU), torch.from_numpy(measured.y)
+    physics, y = measured.operator.physics(), torch.from_numpy(measured.y)
     truth = torch.from_numpy(discs(TUNING_DISCS, measured.operator.image_shape[-1], seed=1))[:, None] / 255
     clean = physics.A(truth)
     gain = float(y.mean() / clean.mean())

@@ -14,13 +14,12 @@ from simulated import imported, raw_case
 
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.grid.estimate import estimate
-from injflow.inference.grid.scans import prepare
+from injflow.inference.preparation import Preparation
 from injflow.inference.reconstruct import reconstruct
 from injflow.io.importers.coils import to_kspace
 from injflow.io.readers import read_images
 from injflow.io.storage.prior import BUILTIN, read_prior
 from injflow.model.grid.prior import GridPrior
-from injflow.physics.sense import Sense
 
 COILS, NOISE, REPLICAS = 4, 0.01, 8
 
@@ -31,13 +30,13 @@ def noise(case: Case, rng: np.random.Generator) -> np.ndarray:
 
 
 def coil_views(prior: GridPrior, kspace: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """injflow's estimate alone: its magnitude, and the virtual coils' images."""
-    scan = next(prepare(prior, imported(kspace), 0))
-    found = estimate(prior, scan.model, ReconstructSettings().steps, scan.revise)
-    assert isinstance(found.model, Sense)
-    return float(scan.unit) * scan.display(found).centre[0, 0].numpy(), float(scan.unit) * found.model.views(
-        found.image
-    )[0].numpy()
+    """injflow's estimate alone: its magnitude, and the coils' images."""
+    [scan] = Preparation(imported(kspace), prior.scale)()
+    found = estimate(prior, scan.model, ReconstructSettings().steps, raw=True)
+    display = scan.display(found.model, found.image)
+    assert display.coil_maps is not None
+    magnitude = scan.unit * display.centre[0, 0]
+    return magnitude.numpy(), (magnitude * display.coil_maps[0]).numpy()
 
 
 def bootstrap(prior: GridPrior, case: Case, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -19,9 +19,9 @@ from torch import Tensor, nn
 
 from injflow.core.architecture import UnrolledSpec
 from injflow.core.batching import training_batch_size
-from injflow.inference.linear.initial import InitialEstimate
-from injflow.inference.linear.refinement import refine
-from injflow.inference.linear.solver import solve_ridge
+from injflow.inference.fixed_size.linear.initial import InitialEstimate
+from injflow.inference.fixed_size.linear.refinement import refine
+from injflow.inference.fixed_size.linear.solver import solve_ridge
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.precision import mixed_precision
 from injflow.model.presets import deepened
@@ -104,7 +104,7 @@ class _FastL2(L2):
 
     def __init__(self, physics: LinearPhysics, blank: Tensor) -> None:
         super().__init__()
-        self._plain = WhitenedOperator(physics, blank.new_ones(()), blank, blank.new_ones(()))
+        self._plain = WhitenedOperator(physics.operator(blank), blank.new_ones(()), blank, blank.new_ones(()))
 
     def prox(self, x: Tensor, y: Tensor, physics: LinearPhysics, *args: Any, gamma: Any = 1.0, **kwargs: Any) -> Tensor:
         rhs = self._plain.adjoint(self._plain.data(y) - self._plain.forward(x.flatten(1)))

@@ -9,8 +9,9 @@ from raw_cases import Case
 from injflow.core.settings import ImportSettings
 from injflow.io.importers import Report, open_scan
 from injflow.io.importers.coils import to_kspace
-from injflow.physics.operators.mri import ring_of_coils, sampled_lines
 from injflow.physics.scans import ScanBatch
+from injflow.physics.specs.coils import ring_of_coils
+from injflow.physics.specs.mri import sampled_lines
 
 
 def raw_case(image: np.ndarray, coils: int, noise_std: float, rng: np.random.Generator) -> Case:
@@ -27,5 +28,5 @@ def imported(kspace: np.ndarray, noise_std: float | None = None) -> ScanBatch:
     """What `injflow import` makes of one slice's k-space (K, H, W)."""
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder, "scan.npy"), kspace)
-        with open_scan(path, None, ImportSettings(kind="mri", noise_std=noise_std), Report()) as (found, _):
+        with open_scan(path, None, ImportSettings(kind="mri", noise_std=noise_std), Report(), maps=False) as (found, _):
             return next(found.pieces).measured

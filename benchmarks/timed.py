@@ -43,7 +43,7 @@ def diffpir(scan: Path, weights: Path | None, settings: list[float], draws: int,
     import peers
 
     first = load_measurements(scan, slice(1))
-    physics, network = first.operator.physics(device), peers.small_drunet(first.image_shape[0]).to(device).eval()
+    physics, network = first.operator.physics(), peers.small_drunet(first.image_shape[0]).to(device).eval()
     if weights is not None:
         network.load_state_dict(torch.load(weights, "cpu", weights_only=True))
 

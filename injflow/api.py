@@ -12,9 +12,9 @@ from deepinv.physics import LinearPhysics
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from injflow.core.arrays import as_images, real
+from injflow.core.arrays import as_images
 from injflow.core.devices import choose_device
-from injflow.core.errors import InputError, SizeMismatch
+from injflow.core.errors import InputError
 from injflow.core.registry import needs_prior
 from injflow.core.settings import (
     AdaptSettings,
@@ -37,13 +37,9 @@ from injflow.io.storage.prior import prior_file, read_prior, write_prior
 from injflow.model.base import BasePrior as Prior
 from injflow.model.grid.prior import GridPrior
 from injflow.model.prior import Prior as FixedSizePrior
+from injflow.notebook.measurements import blank_scans, scans_of
 from injflow.notebook.result import Result, load_result, result_of, save_result
 from injflow.notebook.scan import Scan, read_scan, scan_of
-from injflow.physics.adapters import blank_measurements
-from injflow.physics.noise import GaussianNoise, noise_of
-from injflow.physics.operators.given import Given
-from injflow.physics.operators.mri_physics import for_channels
-from injflow.physics.scans import ScanBatch
 from injflow.training.choice import guide_for, starting_prior, with_start
 from injflow.training.data import resize
 from injflow.training.grid.run import train_grid_prior
@@ -127,7 +123,7 @@ def adapt(
     prior = load_prior() if prior is None else prior
     chosen, own = checked(AdaptSettings, settings), _copy(prior, choose_device(device))
     stack = _resized(images, chosen.size)
-    like = _blank_scans(own, stack, physics, noise_std)
+    like = blank_scans(own, stack, physics, noise_std)
     names = None if subjects is None else _array(subjects)
     return guide_for(own, stack, names, [like], chosen).to(prior.device)
 
@@ -151,7 +147,7 @@ def calibrate(
     chosen, where = checked(CalibrateSettings, settings), choose_device(device)
     own = _copy(prior, where)
     stack = _resized(images, chosen.size)
-    like = _blank_scans(own, stack, physics, noise_std)
+    like = blank_scans(own, stack, physics, noise_std)
     model = with_guide(own, None if guide is None else _copy(guide, where))
     inference.check(model, like, chosen)
     names = None if subjects is None else _array(subjects)
@@ -195,31 +191,16 @@ def reconstruct(
         )
     else:
         y = torch.as_tensor(y).detach()
-        scan, scans, home = None, _checked_scans(y, physics, noise_std, gain, where), y.device
+        scan, home = None, y.device
+        scans = scans_of(y, physics, None if model is None else prior, noise_std, gain, where)
     posterior = inference.reconstruct(model, scans, chosen, calibration)
     return result_of(posterior.to(home), chosen.model_dump(mode="json"), scan)
 
 
 def _scan_for(prior: AnyPrior | None, path: Path) -> Scan:
-    if isinstance(prior, GridPrior):
+    if prior is None or isinstance(prior, GridPrior):
         return scan_of(path, ImportSettings(), maps=False)
-    return scan_of(path, ImportSettings(), served=None if prior is None else prior.image_shape)
-
-
-def _checked_scans(
-    y: Tensor,
-    physics: LinearPhysics,
-    noise_std: Tensor | ArrayLike | None,
-    gain: str | None,
-    where: torch.device,
-) -> ScanBatch:
-    if y.ndim < 2 or len(y) == 0:
-        raise InputError("y must have a batch axis first, with one image or more.")
-    if not y.isfinite().all():
-        raise InputError("y holds NaN or infinite values. Remove or repair them.")
-    if gain not in (None, "unknown"):
-        raise InputError(f"gain is {gain!r}, but it can only be 'unknown'. Divide y and its noise by a known one.")
-    return _scans(y, physics, noise_std, 1.0 if gain is None else None, where)
+    return scan_of(path, ImportSettings(), served=prior.image_shape)
 
 
 def load_prior(path: str | os.PathLike[str] = "builtin", device: str | torch.device = "cpu") -> AnyPrior:
@@ -261,25 +242,5 @@ def _resized(images: Tensor | ArrayLike, size: int | None) -> Tensor:
     return resize(torch.from_numpy(as_images(_array(images))), size)
 
 
-def _scans(
-    y: Tensor, physics: LinearPhysics, noise_std: Tensor | ArrayLike | None, gain: float | None, device: torch.device
-) -> ScanBatch:
-    noise = noise_of(physics, y) if noise_std is None else GaussianNoise(real(_array(noise_std), "noise_std"))
-    # NumPy has no bfloat16, nor torch's lazily conjugated and negated views.
-    plain = y.float() if y.dtype == torch.bfloat16 else y.resolve_conj().resolve_neg()
-    return ScanBatch(_array(plain), noise, Given(physics), gain, device)
-
-
-def _blank_scans(
-    prior: AnyPrior, images: Tensor, physics: LinearPhysics, noise_std: Tensor | ArrayLike | None
-) -> ScanBatch:
-    """Scans of an empty image, which carry the protocol: the operator and the noise level."""
-    shape = tuple(images.shape[1:])
-    if not isinstance(prior, GridPrior) and shape != prior.image_shape:
-        raise SizeMismatch(shape, prior.image_shape)
-    y = blank_measurements(for_channels(physics, shape[0]), shape, prior.flow.scale)
-    return _scans(y, physics, noise_std, 1.0, prior.device)
-
-
 def _array(values: Tensor | ArrayLike) -> np.ndarray:
-    return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from injflow.core.devices import choose_device
 from injflow.core.errors import InputError, dimensions
-from injflow.inference.grid.estimate import peak_of
+from injflow.core.tensors import peak_of
 from injflow.inference.grid.iteration import LEAST_NOISE, pose_at
 from injflow.io.storage.prior import prior_file, read_prior
 from injflow.model.base import BasePrior

@@ -7,9 +7,9 @@ from injflow.core.settings import ReconstructSettings, SimulateSettings
 from injflow.io.importers.coils import to_kspace
 from injflow.phantoms import phantoms
 from injflow.physics.noise import GaussianNoise
-from injflow.physics.operators import Ct, Mask, Mri
-from injflow.physics.operators.mri import ring_of_coils
 from injflow.physics.scans import ScanBatch
+from injflow.physics.specs import Ct, Mask, Mri
+from injflow.physics.specs.coils import ring_of_coils
 
 KINDS = ("raw", "given", "ct", "mask")
 SETTINGS = ReconstructSettings(draws=4, steps=6, svi_steps=10)
@@ -25,7 +25,7 @@ def scans_of(kind, count, coils=4):
         settings = SimulateSettings(operator="ct", angles=10)
         masks = rng.random((count, *sides)) < 0.5
         operator = Ct.design((1, *sides), settings, rng) if kind == "ct" else Mask((1, *sides), masks)
-        clean = operator.physics(torch.device("cpu")).A(torch.tensor(brightness * images).float()).numpy()
+        clean = operator.physics().A(torch.tensor(brightness * images).float()).numpy()
     else:
         masks = np.stack([_columns(sides, rng) for _ in range(count)])
         if kind == "mixed":

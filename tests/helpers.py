@@ -26,7 +26,7 @@ def perturbed(module, size=0.2):
 def measure(images, operator, **flags):
     """y, the physics and the noise level."""
     measured = simulate(images.numpy(), SimulateSettings(operator=operator, **flags))
-    return torch.from_numpy(measured.y), measured.operator.physics(torch.device("cpu")), float(measured.noise_std)
+    return torch.from_numpy(measured.y), measured.operator.physics(), float(measured.noise_std)
 
 
 def arrays(path):

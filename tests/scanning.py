@@ -52,7 +52,7 @@ def complex_y(measured):
 
 
 def naive(measured):
-    return measured.operator.physics(torch.device("cpu")).A_dagger(torch.from_numpy(measured.y)).numpy()
+    return measured.operator.physics().A_dagger(torch.from_numpy(measured.y)).numpy()
 
 
 def write_v73(path, **variables):

@@ -11,7 +11,7 @@ from mri_files import noise, spectrum, views
 from scanning import folder  # noqa: F401
 
 import injflow
-from injflow.physics.operators.mri import ring_of_coils
+from injflow.physics.specs.coils import ring_of_coils
 
 pytestmark = pytest.mark.usefixtures("folder")
 SIDES = (24, 24)

@@ -17,6 +17,11 @@ _SPLITMIX = 0x9E3779B97F4A7C15 - 2**64, 0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB13
 """SplitMix64's multipliers (Steele, Lea and Flood, 2014), as signed integers."""
 
 
+def normal_numbers(seed: int, shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """For one seed, from torch's generator on the CPU. Stored protocols depend on these numbers."""
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed), device="cpu").to(like)
+
+
 def normal_rows(seeds: Tensor, size: int, like: Tensor) -> Tensor:
     """(…, size) for integer seeds (…) on the device of `like`, at its precision."""
     table = _table(_PLACES * (1 + -(-size // _PLACES)), like.dtype, like.device)

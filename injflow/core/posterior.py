@@ -1,5 +1,6 @@
 """What every method returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from statistics import NormalDist
 from typing import Any, Self
@@ -73,6 +74,14 @@ class Posterior:
         """A point estimate (B, C, H, W). It stands for the projection and the naive image, unless `others` has them."""
         maps = dict.fromkeys(("mean", "lower", "upper", "projection", "naive"), image)
         return cls(**{**maps, "std": torch.zeros_like(image), **others})
+
+    def with_intervals(self, std: Tensor, clip: Callable[[Tensor], Tensor] = lambda ends: ends) -> Self:
+        """With this `std`, and the intervals mean ± Φ⁻¹((1 + level)/2)·std, within `clip`. A magnitude's stop at 0."""
+        reach = half_width(std, self.level)
+        lower, upper = clip(self.mean - reach), clip(self.mean + reach)
+        converged = self.converged & (self.mean + reach).isfinite().flatten(1).all(1)
+        lower = lower if self.phase is None else lower.clamp(min=0)
+        return replace(self, std=std, lower=lower, upper=upper, converged=converged)
 
     def words(self) -> dict[str, tuple[str, ...]]:
         """The fields that hold a string for each image, by name."""

@@ -58,7 +58,7 @@ OPERATOR_CLASSES = {
     "single_pixel": "transforms.SinglePixel",
     "structured": "transforms.Structured",
 }
-"""The class of each kind of operator, in `injflow.physics.operators`."""
+"""The class of each kind of operator, in `injflow.physics.specs`."""
 
 METHOD_NAMES = tuple(dict.fromkeys(method.name for method in METHODS))
 

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from injflow.core.batching import in_batches
-from injflow.inference.variational.search import descend
+from injflow.inference.fixed_size.variational.search import descend
 from injflow.model.flow import InjectiveFlow
 
 # Round numbers that bound the time of an evaluation, not tuned.

@@ -12,21 +12,20 @@ from torch import Tensor
 from injflow.core.arrays import derived_seed
 from injflow.core.errors import InputError, dimensions
 from injflow.core.full_scan import without_floor
+from injflow.core.noise_table import normal_numbers
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
+from injflow.core.tensors import flat
 from injflow.inference.grid.checks import protocol_operators
-from injflow.inference.grid.raw import is_raw, zero_filled
-from injflow.inference.grid.scans import image_shape
+from injflow.inference.preparation import Preparation, has_estimated_maps
 from injflow.inference.reconstruct import reconstruct
 from injflow.model.base import BasePrior
 from injflow.model.grid.prior import GridPrior
-from injflow.physics.adapters import flat, for_each_image
 from injflow.physics.noise import GaussianNoise
-from injflow.physics.operators.given import Given
-from injflow.physics.operators.mri import Mri
 from injflow.physics.protocol import Protocol
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened import WhitenedOperator, normal_numbers
+from injflow.physics.specs.mri import Mri
+from injflow.physics.whitened import WhitenedOperator
 
 _TEMPLATES = 32
 """The most scans of a protocol that are kept to copy. A round number that bounds memory."""
@@ -73,7 +72,7 @@ class Rehearsal:
 
     def fitted(self, image: Tensor, template: ScanBatch) -> Tensor:
         """The image (C, H, W) as the template's operator takes it, (1, C, H, W). A real one may stand for a complex."""
-        shape, x = image_shape(self.prior, template), image[None].to(self.prior.scale)
+        shape, x = template.image_shape, image[None].to(self.prior.scale)
         x = torch.cat([x, torch.zeros_like(x)], 1) if (len(image), shape[0]) == (1, 2) else x
         if x.shape[1:] != shape:
             raise InputError(
@@ -83,36 +82,30 @@ class Rehearsal:
         return x
 
     def _simulated(self, image: Tensor, template: ScanBatch, seed: int) -> tuple[Tensor, ScanBatch]:
-        x = self.fitted(image, template)
-        own, std, physics = next(template.each(tuple(x.shape[1:]), x))
-        y = physics.A(x)
-        if template.gain is None or is_raw(template):
+        x, spec = self.fitted(image, template), template.operator
+        stored = spec.as_stored(x.new_zeros(()))
+        y, std, raw = stored.forward(x), x.new_tensor(template.noise_std), has_estimated_maps(template)
+        y = torch.view_as_complex(y) if np.iscomplexobj(template.y) else y
+        if template.gain is None or raw:
             # The scanner's units are not the images', so the signal is made as strong as the template's.
-            strength = float(flat(own).double().norm() / flat(y).double().norm().clamp(min=1e-30))
+            strength = float(np.linalg.norm(template.y.astype(complex)) / flat(y).double().norm().clamp(min=1e-30))
             x, y = x * strength, y * strength
-        measured = torch.tensor(template.operator.measured, device=y.device)
-        std = std[measured.expand(std.shape)].min() if is_raw(template) else std
+        measured = torch.tensor(spec.measured, device=y.device)
+        std = std.expand(y.shape)[measured.expand(y.shape)].min() if raw else std
         noise = torch.view_as_complex(normal_numbers(seed, (*y.shape, 2), x))
         y = y + std * measured * (noise if y.is_complex() else noise.real)
-        gain = None if template.gain is None else 1.0
-        scans = replace(template, y=y.cpu().numpy(), noise=GaussianNoise(std.cpu().numpy()), gain=gain)
+        scans = replace(template, y=y.cpu().numpy(), noise=GaussianNoise(std.cpu().numpy()))
         return x.norm(dim=1, keepdim=True) if x.shape[1] == 2 else x, scans
 
 
 def _singly(scans: ScanBatch, most: int) -> Iterator[ScanBatch]:
-    std = np.broadcast_to(scans.noise_std, scans.y.shape)
-    if isinstance(scans.operator, Given):
-        y = torch.tensor(scans.y).to(scans.device)
-        probe = torch.ones(1, *scans.image_shape, dtype=y.real.dtype, device=y.device)
-        operators = iter(map(Given, for_each_image(scans.physics, y, probe)))
-    for row in range(min(most, len(scans))):
-        operator = next(operators) if isinstance(scans.operator, Given) else scans.operator.take(slice(row, row + 1))
-        yield replace(scans, y=scans.y[row : row + 1], noise=GaussianNoise(std[row : row + 1]), operator=operator)
+    return (scans.take(slice(row, row + 1)) for row in range(min(most, len(scans))))
 
 
 def _object_of(full: ScanBatch, like: Tensor) -> Tensor:
     """The root sum of squares without its noise floor, and 0 where the object is dimmer than that floor."""
-    image, coils = zero_filled(full, like).cpu().numpy(), full.y.shape[2]
+    [prepared] = Preparation(full, like, most_sets=1)()
+    image, coils = prepared.naive.cpu().numpy(), full.y.shape[2]
     std = float(full.noise_std.min()) / abs(full.gain or 1)
     seen = ndimage.uniform_filter(np.square(image / std, dtype=float), (1, 1, 5, 5)) > 4 * coils if std else True
     return torch.from_numpy(without_floor(image, std, coils) * seen).to(like)

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from injflow.core.posterior import Posterior, half_width
+from torch import Tensor
+
+from injflow.core.posterior import Posterior
 from injflow.model.base import BasePrior
 from injflow.physics.protocol import Protocol
 
@@ -41,13 +43,10 @@ def calibrated(posterior: Posterior, calibration: Calibration, prior: BasePrior)
 
     The draws are not scaled: the posterior carries the factor for their regions.
     """
-    std = calibration.factor * posterior.std
-    reach = half_width(std, posterior.level)
-    lower, upper = prior.clip(posterior.mean - reach), prior.clip(posterior.mean + reach)
-    if posterior.gain is not None:
+
+    def clip(ends: Tensor) -> Tensor:
         # An estimated gain leaves the scan's units with no highest value.
-        lower, upper = lower.maximum(posterior.mean - reach), upper.maximum(posterior.mean + reach)
-    lower = lower if posterior.phase is None else lower.clamp(min=0)
-    return replace(
-        posterior, std=std, lower=lower, upper=upper, calibrated=True, region_factor=calibration.region_factor
-    )
+        return prior.clip(ends) if posterior.gain is None else prior.clip(ends).maximum(ends)
+
+    widened = posterior.with_intervals(calibration.factor * posterior.std, clip)
+    return replace(widened, calibrated=True, region_factor=calibration.region_factor)

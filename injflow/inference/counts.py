@@ -37,7 +37,8 @@ def with_counts(method: Method, scans: ScanBatch, settings: ReconstructSettings)
 
 def _measurements(pilot: Posterior, scans: ScanBatch) -> np.ndarray:
     """gain·A x, for the posterior's mean x."""
-    clean = scans.physics.A(pilot.mean.to(scans.device, torch.float32)).numpy(force=True)
+    mean = pilot.mean.to(scans.device, torch.float32)
+    clean = scans.operator.as_stored(mean.new_zeros(())).forward(mean).numpy(force=True)
     if scans.gain is not None or pilot.gain is None:
         return clean * (scans.gain or 1)
     return clean * pilot.gain.numpy(force=True).reshape(-1, *[1] * (clean.ndim - 1))

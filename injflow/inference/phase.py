@@ -7,30 +7,25 @@ import torch
 from torch import Tensor
 
 from injflow.core.posterior import Posterior
-from injflow.physics.centre import central
-from injflow.physics.espirit import mixed, to_image
-from injflow.physics.operators import Operator
-from injflow.physics.operators.mri import Mri, unmixing
-from injflow.physics.operators.non_cartesian import NonCartesian
+from injflow.physics.espirit import mixed, resized, to_image
+from injflow.physics.specs import OperatorSpec
+from injflow.physics.specs.coils import WithCoils
 
 
-def with_common_phase(posterior: Posterior, operator: Operator) -> Posterior:
+def with_common_phase(posterior: Posterior, operator: OperatorSpec) -> Posterior:
     """Turn each pixel's maps, and its phase the other way, until the scan's reference combines the maps to a positive.
 
     A method that brings no maps has used the operator's. With no stored reference, the coils are summed.
     """
-    if not isinstance(operator, Mri | NonCartesian) or not operator.has_estimated_maps:
+    if not isinstance(operator, WithCoils) or not (operator.estimated_maps and operator.coils):
         return posterior
     like = posterior.mean.new_zeros((), dtype=posterior.mean.dtype.to_complex())
     if (maps := posterior.coil_maps) is None:
         given = _batch(operator.coil_maps, like)
-        maps = mixed(torch.tensor(unmixing(operator.coil_mixing, given.shape[1])).to(like), given)
+        maps = mixed(torch.tensor(operator.unmixing).to(like), given)
     weights = torch.ones_like(maps[:1])
     if operator.phase_reference is not None:
-        block = _batch(operator.phase_reference, like)
-        weights = like.new_zeros(len(block), *maps.shape[1:])
-        central(weights, block.shape[2:]).copy_(block)
-        weights = to_image(weights)
+        weights = to_image(resized(_batch(operator.phase_reference, like), maps.shape[2:]))
     turn = (weights.conj() * maps).sum(1, keepdim=True).angle().expand(len(posterior.mean), -1, -1, -1)
     phase = turn if posterior.phase is None else turn + posterior.phase
     return replace(posterior, phase=torch.exp(1j * phase).angle(), coil_maps=maps * torch.exp(-1j * turn))

@@ -10,7 +10,7 @@ from injflow.io.importers.coils import to_kspace
 from injflow.io.storage.atomic import replacing
 from injflow.io.storage.prior import BUILTIN
 from injflow.phantoms import phantoms
-from injflow.physics.operators.mri import ring_of_coils
+from injflow.physics.specs.coils import ring_of_coils
 
 log = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from injflow.core.batching import in_batches
 from injflow.core.devices import choose_device
 from injflow.core.errors import FileError
 from injflow.core.settings import EvaluateSettings
+from injflow.core.tensors import peak_of
 from injflow.evaluation import flow_fit
 from injflow.evaluation.scores import intensity_range, psnr
 from injflow.evaluation.standard_scans import reconstruction_scores
-from injflow.inference.grid.estimate import peak_of
 from injflow.io.exporters.plots import draw_prior
 from injflow.io.readers import read_images
 from injflow.io.storage import hdf5

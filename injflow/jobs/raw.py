@@ -40,8 +40,8 @@ def imported(
 ) -> Iterator[Path]:
     """The scan as a measurement file, which lasts for the block. It lies beside `out`, where every worker finds it.
 
-    With the `prior` that it is meant for, it has no coil maps that it would not use, and is refused unless it has a
-    size that the prior serves. What the block writes is no more readable than the scan.
+    It has coil maps only if it is meant for a fixed-size `prior`, and is refused unless it has a size that the prior
+    serves. What the block writes is no more readable than the scan.
     """
     from injflow.jobs.importing import scan_files, write_scan
 
@@ -51,7 +51,7 @@ def imported(
     hidden = hidden_beside(out, "imported")
     with derived_from(*files), exclusive(hidden, wait=True):
         try:
-            maps = prior is None or shape is not None
+            maps = shape is not None
             write_scan(scan, hidden, settings, operator_file, maps=maps, served=shape, prior=prior)
             yield hidden
         finally:

@@ -46,7 +46,7 @@ class Scan:
 
     @property
     def physics(self) -> LinearPhysics:
-        return self.batch.physics
+        return self.batch.operator.physics()
 
     @property
     def noise_std(self) -> Tensor:
@@ -105,7 +105,7 @@ def scan_of(
     maps: bool = True,
     served: tuple[int, ...] | None = None,
 ) -> Scan:
-    """`read_scan`. Without `maps`, raw Cartesian MRI is read far sooner, and serves only the prior of any size.
+    """`read_scan`. Without `maps`, raw MRI is read far sooner, and serves all but a fixed-size prior.
 
     `served` is as for `write_scan`.
     """

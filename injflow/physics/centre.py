@@ -1,4 +1,4 @@
-"""The centre of k-space. This needs no torch, so that a scan is read and described without it."""
+"""The centre and the lines of k-space. This needs no torch, so that a scan is read and described without it."""
 
 from typing import TYPE_CHECKING, TypeVar
 
@@ -8,6 +8,11 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 A = TypeVar("A", "Tensor", np.ndarray)
+
+CALIBRATION_WIDTH = 48
+"""The most samples a side from which coil maps and a smooth phase are taken. A round number, not tuned."""
+LEAST_CENTRE = 6
+"""The fewest samples a side for which ESPIRiT has patches of two."""
 
 
 def central(array: A, sides: tuple[int, ...]) -> A:
@@ -25,3 +30,15 @@ def full_centre(mask: np.ndarray, most: int) -> tuple[int, int]:
             if grown[axis] <= min(most, mask.shape[axis]) and central(mask, tuple(grown)).all():
                 sides = grown
     return sides[0], sides[1]
+
+
+def has_centre(mask: np.ndarray) -> bool:
+    """Whether enough of the middle of the mask (H, W) is sampled in full to find the coils' maps from."""
+    return min(full_centre(mask, LEAST_CENTRE)) == LEAST_CENTRE
+
+
+def readout_axis(mask: np.ndarray) -> int | None:
+    """The axis along which an undersampled mask (H, W) has whole lines, or None if it is another kind of pattern."""
+    down, across = mask.sum(1) > 0, mask.sum(0) > 0
+    rows, columns = down.mean(), across.mean()
+    return None if rows == columns or (mask != down[:, None] & across).any() else int(columns > rows)

@@ -10,6 +10,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from injflow.physics.centre import central
+
 _KERNEL = 6
 """The side of a patch, as in the method's paper."""
 _LEAST_SINGULAR_VALUE, _MOST_SINGULAR_VALUE = 0.005, 0.5
@@ -28,13 +30,25 @@ def to_image(kspace: Tensor) -> Tensor:
     return torch.fft.fftshift(torch.fft.ifft2(torch.fft.ifftshift(kspace, (-2, -1)), norm="ortho"), (-2, -1))
 
 
-def blurred_views(kspace: Tensor, widths: tuple[int, ...]) -> Tensor:
-    """Each coil's image (…, K, H, W), from a central block of k-space under a Hann window of these widths."""
+def to_kspace(images: Tensor) -> Tensor:
+    """The inverse of `to_image`."""
+    return torch.fft.fftshift(torch.fft.fft2(torch.fft.ifftshift(images, (-2, -1)), norm="ortho"), (-2, -1))
+
+
+def resized(kspace: Tensor, sides: tuple[int, ...]) -> Tensor:
+    """Centred k-space, cropped or padded with zeros to these sides."""
+    result, kept = kspace.new_zeros(*kspace.shape[:-2], *sides), tuple(map(min, kspace.shape[-2:], sides))
+    central(result, kept).copy_(central(kspace, kept))
+    return result
+
+
+def blurred_views(kspace: Tensor, widths: tuple[int, ...], sides: tuple[int, ...]) -> Tensor:
+    """Each coil's image (…, K, *sides), from the centre of its k-space under a Hann window of these widths."""
     rows, columns = (
         torch.cos(math.pi * (_offsets(side, kspace) / (max(width, 4) + 1)).clamp(-0.5, 0.5)) ** 2
         for side, width in zip(kspace.shape[-2:], widths, strict=True)
     )
-    return to_image(kspace * (rows[:, None] * columns))
+    return to_image(resized(kspace * (rows[:, None] * columns), sides))
 
 
 def in_phase(maps: Tensor, views: Tensor) -> Tensor:
@@ -65,12 +79,6 @@ def principal_coils(kspace: Tensor, most: int) -> Tensor:
     # On the CPU, so that the vectors' arbitrary phases are the same for every device.
     vectors = torch.linalg.eigh((samples @ samples.mH).to("cpu", torch.cdouble)).eigenvectors
     return vectors.flip(-1)[..., :most].mH.resolve_conj().to(kspace)
-
-
-def espirit(centre: Tensor, sides: tuple[int, ...], noise_std: float) -> tuple[Tensor, Tensor]:
-    """`eigenmaps` (2, H, W) and (2, K, H, W), for one scan's fully sampled `centre` (K, h, w)."""
-    values, vectors = eigenmaps(projector(centre[None], centre.real.new_full((1,), noise_std)), sides)
-    return values[0], vectors[0]
 
 
 def projector(centres: Tensor, noise_std: Tensor) -> Tensor:

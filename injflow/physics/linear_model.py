@@ -1,11 +1,10 @@
-"""Scans in the form that the prior of any size works on: data = A x + noise·N(0, I), with A scaled to a gain near 1.
+"""Scans in the form that the methods solve: data = A x + noise·N(0, I).
 
 Images are complex (B, P, H, W). The P planes are the colour channels, or the parts of an object that overlap. Axes
 before B hold several images for each scan, such as draws.
 """
 
 import copy
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Self
@@ -13,73 +12,90 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from injflow.core.noise_table import normal_rows
-from injflow.physics.adapters import flat
-from injflow.physics.whitened import WhitenedOperator, normal_numbers
+from injflow.core.conjugate_gradients import solve_with_ridge
+from injflow.core.noise_table import normal_numbers, normal_rows
+from injflow.core.tensors import flat, per_scan
+from injflow.physics.operators.base import LinearOperator
+
+MIN_NOISE = 3e-3
+"""The least noise that a solver bears, as a share of what the operator makes of a white image of unit variance."""
+CARTESIAN_STEPS, OTHER_STEPS = 4, 5
+"""Conjugate-gradient steps towards the data, as in training. With twice as many for MRI, a briefly trained prior lost
+0.8 dB on simulated scans."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearModel(ABC):
+class LinearModel:
     """`data` (B, …) is real or complex, and zero where nothing was measured. `noise` (B,) is that of each real number.
 
-    The images of a `real` model have no imaginary part. `steps` is how many conjugate-gradient steps a move towards
-    the data takes. With B = 1, the operator takes any number of images.
+    `weights` broadcasts to the data, and is already part of both the `operator` and the data. The images have `shape`
+    (P, H, W), and no imaginary part if the model is `real`. A move towards the data takes so many `steps`.
     """
 
+    operator: LinearOperator
     data: Tensor
+    weights: Tensor
     noise: Tensor
+    shape: tuple[int, ...]
     real: bool
-    steps: int
+    steps: int = CARTESIAN_STEPS
 
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[int, ...]:
-        """(P, H, W)."""
-
-    @property
-    @abstractmethod
-    def measured(self) -> Tensor:
-        """Which entries of `data` are measurements. It broadcasts to `data`."""
-
-    @abstractmethod
     def forward(self, x: Tensor) -> Tensor:
         """A x."""
+        return self.operator.forward(x)
 
-    @abstractmethod
-    def adjoint(self, v: Tensor) -> Tensor:
+    def adjoint(self, samples: Tensor) -> Tensor:
         """Aᴴ v, or its real part for a `real` model."""
+        return self._kept(self.operator.adjoint(samples))
 
-    @abstractmethod
-    def normal(self, x: Tensor) -> Tensor:
+    def gram(self, x: Tensor) -> Tensor:
         """AᴴA x."""
+        return self._kept(self.operator.gram(x))
 
-    @abstractmethod
-    def weighted(self, factor: Tensor) -> Self:
-        """The model with A and `data` multiplied by `factor`, which broadcasts to `data`. Zero leaves an entry out."""
+    def perturbed_gram(self, x: Tensor, seeds: Tensor) -> Tensor:
+        """A draw of Aᴴ(A x + e) for standard normal e, for each image (…, B, P, H, W) and its seed (…, B)."""
+        return self._kept(self.operator.perturbed_gram(x, self.white_noise(seeds)))
 
-    def compressed(self, images: Tensor) -> Self:
-        """A model that tells nearly as much of objects like `images`, and may be quicker. Its data may be other."""
-        return self
+    def solve(self, rhs: Tensor, ridge: Tensor | float, steps: int | None = None) -> Tensor:
+        """(AᴴA + ridge)⁻¹ rhs, as far as `steps` of conjugate gradients get. `ridge` is a number or (B, 1)."""
+        return solve_with_ridge(self.gram, rhs, ridge, steps or self.steps).value
 
-    def with_noise(self, noise: Tensor) -> Self:
-        """The model with another noise level. It keeps what has been worked out, none of which depends on that."""
-        other = copy.copy(self)
-        vars(other)["noise"] = noise
-        return other
+    @cached_property
+    def measured(self) -> Tensor:
+        """Which entries of `data` are measurements. It broadcasts to `data`."""
+        return self.weights > 0
 
     @cached_property
     def backprojection(self) -> Tensor:
         """Aᴴ data."""
         return self.adjoint(self.data)
 
-    def random_noise(self, seed: int, count: int, std: Tensor) -> Tensor:
-        """`count` draws of noise of `std` (B,) on the measurements, or one for each scan where `count` is B."""
-        shape = count, *self.data.shape[1:]
-        if self.data.is_complex():
-            white = torch.view_as_complex(normal_numbers(seed, (*shape, 2), self.noise))
-        else:
-            white = normal_numbers(seed, shape, self.noise)
-        return white * self.measured * per_scan(std, white)
+    def weighted(self, factor: Tensor) -> Self:
+        """The model with A and `data` multiplied by `factor`, which has their axes. Zero leaves an entry out."""
+        factor = factor.to(self.noise)
+        operator = self.operator.weighted(factor)
+        return replace(self, operator=operator, data=self.data * factor, weights=self.weights * factor)
+
+    def scaled(self, factor: Tensor) -> Self:
+        """The same likelihood, with A, the data and the noise multiplied by `factor` (B,)."""
+        return self.weighted(per_scan(factor, self.data)).with_noise(self.noise * factor)
+
+    def normalised(self) -> Self:
+        """Divided by g, where g² = tr (AᴴA)²/tr AᴴA is 1 for any projection. One ridge then suits every operator."""
+        probe = _probe(self.shape, self.real, self.noise.dtype, self.noise.device).expand(len(self.data), -1, -1, -1)
+        response = flat(self.gram(probe))
+        return self.scaled(((response * flat(probe)).sum(1) / response.square().sum(1)).sqrt())
+
+    def compressed(self, images: Tensor) -> Self:
+        """A model that tells nearly as much of objects like `images`, and may be quicker. Its data may be other."""
+        operator, data = self.operator.compressed(self.data, images)
+        return self if operator is self.operator else replace(self, operator=operator, data=data)
+
+    def with_noise(self, noise: Tensor) -> Self:
+        """The model with another noise level. It keeps what has been worked out, none of which depends on that."""
+        other = copy.copy(self)
+        vars(other)["noise"] = noise
+        return other
 
     def white_noise(self, seeds: Tensor) -> Tensor:
         """Standard normal numbers in the shape of the data, unmeasured entries included, for seeds (…, B)."""
@@ -88,73 +104,17 @@ class LinearModel(ABC):
             return normal_rows(seeds, shape.numel(), self.noise).unflatten(-1, shape)
         return torch.view_as_complex(normal_rows(seeds, 2 * shape.numel(), self.noise).unflatten(-1, (*shape, 2)))
 
-    def noisy_normal(self, x: Tensor, seeds: Tensor) -> Tensor:
-        """A draw of Aᴴ(A x + e) for standard normal e, for each image (…, B, P, H, W) and its seed (…, B)."""
-        return self.normal(x) + self.adjoint(self.white_noise(seeds))
-
     def residual_std(self, x: Tensor) -> Tensor:
         """The root mean square of data − A x over the real numbers that were measured, for each image."""
-        count = self.measured.flatten(1).sum(1) * (flat(self.data).shape[1] // self.measured[0].numel())
-        return (flat(self.forward(x).sub_(self.data)).square_().sum(1) / count).sqrt()
-
-    def normalised(self) -> Self:
-        """Divided by g, where g² = tr (AᴴA)²/tr AᴴA is 1 for any projection. One ridge then suits every operator."""
-        probe = _probe(self.shape, self.real, self.noise.dtype, self.noise.device).expand(len(self.data), -1, -1, -1)
-        response = flat(self.normal(probe))
-        gain = (response.square().sum(1) / (response * flat(probe)).sum(1)).sqrt()
-        return replace(self.weighted(per_scan(1 / gain, self.data)), noise=self.noise / gain)
-
-
-@dataclass(frozen=True, kw_only=True)
-class AnyPhysics(LinearModel):
-    """Any deepinv operator, by way of its whitened form, which the scans share. `data` is (B, M).
-
-    `weights` is each scan's own factor on that: (B, 1), which keeps the operator's shortcuts to AᴴA, or (B, M).
-    Unless the model is `real`, the operator's two channels are the real and imaginary parts of one plane.
-    """
-
-    operator: WhitenedOperator
-    weights: Tensor
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.operator.shape if self.real else (1, *self.operator.shape[1:])
+        return (flat(self.forward(x).sub_(self.data)).square_().sum(1) / self.counts).sqrt()
 
     @cached_property
-    def measured(self) -> Tensor:
-        return self.operator.weight * self.weights > 0
+    def counts(self) -> Tensor:
+        """How many real numbers were measured, (B,) or (1,)."""
+        return self.measured.flatten(1).sum(1) * (flat(self.data).shape[1] // self.measured[0].numel())
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.operator.forward(self._rows(x)).unflatten(0, x.shape[:-3]) * self.weights
-
-    def adjoint(self, v: Tensor) -> Tensor:
-        return self._images(self.operator.adjoint((v * self.weights).flatten(0, -2))).unflatten(0, v.shape[:-1])
-
-    def normal(self, x: Tensor) -> Tensor:
-        if self.weights.shape[1] > 1:
-            return self.adjoint(self.forward(x))
-        rows = self.operator.normal(self._rows(x)).unflatten(0, x.shape[:-3]) * self.weights.square()
-        return self._images(rows).view(x.shape)
-
-    def weighted(self, factor: Tensor) -> Self:
-        if len(factor) == 1 < factor.shape[1]:
-            operator = self.operator.weighted(factor[0])
-            # Looking for a shortcut waits for the device, which is better done here than in a solve.
-            _ = operator.spectrum
-            return replace(self, data=self.data * factor, operator=operator)
-        return replace(self, data=self.data * factor, weights=self.weights * factor)
-
-    def _rows(self, x: Tensor) -> Tensor:
-        return (x.real if self.real else torch.cat([x.real, x.imag], -3)).reshape(-1, self.operator.pixels)
-
-    def _images(self, rows: Tensor) -> Tensor:
-        x = rows.reshape(-1, *self.operator.shape).contiguous()
-        return x.to(x.dtype.to_complex()) if self.real else torch.complex(x[:, :1], x[:, 1:])
-
-
-def per_scan(values: Tensor, like: Tensor) -> Tensor:
-    """(B,), with axes added so that it broadcasts to `like` (B, …)."""
-    return values.view(-1, *[1] * (like.ndim - 1))
+    def _kept(self, x: Tensor) -> Tensor:
+        return x.real.to(x.dtype) if self.real else x
 
 
 @lru_cache(16)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from injflow.physics.operators.aliases import every_alias
+from injflow.physics.projection.aliases import every_alias
 from injflow.physics.whitened import WhitenedOperator
 
 NOISE_MARGIN = 1.5

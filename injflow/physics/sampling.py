@@ -10,7 +10,7 @@ from injflow.physics.scans import ScanBatch
 def sampling(scans: ScanBatch) -> str:
     """Such as "4.0× acceleration" or "30 views", for a figure's title. It is empty for a caller's own physics."""
     operator = scans.operator
-    if not operator.image_shape:
+    if operator.kind == "given":
         return ""
     if operator.kind == "ct":
         return f"{len(operator.array)} views"

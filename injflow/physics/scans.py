@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from injflow.core.arrays import Shape
 from injflow.core.errors import InputError, dimensions
-from injflow.physics.noise import NoiseModel
-from injflow.physics.operators import Operator
+from injflow.physics.noise import GaussianNoise, NoiseModel
+from injflow.physics.specs import OperatorSpec
 
 if TYPE_CHECKING:
     import torch
-    from deepinv.physics import LinearPhysics
-    from torch import Tensor
 
 _STRAY_SIGNAL = 8.0
 """In standard deviations of the noise, which all but never reaches it. Noise where nothing was measured is harmless,
@@ -43,12 +39,12 @@ class _CpuByDefault:
 class ScanBatch:
     """y = gain·A x + noise, for each of B images x. y is (B, …), in the scanner's units. An unknown gain is None.
 
-    It holds plain arrays. `device` is where `physics` and `each` make their tensors.
+    It holds plain arrays. `device` is where a method with no prior works on them.
     """
 
     y: np.ndarray
     noise: NoiseModel
-    operator: Operator
+    operator: OperatorSpec
     gain: float | None = 1.0
     device: _CpuByDefault = _CpuByDefault()
     doubts: tuple[str, ...] = ()
@@ -56,10 +52,6 @@ class ScanBatch:
 
     def __post_init__(self) -> None:
         y, operator = self.y, self.operator
-        if not operator.image_shape:
-            # It states no shapes, so `each` checks it against y by applying it.
-            _broadcast(self.noise_std, y.shape)
-            return
         check_measurement_shape(y.shape, operator)
         if operator.image_count not in (None, len(y)):
             raise InputError(f"/operator describes {operator.image_count} images, but /y has {len(y)}.")
@@ -79,52 +71,30 @@ class ScanBatch:
         """The noise's standard deviation, in y's units. It broadcasts to y."""
         return self.noise.std(self.y)
 
-    @cached_property
-    def physics(self) -> LinearPhysics:
-        """A, for the whole batch."""
-        return self.operator.physics(self.device)
-
-    @cached_property
+    @property
     def image_shape(self) -> Shape:
-        """(C, H, W), as the operator states it, or else as its adjoint gives it."""
-        if self.operator.image_shape:
-            return self.operator.image_shape
-        import torch
+        """(C, H, W)."""
+        return self.operator.image_shape
 
-        return tuple(self.physics.A_adjoint(torch.tensor(self.y).to(self.device)).shape[1:])
+    def take(self, rows: slice | np.ndarray) -> ScanBatch:
+        """Some of the scans, with their gain divided out if it is known, and their noise as a level with y's axes."""
+        gain, std = self.gain or 1, self.noise_std
+        std = std.reshape((1,) * (self.y.ndim - std.ndim) + std.shape)
+        noise = GaussianNoise((std if len(std) == 1 else std[rows]) / abs(gain))
+        y = self.y[rows] if gain == 1 else self.y[rows] / gain
+        return self._with(y=y, noise=noise, operator=self.operator.take(rows), gain=self.gain and 1.0)
 
     def to(self, device: torch.device) -> ScanBatch:
-        if device == self.device:
-            return self
-        # Not `replace`, which would check the arrays again.
+        return self if device == self.device else self._with(device=device)
+
+    def _with(self, **changes: object) -> ScanBatch:
+        """As `replace`, which would check the arrays again."""
         other = copy.copy(self)
-        vars(other).pop("physics", None)
-        object.__setattr__(other, "device", device)
+        vars(other).update(changes)
         return other
 
-    def each(self, shape: Shape, like: Tensor) -> Iterator[tuple[Tensor, Tensor, LinearPhysics]]:
-        """Each scan's y (1, …), its noise's standard deviation (1, …), and its A for any number of images of `shape`.
 
-        They are on the device of `like` and at its precision, and a known gain is divided out. Scans that share an
-        operator get the same object.
-        """
-        import torch
-
-        from injflow.physics.adapters import for_each_image, moved
-        from injflow.physics.operators.mri_physics import for_channels
-
-        y, noise_std = torch.tensor(self.y, device="cpu"), self.noise_std
-        if self.gain is not None and self.gain != 1:
-            y, noise_std = y / self.gain, noise_std / abs(self.gain)
-        probe = torch.rand(1, *shape, generator=torch.Generator().manual_seed(0), device="cpu").to(like)
-        operators = for_each_image(for_channels(moved(self.physics, probe), shape[0]), y, probe)
-        dtype = like.dtype.to_complex() if y.is_complex() else like.dtype
-        levels = torch.tensor(noise_std, dtype=torch.float32).expand(y.shape)
-        for row, std, physics in zip(y.split(1), levels.split(1), operators, strict=True):
-            yield row.to(like.device, dtype), std.to(like), physics
-
-
-def check_measurement_shape(shape: tuple[int, ...], operator: Operator) -> None:
+def check_measurement_shape(shape: tuple[int, ...], operator: OperatorSpec) -> None:
     """Raise an `InputError` unless `shape` is that of one or more of the operator's measurements."""
     if shape[1:] != operator.measurement_shape:
         raise InputError(

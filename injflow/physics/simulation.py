@@ -8,8 +8,8 @@ from injflow.core.errors import InputError
 from injflow.core.limits import check_measured, check_scan_shape
 from injflow.core.settings import SimulateSettings
 from injflow.physics.noise import GaussianNoise, PoissonNoise, TransmissionNoise
-from injflow.physics.operators import OPERATORS
 from injflow.physics.scans import ScanBatch
+from injflow.physics.specs import OPERATORS
 
 _DEPTH = 8.0
 """The default attenuation, across a whole image of ones. An object of half that value then lets 2% through."""
@@ -37,14 +37,15 @@ def simulate_in_chunks(images: np.ndarray, settings: SimulateSettings, chunk_siz
     # It takes seconds, so it comes after every check of the settings.
     import torch
 
-    physics = operator.physics(torch.device("cpu"))
+    like = torch.zeros((), dtype=torch.from_numpy(images[:0].copy()).dtype, device="cpu")
+    built = operator.as_stored(like)
     for start in range(0, len(images), chunk_size):
         chunk = torch.tensor(images[start : start + chunk_size])
         if settings.mask_per_image:
             masks = np.stack([kind.design(shape, settings, mask_rng).array for _ in chunk])
             operator = kind.from_parts(shape, operator.parts() | {"mask": masks})
-            physics = operator.physics(torch.device("cpu"))
-        clean = physics.A(chunk).numpy()
+            built = operator.as_stored(like)
+        clean = built.forward(chunk).numpy()
         if counting is not None:
             yield ScanBatch(_counted(clean, counting, rng) * operator.measured, counting, operator)
             continue

@@ -1,4 +1,4 @@
-"""An operator with its noise level, in the form in which inference and training see it."""
+"""An operator with its noise level, on the standardised and flattened images of a prior of one size."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import copy
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from statistics import NormalDist
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -14,15 +13,13 @@ from torch import Tensor
 from injflow.core.arrays import derived_seed
 from injflow.core.batching import batch_size
 from injflow.core.errors import InputError
-from injflow.core.noise_table import normal_rows
-from injflow.physics.adapters import flat, gathered, members, repeated
+from injflow.core.noise_table import normal_numbers, normal_rows
+from injflow.core.product import Product
+from injflow.core.tensors import flat
+from injflow.physics.linear_model import MIN_NOISE
 from injflow.physics.lines import Lines, line_blocks, separate_axis
+from injflow.physics.operators.base import LinearOperator, stack
 
-if TYPE_CHECKING:
-    from deepinv.physics import LinearPhysics
-
-MIN_NOISE = 3e-3
-"""The least noise that the solver bears, as a share of what the operator makes of a white image of unit variance."""
 _PROBES = 64
 """Random probes of diag(AᵀA). It only preconditions, so a rough estimate serves. A round number, with no recorded
 tuning."""
@@ -34,12 +31,7 @@ _SHARE_LEFT_OUT = 0.15
 """Of the measurements, for the fallback's cross-validation. A round number, with no recorded tuning."""
 _FOR_EACH_SCAN = ("weight", "counts", "white_response", "signal_to_noise", "_blank")
 """A stack's tensors whose first axis is the scan."""
-_DERIVED = ("spectrum", "normal_diagonal", "line_axis", "lines", "mirrored", "thinned", "_weighted_normal", "_parts")
-
-
-def normal_numbers(seed: int, shape: tuple[int, ...], like: Tensor) -> Tensor:
-    """Standard normal numbers that are the same on every device."""
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed), device="cpu").to(like)
+_DERIVED = ("spectrum", "normal_diagonal", "line_axis", "lines", "mirrored", "thinned", "_weighted", "_parts")
 
 
 def normal_draws(seed: int | Tensor, count: int, size: int, like: Tensor) -> Tensor:
@@ -61,37 +53,28 @@ class WhitenedOperator:
     """
 
     def __init__(
-        self,
-        physics: LinearPhysics,
-        noise_std: Tensor,
-        offset: Tensor,
-        scale: Tensor,
-        scans: int = 1,
-        own: bool = False,
+        self, physics: LinearOperator, noise_std: Tensor, offset: Tensor, scale: Tensor, scans: int = 1
     ) -> None:
-        """`noise_std` broadcasts to the measurements of `scans` images. With `own`, `physics` has a row for each.
+        """`physics` is A₀, between real images and real y. `noise_std` broadcasts to the y of so many `scans`.
 
         The image in its own units is `offset` + `scale`·x. `offset` has the image's full shape.
         """
         self.physics, self.shape, self.scale, self.scans = physics, tuple(offset.shape), scale, scans
-        self.pixels, self._flipped, self.own = offset.numel(), False, own and scans > 1
-        self.batch_size = max(batch_size(self.shape, offset.device), getattr(physics, "least_batch", 1))
+        self.pixels, self._flipped = offset.numel(), False
+        self.batch_size = max(batch_size(self.shape, offset.device), physics.least_batch)
         self.stand_ins: tuple[WhitenedOperator, ...] = ()
         """If given, the operator on which each scan's protocol is tried out, in place of its own."""
-        self._repeats: dict[int, LinearPhysics] = {}
-        kinds = scans if self.own else 1
-        blank = physics.A(offset.repeat(kinds, 1, 1, 1))
+        blank = physics.forward(offset[None])
         self._blank = blank.expand(scans, *blank.shape[1:])
-        probes = self.random("operator", 8, self.pixels).repeat(kinds, 1)
-        response = self.respond(probes).unflatten(0, (kinds, -1)).double().square().mean(1).expand(scans, -1)
+        probes = self.random("operator", 8, self.pixels).repeat(physics.scans, 1)
+        response = self.respond(probes).unflatten(0, (physics.scans, -1)).double().square().mean(1).expand(scans, -1)
         measured = response > 0
         counts = measured.sum(1)
         self.count = int(counts.min())
         if self.count == 0:
             raise InputError("the operator measures nothing: it maps every image to zero.")
         white = (response.sum(1) / counts).sqrt().to(offset.dtype)
-        noise_std = noise_std.expand(self._blank.shape)
-        noise_std = flat(torch.complex(noise_std, noise_std) if self._blank.is_complex() else noise_std)
+        noise_std = flat(noise_std.expand(self._blank.shape))
         weight = torch.where(measured, 1 / noise_std.maximum(MIN_NOISE * white[:, None]), 0)
         self.weight, self.counts, self.white_response = (each.squeeze(0) for each in (weight, counts, white))
         self.signal_to_noise = (response * weight.double().square()).sum(1).to(offset.dtype).squeeze(0) / self.counts
@@ -105,8 +88,7 @@ class WhitenedOperator:
         other = singles[0]._copy()
         for name in _FOR_EACH_SCAN:
             setattr(other, name, (torch.cat if name == "_blank" else torch.stack)([vars(s)[name] for s in singles]))
-        physics = gathered([single.physics for single in singles])
-        other.scans, other.own, other.physics = len(singles), physics is not None, physics or other.physics
+        other.scans, other.physics = len(singles), stack([single.physics for single in singles])
         other.stand_ins = tuple((single.stand_ins or (single,))[0] for single in singles)
         return other
 
@@ -120,8 +102,7 @@ class WhitenedOperator:
             if name in vars(self):
                 part = None if vars(self)[name] is None else vars(self)[name][scans]
                 setattr(other, name, part if part is None or name == "_blank" else part.squeeze(0))
-        if self.own:
-            other.physics, other.own = members(self.physics, scans, self.scans), other.scans > 1
+        other.physics = self.physics[scans]
         if self.stand_ins:
             chosen = range(self.scans)[scans] if isinstance(scans, slice) else scans.tolist()
             other.stand_ins = tuple(self.stand_ins[index] for index in chosen)
@@ -169,15 +150,15 @@ class WhitenedOperator:
 
     def data(self, y: Tensor) -> Tensor:
         """(y − A₀ offset)/σ, from measurements as the scanner's operator gives them to rows (B, M)."""
-        return flat(y - self._blank) * self.weight
+        return (flat(y) - flat(self._blank)) * self.weight
 
     def respond(self, images: Tensor) -> Tensor:
         """A₀(scale·x), from (K, d) to (K, M): the measurements before they are divided by σ."""
-        return flat(self._physics_for(images).A(self._for_physics(images)))
+        return _by_scans(self.physics.forward, self._images(images) * self.scale, self.physics.scans)
 
     def forward(self, images: Tensor) -> Tensor:
         """A x, from (K, d) to (K, M)."""
-        return self._weighted(self.respond(images))
+        return self._times_weights(self.respond(images))
 
     def simulate(self, images: Tensor, seed: int) -> Tensor:
         """A x + N(0, I) on the measured entries, from (K, d) to (K, M). A stack takes one image for each scan."""
@@ -185,16 +166,10 @@ class WhitenedOperator:
         return clean + normal_numbers(seed, clean.shape, clean) * (self.weight > 0)
 
     def adjoint(self, measurements: Tensor) -> Tensor:
-        """Aᵀ v, from (K, M) to (K, d).
-
-        Unless the operator vouches for its own adjoint, it comes from autograd: some of deepinv's are inexact.
-        """
-        if getattr(self.physics, "exact_adjoint", False) and not self._blank.is_complex():
-            weighted = self._weighted(measurements).view(-1, *self._blank.shape[1:])
-            return self._for_physics(self._physics_for(weighted).A_adjoint(weighted)).flatten(1)
-        with torch.enable_grad():
-            images = measurements.new_zeros(len(measurements), self.pixels).requires_grad_()
-            return torch.autograd.grad(self.forward(images), images, measurements)[0]
+        """Aᵀ v, from (K, M) to (K, d)."""
+        weighted = self._times_weights(measurements).view(-1, *self._blank.shape[1:])
+        images = _by_scans(self.physics.adjoint, weighted, self.physics.scans)
+        return self._images(images.view(-1, *self.shape) * self.scale).flatten(1)
 
     def normal(self, images: Tensor) -> Tensor:
         """The normal operator AᵀA x, from (K, d) to (K, d)."""
@@ -245,46 +220,25 @@ class WhitenedOperator:
         if self.spectrum is not None:
             kernel = torch.fft.irfft2(torch.complex(self.spectrum[..., 0], 0 * self.spectrum[..., 0]), self.shape[1:])
             return kernel[..., :1, :1].expand_as(kernel).flatten(-3)
-        if self._by_singles:
-            return torch.stack([single.normal_diagonal for single in self.singles])
         batches, shape = range(_PROBES // _PROBES_AT_ONCE), (_PROBES_AT_ONCE, self.weight.shape[-1])
         probes = (self.random(f"diagonal {number}", *shape).sign().repeat(self.scans, 1) for number in batches)
         squares = [self.adjoint(probe).square().unflatten(0, (self.scans, -1)).mean(1) for probe in probes]
         return torch.stack(squares).mean(0).squeeze(0)
 
     @cached_property
-    def _weighted_normal(self) -> Callable[[Tensor], Tensor] | None:
-        """The operator's own shortcut, if it has one. It takes one scan's weights."""
-        shortcut = getattr(self.physics, "weighted_normal", None)
-        if shortcut is None or self.scans > 1:
-            return None
-        # In very large or small units, the weights' squares would lie beyond single precision.
-        unit = self.weight.max()
-        normal = shortcut((self.weight / unit).square().view(self._blank.shape))
-        return lambda images: normal(images * unit) * unit
-
-    @property
-    def _by_singles(self) -> bool:
-        """Whether each scan's shortcut beats the whole stack's plain product: on a CPU, where FINUFFT always runs."""
-        on_host = self.scale.is_cpu or hasattr(self.physics, "trajectory")
-        return self.scans > 1 and on_host and hasattr(self.physics, "weighted_normal")
+    def _weighted(self) -> LinearOperator:
+        """diag(1/σ) A₀ times the largest scale. That has no units, so that single precision holds its square."""
+        return self.physics.weighted(self.scale.max() * self.weight.view(self._blank.shape))
 
     @cached_property
     def _parts(self) -> list[WhitenedOperator]:
         return [self[index : index + 1] for index in range(self.scans)]
 
-    def _physics_for(self, rows: Tensor) -> LinearPhysics:
-        if not self.own:
-            return self.physics
-        if len(rows) not in self._repeats:
-            self._repeats = {len(rows): repeated(self.physics, len(rows) // self.scans, self.scans)}
-        return self._repeats[len(rows)]
+    def _images(self, rows: Tensor) -> Tensor:
+        """In the operator's own shape and orientation. This map is its own adjoint."""
+        return (self.flip(rows) if self._flipped else rows).reshape(-1, *self.shape)
 
-    def _for_physics(self, images: Tensor) -> Tensor:
-        """In the operator's own shape, units and orientation. This map is its own adjoint."""
-        return (self.flip(images) if self._flipped else images).reshape(-1, *self.shape) * self.scale
-
-    def _weighted(self, measurements: Tensor) -> Tensor:
+    def _times_weights(self, measurements: Tensor) -> Tensor:
         return (measurements.unflatten(0, (self.scans, -1)) * self.weight.unsqueeze(-2)).flatten(0, 1)
 
     def _copy(self) -> WhitenedOperator:
@@ -292,18 +246,20 @@ class WhitenedOperator:
         other = copy.copy(self)
         for name in _DERIVED:
             vars(other).pop(name, None)
-        other._repeats = {}
         return other
 
     def _normal(self, images: Tensor) -> Tensor:
-        if self._by_singles:
-            pairs = zip(self.singles, images.chunk(self.scans), strict=True)
-            return torch.cat([single._normal(rows) for single, rows in pairs])
-        if self._weighted_normal is not None:
-            return self._for_physics(self._weighted_normal(self._for_physics(images))).flatten(1)
-        if getattr(self.physics, "exact_adjoint", False):
-            return self.adjoint(self.forward(images))
-        with torch.enable_grad():
-            images = images.detach().requires_grad_()
-            measurements = self.forward(images)
-            return torch.autograd.grad(measurements, images, measurements.detach())[0]
+        shares = self.scale / self.scale.max()
+
+        def product(rows: Tensor) -> Tensor:
+            result = _by_scans(self._weighted.gram, self._images(rows) * shares, self.scans)
+            return self._images(result.view(-1, *self.shape) * shares).flatten(1)
+
+        return Product.apply(images, product, product)
+
+
+def _by_scans(function: Callable[[Tensor], Tensor], rows: Tensor, scans: int) -> Tensor:
+    """An operator's method, on rows (B·K, …) that have each scan's K together. The result is flattened, (B·K, n)."""
+    if scans == 1:
+        return flat(function(rows))
+    return flat(function(rows.unflatten(0, (scans, -1)).transpose(0, 1)).transpose(0, 1).flatten(0, 1))

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from injflow.core.settings import AdaptSettings, ReconstructSettings
 from injflow.evaluation.trials import Outcomes, accuracy, trials
+from injflow.inference.fixed_size.linear.initial import InitialEstimator
 from injflow.inference.guide import Guide, with_guide
-from injflow.inference.linear.initial import InitialEstimator
 from injflow.model.fingerprint import fingerprint
 from injflow.model.presets import deepened, unrolled_for
 from injflow.model.prior import Prior

@@ -16,9 +16,9 @@ from injflow.inference.reconstruct import reconstruct
 from injflow.model.grid.prior import GridPrior
 from injflow.model.prior import Prior
 from injflow.physics.centre import central
-from injflow.physics.operators.mri import Mri
 from injflow.physics.scans import ScanBatch
 from injflow.physics.simulation import simulate
+from injflow.physics.specs.mri import Mri
 from injflow.training.grid.scenes import with_phase
 
 FEWEST_IMAGES = 5

@@ -8,7 +8,7 @@ import torch
 
 from injflow.core.settings import SimulateSettings
 from injflow.model.prior import Prior
-from injflow.physics.operators import OPERATORS
+from injflow.physics.specs import OPERATORS
 from injflow.physics.whitened import WhitenedOperator
 
 _SHARES = {"mri": 0.55, "ct": 0.27, "structured": 0.15, "mask": 0.03}
@@ -48,7 +48,7 @@ class Family:
         if kind == "mri" and prior.image_shape[1] == prior.image_shape[2] and rng.random() < 0.2:
             operator = operator.from_parts(prior.image_shape, {"mask": operator.array.T})
         units = prior.flow.offset.expand(prior.image_shape), prior.flow.scale
-        physics = operator.physics(prior.device)
+        physics = operator.as_stored(prior.flow.scale)
         response = WhitenedOperator(physics, torch.zeros_like(prior.projection_error), *units).white_response
         return WhitenedOperator(physics, _between(*_NOISE, rng.random()) * response, *units)
 

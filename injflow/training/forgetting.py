@@ -10,9 +10,9 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from injflow.inference.fixed_size.held_out import REFINER_DATA_STEPS, held_out_statistics
+from injflow.inference.fixed_size.linear.initial import InitialEstimator
+from injflow.inference.fixed_size.linear.refinement import refine
 from injflow.inference.fixed_size.synthetic import roughness, synthetic_images
-from injflow.inference.linear.initial import InitialEstimator
-from injflow.inference.linear.refinement import refine
 from injflow.model.prior import Prior
 from injflow.model.unrolled import UnrolledNetwork
 from injflow.training.family import Family

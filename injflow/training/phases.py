@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from injflow.core.settings import Steps, TrainSettings
-from injflow.inference.linear.initial import InitialEstimator
+from injflow.inference.fixed_size.linear.initial import InitialEstimator
 from injflow.layers.base import Chain
 from injflow.model.prior import Prior
 from injflow.training import density, joint, manifold, residual, unrolled

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from injflow.core.batching import training_batch_size
+from injflow.inference.fixed_size.linear.draws import fluctuations
+from injflow.inference.fixed_size.linear.initial import InitialEstimator
+from injflow.inference.fixed_size.linear.refinement import refine_both_ways
 from injflow.inference.guide import Guide
-from injflow.inference.linear.draws import fluctuations
-from injflow.inference.linear.initial import InitialEstimator
-from injflow.inference.linear.refinement import refine_both_ways
 from injflow.inference.methods.guided import moments
 from injflow.training.loop import Objective
 from injflow.training.split import Split

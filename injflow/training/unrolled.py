@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from injflow.core.batching import training_batch_size
-from injflow.inference.linear.initial import InitialEstimate, InitialEstimator
-from injflow.inference.linear.refinement import refine
+from injflow.inference.fixed_size.linear.initial import InitialEstimate, InitialEstimator
+from injflow.inference.fixed_size.linear.refinement import refine
 from injflow.model.unrolled import UnrolledNetwork
 from injflow.physics.whitened import WhitenedOperator
 from injflow.training.loop import Objective

@@ -11,8 +11,8 @@ from injflow.core.devices import choose_device
 from injflow.io.importers.coils import to_kspace
 from injflow.model.presets import PRESETS
 from injflow.phantoms import phantoms
-from injflow.physics.operators import OPERATORS
-from injflow.physics.operators.mri import ring_of_coils
+from injflow.physics.specs import OPERATORS
+from injflow.physics.specs.coils import ring_of_coils
 
 
 def on_pretend_device(run, lines):

@@ -12,7 +12,7 @@ import injflow
 from injflow.core.settings import CalibrateSettings
 from injflow.evaluation.calibrate import choose
 from injflow.evaluation.risk import WIDTHS, Misses, certified_width
-from injflow.inference.linear import draws
+from injflow.inference.fixed_size.linear import draws
 from injflow.phantoms import phantoms
 
 CALIBRATE = "calibrate held_out.npy --prior prior.h5 --like scan.h5 --config quick.toml --out "

@@ -16,7 +16,7 @@ from pretend_device import DEVICE, Elsewhere, Factories, Literals, waits_for
 
 import injflow
 from injflow.core import graphs
-from injflow.inference.grid.scans import bytes_each
+from injflow.inference.batches import bytes_each
 from injflow.inference.reconstruct import reconstruct
 from injflow.model.grid import prior as grid_prior
 

@@ -14,8 +14,9 @@ import torch
 
 from injflow.phantoms import phantoms
 from injflow.physics.noise import GaussianNoise
-from injflow.physics.operators.mri import Mri, ring_of_coils, sampled_lines
 from injflow.physics.scans import ScanBatch
+from injflow.physics.specs.coils import ring_of_coils
+from injflow.physics.specs.mri import Mri, sampled_lines
 
 
 def study(count, side, known_gain=True):
@@ -23,7 +24,7 @@ def study(count, side, known_gain=True):
     masks = np.stack([np.broadcast_to(sampled_lines(side, 3, rng), (side, side)) for _ in range(count)])
     maps = np.stack([np.rot90(ring_of_coils(2, (side, side)), k, (1, 2)) for k in range(count)])
     operator, noise = Mri((1, side, side), masks, maps), rng.uniform(0.0095, 0.0105, (count, 1, 1, 1, 1))
-    y = operator.physics(torch.device("cpu")).A(images).numpy()
+    y = operator.physics().A(images).numpy()
     y = ((y + noise * rng.standard_normal(y.shape)) * operator.measured).astype(np.float32)
     return ScanBatch(y, GaussianNoise(noise.astype(np.float32)), operator, 1.0 if known_gain else None)
 
@@ -42,8 +43,8 @@ def counts(path):
     from injflow.core.settings import ReconstructSettings
     from injflow.inference.fixed_size import setup
     from injflow.inference.fixed_size.held_out import HeldOutStatistics
+    from injflow.inference.fixed_size.linear import initial
     from injflow.inference.guide import Guide, with_guide
-    from injflow.inference.linear import initial
     from injflow.inference.reconstruct import reconstruct
 
     seen, dispatch = Counter(), pretend.dispatch

@@ -11,10 +11,10 @@ from scanning import folder, fourier  # noqa: F401
 from injflow.cli import main
 from injflow.core.settings import SimulateSettings
 from injflow.io.storage.measurement import save_measurements
-from injflow.physics.operators.mri import sampled_points
-from injflow.physics.operators.non_cartesian import radial
-from injflow.physics.operators.nufft import to_samples
+from injflow.physics.nonuniform import to_samples
 from injflow.physics.simulation import simulate
+from injflow.physics.specs.mri import sampled_points
+from injflow.physics.specs.non_cartesian import radial
 
 pytestmark = pytest.mark.usefixtures("folder")
 IMAGE = views((32, 32), 4)

@@ -24,7 +24,7 @@ def solved(scans, method):
     "flags", [{"operator": "mri", "coils": 4, "accelerate": 3}, {"operator": "ct", "angles": 16}], ids=["mri", "ct"]
 )
 def test_each_baseline_is_better_than_the_simpler_one(flags):
-    scans = simulate(TRUTH, SimulateSettings(**flags))
+    scans = simulate(TRUTH, SimulateSettings(**flags, seed=1))
     results = [solved(scans, method) for method in ("naive", "sense", "tv")]
     naive, ridge, tv = (psnr(result.mean.numpy(), TRUTH) for result in results)
     assert naive + 1 < ridge < tv - 2

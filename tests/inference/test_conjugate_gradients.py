@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from injflow.inference.linear.conjugate_gradients import SmallProgress, SmallResidual, conjugate_gradients
+from injflow.core.conjugate_gradients import SmallProgress, SmallResidual, conjugate_gradients
 
 RULES = {
     "residual": lambda: SmallResidual(1e-20),

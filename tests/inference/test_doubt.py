@@ -7,7 +7,7 @@ import torch
 from helpers import QUICK, RECONSTRUCT, arrays, measure, rewrite, rms, set_attribute
 
 import injflow
-from injflow.inference.linear import fallback
+from injflow.inference.fixed_size.linear import fallback
 from injflow.model.prior import Prior
 from injflow.phantoms import phantoms
 from injflow.physics.whitened import WhitenedOperator
@@ -56,10 +56,14 @@ def test_too_low_a_noise_level_is_flagged_but_keeps_the_prior(large_prior, monke
 
 def test_the_fallbacks_perturbations_have_its_precision_as_their_covariance():
     _, physics, _ = measure(torch.zeros(1, 1, 4, 5), "matrix")
-    whitened = WhitenedOperator(physics, torch.tensor(1.0), torch.zeros(1, 4, 5), torch.tensor(1.0))
+    whitened = WhitenedOperator(
+        physics.operator(torch.zeros(())), torch.tensor(1.0), torch.zeros(1, 4, 5), torch.tensor(1.0)
+    )
     weight, basis = torch.rand(1, 1, 4, 5) + 1, torch.eye(20).view(20, 4, 5)
     down, across = (basis.diff(dim=1) * weight[0, :, :-1].sqrt()), (basis.diff(dim=2) * weight[0, :, :, :-1].sqrt())
-    rows = torch.cat([down.flatten(1), across.flatten(1), physics.matrix.T, 0.1 * torch.eye(20)], 1)
+    rows = torch.cat(
+        [down.flatten(1), across.flatten(1), torch.from_numpy(physics.spec.array).T, 0.1 * torch.eye(20)], 1
+    )
     torch.testing.assert_close(fallback._precision(whitened, weight, torch.eye(20)), rows @ rows.T)
     torch.testing.assert_close(
         fallback._perturbations(whitened, weight, 0, 50_000).T.cov(), rows @ rows.T, atol=0.2, rtol=0

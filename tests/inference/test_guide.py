@@ -36,9 +36,14 @@ def test_a_guide_for_gaussian_images_approaches_the_closed_form():
     prior = injflow.train(images[1:], architecture=architecture, steps={"manifold": 0, "density": 0, "residual": 0})
     y, physics, sigma = measure(images[:16], "matrix", fraction=0.4, noise_std=0.2)
     gain = (
-        covariance @ physics.matrix.T @ (physics.matrix @ covariance @ physics.matrix.T + 0.04 * torch.eye(6)).inverse()
+        covariance
+        @ physics.operator(torch.zeros(())).matrix.T
+        @ (
+            physics.operator(torch.zeros(())).matrix @ covariance @ physics.operator(torch.zeros(())).matrix.T
+            + 0.04 * torch.eye(6)
+        ).inverse()
     )
-    mean, expected = y @ gain.T, covariance - gain @ physics.matrix @ covariance
+    mean, expected = y @ gain.T, covariance - gain @ physics.operator(torch.zeros(())).matrix @ covariance
 
     def errors(steps):
         guide = injflow.adapt(images[16:], physics, prior, noise_std=sigma, steps=steps)

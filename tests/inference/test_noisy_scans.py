@@ -9,7 +9,7 @@ from scipy import ndimage
 import injflow
 from injflow.io.importers.coils import to_image, to_kspace
 from injflow.jobs.score import score_file
-from injflow.physics.operators.mri import ring_of_coils
+from injflow.physics.specs.coils import ring_of_coils
 
 NOISE = 0.125
 ROWS, COLUMNS = np.mgrid[-1:1:64j, -1:1:64j]

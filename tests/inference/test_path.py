@@ -30,8 +30,7 @@ class AnySize(BasePrior):
 
 
 def adjoint_method(prior, scans, settings):
-    rows = scans.each(scans.image_shape, torch.zeros(()))
-    image = torch.cat([physics.A_adjoint(y) for y, _, physics in rows])
+    image = scans.operator.physics().A_adjoint(torch.from_numpy(scans.y))
     return Posterior(
         level=settings.level,
         **dict.fromkeys(("mean", "std", "lower", "upper", "projection", "naive"), image),
@@ -60,9 +59,9 @@ def test_another_kind_of_prior_needs_only_its_method_and_one_entry(any_size, sha
     scans = simulate(torch.rand(3, *shape).numpy(), settings)
     y = torch.from_numpy(scans.y)
     direct = reconstruct(any_size, scans, ReconstructSettings())
-    public = injflow.reconstruct(y, scans.physics, any_size, noise_std=0.01, device="cpu")
+    public = injflow.reconstruct(y, scans.operator.physics(), any_size, noise_std=0.01, device="cpu")
     for posterior in (direct, public):
-        torch.testing.assert_close(posterior.mean, scans.physics.A_adjoint(y))
+        torch.testing.assert_close(posterior.mean, scans.operator.physics().A_adjoint(y))
     assert concatenate([direct, public]).estimator == ("adjoint",) * 6
 
 

@@ -7,9 +7,9 @@ import torch
 import injflow
 from injflow.io.importers.coils import to_kspace
 from injflow.phantoms import phantoms
-from injflow.physics.operators.mri import ring_of_coils
-from injflow.physics.operators.non_cartesian import radial
-from injflow.physics.operators.nufft import to_samples
+from injflow.physics.nonuniform import to_samples
+from injflow.physics.specs.coils import ring_of_coils
+from injflow.physics.specs.non_cartesian import radial
 
 SIDES, QUICK = (48, 48), {"draws": 2, "self_check": False, "svi_steps": 2}
 ROWS, COLUMNS = np.mgrid[-1:1:48j, -1:1:48j]

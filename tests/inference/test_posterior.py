@@ -6,8 +6,8 @@ from helpers import measure, perturbed
 
 import injflow
 from injflow.core.architecture import ActNormSpec, Architecture, LinearSpec
-from injflow.inference.variational.gaussian import CodeGaussian
-from injflow.inference.variational.svi import fit_by_svi
+from injflow.inference.fixed_size.variational.gaussian import CodeGaussian
+from injflow.inference.fixed_size.variational.svi import fit_by_svi
 from injflow.model.prior import Prior
 
 SHAPE, PIXELS, LATENT = (1, 6, 6), 36, 4

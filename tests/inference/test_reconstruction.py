@@ -5,7 +5,7 @@ from helpers import QUICK, measure, rms
 
 import injflow
 from injflow.evaluation.scores import psnr
-from injflow.physics.operators import OPERATORS
+from injflow.physics.specs import OPERATORS
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +136,7 @@ def test_bad_arguments_are_refused_with_the_cause(sensed, prior):
     for cause, arguments, settings in [
         ("NaN", (y * torch.nan, physics), {}),
         ("B×64", (y[:, :10], physics), {}),
-        ("1×16×16", (y, measure(torch.rand(1, 1, 8, 8), "matrix")[1]), {}),
+        ("16×16", (y, physics_of.CompressedSensing(64, (1, 8, 8))), {}),
         ("GammaNoise", (torch.ones(1, 1, 16, 16), speckled), {}),
         ("negative", (y, physics), {"noise_std": -1}),
         ("level", (y, physics), {"level": 90}),

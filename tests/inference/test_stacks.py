@@ -6,11 +6,11 @@ import torch
 from helpers import rms
 
 from injflow.core.settings import SimulateSettings
-from injflow.inference.linear import solver
+from injflow.inference.fixed_size.linear import solver
 from injflow.model.density import frozen_log_prob
 from injflow.model.gaussian import CausalGaussian, neighbourhood
 from injflow.physics.lines import COLUMNS, ROWS
-from injflow.physics.operators import OPERATORS, Mri
+from injflow.physics.specs import OPERATORS, Mri
 from injflow.physics.whitened import WhitenedOperator
 
 CPU, SCANS = torch.device("cpu"), 3
@@ -22,8 +22,8 @@ def stack_and_matrices(operator):
     shape, pixels = operator.image_shape, np.prod(operator.image_shape)
     noise = NOISE.view(-1, *[1] * len(operator.measurement_shape))
     units = torch.full(shape, 0.2), torch.tensor(0.5)
-    stack = WhitenedOperator(operator.physics(CPU), noise, *units, SCANS, bool(operator.per_image))
-    basis, own = torch.eye(pixels).view(-1, *shape), (operator.take(slice(k, k + 1)).physics(CPU) for k in range(SCANS))
+    stack = WhitenedOperator(operator.as_stored(torch.zeros(())), noise, *units, SCANS)
+    basis, own = torch.eye(pixels).view(-1, *shape), (operator.take(slice(k, k + 1)).physics() for k in range(SCANS))
     return stack, torch.stack([physics.A(basis).flatten(1).T for physics in own]) * 0.5 / NOISE[:, None, None]
 
 
@@ -47,11 +47,8 @@ STACKS = {
 }
 
 
-@pytest.mark.parametrize("singly", [True, False], ids=["as on a CPU", "as on an accelerator"])
 @pytest.mark.parametrize("name", STACKS)
-def test_a_stack_is_each_scans_own_matrix(name, singly, monkeypatch):
-    if not singly:
-        monkeypatch.setattr(WhitenedOperator, "_by_singles", False)
+def test_a_stack_is_each_scans_own_matrix(name):
     stack, matrices = stack_and_matrices(STACKS[name]())
     order = torch.tensor([2, 0])
     for operator, dense in [

@@ -17,9 +17,9 @@ from injflow.core.settings import ReconstructSettings
 from injflow.inference.fixed_size import setup
 from injflow.inference.fixed_size.stand_ins import stand_in
 from injflow.inference.reconstruct import reconstruct
-from injflow.physics.operators import Mri
-from injflow.physics.operators.mask import Mask
-from injflow.physics.operators.mri import sampled_lines
+from injflow.physics.specs import Mri
+from injflow.physics.specs.mask import Mask
+from injflow.physics.specs.mri import sampled_lines
 
 QUICK = ReconstructSettings(draws=8, rounds=2, projection_steps=5, svi_steps=5)
 

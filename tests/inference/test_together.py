@@ -13,8 +13,9 @@ from helpers import printed_json
 
 import injflow
 from injflow.core import parts
-from injflow.inference.grid import scans as grouping
+from injflow.inference.batches import bytes_each
 from injflow.inference.methods import grid_full
+from injflow.inference.preparation import Preparation
 from injflow.inference.reconstruct import reconstruct
 from injflow.model.grid import prior as grid_prior
 
@@ -33,14 +34,14 @@ def one(scans, row):
 def test_a_scan_gets_the_same_in_a_batch_as_alone(builtin, monkeypatch, kind):
     monkeypatch.setattr(grid_prior, "has_bfloat16", lambda device: False)
     scans = scans_of(kind, 4)
-    groups = [group.rows.tolist() for group in grouping.prepare(builtin, scans, 0)]
+    groups = [group.rows.tolist() for group in Preparation(scans, builtin.scale)()]
     assert groups == ([[0, 3], [1], [2]] if kind == "mixed" else [[0, 1, 2, 3]])
     together = reconstruct(builtin, scans, SETTINGS)
     for row in (1, 3):
         alone = reconstruct(builtin, one(scans, row), SETTINGS)
         assert alone.verdict[0] == together.verdict[row]
         for name, values in alone.tensors().items():
-            found, values = together.tensors()[name][row].float(), values[0].float()
+            found, values = 1.0 * together.tensors()[name][row], 1.0 * values[0]
             if name == "phase":
                 found, values = (alone.mean[0] * (1j * phase).exp() for phase in (found, values))
             assert (found - values).norm() <= 0.01 * values.norm(), name
@@ -75,7 +76,7 @@ def test_a_users_own_operator_is_called_from_the_users_thread_alone(request, uns
 
 def test_the_batch_follows_the_free_memory_and_is_halved_when_that_runs_out(builtin, monkeypatch):
     scans, sizes, solve = scans_of("given", 8), [], grid_full._posterior
-    monkeypatch.setattr(parts, "free_memory", lambda device: 7 * grouping.bytes_each(scans, SETTINGS.draws))
+    monkeypatch.setattr(parts, "free_memory", lambda device: 7 * bytes_each(scans, SETTINGS.draws))
 
     def short_of_memory(prior, group, settings):
         sizes.append(len(group.rows))

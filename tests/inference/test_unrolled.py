@@ -8,8 +8,8 @@ import torch
 from helpers import QUICK, measure, rms
 
 import injflow
-from injflow.inference.linear.initial import InitialEstimator
-from injflow.inference.linear.refinement import _DataConsistency, refine_both_ways
+from injflow.inference.fixed_size.linear.initial import InitialEstimator
+from injflow.inference.fixed_size.linear.refinement import _DataConsistency, refine_both_ways
 from injflow.model.gaussian import CausalGaussian, neighbourhood
 from injflow.model.unrolled import UnrolledNetwork
 from injflow.phantoms import phantoms
@@ -23,7 +23,9 @@ OPERATORS = [("mri", {}), ("mri", {"coils": 2}), ("ct", {"angles": 3}), ("mask",
 
 def whitened_and_matrix(operator, flags):
     _, physics, _ = measure(torch.zeros(1, 1, 8, 8), operator, **flags)
-    whitened = WhitenedOperator(physics, torch.tensor(0.3), torch.full((1, 8, 8), 0.2), torch.tensor(0.5))
+    whitened = WhitenedOperator(
+        physics.operator(torch.zeros(())), torch.tensor(0.3), torch.full((1, 8, 8), 0.2), torch.tensor(0.5)
+    )
     return whitened, physics.A(torch.eye(64).view(-1, 1, 8, 8)).flatten(1).T * 0.5 / 0.3
 
 
@@ -98,7 +100,9 @@ def truth():
 def test_the_initial_codes_are_those_of_a_dense_gaussian_model(large_prior, truth):
     _, physics, _ = measure(truth, "matrix", fraction=0.02)
     flow, estimator = large_prior.flow, InitialEstimator(large_prior)
-    whitened = WhitenedOperator(physics, torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale)
+    whitened = WhitenedOperator(
+        physics.operator(torch.zeros(())), torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale
+    )
     data, images = whitened.simulate(flow.standardise(truth).flatten(1), 0), large_prior.decode(large_prior.codes)
     matrix, mean = whitened.forward(torch.eye(whitened.pixels)).T, images.mean(0)
     cross = images.T.cov(correction=0) @ matrix.T + matrix.T / estimator._ridge
@@ -150,7 +154,9 @@ def test_refining_both_ways_commutes_with_the_mirror(large_prior, truth):
     prior.report["mirrored"] = True
     _, physics, _ = measure(truth, "mask", fraction=0.3)
     flow, estimator = prior.flow, InitialEstimator(prior)
-    whitened = WhitenedOperator(physics, torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale)
+    whitened = WhitenedOperator(
+        physics.operator(torch.zeros(())), torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale
+    )
     data = whitened.simulate(flow.standardise(truth).flatten(1), 0)
     direct, other = (
         refine_both_ways(prior.refiner, estimator, each, estimator.estimate(each, data))
@@ -162,7 +168,9 @@ def test_refining_both_ways_commutes_with_the_mirror(large_prior, truth):
 def test_a_code_that_blows_up_gives_way_to_a_stored_one(prior, unseen, monkeypatch):
     _, physics, _ = measure(unseen, "matrix")
     flow, estimator, encode = prior.flow, InitialEstimator(prior), prior.encode
-    whitened = WhitenedOperator(physics, torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale)
+    whitened = WhitenedOperator(
+        physics.operator(torch.zeros(())), torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale
+    )
     truth = flow.standardise(unseen).flatten(1)
     sound = estimator.estimate(whitened, whitened.simulate(truth, 0))
     monkeypatch.setattr(prior, "encode", lambda images: 1e4 * encode(images))

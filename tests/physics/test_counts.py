@@ -45,7 +45,7 @@ def test_the_expansion_has_the_likelihoods_gradient_and_expected_curvature(kind)
 def test_a_few_photons_leave_no_bias(flags, value):
     """The method finds the one value of a uniform image, by weighted least squares."""
     scans = simulate(np.full((1, 1, 96, 96), value, np.float32), SimulateSettings(**flags, photons=15))
-    response = scans.physics.A(torch.ones(1, 1, 96, 96)).numpy()
+    response = scans.operator.physics().A(torch.ones(1, 1, 96, 96)).numpy()
 
     def method(scans, settings):
         weights = response / scans.noise_std**2

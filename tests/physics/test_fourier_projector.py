@@ -5,9 +5,10 @@ import pytest
 import torch
 from helpers import rms
 
-from injflow.physics.operators import Ct, back_projection, projector
-from injflow.physics.operators.ray_weights import Rays
+from injflow.physics.projection import back_projection, projector
+from injflow.physics.projection.ray_weights import Rays
 from injflow.physics.protocol import Protocol
+from injflow.physics.specs import Ct
 from injflow.physics.whitened import WhitenedOperator
 
 CPU = torch.device("cpu")
@@ -31,7 +32,10 @@ each_side = pytest.mark.parametrize("side", [64, 67])
 def physics_of(operator, fourier):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(projector, "_suits_fourier", lambda geometry, crossings: fourier)
-        return operator.physics(CPU)
+        physics = operator.physics()
+        for dtype in (torch.float32, torch.float64):
+            physics.operator(torch.zeros((), dtype=dtype))
+        return physics
 
 
 def both(side, geometry, angles=ANGLES):
@@ -103,7 +107,7 @@ def test_no_corner_wraps_round_and_a_ray_that_misses_reads_zero(geometry):
     fourier, stored = both(64, geometry)
     corners = torch.zeros(4, 1, 64, 64)
     corners[range(4), 0, [0, 0, -1, -1], [0, -1, 0, -1]] = 1
-    shape = fourier.geometry
+    shape = fourier.spec.geometry
     x, y = np.array([0, 63, 0, 63]) - shape.axis_position, shape.axis_position - np.array([0, 0, 63, 63])
     places = np.outer(x, np.cos(shape.radians)) + np.outer(y, np.sin(shape.radians))
     far = np.abs(shape.crossings[:, None] - places[:, None]) > 4
@@ -117,7 +121,7 @@ def test_no_corner_wraps_round_and_a_ray_that_misses_reads_zero(geometry):
 def test_batches_precisions_and_threads_change_nothing(monkeypatch):
     operator, images = Ct((1, 64, 64), ANGLES), noise(7, 1, 64, 64)
     expected = physics_of(operator, True).A(images)
-    monkeypatch.setattr("injflow.physics.operators.fourier_slices._VALUES_AT_ONCE", 3 * 64**2)
+    monkeypatch.setattr("injflow.physics.projection.fourier_slices._VALUES_AT_ONCE", 3 * 64**2)
     physics = physics_of(operator, True)
     torch.testing.assert_close(physics.A(images.double()).float(), expected, atol=2e-3, rtol=0)
     with ThreadPoolExecutor(4) as pool:
@@ -161,7 +165,9 @@ def test_it_is_chosen_for_large_parallel_beams(side, views, geometry, fourier, m
 
 def test_a_protocol_made_with_one_projector_fits_the_other_and_no_other_geometry():
     def whitened(physics):
-        return WhitenedOperator(physics, torch.tensor(0.2), torch.zeros(1, 64, 64), torch.tensor(0.5))
+        return WhitenedOperator(
+            physics.operator(torch.zeros(())), torch.tensor(0.2), torch.zeros(1, 64, 64), torch.tensor(0.5)
+        )
 
     (fourier, stored), (shifted, _) = both(64, {}), both(64, {"centre_offset": 0.05})
     white = noise(1, 1, 64, 64)
@@ -176,7 +182,7 @@ def test_a_protocol_made_with_one_projector_fits_the_other_and_no_other_geometry
 @pytest.mark.parametrize("name", ["default", "off centre", "far wider than the image", "fine", "coarse"])
 def test_a_large_back_projection_is_the_one_made_pixel_by_pixel(side, name, monkeypatch):
     operator = Ct((1, side, side), np.arange(90) * 2.0, **GEOMETRIES[name])
-    y = operator.physics(CPU).A(sharp_image(side))
+    y = operator.physics().A(sharp_image(side))
     expected = back_projection.filtered_back_projection(y, operator.geometry)
     monkeypatch.setattr(back_projection, "_MOST_READINGS", 0)
     assert 0 < rms(back_projection.filtered_back_projection(y, operator.geometry) - expected) < 0.01 * rms(expected)

@@ -8,10 +8,11 @@ from deepinv.physics import MultiCoilMRI, SinglePixelCamera, Tomography
 from helpers import measure, rms
 
 from injflow.core.settings import SimulateSettings
-from injflow.physics.operators import OPERATORS, Ct, Mri, projector
+from injflow.physics.projection import projector
 from injflow.physics.simulation import simulate, simulate_in_chunks
+from injflow.physics.specs import OPERATORS, Ct
 
-CPU = torch.device("cpu")
+LIKE = torch.zeros(())
 DESIGNS = {
     **{kind: {"operator": kind} for kind in OPERATORS},
     "a mask each": {"operator": "mask", "fraction": 0.5, "mask_per_image": True},
@@ -21,17 +22,6 @@ DESIGNS = {
     "fine detectors": {"operator": "ct", "detector_spacing": 0.4, "centre_offset": -2.0},
 }
 each_design = pytest.mark.parametrize("design", DESIGNS.values(), ids=DESIGNS)
-
-
-@pytest.mark.parametrize(("channels", "side"), [(1, 8), (1, 13), (2, 9)])
-@each_design
-def test_the_adjoint_is_exact_and_is_the_gradient(design, channels, side):
-    images = torch.randn(2, channels, side, side, dtype=torch.float64)
-    y, physics, _ = measure(images.float(), **design)
-    physics, other = physics.double(), torch.randn_like(y).double()
-    assert physics.exact_adjoint
-    torch.testing.assert_close((physics.A(images) * other).sum(), (images * physics.A_adjoint(other)).sum())
-    torch.testing.assert_close(torch.autograd.functional.vjp(physics.A, images, other)[1], physics.A_adjoint(other))
 
 
 @each_design
@@ -48,8 +38,8 @@ def test_an_images_own_operator_takes_any_batch_and_chunks_change_nothing(design
     chunks = [chunk.y for chunk in simulate_in_chunks(images.numpy(), settings, 2)]
     whole = simulate(images.numpy(), settings)
     np.testing.assert_allclose(np.concatenate(chunks), whole.y, atol=1e-5)
-    own = whole.operator.take(slice(3, 4)).physics(CPU)
-    torch.testing.assert_close(own.A(images[1:])[2], whole.operator.physics(CPU).A(images)[3])
+    own = whole.operator.take(slice(3, 4)).physics()
+    torch.testing.assert_close(own.A(images[1:])[2], whole.operator.physics().A(images)[3])
     assert whole.operator.per_image == (("mask",) if design.get("mask_per_image") else ())
     if whole.operator.per_image:
         assert len(np.unique(whole.operator.array, axis=0)) > 2
@@ -75,11 +65,11 @@ def test_mri_is_the_centred_orthonormal_fourier_transform(channels):
 @pytest.mark.parametrize("side", [7, 16, 29])
 def test_ct_is_deepinvs_tomography(side):
     images, angles = torch.rand(2, 3, side, side), torch.tensor([0, 13.7, 90, 135, 200, -30])
-    ours = OPERATORS["ct"]((3, side, side), angles.numpy()).physics(torch.device("cpu"))
+    ours = OPERATORS["ct"]((3, side, side), angles.numpy()).physics()
     theirs = Tomography(angles, side, normalize=False)
     y = theirs.A(images)
     torch.testing.assert_close(ours.A(images), y, atol=2e-4, rtol=0)
-    torch.testing.assert_close(ours.fbp(y), theirs.fbp(y), atol=2e-4, rtol=0)
+    torch.testing.assert_close(ours.A_dagger(y), theirs.fbp(y), atol=2e-4, rtol=0)
     torch.testing.assert_close(
         torch.autograd.functional.vjp(ours.A, images, y)[1], theirs.A_adjoint(y), atol=1e-2, rtol=0
     )
@@ -105,22 +95,8 @@ def test_ct_has_the_geometry_in_the_manual():
 def test_mri_with_coils_is_deepinvs(sides):
     images, mask = torch.randn(2, 2, *sides), (torch.rand(2, *sides) < 0.5).float()
     maps = torch.randn(2, 3, *sides, dtype=torch.complex64)
-    ours = OPERATORS["mri"]((2, *sides), mask.numpy(), maps.numpy()).physics(CPU)
+    ours = OPERATORS["mri"]((2, *sides), mask.numpy(), maps.numpy()).physics()
     torch.testing.assert_close(ours.A(images), MultiCoilMRI(mask[:, None], maps, sides).A(images))
-
-
-@pytest.mark.parametrize("weighted", [(), (9, 12), (2, 1, 1, 1), (3, 1, 1)], ids=["all", "samples", "parts", "coils"])
-@pytest.mark.parametrize("lines", [(1, 12), (9, 1), (9, 12), (5, 9, 12)])
-@pytest.mark.parametrize("channels", [1, 2])
-def test_mris_quick_normal_operator_and_its_gradient_are_the_plain_ones(channels, lines, weighted, monkeypatch):
-    mask = (torch.rand(lines) < 0.6).expand(*lines[:-2], 9, 12)
-    physics = Mri((channels, 9, 12), mask.numpy(), torch.randn(3, 9, 12, dtype=torch.complex64).numpy()).physics(CPU)
-    images, weights = torch.randn(5, channels, 9, 12), torch.rand(weighted)
-    expected = physics.A_adjoint(weights * physics.A(images))
-    monkeypatch.setattr("injflow.physics.operators.mri_physics._CACHED_SAMPLES", 700)
-    torch.testing.assert_close(physics.A_adjoint(weights * physics.A(images)), expected)
-    for found in torch.autograd.functional.vjp(physics.weighted_normal(weights), images, images):
-        torch.testing.assert_close(found, expected)
 
 
 def test_the_naive_mri_image_is_the_zero_filled_magnitude():
@@ -182,7 +158,7 @@ def blob_and_its_sinogram(geometry, angles, side=32, centre=(5.0, -6.0), width=2
 def test_ct_gives_the_exact_line_integrals_of_a_blob_and_back_projects_them(geometry):
     angles = np.arange(0, 360, 5.0)
     image, sinogram = blob_and_its_sinogram(geometry, angles)
-    physics = Ct((1, 32, 32), angles, **geometry).physics(CPU)
+    physics = Ct((1, 32, 32), angles, **geometry).physics()
     # A tenth of a pixel's shift would be an error of 0.028.
     assert rms(physics.A(image) - sinogram) < 0.02 * rms(sinogram)
     assert rms(physics.A_dagger(sinogram) - image) < 0.08 * rms(image)
@@ -190,13 +166,13 @@ def test_ct_gives_the_exact_line_integrals_of_a_blob_and_back_projects_them(geom
 
 def test_ct_too_large_to_store_is_the_same_operator(monkeypatch):
     operator = Ct((2, 15, 15), np.array([0, 33.0, 120, 250]), 30, 1.2, 0.7, 40, 10)
-    stored = operator.physics(CPU)
+    stored = operator.build(LIKE)
     monkeypatch.setattr(projector, "MAX_STORED_WEIGHTS", 100)
     monkeypatch.setattr(projector, "_CHUNK_VALUES", 5000)
-    computed, images, y = operator.physics(CPU), torch.rand(3, 2, 15, 15), torch.rand(3, 2, 30, 4)
+    computed, images, y = operator.build(LIKE), torch.rand(3, 2, 15, 15), torch.rand(3, 2, 30, 4)
     assert isinstance(stored.projector, projector.Stored) and isinstance(computed.projector, projector.OnTheFly)
-    torch.testing.assert_close(computed.A(images), stored.A(images), atol=1e-4, rtol=0)
-    torch.testing.assert_close(computed.A_adjoint(y), stored.A_adjoint(y), atol=1e-4, rtol=0)
+    torch.testing.assert_close(computed.forward(images), stored.forward(images), atol=1e-4, rtol=0)
+    torch.testing.assert_close(computed.adjoint(y), stored.adjoint(y), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -212,22 +188,22 @@ def test_ct_too_large_to_store_is_the_same_operator(monkeypatch):
 )
 def test_ct_stores_one_wedge_of_a_symmetric_geometry_and_is_the_same_operator(degrees, geometry, order, monkeypatch):
     operator = Ct((1, 16, 16), degrees, **geometry)
-    stored = operator.physics(CPU)
+    stored = operator.build(LIKE)
     monkeypatch.setattr(projector, "MAX_STORED_WEIGHTS", 0)
     monkeypatch.setattr(projector, "_suits_fourier", lambda geometry, crossings: False)
-    computed, images, y = operator.physics(CPU), torch.rand(70, 1, 16, 16), torch.rand(70, *operator.measurement_shape)
+    computed, images, y = operator.build(LIKE), torch.rand(70, 1, 16, 16), torch.rand(70, *operator.measurement_shape)
     assert len(stored.projector.by_ray[0].starts) == order * stored.projector.by_ray[1].width
-    torch.testing.assert_close(stored.A(images), computed.A(images), atol=1e-4, rtol=0)
-    torch.testing.assert_close(stored.A_adjoint(y), computed.A_adjoint(y), atol=1e-4, rtol=0)
+    torch.testing.assert_close(stored.forward(images), computed.forward(images), atol=1e-4, rtol=0)
+    torch.testing.assert_close(stored.adjoint(y), computed.adjoint(y), atol=1e-4, rtol=0)
 
 
 def test_ct_shares_its_weights_between_threads_and_a_change_of_precision_harms_no_other():
     operator = Ct((1, 16, 16), np.array([3.0, 50]))
     with ThreadPoolExecutor(4) as pool:
-        made = list(pool.map(operator.physics, [CPU] * 4))
+        made = list(pool.map(operator.build, [LIKE] * 4))
     assert len({each.projector.by_ray[1].values.data_ptr() for each in made}) == 1
     images = torch.rand(1, 1, 16, 16)
-    torch.testing.assert_close(made[0].double().A(images.double()).float(), operator.physics(CPU).A(images))
+    torch.testing.assert_close(operator.build(LIKE.double()).forward(images.double()).float(), made[0].forward(images))
 
 
 def test_stating_cts_defaults_changes_none_of_its_parts():

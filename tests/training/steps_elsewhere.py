@@ -19,7 +19,8 @@ from injflow.core.architecture import GridArchitecture
 from injflow.inference.grid.iteration import State
 from injflow.model.grid.prior import GridPrior
 from injflow.phantoms import phantoms
-from injflow.physics.sense import Sense
+from injflow.physics.linear_model import LinearModel
+from injflow.physics.operators.base import Identity
 from injflow.training.grid import phases
 from injflow.training.grid.pool import Pool
 from injflow.training.grid.problems import Mixture, random_problem, simulator, with_noise
@@ -79,7 +80,9 @@ def noise():
     """The spread of its real part, of its imaginary part, and where nothing is measured, for each of two levels."""
     ones = torch.ones(2, 1, 64, 64, dtype=torch.cfloat, device=DEVICE)
     weights, levels = ones.real * (torch.arange(64, device=DEVICE) < 32), torch.tensor([0.1, 2.0], device=DEVICE)
-    blank = Sense(data=0 * ones, noise=levels, real=False, steps=1, maps=ones[:, None], weights=weights)
+    blank = LinearModel(
+        operator=Identity(), data=0 * ones, weights=weights, noise=levels, shape=(1, 64, 64), real=False
+    )
     data = with_noise(blank, levels).data.cpu()
     return [float(part.std()) for x in data for part in (x[..., :32].real, x[..., :32].imag, x[..., 32:])]
 

@@ -14,7 +14,7 @@ from injflow.core.settings import TrainSettings
 from injflow.io.importers.coils import to_kspace
 from injflow.model.fingerprint import fingerprint
 from injflow.phantoms import phantoms
-from injflow.physics.operators.mri import ring_of_coils
+from injflow.physics.specs.coils import ring_of_coils
 from injflow.training.choice import with_start
 
 STEPS = "steps = {manifold = 2, residual = 2, density = 2}\nminutes = 0.1\n"

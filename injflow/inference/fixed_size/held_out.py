@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from injflow.core.batching import batch_size
+from injflow.inference.fixed_size.linear.initial import InitialEstimate, InitialEstimator
+from injflow.inference.fixed_size.linear.refinement import refine_both_ways
 from injflow.inference.fixed_size.synthetic import held_out_images
-from injflow.inference.linear.initial import InitialEstimate, InitialEstimator
-from injflow.inference.linear.refinement import refine_both_ways
 from injflow.physics.whitened import WhitenedOperator
 
 _DEVIATIONS = 3.0

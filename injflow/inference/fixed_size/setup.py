@@ -15,16 +15,15 @@ from injflow.core.parts import in_parts, part_size
 from injflow.core.posterior import Posterior, concatenate
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.fixed_size.held_out import HeldOutStatistics, held_out_statistics
+from injflow.inference.fixed_size.linear.initial import InitialEstimator
+from injflow.inference.fixed_size.variational.search import StoredCodes
+from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
 from injflow.inference.fixed_size.whitening import Whitener
 from injflow.inference.guide import Guide, GuidedPrior
-from injflow.inference.linear.initial import InitialEstimator
-from injflow.inference.variational.search import StoredCodes
 from injflow.model.base import BasePrior
 from injflow.model.prior import Prior
-from injflow.physics.adapters import naive_reconstruction
 from injflow.physics.scans import ScanBatch
 from injflow.physics.whitened import WhitenedOperator
-from injflow.physics.whitened_batch import WhitenedBatch
 
 # Round numbers that bound memory, not tuned. 2²⁴ drawn pixels are 64 MB in single precision.
 _MAX_IMAGES_AT_ONCE = 32
@@ -100,7 +99,7 @@ def in_chunks(solve: Solve, prior: BasePrior, scans: ScanBatch, settings: Recons
 
     def part(rows: slice) -> Posterior:
         own = whitened(rows)
-        naive = naive_reconstruction(own.batch.operator.physics, own.y)
+        naive = own.batch.operator.physics.naive(own.y)
         return replace(solve(setup, own.batch, settings), naive=naive, gain=own.gain)
 
     size = setup.chunk_size(settings, scans.y[0].size)

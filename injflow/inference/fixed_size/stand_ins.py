@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from injflow.physics.operators import Mri, Operator
-from injflow.physics.operators.mask import Mask
-from injflow.physics.operators.mri import CENTRE_SHARE, ring_of_coils, sampled_lines
-from injflow.physics.operators.non_cartesian import NonCartesian
+from injflow.physics.specs import OperatorSpec
+from injflow.physics.specs.coils import ring_of_coils
+from injflow.physics.specs.mask import Mask
+from injflow.physics.specs.mri import CENTRE_SHARE, sampled_lines
 
 _NOISE_STEP = 2.0
 """The ratio between the noise levels that are tried out."""
@@ -20,8 +20,9 @@ _NEIGHBOURS_APART = 0.05
 """How far a mask's neighbouring pixels may be correlated, for it to count as random."""
 
 
-def stand_in(operator: Operator) -> Operator:
+def stand_in(operator: OperatorSpec) -> OperatorSpec:
     """One scan's operator, with typical parts in place of its own coil maps and random mask. Other parts are kept."""
+    operator = operator.as_given()
     parts, sides = operator.parts(), operator.image_shape[1:]
     for name in operator.per_image:
         parts[name] = own = parts[name][0]
@@ -29,8 +30,6 @@ def stand_in(operator: Operator) -> Operator:
             parts[name] = ring_of_coils(len(own), sides).astype(np.complex64)
         elif name == "mask":
             parts[name] = _typical_pixels(own) if isinstance(operator, Mask) else _typical_lines(own)
-    if isinstance(operator, Mri | NonCartesian):
-        parts = {name: part for name, part in parts.items() if name in (operator.dataset, "coil_maps")}
     return operator.from_parts(operator.image_shape, parts)
 
 

@@ -8,11 +8,11 @@ from torch import Tensor
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.fixed_size.held_out import REFINER_DATA_STEPS, anomaly_score
+from injflow.inference.fixed_size.linear.initial import InitialEstimate
+from injflow.inference.fixed_size.linear.refinement import refine_both_ways
 from injflow.inference.fixed_size.setup import Setup
-from injflow.inference.linear.initial import InitialEstimate
-from injflow.inference.linear.refinement import refine_both_ways
-from injflow.inference.variational.search import project
-from injflow.physics.whitened_batch import WhitenedBatch
+from injflow.inference.fixed_size.variational.search import project
+from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
 
 _MOST_MISFIT = 2.0
 """A network's misfit may be this many times the initial estimate's, or the noise's. A round number, with no recorded

@@ -6,10 +6,10 @@ The naive reconstruction needs the raw measurements, so until the caller adds it
 from torch import Tensor
 
 from injflow.core.batching import in_batches
-from injflow.core.posterior import Posterior, half_width, student_quantile
-from injflow.inference.linear.draws import Draws
+from injflow.core.posterior import Posterior, student_quantile
+from injflow.inference.fixed_size.linear.draws import Draws
+from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
 from injflow.model.prior import Prior
-from injflow.physics.whitened_batch import WhitenedBatch
 
 _ENOUGH_DRAWS = 64
 """The default, at which coverage was measured. A variance from fewer is widened by Student's t. A guide's is not from
@@ -44,20 +44,16 @@ def summarise(
     std = draws.variance.sqrt().view_as(mean) * flow.scale
     widening = student_quantile(level, min(codes.shape[1], _ENOUGH_DRAWS)) / student_quantile(level, _ENOUGH_DRAWS)
     std *= std.new_tensor([1.0 if name == "guided" else widening for name in estimator]).view(-1, 1, 1, 1)
-    reach, rows = half_width(std, level), codes.flatten(0, 1)
-    return Posterior(
+    rows = codes.flatten(0, 1)
+    return Posterior.point(
+        mean,
         level=level,
-        mean=mean,
-        std=std,
-        lower=prior.clip(mean - reach),
-        upper=prior.clip(mean + reach),
         projection=prior.clip(prior.to_images(prior.decode(projection))),
-        naive=mean,
         misfit=scans.misfit(draws.images),
-        converged=fitted & draws.solved & (mean + reach).isfinite().flatten(1).all(1),
+        converged=fitted & draws.solved,
         elbo=elbo,
         draws=prior.to_images(draws.images),
         latent=flow.density.pseudo_inverse(rows).view_as(codes),
         log_prior=in_batches(lambda u: flow.decode_with_log_prob(u)[1], rows, flow.batch_size).view(codes.shape[:2]),
         estimator=estimator,
-    )
+    ).with_intervals(std, prior.clip)

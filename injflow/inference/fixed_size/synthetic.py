@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from injflow.inference.linear.conjugate_gradients import SmallProgress, conjugate_gradients
+from injflow.core.conjugate_gradients import SmallProgress, conjugate_gradients
+from injflow.core.noise_table import normal_numbers
 from injflow.model.prior import Prior
-from injflow.physics.whitened import normal_numbers
 
 _ENOUGH = 8
 """With fewer held-out images, their spread says too little to set a threshold. A round number, not tuned."""

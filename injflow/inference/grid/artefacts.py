@@ -5,7 +5,6 @@ Samples are centred, complex and (B, K, H, W), masks are (B or 1, H, W), and eac
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
@@ -18,13 +17,6 @@ _LEAST_NEIGHBOURS = 8
 _LEAST_TURN = 0.01
 """The share of a line's residual that a turn must explain. Still heads jitter a little, and a clean scan shows it."""
 _LAGS_A_PIXEL = 4
-
-
-def readout_axis(mask: np.ndarray) -> int | None:
-    """The axis along which an undersampled mask (H, W) has whole lines, or None if it is another kind of pattern."""
-    down, across = mask.sum(1) > 0, mask.sum(0) > 0
-    rows, columns = down.mean(), across.mean()
-    return None if rows == columns or (mask != down[:, None] & across).any() else int(columns > rows)
 
 
 def spike(samples: Tensor, masks: Tensor, least: Tensor) -> Tensor:

@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+import torch
+from torch import Tensor
+
+from injflow.core.tensors import matching, peak_of
 from injflow.inference.calibration import Calibration
 from injflow.inference.compatibility import check_protocols
-from injflow.inference.grid.prepared import uniform_image, unit_of
-from injflow.inference.grid.raw import is_raw, raw_samples
-from injflow.inference.grid.scans import image_shape
 from injflow.inference.guide import GuidedGridPrior
+from injflow.inference.preparation import uniform_image, unit_of
 from injflow.model.grid.prior import GridPrior
+from injflow.physics.espirit import root_sum_of_squares
 from injflow.physics.scans import ScanBatch
+from injflow.physics.specs.coils import WithCoils
 from injflow.physics.whitened import WhitenedOperator
 
 
@@ -23,18 +28,29 @@ def check(prior: GridPrior | GuidedGridPrior, scans: ScanBatch, calibration: Cal
 def protocol_operators(prior: GridPrior, scans: ScanBatch) -> Iterator[WhitenedOperator]:
     """Each scan's operator and its noise, for images as bright as the prior's or, with no known gain, as the scan's.
 
-    A raw scan's coil maps differ with every subject, so its protocol is its mask.
+    A raw scan's coil maps differ with every subject, so its protocol is its mask or trajectory.
     """
-    like, shape = prior.scale, image_shape(prior, scans)
-    blank, one = like.new_zeros(shape), like.new_ones(())
-    if is_raw(scans):
-        # deepinv takes seconds to import.
-        from injflow.physics.operators.mri_physics import MriPhysics
-
+    like, shape = prior.scale, scans.image_shape
+    blank, one, spec = like.new_zeros(shape), like.new_ones(()), scans.operator
+    if isinstance(spec, WithCoils) and spec.estimated_maps:
         for row in range(len(scans)):
-            samples = raw_samples(scans, slice(row, row + 1), like)
-            yield WhitenedOperator(MriPhysics(samples.masks[0], None, shape).to(like), samples.noise[0], blank, one)
+            scan = scans.take(slice(row, row + 1))
+            bare = type(spec)(shape, scan.operator.array)
+            yield WhitenedOperator(bare.as_stored(like), _relative_noise(scan, like), blank, one)
         return
-    for y, noise_std, physics in scans.each(shape, like):
-        peak = like if scans.gain is not None else unit_of(y, noise_std, physics.A(uniform_image(shape, like)))[0]
-        yield WhitenedOperator(physics, noise_std / peak, blank, one)
+    shared = None if spec.image_count else spec.as_stored(like)
+    for row in range(len(scans)):
+        scan = scans.take(slice(row, row + 1))
+        physics, y = shared or scan.operator.as_stored(like), matching(torch.tensor(scan.y), like)
+        noise_std = like.new_tensor(scan.noise_std).expand(y.shape)
+        peak = like if scans.gain is not None else unit_of(y, noise_std, physics.forward(uniform_image(shape, like)))[0]
+        yield WhitenedOperator(physics, (noise_std[..., None] if y.is_complex() else noise_std) / peak, blank, one)
+
+
+def _relative_noise(scan: ScanBatch, like: Tensor) -> Tensor:
+    """One raw scan's least noise level, over the peak of its naive image."""
+    size = float(np.abs(scan.y).max()) or 1.0
+    kspace = matching(torch.from_numpy(scan.operator.samples(scan.y * scan.operator.measured / size)), like)
+    level = float(np.where(scan.operator.measured, scan.noise_std, np.inf).min())
+    assert isinstance(scan.operator, WithCoils)
+    return level / size / peak_of(root_sum_of_squares(scan.operator.sampling(like).naive(kspace))[:, None])[0]

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +10,8 @@ from injflow.inference.grid import artefacts
 from injflow.inference.grid.estimate import Estimate
 from injflow.inference.grid.held_back import HeldBack
 from injflow.inference.grid.iteration import LEAST_NOISE
-from injflow.inference.grid.prepared import PreparedScans
+from injflow.inference.prepared import PreparedScans
+from injflow.physics.centre import readout_axis
 
 # Each limit lies between what clean and spoilt simulated scans of validation brains gave.
 SURPRISING, _WILD = 1.6, 4.0
@@ -28,35 +28,28 @@ def doubts(scans: PreparedScans, found: Estimate, held: HeldBack | None) -> list
     """Each scan's findings, from its held-back measurements and from what its estimate leaves of Cartesian k-space."""
     errors = torch.full_like(found.peak, torch.nan) if held is None else held.error
     scores = torch.stack([errors, *_artefacts(scans, found, held)], 1).tolist()
-    reliable = np.broadcast_to(scans.reliable_maps, len(scores))
-    return [_in_words(maps, *own) for maps, own in zip(reliable, scores, strict=True)]
+    return [_in_words(*own) for own in scores]
 
 
 def _artefacts(scans: PreparedScans, found: Estimate, held: HeldBack | None) -> tuple[Tensor, Tensor, Tensor]:
     """The scores for a spike, for jitter and for a shift."""
     none = torch.zeros_like(found.peak)
-    if scans.layout != "kspace":
+    if not scans.groups.cartesian:
         return none, none, none
-    model, masks = found.model, scans.kspace_mask(found.model.measured)
-    data, fitted = scans.to_kspace(model.data), scans.to_kspace(model.forward(found.image))
+    data, fitted = found.model.data, found.model.forward(found.image)
+    masks = found.model.measured.any(1).expand(-1, *data.shape[2:])
     spike = torch.maximum(*(artefacts.spike(x, masks, (LEAST_NOISE * found.peak) ** 2) for x in (data, data - fitted)))
-    if (axis := artefacts.readout_axis(masks[0].cpu().numpy())) is None:
+    if (axis := readout_axis(masks[0].cpu().numpy())) is None:
         return spike, none, none
     jitter = artefacts.phase_jitter(data, fitted, masks, axis, found.noise)
     if held is None:
         return spike, jitter, none
-    predicted, lines = scans.to_kspace(held.prediction), scans.kspace_mask(held.entries)
+    predicted, lines = held.prediction, held.entries.any(1).expand(-1, *data.shape[2:])
     return spike, jitter, artefacts.line_shift(data, predicted, lines, axis, found.noise)
 
 
-def _in_words(reliable_maps: bool, error: float, spike: float, jitter: float, shift: float) -> list[Finding]:
+def _in_words(error: float, spike: float, jitter: float, shift: float) -> list[Finding]:
     findings = []
-    if not reliable_maps:
-        reason = (
-            "Too little of the centre of k-space is fully sampled to find the coil maps from. "
-            "Give --coil-maps, or scan more lines at the centre."
-        )
-        findings.append((CHECK, reason))
     if math.isnan(error):
         findings.append(UNCHECKED)
     if error > SURPRISING:

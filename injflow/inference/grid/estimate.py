@@ -1,14 +1,14 @@
 """The posterior's centre: the iteration, with what it reads from the scans as it goes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from injflow.inference.grid.iteration import LEAST_NOISE, State, advance, first_image, pose_at, regularised_solve
+from injflow.core.tensors import flat, peak_of
+from injflow.inference.grid.iteration import LEAST_NOISE, State, advance, first_image, pose_at
 from injflow.model.grid.prior import GridPrior
-from injflow.physics.adapters import flat
+from injflow.physics.coil_maps import refined
 from injflow.physics.linear_model import LinearModel
 
 _STEPS_TO_FIND_THE_PEAK = 6
@@ -22,9 +22,11 @@ _MOST_NOISE = 0.05
 On a noisy validation brain this did better than 0.03 and 0.1."""
 _INFERRED_STEPS = 12
 """Conjugate-gradient steps that split an estimate into its measured and inferred parts. Not tuned."""
-
-Revise = Callable[[LinearModel, State], tuple[LinearModel, State]]
-"""Called before each step, to improve the model from the estimate so far."""
+_REFINING_STEPS = (5, 8, 11)
+"""The steps before which estimated maps are fitted to the image. Earlier, its aliasing would get into them."""
+_NOISE_MARGIN = 1.1
+"""An estimate leaves about 0.9 of the noise. Import's level is too high where the edge of k-space holds signal, and
+following the residual down gained up to 0.7 dB on such simulated scans."""
 
 
 @dataclass(frozen=True)
@@ -47,22 +49,24 @@ class Estimate:
         The rest is what a prior that knows only the image's power would recover from them.
         """
         ridge = self.noise[:, None].square() / flat(self.image).square().mean(1, keepdim=True).clamp(min=1e-12)
-        return self.image - regularised_solve(self.model, self.model.normal(self.image), ridge, _INFERRED_STEPS)
+        return self.image - self.model.solve(self.model.gram(self.image), ridge, _INFERRED_STEPS)
 
 
-def estimate(prior: GridPrior, model: LinearModel, steps: int, revise: Revise | None = None) -> Estimate:
+def estimate(prior: GridPrior, model: LinearModel, steps: int, raw: bool = False) -> Estimate:
     """Take `steps` steps from nothing, and average the last third.
 
-    Steps beyond `CHAIN` go into whole further chains, in other poses, which are averaged.
+    Steps beyond `CHAIN` go into whole further chains, in other poses, which are averaged. The coil maps and the noise
+    level of a `raw` scan are first estimates, and are revised on the way.
     """
     length, iterates = min(steps, CHAIN), list[Tensor]()
     peak, least = peak_of(first_image(model)), model.noise / _MOST_NOISE
+    stated_noise = model.noise
     compressed: LinearModel | None = None
     for chain in range(max(1, steps // CHAIN)):
         state, total = State.start(model), torch.zeros_like(model.backprojection)
         for step in range(length):
-            if revise is not None and chain == 0 and step < _REVISED_STEPS:
-                model, state = revise(model, state)
+            if raw and chain == 0 and step < _REVISED_STEPS:
+                model, state = _revised(model, state, stated_noise)
             if chain == 0 and step == _REVISED_STEPS:
                 compressed = model.compressed(state.estimate)
             pose = pose_at(step + (CHAIN + 3) * chain, prior.architecture.any_pose)
@@ -75,13 +79,11 @@ def estimate(prior: GridPrior, model: LinearModel, steps: int, revise: Revise | 
     return Estimate(model, torch.stack(iterates).mean(0), state.estimate - iterates[-1], peak.maximum(least))
 
 
-def peak_of(images: Tensor) -> Tensor:
-    """The 99.9th percentile of each image's magnitude (B,), or a quarter of its maximum where few pixels are bright."""
-    magnitudes = images.abs().amax(1).flatten(1)
-    percentile = magnitudes.kthvalue(max(1, round(0.999 * magnitudes.shape[1])), 1).values
-    return percentile.maximum(magnitudes.amax(1) / 4).clamp(min=1e-6)
-
-
-def with_noise_from_residual(model: LinearModel, state: State, most: Tensor, margin: float) -> LinearModel:
-    """The model with its noise set to `margin` times what the estimate leaves of the data, and at most `most`."""
-    return model.with_noise(most.minimum(margin * model.residual_std(state.estimate)))
+def _revised(model: LinearModel, state: State, most_noise: Tensor) -> tuple[LinearModel, State]:
+    """With the maps fitted to the estimate, at some steps, and the noise lowered to what that leaves of the data."""
+    if state.step in _REFINING_STEPS and model.data.shape[1] > 1:
+        model, image = refined(model, state.estimate)
+        state = replace(state, estimate=image)
+    if state.step > 1:
+        model = model.with_noise(most_noise.minimum(_NOISE_MARGIN * model.residual_std(state.estimate)))
+    return model, state

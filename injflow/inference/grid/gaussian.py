@@ -20,14 +20,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from injflow.core.conjugate_gradients import SmallResidual, conjugate_gradients
 from injflow.core.noise_table import normal_rows
+from injflow.core.tensors import per_scan
 from injflow.inference.grid.basis import HaarBasis
 from injflow.inference.grid.estimate import Estimate
-from injflow.inference.linear.conjugate_gradients import SmallResidual, conjugate_gradients
 from injflow.model.grid.frame import blurred, channels, complex_image, smooth_noise, smooth_phase
 from injflow.model.grid.prior import GridPrior
 from injflow.model.grid.transform import Transform, wrapped
-from injflow.physics.linear_model import LinearModel, per_scan
+from injflow.physics.linear_model import LinearModel
 
 SOLVER_STEPS = 11
 """They leave some of the prior's variance in a draw, and the spread is trained to allow for that."""
@@ -40,6 +41,8 @@ brains, the first two gave the most coverage for their width, against 0 and 3. T
 _CAUTION, _OFFSET = 2.8, 0.82
 """Factors on the likeliest κ and s. On discs, rings and ellipses added to validation brains, (1, 1), (2, 0.85) and
 (3, 0.8) gave their means a coverage of 0.61, 0.70 and 0.79, and the pixels an interval score 0%, 5% and 16% higher."""
+_SHIFT_BLUR = 1.0
+"""In pixels. The move mends a region's mean. Unblurred it also brings noise back, and cost up to 1.5 dB in CT."""
 _CACHED_PIXELS, _DRAWS_AT_ONCE = 2**18, 128
 """Of the draws that are solved together: on a CPU for its cache, and elsewhere to bound the memory of thousands."""
 _TOLERANCE = 0.001
@@ -97,12 +100,17 @@ class LocalGaussian:
             if self.share is not None and self.feature is not None:
                 start.addcmul_(self.share * self.feature, smooth_noise(own + 1, start, _FIELD_BLUR).to(start.dtype))
                 start = start.real.to(start.dtype) if self.model.real else start
-            solved.append(start - explaining(self.model.noisy_normal(start * (1 / noise), own + 2) * noise))
+            solved.append(start - explaining(self.model.perturbed_gram(start * (1 / noise), own + 2) * noise))
         return torch.cat(solved)
+
+    def centred(self, estimate: Tensor) -> Tensor:
+        """The estimate, with its broader features moved to the mean of this Gaussian given the data."""
+        shift = blurred(self.nearest(estimate) - estimate, _SHIFT_BLUR)
+        return estimate + (shift.real if self.model.real else shift)
 
     def nearest(self, start: Tensor, max_steps: int = SOLVER_STEPS) -> Tensor:
         """`start` + C w, for the w that minimises ‖A(start + C w) − y‖²/σ² + ‖w‖²."""
-        return start + self._solver(max_steps)((self.model.backprojection - self.model.normal(start))[None])[0]
+        return start + self._solver(max_steps)((self.model.backprojection - self.model.gram(start))[None])[0]
 
     def _from_prior(self, seeds: Tensor) -> Tensor:
         """B ξ (N, B, P, H, W), for seeds (N, B)."""
@@ -123,7 +131,7 @@ class LocalGaussian:
         preconditioner = 1 / (prior + _EVENING)
 
         def matrix(rows: Tensor) -> Tensor:
-            return basis.adjoint(self.model.normal(basis.images(rows))).view_as(rows).addcmul_(prior, rows)
+            return basis.adjoint(self.model.gram(basis.images(rows))).view_as(rows).addcmul_(prior, rows)
 
         def solve(misses: Tensor) -> Tensor:
             rhs = basis.adjoint(misses).unflatten(0, (-1, len(prior)))

@@ -1,28 +1,21 @@
 """A scan's check on itself: predict some of its measurements from the others, and compare."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from injflow.core.posterior import student_quantile
-from injflow.inference.grid.artefacts import readout_axis
+from injflow.core.tensors import flat, per_scan
 from injflow.inference.grid.estimate import Estimate, estimate
 from injflow.inference.grid.gaussian import LocalGaussian
-from injflow.inference.grid.prepared import PreparedScans
+from injflow.inference.prepared import PreparedScans
 from injflow.model.grid.prior import GridPrior
-from injflow.physics.adapters import flat
-from injflow.physics.centre import central, full_centre
-from injflow.physics.linear_model import per_scan
 
 # Round numbers, not tuned.
 _ONE_IN = 8
 """One line, view or sample in this many is held back."""
 _STEPS, _DRAWS = 12, 4
-_CENTRE = 24
-"""Fully sampled k-space up to this width is never held back: without it a scan would be another kind of scan."""
 
 
 @dataclass(frozen=True)
@@ -74,35 +67,12 @@ def check(prior: GridPrior, scans: PreparedScans, whole: Estimate) -> HeldBack |
         bands = (band.square().sum((1, 2, 3)).view(len(images), len(seeds), -1) for band in posterior.bands(images))
         return (torch.stack([band.sum(2).mean(0) for band in bands], 1) + 1e-20).where(spared[:, None], torch.nan)
 
-    observed, of_posterior, of_noise = map(energies, (own.adjoint(misses)[None], own.normal(draws), own.adjoint(noise)))
+    observed, of_posterior, of_noise = map(energies, (own.adjoint(misses)[None], own.gram(draws), own.adjoint(noise)))
     spread = flat(own.forward(draws).add_(noise).flatten(0, 1)).square_().unflatten(0, (_DRAWS, -1)).mean(0).sqrt_()
     ratios = (flat(misses) / spread).where(spread > 0, torch.nan)
     return HeldBack(held, prediction, observed, of_posterior, of_noise, ratios)
 
 
 def choose(scans: PreparedScans) -> Tensor:
-    """Which entries to hold back, laid out as the data. They go as they were acquired: by lines, views or singly."""
-    measured = scans.model.measured
-    if scans.layout == "other":
-        return measured & torch.tensor(_chance(measured.shape[1:]), device=measured.device)
-    if scans.layout == "kspace":
-        masks = scans.kspace_mask(measured).cpu().numpy()
-        return scans.to_data(torch.tensor(np.stack(list(map(_of_kspace, masks))), device=measured.device))
-    count = scans.measurement_shape[-1 if scans.layout == "views" else -2]
-    chosen = torch.arange(count, device=measured.device) % _ONE_IN == _ONE_IN // 2
-    return scans.to_data(chosen[None, None] if scans.layout == "views" else chosen[None, :, None]) & measured
-
-
-def _of_kspace(mask: np.ndarray) -> np.ndarray:
-    centre, free = full_centre(mask, _CENTRE), mask.copy()
-    if (axis := readout_axis(mask)) is None:
-        central(free, centre).fill(False)
-        return free & _chance(mask.shape)
-    lines, width = mask.sum(axis) > 0, centre[1 - axis]
-    lines[len(lines) // 2 - width // 2 :][:width] = False
-    return np.expand_dims(lines & (lines.cumsum() % _ONE_IN == _ONE_IN // 2), axis) & mask
-
-
-@lru_cache(4)
-def _chance(shape: tuple[int, ...]) -> np.ndarray:
-    return (torch.rand(shape, generator=torch.Generator().manual_seed(0), device="cpu") < 1 / _ONE_IN).numpy()
+    """Which entries to hold back, laid out as the data. They go by the groups in which they were acquired."""
+    return scans.model.measured & (scans.groups.labels % _ONE_IN == _ONE_IN // 2)

@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from injflow.inference.linear.conjugate_gradients import SmallResidual, conjugate_gradients, dot
+from injflow.core.tensors import per_scan
 from injflow.model.grid.frame import Pose
 from injflow.model.grid.prior import GridPrior
-from injflow.physics.adapters import flat
-from injflow.physics.linear_model import LinearModel, per_scan
+from injflow.physics.linear_model import LinearModel
 
 # The networks are trained with these five, so a prior holds for them alone. They are round numbers, not tuned.
 _RIDGE = 0.05
@@ -24,9 +23,6 @@ _FIRST_LEVEL, _DECAY = 0.15, 0.72
 """The error that the network is told to expect, as a share of the image's peak, and its factor for each step."""
 LEAST_NOISE = 0.003
 """As a share of the peak. No real scan is closer than this to its model."""
-
-_SOLVED = 1e-7
-"""The share of the squared residual at which a solve stops early, as it does after one step for a projection."""
 
 
 @dataclass(frozen=True)
@@ -61,20 +57,7 @@ def advance(prior: GridPrior, model: LinearModel, state: State, pose: Pose, peak
 
 def first_image(model: LinearModel) -> Tensor:
     """What data consistency makes of an empty image: for MRI, nearly the zero-filled one."""
-    return regularised_solve(model, model.backprojection, _RIDGE, model.steps)
-
-
-def regularised_solve(model: LinearModel, rhs: Tensor, ridge: Tensor | float, steps: int) -> Tensor:
-    """(AᴴA + ridge)⁻¹ rhs, by at most `steps` conjugate-gradient steps. `ridge` is a number or (B, 1)."""
-
-    def images(rows: Tensor) -> Tensor:
-        return torch.view_as_complex(rows.view(*rhs.shape, 2))
-
-    def matrix(rows: Tensor) -> Tensor:
-        return flat(model.normal(images(rows))) + ridge * rows
-
-    rows = flat(rhs).contiguous()
-    return images(conjugate_gradients(matrix, rows, SmallResidual(_SOLVED * dot(rows, rows)), steps).value)
+    return model.solve(model.backprojection, _RIDGE)
 
 
 class _DataConsistency(torch.autograd.Function):
@@ -83,12 +66,12 @@ class _DataConsistency(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, start: Tensor, model: LinearModel) -> Tensor:
         context.model = model
-        return regularised_solve(model, model.backprojection - model.normal(start), _RIDGE, model.steps)
+        return model.solve(model.backprojection - model.gram(start), _RIDGE)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
         model = context.model
-        return -regularised_solve(model, model.normal(gradients[0].resolve_conj()), _RIDGE, model.steps), None
+        return -model.solve(model.gram(gradients[0].resolve_conj()), _RIDGE), None
 
 
 def pose_at(step: int, any_pose: bool) -> Pose:

@@ -9,11 +9,10 @@ from torch.nn.functional import avg_pool2d, pad
 
 from injflow.core.batching import batch_size, in_batches
 from injflow.core.posterior import Posterior, half_width, student_quantile
-from injflow.inference.grid.estimate import peak_of
-from injflow.inference.grid.prepared import Display, PreparedScans
+from injflow.core.tensors import peak_of, per_scan
+from injflow.inference.prepared import Display, PreparedScans
 from injflow.model.flow import InjectiveFlow
 from injflow.model.grid.prior import GridPrior
-from injflow.physics.linear_model import per_scan
 
 _POOLED = 2
 """About how many independent values each draw gives a pooled variance: four pixels' worth, halved for paired draws."""
@@ -47,18 +46,12 @@ def summarise(
     changes = in_batches(display.change, deviations, size)
     draws, std = mean + changes, _pooled(changes.square().mean(0)).sqrt()
     std = unit * std * student_quantile(level, _POOLED * len(draws)) / half_width(std.new_ones(()), level)
-    reach = half_width(std, level)
-    lower = point.mean - reach
     codes = in_batches(lambda some: flow.encode((some / peak).flatten(0, 1)), draws, size)
     latent, log_prior = (
         part.unflatten(0, (len(draws), -1)).transpose(0, 1) for part in _scored(flow, codes, 4 * size * len(mean))
     )
     return replace(
-        point,
-        std=std,
-        lower=lower if display.phase is None else lower.clamp(min=0),
-        upper=point.mean + reach,
-        converged=point.converged & std.isfinite().flatten(1).all(1),
+        point.with_intervals(std),
         draws=draws.mul_(unit).transpose(0, 1),
         latent=latent,
         log_prior=log_prior - flow.latent_dim * (unit.log() + peak.log()).view(-1, 1),

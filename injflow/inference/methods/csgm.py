@@ -8,11 +8,11 @@ from injflow.core.settings import ReconstructSettings
 from injflow.inference.fixed_size.setup import Setup, in_chunks
 from injflow.inference.fixed_size.start import first_pass, flagged
 from injflow.inference.fixed_size.summary import point_estimate
-from injflow.inference.variational.likelihood import squared_errors
-from injflow.inference.variational.search import descend, prior_weight, settled
+from injflow.inference.fixed_size.variational.likelihood import squared_errors
+from injflow.inference.fixed_size.variational.search import descend, prior_weight, settled
+from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
 from injflow.model.prior import Prior
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened_batch import WhitenedBatch
 
 _RESTARTS = 2
 """Random starts for each scan. Each costs a whole search. A round number, not tuned."""

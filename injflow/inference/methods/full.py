@@ -3,14 +3,14 @@
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
 from injflow.core.verdict import FALLBACK, WORST_MISFIT
+from injflow.inference.fixed_size.linear import draws, fallback
 from injflow.inference.fixed_size.setup import Setup, in_chunks
 from injflow.inference.fixed_size.start import first_pass, flagged, range_projection
 from injflow.inference.fixed_size.summary import summarise
-from injflow.inference.linear import draws, fallback
-from injflow.inference.variational.fit import fit_at_initial_estimates, fit_posterior
+from injflow.inference.fixed_size.variational.fit import fit_at_initial_estimates, fit_posterior
+from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
 from injflow.model.prior import Prior
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened_batch import WhitenedBatch
 
 
 def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -38,7 +38,7 @@ def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> 
     for index in smooth:
         codes[index] = prior.encode(drawn.images[index].view(-1, *prior.image_shape))
         # The fit of q(u) is thrown away. The fallback's rounds are fixed in number, and must have reached the data.
-        fit.converged[index] = scans.scan(index).misfit(drawn.images[index]) <= WORST_MISFIT
+        fit.converged[index] = scans[index : index + 1].misfit(drawn.images[index, None])[0] <= WORST_MISFIT
     posterior = summarise(
         prior,
         scans,

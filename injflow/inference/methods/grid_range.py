@@ -9,18 +9,21 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from injflow.core.conjugate_gradients import SmallResidual, Solution, conjugate_gradients, dot
 from injflow.core.noise_table import normal_rows
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
-from injflow.inference.grid.estimate import Estimate, peak_of
+from injflow.core.tensors import peak_of
+from injflow.inference.batches import solve_in_groups
+from injflow.inference.grid.estimate import Estimate
 from injflow.inference.grid.iteration import first_image
-from injflow.inference.grid.prepared import PreparedScans
-from injflow.inference.grid.scans import solve_in_groups
 from injflow.inference.grid.summary import summarise
-from injflow.inference.linear.conjugate_gradients import SmallResidual, Solution, conjugate_gradients, dot
+from injflow.inference.preparation import Preparation
+from injflow.inference.prepared import PreparedScans
 from injflow.model.grid.frame import smooth_phase
 from injflow.model.grid.prior import GridPrior
 from injflow.model.grid.transform import CELL
+from injflow.physics.coil_maps import refined_by_least_squares
 from injflow.physics.scans import ScanBatch
 
 _TOLERANCE = 1e-8
@@ -29,11 +32,13 @@ _TOLERANCE = 1e-8
 
 def reconstruct(prior: GridPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
     """The mean of the code under a wide Gaussian prior and, for `range`, its draws."""
-    return solve_in_groups(lambda scan: _on_range(prior, scan, settings), prior, scans, settings.seed, None)
+    preparation = Preparation(scans, prior.scale, settings.seed)
+    return solve_in_groups(lambda scan: _on_range(prior, scan, settings), preparation, scans, None)
 
 
 def _on_range(prior: GridPrior, scan: PreparedScans, settings: ReconstructSettings) -> Posterior:
-    model, (planes, *sides) = scan.model, scan.model.shape
+    model = scan.model if scan.coils is None else refined_by_least_squares(scan.model)
+    planes, *sides = model.shape
     rough = first_image(model)
     phase = torch.ones_like(rough) if model.real else smooth_phase(rough)
     flow = prior.flow_for(((1 if model.real else 2) * planes, *sides), prior.scale.new_ones(()))
@@ -53,7 +58,7 @@ def _on_range(prior: GridPrior, scan: PreparedScans, settings: ReconstructSettin
     def solve(rhs: Tensor) -> Solution:
         rule = SmallResidual(_TOLERANCE * dot(rhs, rhs))
         return conjugate_gradients(
-            lambda u: adjoint(model.normal(images(u))) + ridge * u, rhs, rule, settings.solver_steps
+            lambda u: adjoint(model.gram(images(u))) + ridge * u, rhs, rule, settings.solver_steps
         )
 
     fit = solve(adjoint(model.backprojection))
@@ -63,6 +68,6 @@ def _on_range(prior: GridPrior, scan: PreparedScans, settings: ReconstructSettin
         of_prior = ridge * spread * normal_rows(seeds, flow.latent_dim, spread)
         of_noise = model.noise * adjoint(model.adjoint(model.white_noise(seeds + 1)))
         deviations = images(solve(of_prior + of_noise).value)[:, None]
-    posterior = summarise(prior, scan, scan.display(found), deviations, found.inferred(), settings.level)
+    posterior = summarise(prior, scan, scan.display(model, found.image), deviations, found.inferred(), settings.level)
     misfit = model.residual_std(found.image) / found.noise
     return replace(posterior, misfit=misfit, converged=posterior.converged & fit.converged, projection=posterior.mean)

@@ -6,18 +6,18 @@ from torch import Tensor
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
 from injflow.core.verdict import FALLBACK
+from injflow.inference.fixed_size.linear import fallback
+from injflow.inference.fixed_size.linear.draws import Draws, fluctuations
+from injflow.inference.fixed_size.linear.initial import InitialEstimate
 from injflow.inference.fixed_size.setup import Setup, in_chunks
 from injflow.inference.fixed_size.start import first_pass, flagged
 from injflow.inference.fixed_size.summary import summarise
+from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
 from injflow.inference.guide import Guide, GuidedPrior
-from injflow.inference.linear import fallback
-from injflow.inference.linear.draws import Draws, fluctuations
-from injflow.inference.linear.initial import InitialEstimate
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.prior import Prior
 from injflow.physics.scans import ScanBatch
 from injflow.physics.whitened import WhitenedOperator
-from injflow.physics.whitened_batch import WhitenedBatch
 
 _ELBO_DRAWS = 2
 """The ELBO is only reported, and each draw for it costs a pass of the residual network."""

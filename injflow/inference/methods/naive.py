@@ -2,11 +2,10 @@
 
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
-from injflow.inference.baseline import each_scan
-from injflow.inference.linear.conjugate_gradients import Solution
+from injflow.inference.baseline import point_estimates
 from injflow.physics.scans import ScanBatch
 
 
 def reconstruct(prior: None, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
     """The estimate that every result holds as `naive`, as a result of its own."""
-    return each_scan(lambda scan, naive: Solution(naive, True), scans, settings)
+    return point_estimates(None, scans, settings)

@@ -2,14 +2,14 @@
 
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
+from injflow.inference.fixed_size.linear import draws
 from injflow.inference.fixed_size.setup import Setup, in_chunks
 from injflow.inference.fixed_size.start import first_pass, flagged, range_projection
 from injflow.inference.fixed_size.summary import summarise
-from injflow.inference.linear import draws
-from injflow.inference.variational.fit import fit_posterior
+from injflow.inference.fixed_size.variational.fit import fit_posterior
+from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
 from injflow.model.prior import Prior
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened_batch import WhitenedBatch
 
 
 def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:

@@ -5,10 +5,10 @@ from injflow.core.settings import ReconstructSettings
 from injflow.inference.fixed_size.setup import Setup, in_chunks
 from injflow.inference.fixed_size.start import first_pass, flagged, range_projection
 from injflow.inference.fixed_size.summary import point_estimate
-from injflow.inference.variational.search import settled
+from injflow.inference.fixed_size.variational.search import settled
+from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
 from injflow.model.prior import Prior
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened_batch import WhitenedBatch
 
 
 def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:

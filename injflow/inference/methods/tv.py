@@ -2,14 +2,14 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from injflow.core.conjugate_gradients import Solution, solve_with_ridge
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
-from injflow.inference.baseline import cross_validated, each_scan
-from injflow.inference.linear.conjugate_gradients import SmallResidual, Solution, conjugate_gradients
+from injflow.core.tensors import gradient, gradient_transposed
+from injflow.inference.baseline import cross_validated, point_estimates
+from injflow.physics.linear_model import LinearModel
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened_scan import WhitenedScan
 
 # Round numbers, for images whose mean square is 1. None is tuned.
 _WEIGHTS = tuple(2.0**power for power in range(8, -3, -1))
@@ -25,45 +25,35 @@ _TOLERANCE = 5e-4
 def reconstruct(prior: None, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
     """argmin ‖A x − y‖²/2σ² + λ Σ|∇x|, with λ chosen by cross-validation on each scan. Channels share their edges."""
 
-    def estimate(scan: WhitenedScan, naive: Tensor) -> Solution:
+    def estimate(model: LinearModel, naive: Tensor) -> Solution:
         # The naive image has seen the measurements that are left out, so the trials start from nothing.
-        trial = _Admm(torch.zeros_like(naive), scan.operator.shape)
-        weight = cross_validated(lambda rest, weight: trial.run(rest, weight, _ROUNDS_TO_TRY).value, scan, _WEIGHTS)
-        return _Admm(trial.image, scan.operator.shape).run(scan, weight, settings.solver_steps // _STEPS_IN_A_ROUND)
+        trial = _Admm(torch.zeros_like(naive))
+        weight = cross_validated(lambda rest, weight: trial.run(rest, weight, _ROUNDS_TO_TRY).value, model, _WEIGHTS)
+        return _Admm(trial.image).run(model, weight, settings.solver_steps // _STEPS_IN_A_ROUND)
 
-    return each_scan(estimate, scans, settings)
+    return point_estimates(estimate, scans, settings)
 
 
 class _Admm:
-    """The image x (1, d) and the scaled multiplier u (2, C, H, W) for the constraint z = ∇x."""
+    """The image x (1, P, H, W) and the scaled multiplier u (2, P, H, W) for the constraint z = ∇x."""
 
-    def __init__(self, image: Tensor, shape: tuple[int, ...]) -> None:
-        self.image, self._shape, self._multiplier = image, shape, image.new_zeros(2, *shape)
+    def __init__(self, image: Tensor) -> None:
+        self.image, self._multiplier = image, torch.zeros_like(gradient(image)[:, 0])
 
-    def run(self, scan: WhitenedScan, weight: float, rounds: int) -> Solution:
-        """z ← shrink(∇x + u), u ← u + ∇x − z, and a few steps towards (AᵀA + ρ∇ᵀ∇) x = Aᵀy + ρ∇ᵀ(z − u)."""
-        penalty, backprojection = weight / _SHRINKAGE, scan.operator.adjoint(scan.data[None])
+    def run(self, model: LinearModel, weight: float, rounds: int) -> Solution:
+        """z ← shrink(∇x + u), u ← u + ∇x − z, and a few steps towards (AᴴA + ρ∇ᵀ∇) x = Aᴴy + ρ∇ᵀ(z − u)."""
+        penalty = weight / _SHRINKAGE
 
         def matrix(x: Tensor) -> Tensor:
-            return scan.operator.normal(x) + penalty * _gradient_transposed(self._gradient(x))
+            return model.gram(x) + penalty * gradient_transposed(gradient(x))
 
         for _ in range(rounds):
-            wanted = self._gradient(self.image) + self._multiplier
-            edges = wanted * (1 - _SHRINKAGE / wanted.square().sum((0, 1)).sqrt().clamp(min=_SHRINKAGE))
+            wanted = gradient(self.image)[:, 0] + self._multiplier
+            edges = wanted * (1 - _SHRINKAGE / wanted.abs().square().sum((0, 1)).sqrt().clamp(min=_SHRINKAGE))
             self._multiplier = wanted - edges
-            rhs = backprojection + penalty * _gradient_transposed(edges - self._multiplier) - matrix(self.image)
-            change = conjugate_gradients(matrix, rhs, SmallResidual(0.0), _STEPS_IN_A_ROUND).value
+            rhs = model.backprojection + penalty * gradient_transposed(edges - self._multiplier) - matrix(self.image)
+            change = solve_with_ridge(matrix, rhs, 0.0, _STEPS_IN_A_ROUND, 0.0).value
             self.image = self.image + change
-            if change.square().mean() < _TOLERANCE**2:
+            if change.abs().square().mean() < _TOLERANCE**2 * (1 if model.real else 2):
                 return Solution(self.image, True)
         return Solution(self.image, False)
-
-    def _gradient(self, x: Tensor) -> Tensor:
-        """Forward differences down and across, which are zero on the last row and column."""
-        image = x.view(self._shape)
-        return torch.stack([pad(image.diff(dim=1), (0, 0, 0, 1)), pad(image.diff(dim=2), (0, 1))])
-
-
-def _gradient_transposed(gradient: Tensor) -> Tensor:
-    down, across = pad(gradient[0, :, :-1], (0, 0, 1, 1)), pad(gradient[1, :, :, :-1], (1, 1))
-    return -(down.diff(dim=1) + across.diff(dim=2)).reshape(1, -1)

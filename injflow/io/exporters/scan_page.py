@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 import torch
@@ -10,11 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from injflow.io.exporters import lettering
-from injflow.physics.adapters import naive_reconstruction
-from injflow.physics.operators import Ct, Mri, Operator
-from injflow.physics.operators.non_cartesian import NonCartesian
 from injflow.physics.sampling import sampling
 from injflow.physics.scans import ScanBatch
+from injflow.physics.specs import Ct, Mri, OperatorSpec
+from injflow.physics.specs.non_cartesian import NonCartesian
 
 _PANEL_INCHES = 3.0
 _HEADING_INCHES = 0.35
@@ -49,7 +47,7 @@ def draw_scans(name: str, scans: Sequence[tuple[int, ScanBatch, int]]) -> Figure
     return figure
 
 
-def _draw_data(axes: Axes, y: np.ndarray, operator: Operator) -> None:
+def _draw_data(axes: Axes, y: np.ndarray, operator: OperatorSpec) -> None:
     axes.tick_params(labelsize=7.5)
     if isinstance(operator, Mri):
         size = np.linalg.norm(y.reshape(-1, *y.shape[-2:]).astype(float), axis=0)
@@ -84,8 +82,9 @@ def _images(scan: ScanBatch, row: int) -> dict[str, np.ndarray]:
     if "coil_maps" in parts:
         maps = np.abs(parts["coil_maps"]).reshape(-1, *parts["coil_maps"].shape[-2:])
         found[f"Coil maps, {min(len(maps), _MOST_COILS)} of {len(maps)}"] = _mosaic(maps[:_MOST_COILS])
-    y, _, physics = next(islice(scan.each(scan.image_shape, torch.zeros(())), row, None))
-    naive = naive_reconstruction(physics, y / (y.abs().max() or 1))[0].numpy()
+    one = scan.take(slice(row, row + 1))
+    y = torch.tensor(one.y / (np.abs(one.y).max() or 1), dtype=torch.float32)
+    naive = one.operator.as_stored(y.new_zeros(())).naive(y)[0].numpy()
     return found | {"Naive reconstruction": np.hstack(list(naive))}
 
 

@@ -28,8 +28,8 @@ def open_scan(
 ) -> Iterator[tuple[ImportedScans, dict[str, Input]]]:
     """The scan, whose pieces can be read until the block ends, and its files or arrays, by their roles.
 
-    Without `maps`, Cartesian MRI gets no estimated coil maps, which take most of its time. It then serves only the
-    prior of any size, which estimates its own.
+    Without `maps`, MRI gets no estimated coil maps, which take most of its time. Every method then estimates its own,
+    but those of a fixed-size prior, which refuse it.
     """
     with open_arrays(path) as arrays, ExitStack() as opened:
         inputs = _members({"scan": path, **settings.inputs})

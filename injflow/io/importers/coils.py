@@ -5,13 +5,6 @@ from numpy import fft
 
 from injflow.physics.centre import central
 
-LEAST_CENTRE = 4
-"""A narrower centre earns a warning."""
-ESPIRIT_CENTRE = 12
-"""A narrower centre holds too few of ESPIRiT's patches, and blurred coil images then serve better."""
-PHASE_WIDTH = 48
-"""The most samples a side from which the image's phase is taken. A round number, with no recorded tuning."""
-
 
 def to_image(kspace: np.ndarray, axes: tuple[int, ...] = (-2, -1)) -> np.ndarray:
     """The centred orthonormal inverse Fourier transform."""

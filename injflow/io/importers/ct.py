@@ -25,9 +25,9 @@ from injflow.io.importers.scan import (
 )
 from injflow.io.importers.sinograms import Rows, Sinograms
 from injflow.physics.noise import GaussianNoise, TransmissionNoise
-from injflow.physics.operators import Ct
-from injflow.physics.operators.ct_geometry import Geometry
+from injflow.physics.projection.geometry import Geometry
 from injflow.physics.scans import ScanBatch
+from injflow.physics.specs import Ct
 
 
 def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> ImportedScans:
@@ -80,7 +80,7 @@ def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> Im
 def _back_projected(integrals: np.ndarray, geometry: Geometry) -> np.ndarray:
     import torch
 
-    from injflow.physics.operators.back_projection import filtered_back_projection
+    from injflow.physics.projection.back_projection import filtered_back_projection
 
     return filtered_back_projection(torch.tensor(integrals), geometry).numpy()
 

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from injflow.io.importers.fitting import residual
 from injflow.physics.noise.counts import neighbours_mean
-from injflow.physics.operators import Ct
+from injflow.physics.specs import Ct
 
 _FITTED_VOLUME = 2**22
 """The most pixels times views for which the model's own error is measured."""
@@ -59,19 +58,18 @@ def left_over(sinogram: np.ndarray, operator: Ct, noise_std: np.ndarray | None =
         return 0.0
     import torch
 
+    from injflow.io.importers.fitting import unexplained
+
     fewer = Ct.from_parts(operator.image_shape, operator.parts() | {"angles": operator.array[::step]})
-    physics, y = fewer.physics(torch.device("cpu")), sinogram[None, :, ::step]
+    ones, y = torch.ones(1, *operator.image_shape, device="cpu"), sinogram[None, :, ::step]
     # Rays that miss the image say nothing of its error.
-    seen = physics.A(torch.ones(1, *operator.image_shape))[0].numpy() > 1
-
-    def power(data: np.ndarray) -> float:
-        return float(np.square(residual(physics, data)[seen], dtype=float).sum())
-
+    seen = fewer.build(ones).forward(ones)[0].numpy() > 1
     white = np.random.default_rng(0).standard_normal(y.shape)
-    if (freedom := power(white)) <= _LEAST_FREEDOM * seen.sum():
+    stated = [] if noise_std is None else [white * noise_std[:, ::step]]
+    freedom, left, *rest = np.square(unexplained(fewer, np.stack([white, y, *stated]))[:, seen], dtype=float).sum(1)
+    if freedom <= _LEAST_FREEDOM * seen.sum():
         return 0.0
-    left, known = power(y), 0.0 if noise_std is None else power(white * noise_std[:, ::step])
-    return float(np.sqrt((left - known) / freedom)) if left > 1.5 * known else 0.0
+    return float(np.sqrt((left - sum(rest)) / freedom)) if left > 1.5 * sum(rest) else 0.0
 
 
 def _differences(values: np.ndarray, beside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

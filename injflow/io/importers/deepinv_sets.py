@@ -34,16 +34,16 @@ from injflow.io.importers.scan import (
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.source import printable
 from injflow.physics.noise import CountingNoise, GaussianNoise, PoissonNoise, TransmissionNoise
-from injflow.physics.operators import Ct, Mask, Matrix, Mri, Operator, SinglePixel
-from injflow.physics.operators.ct_geometry import diagonal
+from injflow.physics.projection.geometry import diagonal
 from injflow.physics.scans import ScanBatch, check_measurement_shape
+from injflow.physics.specs import Ct, Mask, Matrix, Mri, OperatorSpec, SinglePixel
 
 _SPLITS = ("y_test", "y_val", "y_train")
 _PER_IMAGE = ("mask", "coil_maps", "sigma", "gain")
 _POOR_FIT = 2.0
 
 State = Mapping[str, np.ndarray]
-Converter = Callable[[State, tuple[int, ...], np.ndarray], tuple[Operator, np.ndarray]]
+Converter = Callable[[State, tuple[int, ...], np.ndarray], tuple[OperatorSpec, np.ndarray]]
 """From the operator's tensors, the images' shape and deepinv's y, to an operator and its y."""
 
 
@@ -208,7 +208,7 @@ def _check_fit(measured: ScanBatch, truth: np.ndarray, operator_file: Path, leve
     import torch
 
     operator = measured.operator
-    clean = (measured.gain or 1) * operator.physics(torch.device("cpu")).A(torch.from_numpy(truth)).numpy()
+    clean = (measured.gain or 1) * operator.as_stored(torch.zeros(())).forward(torch.from_numpy(truth)).numpy()
     taken, y, noise_std = np.broadcast_to(operator.measured, clean.shape), measured.y, measured.noise_std
     if isinstance(measured.noise, CountingNoise):
         y, noise_std = measured.noise.expansion(y)
@@ -223,7 +223,7 @@ def _check_fit(measured: ScanBatch, truth: np.ndarray, operator_file: Path, leve
         )
 
 
-def _shared(operator: Operator, own: Container[str]) -> Operator:
+def _shared(operator: OperatorSpec, own: Container[str]) -> OperatorSpec:
     """deepinv gives a batch axis, of length 1, to what all images share."""
     parts = operator.parts()
     shared = {name: parts[name][0] for name in operator.per_image if name not in own}
@@ -238,7 +238,7 @@ def _one_mask(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_to(mask[:, 0], (len(mask), *shape[1:]))
 
 
-def _sensing(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[Operator, np.ndarray]:
+def _sensing(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[OperatorSpec, np.ndarray]:
     matrix, copies = state["_A"], shape[0] if y.ndim == 3 else 1
     check_matrix_shape([side * copies for side in matrix.shape])
     return Matrix(shape, matrix if copies == 1 else np.kron(np.eye(copies, dtype=np.float32), matrix)), y.reshape(
@@ -246,22 +246,22 @@ def _sensing(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[Opera
     )
 
 
-def _inpainting(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[Operator, np.ndarray]:
+def _inpainting(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[OperatorSpec, np.ndarray]:
     return Mask(shape, _one_mask(state["mask"], shape)), y
 
 
-def _mri(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[Operator, np.ndarray]:
+def _mri(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[OperatorSpec, np.ndarray]:
     return Mri(shape, _one_mask(state["mask"], shape), state["coil_maps"] if y.ndim == 5 else None), y
 
 
-def _single_pixel(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[Operator, np.ndarray]:
+def _single_pixel(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[OperatorSpec, np.ndarray]:
     if "vh" in state:
         return _sensing({"_A": state["u"] * state["mask"] @ state["vh"]}, shape, y)
     indices = np.flatnonzero(_one_mask(state["mask"], shape)[0])
     return SinglePixel(shape, indices), y.reshape(*y.shape[:2], -1)[..., indices]
 
 
-def _tomography(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[Operator, np.ndarray]:
+def _tomography(state: State, shape: tuple[int, ...], y: np.ndarray) -> tuple[OperatorSpec, np.ndarray]:
     """With `circle`, deepinv turns the image's inscribed circle, and not an image padded to its diagonal."""
     side = shape[1]
     if y.shape[2:3] == (side,):

@@ -15,8 +15,8 @@ from injflow.io.importers.formats import open_arrays
 from injflow.io.importers.kspace import likely_kspace
 from injflow.io.importers.records import likely_records
 from injflow.io.storage.measurement import load_measurements, measurement_layout
-from injflow.physics.operators.mri import Mri
 from injflow.physics.scans import ScanBatch
+from injflow.physics.specs.mri import Mri
 
 _FULL = 0.75
 """The least share of k-space that a full scan has measured. An elliptical one has π/4."""

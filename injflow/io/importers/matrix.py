@@ -12,7 +12,6 @@ from injflow.core.errors import InputError, about, dimensions
 from injflow.core.limits import check_image_shape, check_matrix_shape
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.files import MATLAB, Arrays
-from injflow.io.importers.fitting import residual
 from injflow.io.importers.scan import (
     CT_FLAGS,
     MRI_FLAGS,
@@ -26,8 +25,8 @@ from injflow.io.importers.scan import (
     refuse_flags,
 )
 from injflow.physics.noise import GaussianNoise
-from injflow.physics.operators import Matrix
 from injflow.physics.scans import ScanBatch
+from injflow.physics.specs import Matrix
 
 MATRIX_NAMES = ("a", "matrix", "phi", "sensing_matrix", "measurement_matrix", "h")
 _MEASUREMENT_NAMES = ("y", "measurements", "b", "m")
@@ -208,9 +207,9 @@ def _noise_std(
         report.did(f"Estimated a noise level of {misfit:.3g} from the true images (--noise-std states it).")
         return np.array(misfit)
     if rows > 1.5 * pixels:
-        import torch
+        from injflow.io.importers.fitting import unexplained
 
-        level = np.linalg.norm(residual(operator.physics(torch.device("cpu")), y[0])) / np.sqrt(rows - pixels)
+        level = np.linalg.norm(unexplained(operator, y[:1])) / np.sqrt(rows - pixels)
         report.did(f"Estimated a noise level of {level:.3g} from what no image explains (--noise-std states it).")
         return np.array(level)
     level = _ASSUMED_NOISE * np.sqrt(np.square(y, dtype=float).mean())

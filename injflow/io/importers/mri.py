@@ -5,7 +5,7 @@ it is complex.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,11 +22,11 @@ from injflow.io.importers.mri_source import KSpace, check_layout
 from injflow.io.importers.noise_floor import noise_floor
 from injflow.io.importers.phase_reference import PhaseReferences
 from injflow.io.importers.scan import ImportedScans, Piece, Report, chosen_slices, counted, scanner_gain, some_slices
-from injflow.physics.centre import full_centre
+from injflow.physics.centre import CALIBRATION_WIDTH, LEAST_CENTRE, full_centre
 from injflow.physics.noise import GaussianNoise
-from injflow.physics.operators import Mri
-from injflow.physics.operators.mri import sampled_lines, sampled_points
 from injflow.physics.scans import ScanBatch
+from injflow.physics.specs import Mri
+from injflow.physics.specs.mri import sampled_lines, sampled_points
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class _Survey:
 
 @dataclass(frozen=True)
 class _Slice:
-    """`samples` (K, H, W) are mixed, as are any `maps` and calibration `block`. `whole` has none dropped or mixed.
+    """`samples` (K, H, W) are mixed, as are any given `maps` and calibration `block`.
 
-    `centre` is `whole`, or else the block in its place and not mixed.
+    `whole` has none dropped or mixed. `centre` is `whole`, or else the block in its place and not mixed.
     """
 
     samples: np.ndarray
@@ -75,7 +75,7 @@ class _Plan:
         if source.calibration is not None and self.calibration is not None:
             block = coils.centred(finite_complex(source.calibration(number)[0], "a calibration line"), self.calibration)
         centre = whole if block is None else coils.centred(block, sides)
-        parts = samples, self._maps(number, samples, mask, block) if self.mapped else None, block
+        parts = samples, self._given_maps(number), block
         # Mixed alike, so that the image keeps the shading of the coils' root sum of squares.
         samples, maps, block = (
             part if part is None or self.mixing is None else np.tensordot(self.mixing, part, 1) for part in parts
@@ -83,37 +83,44 @@ class _Plan:
         assert samples is not None
         return _Slice(samples, mask, maps, block, whole, centre)
 
-    def operator(self, one: _Slice, reference: np.ndarray | None) -> Mri:
+    def scan(self, one: _Slice, noise_std: float | None, reference: np.ndarray | None, gain: float | None) -> ScanBatch:
+        """With the stated noise level or else the slice's floor, and with estimated maps where they are wanted."""
         estimated, parts = self.source.maps is None, (one.maps, one.block, reference)
         maps, block, reference = (part[None] if part is not None and self.own_maps else part for part in parts)
-        return Mri(
+        operator = Mri(
             (1 if estimated else 2, *self.sides),
             one.mask[None] if self.own_masks else one.mask,
             maps,
             self.mixing,
             estimated_maps=1 if estimated else None,
             calibration=block,
-            unmapped_coils=None if self.mapped else self.source.coils,
+            unmapped_coils=self.source.coils if estimated else None,
             phase_reference=reference,
         )
+        level = noise_floor(one.samples, one.mask, self.noise) if noise_std is None else noise_std
+        scan = ScanBatch(
+            np.stack([one.samples.real, one.samples.imag])[None], GaussianNoise(np.array(level)), operator, gain
+        )
+        if not (estimated and self.mapped):
+            return scan
+        from injflow.io.importers.coil_maps import with_maps
 
-    def levels(self, one: _Slice) -> np.ndarray:
-        """The noise level (H, W) or, without maps whose error would add to it, (1, 1)."""
-        floor = noise_floor(one.samples, one.mask, self.noise)
-        if one.maps is None:
-            return np.full((1, 1), floor)
+        return with_maps(scan, self.own_maps)
+
+    def levels(self, scan: ScanBatch) -> np.ndarray:
+        """The noise level (H, W) or, without maps whose error would add to the scan's floor, (1, 1)."""
+        if not self.mapped:
+            return scan.noise_std.reshape(1, 1)
         from injflow.io.importers.ring_levels import ring_levels
 
-        return ring_levels(one.samples, one.mask, one.maps, self.source.maps is None, float(floor))
+        return ring_levels(scan)
 
-    def _maps(self, number: int, samples: np.ndarray, mask: np.ndarray, block: np.ndarray | None) -> np.ndarray:
-        from injflow.io.importers.coil_maps import coil_maps, resampled
+    def _given_maps(self, number: int) -> np.ndarray | None:
+        if self.source.maps is None:
+            return None
+        from injflow.io.importers.coil_maps import resampled
 
-        if self.source.maps is not None:
-            return resampled(self.source.maps(number), self.sides)
-        if block is not None:
-            samples, mask = coils.centred(block, self.sides), coils.centred(np.ones(block.shape[1:], bool), self.sides)
-        return coil_maps(samples, mask, self.noise)
+        return resampled(self.source.maps(number), self.sides)
 
 
 def import_mri(source: KSpace, settings: ImportSettings, report: Report, maps: bool = True) -> ImportedScans:
@@ -142,24 +149,24 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report, maps: b
         lowest, highest, levels = np.inf, 0.0, None
         if settings.noise_std is None and source.readout_axis is None:
             # The planes of a volume share their noise, and a fit to each would take most of the import's time.
-            levels = plan.levels(plan.read(survey.strongest))
+            levels = plan.levels(plan.scan(plan.read(survey.strongest), None, None, gain))
         references = None if source.maps else PhaseReferences(plan.read(survey.strongest).centre)
         for number in map(int, slices):
-            one, noise_std = plan.read(number), np.array(settings.noise_std)
+            one = plan.read(number)
+            reference = None if references is None else references.of(source.index(number), one.centre)
+            scan = plan.scan(one, settings.noise_std if levels is None else levels.min(), reference, gain)
             if settings.noise_std is None:
-                own = plan.levels(one) if levels is None else levels
+                own = plan.levels(scan) if levels is None else levels
                 lowest, highest = min(lowest, own.min()), max(highest, own.max())
                 noise_std = np.array(own[0, 0]) if len(slices) == 1 and lowest == highest else own[None, None, None]
-            y = np.stack([one.samples.real, one.samples.imag])
-            reference = None if references is None else references.of(source.index(number), one.centre)
+                scan = replace(scan, noise=GaussianNoise(noise_std))
             truth, info = None, source.scan_info(number)
             if source.full or not kept.all():
                 whole = coils.centred(source.whole(number), sides)
                 truth, most = _full_image(whole / (gain or 1), source, number, sides)
-                level = min(most, float(noise_std.min()) / abs(gain or 1))
+                level = min(most, float(scan.noise_std.min()) / abs(gain or 1))
                 info = info if source.maps else info.model_copy(update={"truth_noise": (level, source.coils)})
-            scans = ScanBatch(y[None], GaussianNoise(noise_std), plan.operator(one, reference), gain)
-            yield Piece(scans, truth, [source.name(number)], source.affine(number, sides), [info])
+            yield Piece(scan, truth, [source.name(number)], source.affine(number, sides), [info])
         if settings.noise_std is None:
             where = "where an image with these maps leaves more over" if plan.mapped else "in other slices"
             more = f", and up to {highest:.3g} {where}" * bool(highest > lowest)
@@ -208,7 +215,7 @@ def _survey(source: KSpace, slices: np.ndarray, report: Report) -> _Survey:
         if not mask.any():
             raise InputError(f"{source.name(number)} holds only zeros. Leave it out with --slices.")
         edge.add(samples, mask, number in pictured)
-        peaks.append(np.abs(coils.centred(samples, (coils.PHASE_WIDTH,) * 2)).max())
+        peaks.append(np.abs(coils.centred(samples, (CALIBRATION_WIDTH,) * 2)).max())
         repeats += mask
     same_masks = bool(np.isin(repeats, (0, len(slices))).all())
     share = repeats.mean() / len(slices)
@@ -260,19 +267,18 @@ def _calibration(
     source: KSpace, slices: np.ndarray, sides: tuple[int, ...], mask: np.ndarray, report: Report
 ) -> tuple[int, int] | None:
     """The sides of the calibration's fully sampled centre, unless the image's own is as good."""
-    centre, block = full_centre(mask, coils.PHASE_WIDTH), None
+    centre, block = full_centre(mask, CALIBRATION_WIDTH), None
     if source.calibration is not None:
         lines = np.logical_and.reduce([source.calibration(int(number))[1] for number in slices])
-        if min(own := full_centre(coils.centred(lines, sides), coils.PHASE_WIDTH)) > min(centre):
+        if min(own := full_centre(coils.centred(lines, sides), CALIBRATION_WIDTH)) > min(centre):
             centre = block = own
-    method = "by ESPIRiT" if min(centre) >= coils.ESPIRIT_CENTRE else "from each coil's blurred view"
-    what = "the image's phase" if source.coils == 1 else f"coil maps {method}, and the image's phase,"
+    what = "the image's phase" if source.coils == 1 else "coil maps, and the image's phase,"
     where = "samples" if block is None else "samples of the calibration lines, which stay out of the image"
     report.did(f"Estimated {what} from the central {dimensions(centre)} {where}.")
-    if min(centre) < coils.LEAST_CENTRE:
+    if min(centre) < LEAST_CENTRE:
         cause = "too little of the centre of k-space is fully sampled for a good estimate of"
         if source.coils > 1:
-            report.doubt(f"{cause} coil maps. Give --coil-maps.")
+            report.doubt(f"{cause} coil maps. Give --coil-maps, or scan more lines at the centre.")
         else:
             report.warn(f"{cause} the phase.")
     return block

@@ -18,6 +18,7 @@ _LEAST_LINES = 8
 _LEVEL, _PEAKED, _HOLLOW = 1.5, 30.0, 0.1
 """Ratios of the power near the centre of k-space to the power at its edge."""
 _VIEW = 48
+_LEAST_VIEW = 4
 _EMPTY, _BRIGHT = 0.3, 0.4
 """A rolled image's middle is under the first share of its rim, and its rim over the second share of its peak."""
 
@@ -33,7 +34,7 @@ def check_kspace(source: KSpace, slices: np.ndarray, settings: ImportSettings, r
         repeats += mask
         for axis, found in enumerate(lines):
             found.append(strongest_lines(samples * mask, axis))
-        if min(widths := full_centre(mask, _VIEW)) >= coils.LEAST_CENTRE:
+        if min(widths := full_centre(mask, _VIEW)) >= _LEAST_VIEW:
             centre = coils.centred(samples, coarse)
             picture += np.abs(centre).max() * np.linalg.norm(coils.blurred_views(centre, widths), axis=0)
     if not power.any():

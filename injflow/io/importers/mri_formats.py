@@ -42,7 +42,7 @@ def read_mri(
         from injflow.io.importers.non_cartesian import import_shots
 
         refuse_flags(settings, "non-Cartesian MRI", "mask")
-        return import_shots(upright_shots(source, report), settings, report)
+        return import_shots(upright_shots(source, report), settings, report, maps)
     refuse_flags(settings, "Cartesian MRI", "image_shape")
     return import_mri(planes(source, settings, report) if len(source.sides) == 3 else source, settings, report, maps)
 

@@ -6,13 +6,13 @@ The cost does not grow with the slice.
 """
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
 from injflow.io.importers import coils
-from injflow.io.importers.fitting import unexplained
 from injflow.io.importers.mri_noise import Edge
 from injflow.physics.centre import full_centre
 
-DAMPING = 1e-3
+RIDGE = 1e-3
 LEAST_FREEDOM = 20
 """A level needs this many real numbers that the fit cannot absorb."""
 CLEARLY_MORE = 1.3
@@ -70,10 +70,16 @@ def _fit(kspace: np.ndarray, mask: np.ndarray) -> tuple[float, float]:
     def adjoint(samples: np.ndarray) -> np.ndarray:
         return (conjugates * _transformed(waves.conj().T, samples)).sum(1)
 
+    def matrix(image: np.ndarray) -> np.ndarray:
+        return adjoint(forward(image.reshape(grid, grid))).ravel() + RIDGE * image
+
+    def left_over(data: np.ndarray) -> float:
+        system = LinearOperator((grid**2, grid**2), matrix, dtype=np.complex64)
+        image = cg(system, adjoint(data).ravel(), rtol=1e-6, maxiter=_STEPS)[0]
+        return float(np.linalg.norm(data - forward(image.reshape(grid, grid)))) ** 2
+
     white = np.random.default_rng(0).standard_normal((*y.shape, 2), np.float32).view(np.complex64)[..., 0]
-    power, freedom = (
-        float(np.linalg.norm(unexplained(forward, adjoint, data * masks, DAMPING, _STEPS))) ** 2 for data in (y, white)
-    )
+    power, freedom = left_over(y * masks), left_over(white * masks)
     return peak * np.sqrt(power / max(freedom, 1)), freedom
 
 

@@ -1,16 +1,16 @@
 """From samples on a trajectory to measurements of a complex image: coil maps from the centre, and the noise level."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from scipy import spatial
-from scipy.sparse.linalg import LinearOperator, cg
+import torch
 
 from injflow.core.arrays import finite_complex
 from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import ImportSettings
 from injflow.io.importers import coils
-from injflow.io.importers.coil_maps import coil_maps
+from injflow.io.importers.coil_maps import with_maps
 from injflow.io.importers.mri_noise import whitening
 from injflow.io.importers.mri_source import Shots
 from injflow.io.importers.phase_reference import PhaseReferences
@@ -24,25 +24,23 @@ from injflow.io.importers.scan import (
     scanner_gain,
     some_slices,
 )
-from injflow.physics.centre import full_centre
+from injflow.physics.calibration_region import calibration_region, covered
+from injflow.physics.centre import central, full_centre, has_centre
 from injflow.physics.noise import GaussianNoise
-from injflow.physics.operators.non_cartesian import NonCartesian
-from injflow.physics.operators.nufft import density_weights, in_band, to_images, to_samples
+from injflow.physics.nonuniform import in_band
 from injflow.physics.scans import ScanBatch
+from injflow.physics.specs.non_cartesian import NonCartesian
 
-_CENTRE_GRID = 48
-"""The side of the small image that is fitted to the central samples: twice the most that ESPIRiT is given."""
-_STEPS = 20
-_COVERED = 0.6
-"""In cycles. At the Nyquist rate no point is further than half a cycle from a shot."""
+_VIEW = 24
+"""The most cycles a side in a blurred view."""
 _ALIKE = 2.0
 """Powers within this factor may both be noise alone. A round number, not tuned."""
 _OVERSAMPLED = 0.6
 """At steps shorter than this, in cycles, frequencies above 0.3 along a shot lie outside the field of view."""
 
 
-def import_shots(source: Shots, settings: ImportSettings, report: Report) -> ImportedScans:
-    """One complex image for each chosen slice or frame."""
+def import_shots(source: Shots, settings: ImportSettings, report: Report, maps: bool = True) -> ImportedScans:
+    """One complex image for each chosen slice or frame. Without `maps`, none are estimated."""
     refuse_flags(settings, "non-Cartesian MRI", "trim", "roll", "hybrid")
     slices, sides = chosen_slices(source.count, settings), source.sides
     first = source.trajectory(int(slices[0]))
@@ -57,35 +55,34 @@ def import_shots(source: Shots, settings: ImportSettings, report: Report) -> Imp
     if beyond := 1 - in_band(first, sides).mean():
         report.did(f"Left out the {beyond:.1%} of the samples that are finer than a pixel.")
     mixing, level = _noise(source, slices, settings, report)
-    if source.maps is None and source.coils > 1:
-        centre = full_centre(_covered(first[kept].reshape(-1, 2), sides), _CENTRE_GRID // 2)
-        report.did(f"Estimated coil maps from the central {dimensions(centre)} cycles, which the shots cover.")
-        if min(centre) < coils.LEAST_CENTRE:
+    if estimated := source.maps is None and source.coils > 1:
+        known = covered(first[kept], sides)
+        report.did(f"Estimated coil maps, first from the central {dimensions(full_centre(known, _VIEW))} cycles.")
+        if not has_centre(known):
             report.doubt("too little of the centre of k-space is covered for good coil maps. Give --coil-maps.")
-    gain = scanner_gain(settings, report)
+    gain, stacked = scanner_gain(settings, report), len(slices) > 1
 
     def pieces() -> Iterator[Piece]:
         references = None
         for number in map(int, slices):
             points = source.trajectory(number)[kept]
             samples = _read(source, number)[:, kept] * in_band(points, sides)
-            maps, reference = np.ones((1, *sides), np.complex64), np.ones((1, 1, 1), np.complex64)
-            if source.maps is not None:
-                maps = np.ascontiguousarray(source.maps(number))
-            elif source.coils > 1:
-                kspace, covered = _gridded_centre(samples, points, sides)
+            parts: dict[str, Any] = {"trajectory": points if shared else points[None], "coil_mixing": mixing}
+            if estimated:
+                kspace = _centre(samples, points, sides)[0]
                 references = references or PhaseReferences(kspace)
-                maps, reference = coil_maps(kspace, covered, level), references.of(source.index(number), kspace)
-            if mixing is not None:
-                samples, maps = np.tensordot(mixing, samples, 1), np.tensordot(mixing, maps, 1)
-            if len(slices) > 1:
-                maps, reference = maps[None], reference[None]
-            operator = NonCartesian(
-                (2, *sides), points if shared else points[None], maps, mixing, None if source.maps else reference
-            )
+                reference = references.of(source.index(number), kspace)
+                parts |= {"estimated_maps": 1, "unmapped_coils": source.coils}
+                parts["phase_reference"] = reference[None] if stacked else reference
+            else:
+                given = np.ones((1, *sides), np.complex64) if source.maps is None else source.maps(number)
+                given = np.ascontiguousarray(given) if mixing is None else np.tensordot(mixing, given, 1)
+                parts["coil_maps"] = given[None] if stacked else given
+            samples = samples if mixing is None else np.tensordot(mixing, samples, 1)
             y = np.stack([samples.real, samples.imag])[None]
+            scan = ScanBatch(y, GaussianNoise(np.array(level)), NonCartesian.from_parts((2, *sides), parts), gain)
             yield Piece(
-                ScanBatch(y, GaussianNoise(np.array(level)), operator, gain),
+                with_maps(scan, stacked) if estimated and maps else scan,
                 names=[source.name(number)],
                 affines=source.affine(number, sides),
                 info=[source.scan_info(number)],
@@ -96,8 +93,8 @@ def import_shots(source: Shots, settings: ImportSettings, report: Report) -> Imp
 
 def blurred_views(source: Shots) -> np.ndarray:
     """The first image's coils (K, H, W), from the centre of k-space."""
-    kspace, mask = _gridded_centre(_read(source, 0), source.trajectory(0), source.sides)
-    return coils.blurred_views(kspace, full_centre(mask, _CENTRE_GRID // 2))
+    kspace, mask = _centre(_read(source, 0), source.trajectory(0), source.sides)
+    return coils.blurred_views(coils.centred(kspace, source.sides), full_centre(mask, _VIEW))
 
 
 def _read(source: Shots, number: int) -> np.ndarray:
@@ -106,28 +103,13 @@ def _read(source: Shots, number: int) -> np.ndarray:
     return samples
 
 
-def _covered(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
-    """The Cartesian samples of the central grid that have a point near them."""
-    grid = np.minimum(sides, _CENTRE_GRID)
-    cells = np.moveaxis(np.indices(tuple(grid)), 0, -1) - grid // 2
-    return spatial.KDTree(points).query(cells, p=np.inf)[0] <= _COVERED
-
-
-def _gridded_centre(samples: np.ndarray, points: np.ndarray, sides: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Cartesian k-space (K, H, W) and its mask, from a least-squares fit to each coil's central samples."""
-    grid, points = tuple(np.minimum(sides, _CENTRE_GRID).tolist()), points.reshape(-1, 2)
-    mask, central = _covered(points, sides), in_band(points, grid)
-    points, samples = points[central], samples.reshape(len(samples), -1)[:, central].astype(complex)
-    if not mask[grid[0] // 2, grid[1] // 2]:
+def _centre(samples: np.ndarray, points: np.ndarray, sides: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The calibration region's k-space (K, h, w), in any units, and its mask."""
+    scaled = torch.from_numpy(samples / np.abs(samples).max())[None]
+    region = calibration_region(NonCartesian((2, *sides), points), scaled, np.ones(1))
+    if not central(region.masks[0], (1, 1)).all():
         raise InputError("its trajectory misses the centre of k-space, which must be at 0.")
-    weights, shape = density_weights(points, grid), (len(samples), *grid)
-
-    def normal(views: np.ndarray) -> np.ndarray:
-        return to_images(weights * to_samples(views.reshape(shape), points), points, grid).ravel()
-
-    rhs = to_images(weights * samples, points, grid).ravel()
-    views = cg(LinearOperator((rhs.size, rhs.size), normal, dtype=complex), rhs, rtol=1e-5, maxiter=_STEPS)[0]
-    return coils.centred(coils.to_kspace(views.reshape(shape)), sides), coils.centred(mask, sides)
+    return region.kspace[0].numpy(), region.masks[0]
 
 
 def _noise(

@@ -17,7 +17,7 @@ from injflow.io.importers.mri_header import non_cartesian
 from injflow.io.importers.mri_source import Shots, check_layout
 from injflow.io.importers.records import Records, kept
 from injflow.io.importers.scan import Report
-from injflow.physics.operators.non_cartesian import check_size
+from injflow.physics.specs.non_cartesian import check_size
 
 TRAJECTORY_NAMES = ("traj", "trajectory", "ktraj", "coord", "coords")
 _AXES = OTHER_AXES | {"shot": (0, 1), "sample": (1, 1)}

@@ -7,6 +7,7 @@ import numpy as np
 
 from injflow.core.errors import InputError, printable
 from injflow.io.storage import hdf5
+from injflow.physics.centre import LEAST_CENTRE, has_centre
 from injflow.physics.domains import runs_through_image, strongest_lines
 
 _MOST_DOUBTS, _LONGEST_DOUBT = 100, 1000
@@ -20,7 +21,6 @@ _REPORTED = {
     r".* is said to be in degrees": "Give --angle-unit.",
     r"its two (flat|dark) frames differ": "Remove the wrong one.",
     r"too little of the centre of k-space is covered": "",
-    r"too little of the centre of k-space is fully sampled": "Give --coil-maps.",
     r"the coil maps explain only": "If not, leave out --coil-maps.",
     r"the noise cannot be told from so few": "",
 }
@@ -28,9 +28,9 @@ _REPORTED = {
 
 
 def read_doubts(file: h5py.File) -> tuple[str, ...]:
-    """The sentences in /doubts or, in a file without it, those that follow from its provenance and its angles."""
+    """The sentences in /doubts or, in a file without it, those that follow from its provenance and its operator."""
     if "doubts" not in file:
-        return (*_reported(file), *_narrow_arc(file))
+        return (*_reported(file), *_narrow_centre(file), *_narrow_arc(file))
     stored = hdf5.dataset(file, "doubts")
     if stored.ndim != 1 or len(stored) > _MOST_DOUBTS or h5py.check_string_dtype(stored.dtype) is None:
         raise InputError(f"/doubts must be a list of at most {_MOST_DOUBTS} sentences.")
@@ -49,7 +49,7 @@ def _reported(file: h5py.File) -> list[str]:
             return _has_image_axis(file)
         if "is said to be in degrees" in line:
             return not settings.get("angle_unit")
-        return "is fully sampled" not in line or file["y"].shape[2] > 1
+        return True
 
     return [
         printable(f"At import: {line[:_LONGEST_DOUBT]} {remedy}".strip())
@@ -63,6 +63,20 @@ def _has_image_axis(file: h5py.File) -> bool:
     y = file["y"][len(file["y"]) // 2]
     samples = (y[0] + 1j * y[1]).reshape(-1, *y.shape[-2:])
     return any(runs_through_image(strongest_lines(samples, axis)) for axis in (0, 1))
+
+
+def _narrow_centre(file: h5py.File) -> list[str]:
+    """For a Cartesian scan of several coils whose maps were estimated."""
+    operator, shape = file["operator"], file["y"].shape
+    if not operator.attrs.get("estimated_maps") or "mask" not in operator or len(shape) < 5 or shape[2] == 1:
+        return []
+    if "calibration" in operator:
+        enough = min(operator["calibration"].shape[-2:]) >= LEAST_CENTRE
+    else:
+        masks = operator["mask"]
+        enough = all(has_centre(mask != 0) for mask in ([masks[()]] if masks.ndim == 2 else masks))
+    doubt = "Too little of the centre of k-space is fully sampled to find the coil maps from. Give --coil-maps."
+    return [] if enough else [doubt]
 
 
 def _narrow_arc(file: h5py.File) -> list[str]:

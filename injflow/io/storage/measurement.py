@@ -19,8 +19,8 @@ from injflow.core.scan_info import ScanInfo, parse_scan_info
 from injflow.io.storage import hdf5
 from injflow.io.storage.doubts import read_doubts
 from injflow.physics.noise import NOISE_MODELS, CountingNoise, GaussianNoise, NoiseModel
-from injflow.physics.operators import OPERATORS, Operator
 from injflow.physics.scans import ScanBatch, check_measurement_shape
+from injflow.physics.specs import OPERATORS, OperatorSpec
 
 UNKNOWN_GAIN = "unknown"
 _PART_NAMES = {name for kind in OPERATORS.values() for name in (*kind.optional_datasets, *kind.attributes)}
@@ -80,7 +80,7 @@ class MeasurementWriter:
         self._file.pop("doubts", None)
         self._file["doubts"] = np.array(doubts, dtype=h5py.string_dtype())
 
-    def _describe(self, operator: Operator, gain: float | None) -> None:
+    def _describe(self, operator: OperatorSpec, gain: float | None) -> None:
         group = self._file.require_group("operator")
         group.attrs.update(kind=operator.kind, image_shape=operator.image_shape, gain=gain or UNKNOWN_GAIN)
         for name, part in operator.parts().items():
@@ -225,7 +225,7 @@ def _gain(group: h5py.Group) -> float | None:
     return None
 
 
-def _operator(group: h5py.Group, image_shape: tuple[int, ...], count: int, rows: slice) -> Operator:
+def _operator(group: h5py.Group, image_shape: tuple[int, ...], count: int, rows: slice) -> OperatorSpec:
     name = hdf5.text(group, "kind")
     if name not in OPERATORS:
         raise InputError(f"the operator's kind is '{name:.40}', which is none of {', '.join(OPERATORS)}.")
@@ -252,12 +252,12 @@ def _operator(group: h5py.Group, image_shape: tuple[int, ...], count: int, rows:
     return kind.from_parts(image_shape, parts)
 
 
-def _check_masks(operator: Operator, first: int) -> None:
+def _check_masks(operator: OperatorSpec, first: int) -> None:
     if "mask" in operator.per_image and not (used := operator.array.any((1, 2))).all():
         raise InputError(f"the mask of image {first + used.argmin()} is empty, so nothing of it was measured.")
 
 
-def _check_names(group: h5py.Group, kind: type[Operator]) -> None:
+def _check_names(group: h5py.Group, kind: type[OperatorSpec]) -> None:
     """A part that is misplaced or misspelt changes what y means, so to pass over it would give a wrong image."""
     attributes = (*kind.attributes, "gain")
     for found, form, expected in ((group, "dataset", kind.optional_datasets), (group.attrs, "attribute", attributes)):

@@ -1,105 +1,216 @@
-"""What a measurement file says about its operator.
-
-deepinv's physics objects do not pickle and do not restore from their state, so files and tasks carry this
-specification, and build the physics from it where it is needed. A specification imports neither torch nor
-deepinv until then, since they take seconds.
-"""
+"""The one interface to a forward operator, and the ways in which operators combine."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import lru_cache
+from typing import ClassVar, Literal, Self
 
-import numpy as np
-
-from injflow.core.arrays import digest
-from injflow.core.errors import dimensions
-from injflow.core.settings import SimulateSettings
-
-if TYPE_CHECKING:
-    import torch
-    from deepinv.physics import LinearPhysics
+import torch
+from torch import Tensor
 
 
-class Operator:
-    """One kind of operator on images of `image_shape`, defined by `array` and whatever else its kind names."""
+@dataclass(frozen=True)
+class Groups:
+    """Which samples were acquired together. `labels` numbers the groups from 0, and broadcasts to the samples (B, …).
 
-    kind: ClassVar[str]
-    dataset: ClassVar[str]
-    """The name of `array` in the file's /operator group."""
-    optional_datasets: ClassVar[tuple[str, ...]] = ()
-    attributes: ClassVar[tuple[str, ...]] = ()
-    """Optional numbers. Like the optional datasets, each is a keyword of the constructor and a field of the object."""
-    stacked_ndim: ClassVar[Mapping[str, int]] = {}
-    """The parts that may differ between images, and how many axes each has when it does."""
-    flags: ClassVar[tuple[str, ...]]
-    """The simulation settings that belong to this kind."""
-    default_noise_std: ClassVar[float]
-    threaded: ClassVar[bool] = True
-    """Whether its physics may be called from several threads at once."""
+    `name` is what the groups are. `lines` and `points` lie on a Cartesian grid of k-space. It is None where the
+    samples have no order, and each is then a group of its own, numbered at random.
+    """
 
-    def __init__(self, image_shape: tuple[int, ...], array: np.ndarray) -> None:
-        self.image_shape, self.array = tuple(image_shape), array
-
-    @classmethod
-    def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
-        """A new operator, for a simulation."""
-        raise NotImplementedError
-
-    @classmethod
-    def from_parts(cls, image_shape: tuple[int, ...], parts: Mapping[str, Any]) -> Self:
-        """The inverse of `parts`."""
-        others = dict(parts)
-        return cls(image_shape, others.pop(cls.dataset), **others)
-
-    def parts(self) -> dict[str, np.ndarray]:
-        """Every array and number that defines the operator, by its name in the file, with defaults filled in."""
-        optional = {name: getattr(self, name) for name in (*self.optional_datasets, *self.attributes)}
-        return {self.dataset: self.array} | {
-            name: np.asarray(value) for name, value in optional.items() if value is not None
-        }
+    labels: Tensor
+    name: Literal["lines", "points", "shots", "views"] | None = None
 
     @property
-    def per_image(self) -> tuple[str, ...]:
-        """The names of the parts whose first axis is the image."""
-        return tuple(name for name, part in self.parts().items() if part.ndim == self.stacked_ndim.get(name))
+    def cartesian(self) -> bool:
+        return self.name in ("lines", "points")
+
+
+@dataclass(frozen=True, eq=False)
+class LinearOperator(ABC):
+    """A, from images (…, B, C, H, W) to their samples (…, B, *), for B scans. Either may be real or complex.
+
+    Axes before B hold several images of each scan, such as draws. An operator's parameters are its fields that hold
+    tensors, so `dataclasses.replace` sets one, and gradients reach it through `forward`. Those that are `stacked` have
+    a row for each scan, or one row that serves any number of scans.
+    """
+
+    stacked: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def forward(self, x: Tensor) -> Tensor:
+        """A x."""
+
+    @abstractmethod
+    def adjoint(self, y: Tensor) -> Tensor:
+        """Aᴴ y."""
+
+    def gram(self, x: Tensor) -> Tensor:
+        """AᴴA x."""
+        return self.adjoint(self.forward(x))
+
+    def perturbed_gram(self, x: Tensor, white: Tensor) -> Tensor:
+        """A draw of Aᴴ(A x + e) for white noise e, made from the standard normal samples `white`."""
+        return self.adjoint(self.forward(x) + white)
+
+    def precondition(self, y: Tensor) -> Tensor:
+        """D y, for a D that makes up for uneven sampling, so that AᴴD A is near a projection."""
+        return y
+
+    def naive(self, y: Tensor) -> Tensor:
+        """The usual reconstruction with no prior: zero-filling, gridding, filtered back-projection or least squares."""
+        return self.adjoint(self.precondition(y))
+
+    def groups(self, y: Tensor) -> Groups:
+        """The groups of samples like y (B, …)."""
+        return Groups(shuffled(tuple(y.shape[1:])).to(y.device)[None])
+
+    def measured(self, response: Tensor) -> Tensor:
+        """Which samples depend on the image, given the `response` (B, …) to a random one. It broadcasts to that."""
+        return response != 0
+
+    def weighted(self, weights: Tensor) -> LinearOperator:
+        """diag(weights) A, for real weights that have every axis of the samples (B, …) and broadcast to them."""
+        return Weighted(self, weights)
+
+    def compressed(self, y: Tensor, images: Tensor) -> tuple[LinearOperator, Tensor]:
+        """A quicker operator and its samples, which tell nearly as much as y does of objects like `images`."""
+        return self, y
+
+    def __matmul__(self, inner: LinearOperator) -> LinearOperator:
+        return Composition(self, inner)
 
     @property
-    def image_count(self) -> int | None:
-        """The number of images, if each has its own operator."""
-        return len(self.parts()[self.per_image[0]]) if self.per_image else None
-
-    def describe(self) -> dict[str, str]:
-        """A few words on each part of the operator, enough to tell a user how two of them differ."""
-        words = {"kind": self.kind}
-        for name, part in self.parts().items():
-            if part.ndim == 0:
-                words[name] = f"{part.item():g}"
-            elif name in self.per_image:
-                words[name] = "one for each image"
-            else:
-                size = (
-                    f"{np.count_nonzero(part):,} of {part.size:,} entries" if name == "mask" else dimensions(part.shape)
-                )
-                words[name] = f"{size} with checksum {digest(part)[:6]}"
-        return words
-
-    def take(self, rows: slice | np.ndarray) -> Self:
-        """The operator of some of the images."""
-        parts = self.parts()
-        chosen = {name: parts[name][rows] for name in self.per_image}
-        return self.from_parts(self.image_shape, parts | chosen) if chosen else self
+    def complex_images(self) -> bool:
+        """Whether it takes complex images."""
+        return False
 
     @property
-    def measurement_shape(self) -> tuple[int, ...]:
-        """The shape of one image's measurements."""
-        raise NotImplementedError
+    def least_batch(self) -> int:
+        """The fewest images worth taking at once. It is above 1 where reading A costs more than using it."""
+        return max((part.least_batch for part in self._parts()), default=1)
 
     @property
-    def measured(self) -> np.ndarray:
-        """Which entries of y are measurements, as an array that broadcasts to y."""
-        return np.ones((), dtype=bool)
+    def scans(self) -> int:
+        """B, or 1 if the operator serves any number of scans."""
+        return max([1, *(len(getattr(self, name)) for name in self.stacked), *(part.scans for part in self._parts())])
 
-    def physics(self, device: torch.device) -> LinearPhysics:
-        """An operator with `exact_adjoint`, whose `A_dagger` is the naive reconstruction."""
-        raise NotImplementedError
+    def __getitem__(self, rows: slice | Tensor) -> Self:
+        """The operator of some of the scans."""
+        return self if self.scans == 1 else self.mapped(lambda values: values if len(values) == 1 else values[rows])
+
+    def mapped(self, change: Callable[..., Tensor], *others: Self) -> Self:
+        """With each stacked parameter replaced by `change` of it and of its counterparts in the `others`."""
+        changes: dict[str, Tensor | LinearOperator] = {}
+        for name in (field.name for field in fields(self)):
+            value, counterparts = getattr(self, name), [getattr(other, name) for other in others]
+            if isinstance(value, LinearOperator):
+                changes[name] = value.mapped(change, *counterparts)
+            elif name in self.stacked:
+                changes[name] = change(value, *counterparts)
+        return replace(self, **changes)
+
+    def _parts(self) -> Iterator[LinearOperator]:
+        return (value for field in fields(self) if isinstance(value := getattr(self, field.name), LinearOperator))
+
+
+@dataclass(frozen=True, eq=False)
+class Identity(LinearOperator):
+    """Every pixel is measured. Weighted by a mask, it is inpainting."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return y
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted(LinearOperator):
+    """diag(`weights`) times an `operator` that has no quicker way to take them."""
+
+    operator: LinearOperator
+    weights: Tensor
+    stacked = ("weights",)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.operator.forward(x) * self.weights
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return self.operator.adjoint(y * self.weights)
+
+    def naive(self, y: Tensor) -> Tensor:
+        return self.operator.naive(unweighted(y, self.weights))
+
+    def groups(self, y: Tensor) -> Groups:
+        return self.operator.groups(y)
+
+    def weighted(self, weights: Tensor) -> LinearOperator:
+        return Weighted(self.operator, self.weights * weights)
+
+    @property
+    def complex_images(self) -> bool:
+        return self.operator.complex_images
+
+
+@dataclass(frozen=True, eq=False)
+class Composition(LinearOperator):
+    """`outer` @ `inner`. The samples are the outer operator's, and so are their weights and groups."""
+
+    outer: LinearOperator
+    inner: LinearOperator
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.outer.forward(self.inner.forward(x))
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return self.inner.adjoint(self.outer.adjoint(y))
+
+    def gram(self, x: Tensor) -> Tensor:
+        return self.inner.adjoint(self.outer.gram(self.inner.forward(x)))
+
+    def perturbed_gram(self, x: Tensor, white: Tensor) -> Tensor:
+        return self.inner.adjoint(self.outer.perturbed_gram(self.inner.forward(x), white))
+
+    def precondition(self, y: Tensor) -> Tensor:
+        return self.outer.precondition(y)
+
+    def naive(self, y: Tensor) -> Tensor:
+        return self.inner.naive(self.outer.naive(y))
+
+    def groups(self, y: Tensor) -> Groups:
+        return self.outer.groups(y)
+
+    def measured(self, response: Tensor) -> Tensor:
+        return self.outer.measured(response)
+
+    def weighted(self, weights: Tensor) -> Self:
+        return replace(self, outer=self.outer.weighted(weights))
+
+    @property
+    def complex_images(self) -> bool:
+        return self.inner.complex_images
+
+
+def stack(operators: Sequence[LinearOperator]) -> LinearOperator:
+    """The operator of several scans, from each one's own. They must be of one kind and size."""
+
+    def joined(first: Tensor, *others: Tensor) -> Tensor:
+        alike = all(other is first or torch.equal(other, first) for other in others)
+        return first if alike else torch.cat(torch.broadcast_tensors(first, *others))
+
+    return operators[0].mapped(joined, *operators[1:])
+
+
+def unweighted(y: Tensor, weights: Tensor) -> Tensor:
+    """y/weights, and 0 where there is no weight."""
+    return y * torch.where(weights != 0, 1 / weights, 0)
+
+
+@lru_cache(4)
+def shuffled(shape: tuple[int, ...]) -> Tensor:
+    """The numbers from 0 in a fixed random order, on the CPU."""
+    order = torch.randperm(torch.Size(shape).numel(), generator=torch.Generator().manual_seed(0), device="cpu")
+    return order.view(shape)

@@ -1,68 +1,130 @@
-"""The Fourier transform at any points of k-space, by FINUFFT.
-
-    (F x)(k) = Σ x[r] exp(−2πi k·r/N) / √(H W),    r = (row, column) − N // 2
-
-k is in cycles per field of view. At whole numbers this is the centred orthonormal transform, and it is BART's `nufft`.
-"""
+"""Sampling of k-space on any trajectory."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from injflow.physics.operators.forwarding import forwarded
+from injflow.core.product import Product
+from injflow.physics.nonuniform import density_weights, to_images, to_samples
+from injflow.physics.operators.base import Groups, LinearOperator, unweighted
 
-if not TYPE_CHECKING:
-    __getattr__ = forwarded(__name__, "nufft_physics", "NufftPhysics")
-
-_PRECISION = 1e-6
-"""The relative error. In single precision FINUFFT cannot keep to it on a large image, so it runs in double."""
-_DENSITY_STEPS = 4
-
-
-def to_samples(images: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """F x: from complex images (n, H, W) to (n, M), at the `points` (M, 2)."""
-    import finufft
-
-    sides, double = images.shape[1:], np.ascontiguousarray(images, complex)
-    samples = finufft.nufft2d2(*_radians(points, sides), double, **_options())
-    return (samples / math.sqrt(math.prod(sides))).astype(images.dtype)
+_LEAST_SHOTS = 5
+"""With fewer, a shot holds too much of the scan to stand as one group, and single samples do."""
 
 
-def to_images(samples: np.ndarray, points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
-    """Fᴴ v: from complex samples (n, M) to (n, H, W)."""
-    import finufft
+@dataclass(frozen=True, eq=False)
+class Nufft(LinearOperator):
+    """w·F v at the points of `trajectory` (B, shots, samples, 2), for coil images v (…, B, K, H, W) of these `sides`.
 
-    images = finufft.nufft2d1(
-        *_radians(points, sides), np.ascontiguousarray(samples, complex), tuple(sides), **_options()
-    )
-    return (images / math.sqrt(math.prod(sides))).astype(samples.dtype)
-
-
-def in_band(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
-    """Which points (…, 2) an image of these sides has the frequency of."""
-    return (np.abs(points) <= np.divide(sides, 2) * (1 + 1e-6)).all(-1)
-
-
-def density_weights(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
-    """The area of k-space that each point (M, 2) stands for, in Cartesian cells, and at most about 1.
-
-    It is Pipe and Menon's iteration w ← w / (w ∗ sinc²), whose kernel is the overlap of two samples' waves.
+    Points are in cycles per field of view. `weights` w is (B, K, shots, samples), or 1 along any of those axes.
+    FINUFFT runs on the CPU, but `gram` needs it only once.
     """
-    window = np.outer(*(1 - np.abs(np.arange(-side, side)) / side for side in sides)).astype(np.float32)
-    weights = in_band(points, sides).astype(np.complex64)[None]
-    for _ in range(_DENSITY_STEPS):
-        overlap = 4 * to_samples(to_images(weights, 2 * points, window.shape) * window, 2 * points).real
-        weights = weights / np.maximum(overlap, weights.real.clip(min=1e-12))
-    return weights[0].real
+
+    trajectory: Tensor
+    weights: Tensor
+    sides: tuple[int, ...]
+    stacked = ("trajectory", "weights")
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.expand(*x.shape[:-4], max(x.shape[-4], len(self.trajectory)), -1, -1, -1)
+        samples = Product.apply(x, self._sampled, self._spread)
+        if self.trajectory.requires_grad:
+            samples = samples + self._first_order_change(x.detach())
+        return samples * self.weights
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return Product.apply(y * self.weights, self._spread, self._sampled)
+
+    def gram(self, x: Tensor) -> Tensor:
+        """It is Toeplitz: a convolution on a grid of twice the sides."""
+        return Product.apply(x, self._convolved, self._convolved)
+
+    def perturbed_gram(self, x: Tensor, white: Tensor) -> Tensor:
+        return self.gram(x) + self.adjoint(white)
+
+    def precondition(self, y: Tensor) -> Tensor:
+        """Density compensation."""
+        return unweighted(unweighted(y * self._density, self.weights), self.weights)
+
+    def groups(self, y: Tensor) -> Groups:
+        if (shots := y.shape[-2]) < _LEAST_SHOTS:
+            return replace(super().groups(y), name="shots")
+        return Groups(torch.arange(shots, device=y.device).view(1, 1, -1, 1), "shots")
+
+    def measured(self, response: Tensor) -> Tensor:
+        return self.weights != 0
+
+    def weighted(self, weights: Tensor) -> Self:
+        other = replace(self, weights=self.weights * weights)
+        if "_density" in vars(self):
+            vars(other)["_density"] = self._density
+        return other
+
+    @property
+    def complex_images(self) -> bool:
+        return True
+
+    @cached_property
+    def _points(self) -> np.ndarray:
+        return self.trajectory.flatten(1, 2).numpy(force=True)
+
+    @cached_property
+    def _density(self) -> Tensor:
+        density = np.stack([density_weights(points, self.sides) for points in self._points])
+        return torch.from_numpy(density).view(-1, 1, *self.trajectory.shape[1:3]).to(self.weights)
+
+    @cached_property
+    def _spectrum(self) -> Tensor:
+        """The eigenvalues (B, 1 or K, 2H, 2W) of the convolution."""
+        weights = self.weights.expand(self.scans, -1, *self.trajectory.shape[1:3]).flatten(2).cpu().double()
+        spread = partial(to_images, sides=tuple(2 * side for side in self.sides))
+        kernel = _for_each_scan(spread, weights.square().to(torch.cdouble), 2 * self._points)
+        spectrum = torch.fft.fft2(torch.fft.ifftshift(kernel, (-2, -1))).real
+        return (2 * spectrum / math.sqrt(math.prod(self.sides))).to(self.weights)
+
+    def _convolved(self, x: Tensor) -> Tensor:
+        """A CPU takes one coil of one draw at a time, which stays in its cache."""
+        if not x.is_cpu:
+            return self._filtered(x, self._spectrum)
+        result, spectrum = x.new_empty(x.shape), self._spectrum.expand(*x.shape[:-2], -1, -1)
+        for index in np.ndindex(x.shape[:-2]):
+            result[index] = self._filtered(x[index], spectrum[index])
+        return result
+
+    def _filtered(self, x: Tensor, spectrum: Tensor) -> Tensor:
+        """Axis by axis, which leaves out the rows of padding."""
+        height, width = self.sides
+        padded = torch.fft.fft(torch.fft.fft(x, 2 * height, -2), 2 * width, -1)
+        torch.view_as_real(padded).mul_(spectrum[..., None])
+        return torch.fft.ifft(torch.fft.ifft(padded)[..., :width], dim=-2)[..., :height, :]
+
+    def _sampled(self, x: Tensor) -> Tensor:
+        samples = _for_each_scan(to_samples, x.movedim(-4, 0), self._points, 2)
+        return samples.movedim(0, -3).unflatten(-1, self.trajectory.shape[1:3])
+
+    def _spread(self, y: Tensor) -> Tensor:
+        spread = partial(to_images, sides=self.sides)
+        return _for_each_scan(spread, y.flatten(-2).movedim(-3, 0), self._points).movedim(0, -4)
+
+    def _first_order_change(self, x: Tensor) -> Tensor:
+        """Zero, but with the samples' gradient in the trajectory: ∂(F v)/∂k = F(−2πi r v/N)."""
+        move, total = (self.trajectory - self.trajectory.detach())[:, None], x.new_zeros(())
+        for axis, side in enumerate(self.sides):
+            places = (torch.arange(side, device=x.device) - side // 2).view(-1, *[1] * (1 - axis))
+            total = total + move[..., axis] * self._sampled(x * places * (-2j * math.pi / side))
+        return total
 
 
-def _radians(points: np.ndarray, sides: tuple[int, ...]) -> list[np.ndarray]:
-    return [2 * np.pi * points[:, axis].astype(float) / sides[axis] for axis in (0, 1)]
-
-
-def _options() -> dict[str, Any]:
-    """The oversampling is fixed, so that both directions choose one kernel and are each other's exact adjoints."""
-    import torch
-
-    return {"eps": _PRECISION, "upsampfac": 2.0, "nthreads": torch.get_num_threads()}
+def _for_each_scan(
+    transform: Callable[[np.ndarray, np.ndarray], np.ndarray], values: Tensor, points: np.ndarray, axes: int = 1
+) -> Tensor:
+    """`transform` of the last `axes` of `values` (B, …), at each scan's `points` (B or 1, M, 2)."""
+    rows = values.resolve_conj().reshape(len(values), -1, *values.shape[-axes:]).numpy(force=True)
+    found = np.stack(list(map(transform, rows, np.broadcast_to(points, (len(rows), *points.shape[1:])))))
+    return torch.from_numpy(found).view(*values.shape[:-axes], *found.shape[2:]).to(values.device)

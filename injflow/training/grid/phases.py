@@ -9,12 +9,12 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from injflow.core.tensors import per_scan
 from injflow.inference.grid.estimate import Estimate, estimate
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.iteration import State, advance, pose_at
 from injflow.model.flow import InjectiveFlow
 from injflow.model.grid.prior import GridPrior
-from injflow.physics.linear_model import per_scan
 from injflow.training.grid.chance import one_of
 from injflow.training.grid.problems import Problem, Source
 from injflow.training.loop import Objective

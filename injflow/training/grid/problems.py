@@ -8,9 +8,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from injflow.inference.grid.prepared import MRI_STEPS, OTHER_STEPS
-from injflow.physics.linear_model import LinearModel, per_scan
-from injflow.physics.sense import Sense
+from injflow.core.tensors import compact, per_scan
+from injflow.physics.linear_model import CARTESIAN_STEPS, OTHER_STEPS, LinearModel
+from injflow.physics.operators.fourier import Fourier
+from injflow.physics.operators.sense import Sense, Sensitivities
 from injflow.training.grid import operators
 from injflow.training.grid.chance import Sides, field, happens, log_uniform, one_of
 from injflow.training.grid.pool import Pool
@@ -93,13 +94,17 @@ def random_problem(
     if maps.shape[1] > 1:
         actual = maps + pool.batch(("errors", sides, coils), lambda: [_errors_of_maps(coils, sides)], count)[0]
     weights = weights[:, None].to(device)
-    model = Sense(
-        data=torch.fft.fft2((actual * truth).to(device), norm="ortho") * weights,
-        noise=torch.ones(count, device=device),
-        real=real,
-        steps=OTHER_STEPS if operators.ct in kinds else MRI_STEPS,
-        maps=maps[:, None].to(device),
+    # A CPU finds out for itself where whole lines are measured. An accelerator would have to wait for the answer.
+    weights = torch.fft.fftshift(compact(weights) if weights.is_cpu else weights, (2, 3))
+    sampling = Fourier(weights, sides)
+    model = LinearModel(
+        operator=Sense(sampling, Sensitivities(maps[:, None].to(device))),
+        data=sampling.forward((actual * truth).to(device)),
         weights=weights,
+        noise=torch.ones(count, device=device),
+        shape=(1, *sides),
+        real=real,
+        steps=OTHER_STEPS if operators.ct in kinds else CARTESIAN_STEPS,
     )
     if maps.shape[1] > 1:
         truth = truth * (maps.conj() * actual).sum(1, keepdim=True)
@@ -109,12 +114,9 @@ def random_problem(
 
 def with_noise(model: LinearModel, levels: Tensor) -> LinearModel:
     """The model with noise of these `levels` (B,) added to its data, and told of them roughly."""
-    if levels.device.type == "cpu":
-        noise = model.random_noise(one_of(range(2**31)), len(levels), levels)
-    else:
-        # `random_noise` would copy its numbers from the host. Each part of torch's complex ones has variance ½.
-        white = torch.randn_like(model.data) * (2**0.5 if model.data.is_complex() else 1)
-        noise = white * model.measured * per_scan(levels, white)
+    # Each part of torch's complex numbers has a variance of ½.
+    white = torch.randn_like(model.data) * (2**0.5 if model.data.is_complex() else 1)
+    noise = white * model.measured * per_scan(levels, white)
     return replace(model, data=model.data + noise, noise=levels * (_NOISE_DOUBT * torch.randn_like(levels)).exp())
 
 

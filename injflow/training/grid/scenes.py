@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, avg_pool2d, grid_sample, interpolate, pad
 
-from injflow.inference.grid.estimate import peak_of
+from injflow.core.tensors import peak_of
 from injflow.training.data import fits_on
 from injflow.training.grid.chance import Sides, field, frequencies, happens, log_uniform, one_of, texture, uniform
 

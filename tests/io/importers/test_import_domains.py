@@ -9,7 +9,8 @@ from scanning import folder, fourier, imported  # noqa: F401
 
 from injflow.phantoms import phantoms
 from injflow.physics.domains import runs_through_image, strongest_lines
-from injflow.physics.operators.mri import ring_of_coils, sampled_lines, sampled_points
+from injflow.physics.specs.coils import ring_of_coils
+from injflow.physics.specs.mri import sampled_lines, sampled_points
 
 pytestmark = pytest.mark.usefixtures("folder")
 SIDE = 96

@@ -17,7 +17,7 @@ from injflow.core.registry import METHODS
 from injflow.core.settings import ImportSettings
 from injflow.io.storage.measurement import load_measurements, save_measurements
 from injflow.io.storage.result import read_result
-from injflow.physics.operators.mri import ring_of_coils
+from injflow.physics.specs.coils import ring_of_coils
 
 pytestmark = pytest.mark.usefixtures("folder")
 DEGREES = np.arange(36) * 5.0

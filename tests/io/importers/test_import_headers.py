@@ -17,7 +17,7 @@ from injflow.io.importers import Report
 from injflow.io.importers.formats import open_arrays
 from injflow.io.importers.records import read_records
 from injflow.io.storage.measurement import load_companions, load_measurements
-from injflow.physics.operators.mri import ring_of_coils
+from injflow.physics.specs.coils import ring_of_coils
 
 pytestmark = pytest.mark.usefixtures("folder")
 QUICK = " --noise-std 0.01"

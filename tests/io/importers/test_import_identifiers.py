@@ -13,8 +13,8 @@ from scanning import folder, fourier  # noqa: F401
 import injflow
 from injflow.cli import main
 from injflow.core.scan_info import IDENTIFIERS
-from injflow.physics.operators.mri import ring_of_coils
-from injflow.physics.operators.non_cartesian import radial
+from injflow.physics.specs.coils import ring_of_coils
+from injflow.physics.specs.non_cartesian import radial
 
 pytestmark = pytest.mark.usefixtures("folder")
 PLANTED = {path: f"Planted{number}" for number, path in enumerate(IDENTIFIERS.values())} | {

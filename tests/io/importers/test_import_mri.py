@@ -18,7 +18,8 @@ from injflow.core.settings import ImportSettings
 from injflow.io.importers import Report, open_scan
 from injflow.io.storage.measurement import load_companions
 from injflow.phantoms import phantoms
-from injflow.physics.operators.mri import ring_of_coils, sampled_lines, sampled_points
+from injflow.physics.specs.coils import ring_of_coils
+from injflow.physics.specs.mri import sampled_lines, sampled_points
 
 pytestmark = pytest.mark.usefixtures("folder")
 HEADER = """<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD"><encoding>
@@ -102,7 +103,7 @@ def test_the_maps_make_the_image_real_and_the_noise_level_is_found(coils):
     inside = images > 0.2
     assert np.abs(1e5 * combined - images)[inside].std() < 0.03
     assert np.median(measured.noise_std) == pytest.approx(2e-7, rel=0.15)
-    assert ("ESPIRiT" in report) == (coils > 1) and "mixed" not in report
+    assert ("coil maps" in report) == (coils > 1) and "mixed" not in report
 
 
 @pytest.mark.parametrize("pattern", [sampled_lines, sampled_points])
@@ -123,7 +124,7 @@ def test_each_slices_noise_is_found_under_signal_at_the_edge_and_without_maps(pa
         assert np.broadcast_to(whole.noise_std, whole.y.shape)[..., mask].min() == quick.noise_std.item()
         np.testing.assert_array_equal(quick.y, whole.y)
     with pytest.raises(InputError, match="no coil maps yet"):
-        _ = quick.physics
+        quick.operator.build(None)
 
 
 def test_the_maps_of_a_very_noisy_scan_are_still_the_coils():

@@ -23,7 +23,7 @@ BY_ROW, BY_COLUMN = IMAGES.reshape(3, 36) @ A.T, IMAGES.swapaxes(1, 2).reshape(3
 
 def misfit(measured, images):
     tensor = torch.tensor(images, dtype=torch.float32).reshape(-1, *measured.operator.image_shape)
-    clean = measured.gain * measured.operator.physics(torch.device("cpu")).A(tensor).numpy()
+    clean = measured.gain * measured.operator.physics().A(tensor).numpy()
     return (measured.y - clean)[np.broadcast_to(measured.operator.measured, clean.shape)].std()
 
 

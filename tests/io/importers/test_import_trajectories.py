@@ -11,7 +11,7 @@ from mri_files import AXIAL, noise, read_bart, views, write_bart, write_ismrmrd
 from scanning import complex_y, folder, imported, naive, refused  # noqa: F401
 
 from injflow.io.storage.measurement import load_companions
-from injflow.physics.operators.non_cartesian import NonCartesian, radial, spiral
+from injflow.physics.specs.non_cartesian import NonCartesian, radial, spiral
 
 pytestmark = pytest.mark.usefixtures("folder")
 CPU, SIDES = torch.device("cpu"), (32, 32)
@@ -31,20 +31,17 @@ def channels(image):
 
 
 @pytest.mark.parametrize("sides", [(12, 12), (9, 14)])
-def test_the_operator_is_the_direct_sum_and_its_toeplitz_form_is_its_normal_operator(sides):
+def test_the_operator_is_the_direct_sum(sides):
     points, maps, image = (
         np.random.default_rng(0).uniform(-0.55, 0.55, (5, 30, 2)) * sides,
         noise(3, *sides),
         noise(*sides),
     )
     operator = NonCartesian((2, *sides), points, maps)
-    physics, x = operator.physics(CPU), channels(image)
+    physics, x = operator.physics(), channels(image)
     expected = direct_sum(maps * image, points) * operator.measured[0, 0]
     assert not operator.measured.all()
     torch.testing.assert_close(physics.A(x), channels(expected).float(), atol=2e-4, rtol=0)
-    for weights in (torch.rand(5, 30), torch.rand(3, 5, 30), torch.rand(2, 3, 5, 30)):
-        normal = physics.A_adjoint(weights * physics.A(x))
-        torch.testing.assert_close(physics.weighted_normal(weights)(x), normal, atol=5e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +81,7 @@ def test_every_layout_and_unit_gives_the_same_scan():
         measured, _ = imported(line)
         assert measured.image_shape == (2, *SIDES), line
         np.testing.assert_allclose(measured.operator.array, SPOKES, atol=1e-4, err_msg=line)
-        unmixed = measured.operator.physics(CPU).A_dagger(torch.from_numpy(measured.y)).norm(dim=1)[0]
+        unmixed = measured.operator.physics().A_dagger(torch.from_numpy(measured.y)).norm(dim=1)[0]
         np.testing.assert_allclose(unmixed, np.linalg.norm(IMAGE, axis=0), atol=0.1, err_msg=line)
     np.testing.assert_allclose(
         load_companions(Path("out.h5"), 1, (2, *SIDES))["affine"][0] @ [16, 17, 0, 1], [-2, 0, 0, 1]
@@ -115,10 +112,6 @@ def test_each_frame_has_its_own_spokes_and_a_smaller_size_leaves_out_the_finest_
     measured, _ = imported("scan.npz --axes frame,coil,shot,sample --size 24")
     np.testing.assert_allclose(measured.operator.array, frames, atol=1e-5)
     np.testing.assert_allclose(complex_y(measured), samples * (np.abs(frames) <= 12).all(-1)[:, None], atol=1e-5)
-    x = torch.rand(1, 2, 24, 24)
-    (_, _, first), (_, _, second) = measured.each((2, 24, 24), x)
-    expected = measured.physics.A(x.repeat(2, 1, 1, 1))
-    torch.testing.assert_close(torch.cat([first.A(x), second.A(x)]), expected)
 
 
 @pytest.mark.skipif(not shutil.which("bart"), reason="BART is not installed")
@@ -128,6 +121,6 @@ def test_the_operator_is_barts_nufft():
         subprocess.run(["bart", *command.split()], check=True, capture_output=True)
     np.save("maps.npy", IMAGE)
     measured, _ = imported("scan.cfl --trajectory traj --coil-maps maps.npy")
-    y = measured.physics.A(channels(np.ones(SIDES, np.complex64))).numpy()
+    y = measured.operator.physics().A(channels(np.ones(SIDES, np.complex64))).numpy()
     assert np.linalg.norm(y - measured.y) < 0.01 * np.linalg.norm(y)
     np.testing.assert_array_equal(complex_y(measured)[0], read_bart("scan").squeeze().T)

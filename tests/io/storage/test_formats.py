@@ -38,7 +38,7 @@ def test_a_prior_is_still_the_same_distribution():
 
 def test_measurements_still_describe_their_images():
     measured, truth = load_measurements(V1 / "measurement.h5"), arrays(V1 / "measurement.h5")["x_true"]
-    clean = measured.operator.physics(torch.device("cpu")).A(torch.from_numpy(truth)).numpy()
+    clean = measured.operator.physics().A(torch.from_numpy(truth)).numpy()
     assert (measured.y - clean).std() == pytest.approx(float(measured.noise_std), rel=0.3)
 
 
@@ -69,7 +69,7 @@ def test_a_guide_and_its_calibration_still_fit_their_prior_and_give_the_same_res
         "guide": injflow.load_guide(V1 / "guide.h5"),
         "calibration": injflow.load_calibration(V1 / "calibration.h5"),
     }
-    y, physics = torch.from_numpy(measured.y), measured.operator.physics(torch.device("cpu"))
+    y, physics = torch.from_numpy(measured.y), measured.operator.physics()
     result = injflow.reconstruct(y, physics, prior, noise_std=measured.noise_std, device="cpu", **models)
     error = result.mean.numpy() - arrays(V1 / "measurement.h5")["x_true"]
     assert result.calibrated and prior.refiner is not None and len(prior.held_out) == 9
@@ -78,7 +78,7 @@ def test_a_guide_and_its_calibration_still_fit_their_prior_and_give_the_same_res
 
 def test_a_prior_from_before_held_out_images_still_reconstructs_and_flags():
     measured, prior = load_measurements(V1 / "measurement.h5"), injflow.load_prior(V1 / "prior.h5")
-    y, physics = torch.from_numpy(measured.y), measured.operator.physics(torch.device("cpu"))
+    y, physics = torch.from_numpy(measured.y), measured.operator.physics()
     y = torch.stack([y[0], -5 * y[1]])
     result = injflow.reconstruct(y, physics, prior, noise_std=measured.noise_std, draws=4, device="cpu")
     assert result.out_of_distribution.tolist() == [False, True]
@@ -88,7 +88,7 @@ def test_a_prior_of_any_size_still_fits_its_guide_and_calibration_and_gives_the_
     measured, second = load_measurements(V1 / "measurement.h5"), V1.with_name("v2")
     prior, guide = injflow.load_prior(V1.with_name("v3") / "prior.h5"), injflow.load_guide(second / "guide.h5")
     calibration = injflow.load_calibration(second / "calibration.h5")
-    y, physics = torch.from_numpy(measured.y), measured.operator.physics(torch.device("cpu"))
+    y, physics = torch.from_numpy(measured.y), measured.operator.physics()
     given = {"noise_std": measured.noise_std, "level": 0.8, "device": "cpu", **calibration.settings}
     result = injflow.reconstruct(y, physics, prior, guide=guide, calibration=calibration, **given)
     assert calibration.settings["draws"] == 4 and result.region_factor == pytest.approx(150.372)

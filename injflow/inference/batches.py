@@ -1,0 +1,57 @@
+"""Solving a batch of scans in groups that suit the device, and putting their results back in order."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from injflow.core.batching import batch_size
+from injflow.core.parts import in_parts, part_size
+from injflow.core.posterior import Posterior, concatenate
+from injflow.inference.preparation import Preparation
+from injflow.inference.prepared import PreparedScans
+from injflow.physics.scans import ScanBatch
+
+_BYTES_A_PIXEL, _BYTES_A_MEASUREMENT = (2000, 100), (100, 8)
+"""What a scan holds on an accelerator, and more for each draw. Rounded up from a count of the tensors alive."""
+
+
+def bytes_each(scans: ScanBatch, draws: int) -> int:
+    """About the most memory that one of the scans takes while it is solved on an accelerator."""
+    sizes = (math.prod(scans.image_shape), _BYTES_A_PIXEL), (scans.y[0].size, _BYTES_A_MEASUREMENT)
+    return sum(size * (base + more * draws) for size, (base, more) in sizes)
+
+
+def solve_in_groups(
+    solve: Callable[[PreparedScans], Posterior],
+    preparation: Preparation,
+    scans: ScanBatch,
+    draws: int | None,
+    threaded: bool = True,
+) -> Posterior:
+    """Each scan's posterior, in order. Groups are as large as suits that many `draws`, or hold one scan for None."""
+    device, threaded = preparation.device, threaded and scans.operator.threaded
+    # A stored matrix costs more to read than to use, which outweighs the cache for twice as many.
+    size = batch_size((1, *scans.image_shape[1:]), device) * (2 if preparation.least_batch > 1 else 1)
+    if device.type == "cpu" and threaded:
+        size = min(size, math.ceil(len(scans) / torch.get_num_threads()))
+    size = 1 if draws is None else part_size(device, bytes_each(scans, draws), size)
+
+    def solved(part: slice) -> list[tuple[np.ndarray, Posterior]]:
+        return [(group.rows, solve(group)) for group in preparation(part)]
+
+    parts = in_parts(solved, len(scans), size, device, threaded)
+    rows, posteriors = zip(*(found for part in parts for found in part), strict=True)
+    posterior = _reordered(concatenate(list(posteriors)), np.concatenate(rows).argsort())
+    return replace(posterior, gain=torch.ones_like(posterior.misfit) if scans.gain is None else None)
+
+
+def _reordered(posterior: Posterior, order: np.ndarray) -> Posterior:
+    if (np.diff(order) > 0).all():
+        return posterior
+    index = torch.tensor(order, device=posterior.mean.device)
+    tensors = {name: values.index_select(0, index) for name, values in posterior.tensors().items()}
+    words = {name: tuple(values[row] for row in order) for name, values in posterior.words().items()}
+    return replace(posterior, **tensors, **words)  # type: ignore[arg-type]

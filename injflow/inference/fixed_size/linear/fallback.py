@@ -1,0 +1,121 @@
+"""A posterior that assumes only piecewise smoothness, for scans far from the prior's images.
+
+A learned prior is sure that the margins of its images are empty, and would force any object into their outline.
+Here the image's gradient is Gaussian with a variance for each pixel, fitted to the scan by expectation-maximisation.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, pad
+
+from injflow.core.arrays import derived_seed
+from injflow.core.conjugate_gradients import SmallProgress, Solution, conjugate_gradients, joined
+from injflow.core.noise_table import normal_numbers
+from injflow.core.tensors import gradient, gradient_transposed
+from injflow.inference.fixed_size.linear.draws import Draws
+from injflow.inference.fixed_size.linear.initial import InitialEstimator
+from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
+from injflow.physics.whitened import WhitenedOperator
+
+# Round numbers, with no recorded tuning. Images are standardised.
+_FAR = 2.0
+"""The score above which the doubt goes to the fallback."""
+_BENEFIT_OF_THE_DOUBT = 1.1
+"""The factor by which the other's error on the left-out measurements must be lower."""
+_ROUNDS = 10
+_DRAWS_IN_A_ROUND = 2
+_FIRST_WEIGHT = 10.0
+"""The precision of each pixel's gradient in the first round."""
+_RIDGE = 0.01
+"""A weak prior on the pixels themselves, since gradients leave a constant free."""
+_LEAST_GRADIENT = 0.01
+"""It bounds the weights in flat regions."""
+_TOLERANCE_PER_PIXEL = 1e-3
+"""As for the prior's own draws."""
+
+
+def replace_where_better(
+    estimator: InitialEstimator, scans: WhitenedBatch, scores: Tensor, draws: Draws, solver_steps: int
+) -> list[int]:
+    """Overwrite the draws of the scans that should do without the prior, and return their indices. They are rare."""
+    chosen = [k for k, score in enumerate(scores.tolist()) if is_better(estimator, scans, k, score, solver_steps)]
+    for index in chosen:
+        smooth = smooth_posterior(scans[index : index + 1], draws.images.shape[1], solver_steps)
+        for name, values in vars(smooth).items():
+            getattr(draws, name)[index] = values[0]
+    return chosen
+
+
+def is_better(estimator: InitialEstimator, scans: WhitenedBatch, index: int, score: float, solver_steps: int) -> bool:
+    """Whether a scan with this out-of-distribution score should do without the prior.
+
+    Too low a noise level raises the score too, and to drop the prior then costs about 5 dB. So each predicts some
+    measurements from the rest. The doubt goes to the prior unless the score is high.
+    """
+    if score <= 1:
+        return False
+    scan = scans[index : index + 1]
+    thinned = scan.operator.thinned
+    left_out = thinned.weight != scan.operator.weight
+    data = scan.data * ~left_out
+    smooth = smooth_posterior(replace(scan, operator=thinned, data=data), 1, solver_steps).mean
+    images = torch.cat([smooth, estimator.estimate(thinned, data).image])
+    # Under squared errors, the few lowest frequencies that were left out would decide.
+    own, learned = ((scan.operator.forward(images) - scan.data).square().log1p() * left_out).sum(1)
+    return bool(own < learned * _BENEFIT_OF_THE_DOUBT ** (1 if score > _FAR else -1))
+
+
+def smooth_posterior(scan: WhitenedBatch, count: int, solver_steps: int) -> Draws:
+    """`count` draws of N(P⁻¹Aᵀy, P⁻¹) for one scan, with P = AᵀA + ∇ᵀdiag(w)∇ + ridge.
+
+    Each round sets a pixel's weight w to 1/(E|∇x|² + ε²), with the expectation under the round before.
+    """
+    operator = scan.operator
+    backprojection = operator.adjoint(scan.data)
+    mean, weight = torch.zeros_like(backprojection), backprojection.new_full((1, *operator.shape), _FIRST_WEIGHT)
+    for number in range(_ROUNDS + 1):
+        draws = count if number == _ROUNDS else _DRAWS_IN_A_ROUND
+        perturbations = _perturbations(
+            operator, weight, derived_seed(str(int(scan.streams)), f"smooth {number}"), draws
+        )
+        rhs = torch.cat([backprojection - _precision(operator, weight, mean), perturbations])
+        step = _solve(operator, weight, rhs, solver_steps)
+        mean, errors = mean + step.value[:1], step.value[1:]
+        unsure = _squared_gradient(errors, operator).mean(0, keepdim=True)
+        unsure = avg_pool2d(pad(unsure, (1, 1, 1, 1), mode="replicate"), 3, 1)
+        weight = 1 / (_squared_gradient(mean, operator) + unsure + _LEAST_GRADIENT**2)
+    return Draws(
+        (mean + errors)[None], mean, errors.square().mean(0)[None], torch.tensor([step.converged]).to(mean.device)
+    )
+
+
+def _solve(operator: WhitenedOperator, weight: Tensor, rhs: Tensor, steps: int) -> Solution:
+    diagonal = 2 * weight + pad(weight, (1, -1)) + pad(weight, (0, 0, 1, -1)) + _RIDGE
+    preconditioner = 1 / (diagonal.flatten() + operator.normal_diagonal)
+    precision, tolerance = partial(_precision, operator, weight), _TOLERANCE_PER_PIXEL * operator.pixels
+    batches = rhs.split(operator.batch_size)
+    return joined(
+        [conjugate_gradients(precision, rows, SmallProgress(tolerance), steps, preconditioner) for rows in batches]
+    )
+
+
+def _precision(operator: WhitenedOperator, weight: Tensor, rows: Tensor) -> Tensor:
+    return operator.normal(rows) + gradient_transposed(weight * _gradient(rows, operator)).flatten(1) + _RIDGE * rows
+
+
+def _perturbations(operator: WhitenedOperator, weight: Tensor, seed: int, count: int) -> Tensor:
+    """Draws whose covariance is the precision."""
+    white = normal_numbers(derived_seed(str(seed)), (3, count, *operator.shape), weight)
+    prior = gradient_transposed(weight.sqrt() * white[:2]).flatten(1) + _RIDGE**0.5 * white[2].flatten(1)
+    return prior + operator.normal_noise(seed, count)
+
+
+def _gradient(rows: Tensor, operator: WhitenedOperator) -> Tensor:
+    return gradient(rows.view(-1, *operator.shape))
+
+
+def _squared_gradient(rows: Tensor, operator: WhitenedOperator) -> Tensor:
+    return _gradient(rows, operator).square().sum(0)

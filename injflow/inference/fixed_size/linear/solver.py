@@ -1,0 +1,114 @@
+"""The linear systems of Gaussian posteriors. Neither a covariance nor A is ever formed."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from injflow.core.conjugate_gradients import SmallProgress, SmallResidual, conjugate_gradients, dot
+from injflow.inference.fixed_size.linear.banded import DEPTH, solve_banded
+from injflow.model.gaussian import CausalGaussian
+from injflow.physics.whitened import WhitenedOperator
+
+_LINE_PIXELS_PER_ROW = 8
+"""With lines of b pixels, a factor costs a CPU about as much as conjugate gradients for b/8 rows."""
+_MOST_FACTOR_ENTRIES = 2**27
+"""512 MB in single precision, which serves 256×256."""
+_USUAL_STEPS, _MOST_TIGHTENING = 32, 10.0
+"""Beyond these steps a patient tolerance falls as their square, like P's least eigenvalue, by up to that factor."""
+
+
+@dataclass(frozen=True)
+class Solved:
+    """Rows (K, d), and whether each met its tolerance (K,)."""
+
+    value: Tensor
+    met: Tensor
+
+
+class _EachRow(SmallProgress):
+    """No row's value depends on the others."""
+
+    def __init__(self, tolerance: Tensor, patient: bool) -> None:
+        super().__init__(tolerance, apart=True)
+        self.least, self._patient, self._taken = torch.full_like(tolerance, torch.inf), patient, 0
+
+    def error(self, decrease: Tensor, size: Tensor) -> Tensor | None:
+        self._taken += 1
+        if (error := super().error(decrease, size)) is None:
+            return None
+        if self._patient:
+            error = error * min(max(self._taken / _USUAL_STEPS, 1) ** 2, _MOST_TIGHTENING)
+        self.least = self.least.minimum(error)
+        return error
+
+
+def solve(
+    operator: WhitenedOperator,
+    residual: CausalGaussian,
+    rhs: Tensor,
+    tolerance: Tensor | float,
+    max_steps: int,
+    patient: bool = False,
+) -> Solved:
+    """Solve P x = rhs for each row of rhs (K, d), where P = S⁻¹ + AᵀA.
+
+    `residual` holds R Gaussians, each for K/R consecutive rows. Where many rows share a P that is banded, the solve is
+    exact. Otherwise `tolerance`, a number or (K, 1), is that of `SmallProgress`. A `patient` solve tightens it as
+    it drags on: what is then left lies where P is smallest, which is most of a draw's variance.
+    """
+    each = len(rhs) // len(residual.scale)
+    if operator.scans in (1, len(residual.scale)) and _repays_a_factor(operator, each):
+        value, sound = solve_banded(operator.lines, residual, rhs, operator.shape)
+        return Solved(value, sound.repeat_interleave(each))
+    return _iterate(operator, residual, rhs, torch.ones_like(rhs[:, :1]) * tolerance, max_steps, patient)
+
+
+def solve_ridge(
+    operator: WhitenedOperator, rhs: Tensor, ridge: Tensor, max_steps: int, tolerance: float = 1e-2
+) -> Tensor:
+    """(AᵀA + ridge)⁻¹ rhs, for rows (K, d) in the range of Aᵀ: exact for a convolution, and else in `max_steps`.
+
+    A row stops once its residual is within `tolerance` of rhs, and its error within `tolerance` a pixel (rms).
+    """
+    if operator.spectrum is not None:
+        return operator.filtered(rhs, (operator.spectrum > 0) / (operator.spectrum + ridge))
+    rule = SmallResidual(tolerance**2 * torch.minimum(dot(rhs, rhs), ridge**2 * operator.pixels))
+    return conjugate_gradients(lambda x: operator.normal(x) + ridge * x, rhs, rule, max_steps).value
+
+
+def _repays_a_factor(operator: WhitenedOperator, rows: int) -> bool:
+    if rows == 1 or (axis := operator.line_axis) is None:
+        return False
+    size, depth = operator.pixels // operator.shape[axis], DEPTH[axis]
+    fits = (depth + 1) * size * operator.pixels <= _MOST_FACTOR_ENTRIES
+    return fits and _LINE_PIXELS_PER_ROW * rows >= size * depth / 2
+
+
+def _iterate(
+    operator: WhitenedOperator, residual: CausalGaussian, rhs: Tensor, tolerance: Tensor, max_steps: int, patient: bool
+) -> Solved:
+    """Conjugate gradients. A GPU takes the rows together, and a CPU as many as its cache holds."""
+    count, rows = len(residual.scale), len(rhs)
+    if rhs.is_cpu and rows > operator.batch_size:
+        # Whole scans if they fit, else whole Gaussians, else single rows.
+        units = next(number for number in (operator.scans, count, rows) if number > 1)
+        blocks, parts = math.ceil(units / max(1, operator.batch_size * units // rows)), []
+        for first, last in pairwise(units * block // blocks for block in range(blocks + 1)):
+            gaussians, own = (slice(first * n // units, last * n // units) for n in (count, rows))
+            some = residual if count == 1 else residual[gaussians]
+            parts.append(_iterate(operator[first:last], some, rhs[own], tolerance[own], max_steps, patient))
+        return Solved(torch.cat([part.value for part in parts]), torch.cat([part.met for part in parts]))
+
+    grouped = rhs.unflatten(0, (count, -1))
+    prior_term, rule = residual[:, None].precision_product(grouped), _EachRow(tolerance, patient)
+
+    def precision(x: Tensor) -> Tensor:
+        return operator.normal(x).view_as(grouped).add_(prior_term(x.view_as(grouped))).view_as(x)
+
+    diagonal = residual.precision_diagonal().unflatten(0, (operator.scans, -1)) + operator.normal_diagonal[..., None, :]
+    preconditioner = (1 / diagonal).view(count, 1, -1).expand_as(grouped).flatten(0, 1)
+    value = conjugate_gradients(precision, rhs, rule, max_steps, preconditioner).value
+    return Solved(value, (rule.least <= tolerance)[:, 0])

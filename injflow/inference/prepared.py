@@ -1,0 +1,100 @@
+"""Scans as one linear model in units near 1, and the way back from its images to the user's."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from injflow.core.tensors import per_scan
+from injflow.physics.calibration_region import CalibrationRegion
+from injflow.physics.espirit import mixed, root_sum_of_squares, to_image, to_kspace, unit
+from injflow.physics.linear_model import LinearModel
+from injflow.physics.operators.base import Groups
+from injflow.physics.operators.sense import Sense
+
+
+@dataclass(frozen=True)
+class Display:
+    """What is reported of an estimate x̂, in the model's units. `centre` is the image, or a complex one's magnitude.
+
+    A draw x̂ + e is reported as `centre` + Re(`slope`ᴴe), where `slope` is (B, P, H, W). Its own magnitude would not
+    do: in a dark region that is mostly the size of e, so every draw would lie above `centre`.
+    """
+
+    centre: Tensor
+    phase: Tensor | None = None
+    slope: Tensor | None = None
+    coil_maps: Tensor | None = None
+
+    def change(self, deviations: Tensor) -> Tensor:
+        """What deviations (…, B, P, H, W) add to the reported images, (…, B, C, H, W)."""
+        if self.slope is None:
+            return deviations.real
+        return (self.slope.conj() * deviations).real.sum(-3, keepdim=True)
+
+
+@dataclass(frozen=True)
+class ScannerCoils:
+    """The way back from a model with virtual coils and estimated maps to the scanner's own coils.
+
+    `samples` (B, K, …) are every coil's, in the model's units but not weighted. `expansion` (B, K, virtual coils)
+    undoes the compression, and `unmixing` (K, K) import's whitening. The maps came from the `region`, in any units.
+    """
+
+    samples: Tensor
+    expansion: Tensor
+    unmixing: Tensor
+    region: CalibrationRegion
+
+    def maps(self, model: LinearModel) -> Tensor:
+        """The model's, for the scanner's coils: (B, P, K, H, W)."""
+        assert isinstance(model.operator, Sense)
+        return mixed((self.unmixing @ self.expansion)[:, None], model.operator.maps)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedScans:
+    """The scans at `rows` of a batch, which are alike enough to go through the same operations.
+
+    An image of `model` times its `unit` (B,) is in the scanner's units. `start` is the naive reconstruction as such an
+    image, and `naive` (B, C, H, W) is as it is reported. `coils` is there where the maps are estimated.
+    """
+
+    rows: np.ndarray
+    model: LinearModel
+    unit: Tensor
+    start: Tensor
+    naive: Tensor
+    seeds: Tensor
+    coils: ScannerCoils | None = None
+
+    @cached_property
+    def groups(self) -> Groups:
+        return self.model.operator.groups(self.model.data)
+
+    def display(self, model: LinearModel, image: Tensor) -> Display:
+        """What is reported of an `image` of this model, or of one with better maps.
+
+        With estimated maps, it is the root sum of squares of what the scanner's coils would see of the image. All the
+        phase is then left in the maps, for `with_common_phase` to share out.
+        """
+        if model.real:
+            return Display(image.real)
+        if self.coils is None:
+            phase = image.angle()
+            return Display(image.abs(), phase, torch.polar(torch.ones_like(phase), phase))
+        maps = self.coils.maps(model)
+        views = (maps * image[:, :, None]).sum(1)
+        centre, seen = root_sum_of_squares(views)[:, None], unit(views)
+        return Display(centre, torch.zeros_like(centre), (maps.conj() * seen[:, None]).sum(2), seen)
+
+    def filled(self, model: LinearModel, image: Tensor) -> Tensor | None:
+        """A raw Cartesian scan's root sum of squares with the measured samples put back, in the scanner's units."""
+        if self.coils is None or not self.groups.cartesian:
+            return None
+        assert isinstance(model.operator, Sense)
+        predicted = to_kspace(mixed(self.coils.expansion, model.operator.inner.forward(image)))
+        views = to_image(torch.where(model.measured, self.coils.samples, predicted))
+        return per_scan(self.unit, views) * root_sum_of_squares(mixed(self.coils.unmixing, views))[:, None]

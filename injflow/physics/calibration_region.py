@@ -1,0 +1,61 @@
+"""The centre of an MRI scan's k-space on a Cartesian grid, from which its coil maps are first estimated."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import spatial
+from torch import Tensor
+
+from injflow.core.conjugate_gradients import solve_with_ridge
+from injflow.core.tensors import matching
+from injflow.physics.centre import CALIBRATION_WIDTH, central
+from injflow.physics.espirit import to_kspace
+from injflow.physics.nonuniform import in_band
+from injflow.physics.operators.nufft import Nufft
+from injflow.physics.specs.coils import WithCoils
+from injflow.physics.specs.non_cartesian import NonCartesian
+
+_STEPS = 20
+_COVERED = 0.6
+"""In cycles. At the Nyquist rate no point is further than half a cycle from a shot."""
+
+
+@dataclass(frozen=True)
+class CalibrationRegion:
+    """Centred `kspace` (B, K, h, w), and the `masks` (B or 1, h, w) of where it is known."""
+
+    kspace: Tensor
+    masks: np.ndarray
+
+
+def calibration_region(spec: WithCoils, samples: Tensor, unit: np.ndarray) -> CalibrationRegion:
+    """Lines that were measured for the maps alone, or else the scan's own `samples`, gridded if need be.
+
+    The samples (B, K, …) are complex, and one of their units is `unit` (B,) of the scanner's.
+    """
+    sides = tuple(min(side, CALIBRATION_WIDTH) for side in spec.image_shape[1:])
+    if (block := spec.calibration) is not None:
+        block = block.reshape(-1, *block.shape[-3:]) / unit[:, None, None, None]
+        kspace = matching(torch.tensor(block, device="cpu"), samples.real)
+        return CalibrationRegion(kspace, np.ones((1, *block.shape[2:]), bool))
+    if isinstance(spec, NonCartesian):
+        return _gridded(samples, spec.array.reshape(-1, *spec.array.shape[-3:]), sides)
+    return CalibrationRegion(central(samples, sides), central(spec.array.reshape(-1, *samples.shape[2:]), sides) != 0)
+
+
+def covered(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """Which samples of the central grid have one of the points (…, 2) near them."""
+    grid = np.minimum(sides, CALIBRATION_WIDTH)
+    cells = np.moveaxis(np.indices(tuple(grid)), 0, -1) - grid // 2
+    return spatial.KDTree(points.reshape(-1, 2)).query(cells, p=np.inf)[0] <= _COVERED
+
+
+def _gridded(samples: Tensor, trajectories: np.ndarray, sides: tuple[int, ...]) -> CalibrationRegion:
+    """A small image of each coil is fitted to its central samples, by density-weighted least squares."""
+    like = samples.real
+    sampling = Nufft(like.new_tensor(trajectories), like.new_tensor(in_band(trajectories, sides)[:, None]), sides)
+    weights = sampling.precondition(torch.ones_like(sampling.weights)).sqrt()
+    sampling = sampling.weighted(weights)
+    views = solve_with_ridge(sampling.gram, sampling.adjoint(weights * samples), 0.0, _STEPS, 1e-10).value
+    return CalibrationRegion(to_kspace(views), np.stack([covered(points, sides) for points in trajectories]))

@@ -1,0 +1,63 @@
+"""The Fourier transform at any points of k-space, by FINUFFT.
+
+    (F x)(k) = Σ x[r] exp(−2πi k·r/N) / √(H W),    r = (row, column) − N // 2
+
+k is in cycles per field of view. At whole numbers this is the centred orthonormal transform, and it is BART's `nufft`.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+_PRECISION = 1e-6
+"""The relative error. In single precision FINUFFT cannot keep to it on a large image, so it runs in double."""
+_DENSITY_STEPS = 4
+
+
+def to_samples(images: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """F x: from complex images (n, H, W) to (n, M), at the `points` (M, 2)."""
+    import finufft
+
+    sides, double = images.shape[1:], np.ascontiguousarray(images, complex)
+    samples = finufft.nufft2d2(*_radians(points, sides), double, **_options())
+    return (samples / math.sqrt(math.prod(sides))).astype(images.dtype)
+
+
+def to_images(samples: np.ndarray, points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """Fᴴ v: from complex samples (n, M) to (n, H, W)."""
+    import finufft
+
+    images = finufft.nufft2d1(
+        *_radians(points, sides), np.ascontiguousarray(samples, complex), tuple(sides), **_options()
+    )
+    return (images / math.sqrt(math.prod(sides))).astype(samples.dtype)
+
+
+def in_band(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """Which points (…, 2) an image of these sides has the frequency of."""
+    return (np.abs(points) <= np.divide(sides, 2) * (1 + 1e-6)).all(-1)
+
+
+def density_weights(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """The area of k-space that each point (M, 2) stands for, in Cartesian cells, and at most about 1.
+
+    It is Pipe and Menon's iteration w ← w / (w ∗ sinc²), whose kernel is the overlap of two samples' waves.
+    """
+    window = np.outer(*(1 - np.abs(np.arange(-side, side)) / side for side in sides)).astype(np.float32)
+    weights = in_band(points, sides).astype(np.complex64)[None]
+    for _ in range(_DENSITY_STEPS):
+        overlap = 4 * to_samples(to_images(weights, 2 * points, window.shape) * window, 2 * points).real
+        weights = weights / np.maximum(overlap, weights.real.clip(min=1e-12))
+    return weights[0].real
+
+
+def _radians(points: np.ndarray, sides: tuple[int, ...]) -> list[np.ndarray]:
+    return [2 * np.pi * points[:, axis].astype(float) / sides[axis] for axis in (0, 1)]
+
+
+def _options() -> dict[str, Any]:
+    """The oversampling is fixed, so that both directions choose one kernel and are each other's exact adjoints."""
+    import torch
+
+    return {"eps": _PRECISION, "upsampfac": 2.0, "nthreads": torch.get_num_threads()}

@@ -1,0 +1,81 @@
+"""CT: line integrals through an image."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from injflow.physics.operators.base import Groups, LinearOperator
+from injflow.physics.projection.back_projection import filtered_back_projection, ramp_filtered
+from injflow.physics.projection.geometry import Geometry
+from injflow.physics.projection.projector import Projector, projector
+
+_FINE_PITCH = 0.75
+"""Detectors that are closer than this, in pixels at the axis, are interpolated from rays one pixel apart."""
+
+
+@dataclass(frozen=True, eq=False)
+class Radon(LinearOperator):
+    """From square images (…, H, H) to sinograms (…, detectors, angles).
+
+    The image is multiplied by any `support`, and the projector's rays by any `interpolation` (detectors, rays).
+    In the default geometry it is deepinv's `Tomography(angles, side, normalize=False)`.
+    """
+
+    geometry: Geometry
+    projector: Projector
+    support: Tensor | None
+    interpolation: Tensor | None
+
+    @classmethod
+    def of(cls, geometry: Geometry, like: Tensor) -> Self:
+        """On the device of `like`, and at its precision."""
+        side, crossings, support, interpolation = geometry.side, geometry.crossings, None, None
+        if geometry.pitch < _FINE_PITCH:
+            # On the lattice of the pixels' centres, so that an upright view loses nothing.
+            first = math.floor(crossings[0] + geometry.axis_position) - 1 - geometry.axis_position
+            coarse = np.arange(first, crossings[-1] + 2)
+            crossings, interpolation = coarse, torch.from_numpy(_cubic(crossings[:, None] - coarse)).to(like)
+        if geometry.circle:
+            # In single precision, as deepinv decides for the pixels on the circle itself.
+            squares = (2 * torch.arange(side, dtype=torch.float32, device="cpu") / max(1, side - 1) - 1).square()
+            support = (squares + squares[:, None] <= 1).to(like)
+        return cls(geometry, projector(geometry, crossings).to(like), support, interpolation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        views = self.projector(self._inside(x).reshape(-1, self.geometry.side**2))
+        views = views.reshape(*x.shape[:-2], len(self.geometry.degrees), -1).mT
+        return views.contiguous() if self.interpolation is None else self.interpolation @ views
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        views = y.mT if self.interpolation is None else y.mT @ self.interpolation
+        images = self.projector.transposed(views.flatten(0, -3).flatten(1))
+        return self._inside(images.reshape(*y.shape[:-2], self.geometry.side, -1)).contiguous()
+
+    def precondition(self, y: Tensor) -> Tensor:
+        """The ramp filter. Each view has the same weight, as suits a half turn, or a fan's whole turn."""
+        return ramp_filtered(y, self.geometry)
+
+    def naive(self, y: Tensor) -> Tensor:
+        if self.geometry.source_distance == math.inf and self.geometry.pitch <= 1:
+            return super().naive(y)
+        return filtered_back_projection(y, self.geometry)
+
+    def groups(self, y: Tensor) -> Groups:
+        return Groups(torch.arange(y.shape[-1], device=y.device).view(1, 1, 1, -1), "views")
+
+    @property
+    def least_batch(self) -> int:
+        return 8
+
+    def _inside(self, x: Tensor) -> Tensor:
+        return x if self.support is None else x * self.support
+
+
+def _cubic(distance: np.ndarray) -> np.ndarray:
+    """Keys's cubic convolution kernel."""
+    t = np.abs(distance)
+    return np.where(t <= 1, (1.5 * t - 2.5) * t**2 + 1, np.where(t < 2, ((2.5 - 0.5 * t) * t - 4) * t + 2, 0))

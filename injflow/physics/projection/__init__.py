@@ -1,0 +1,1 @@
+"""The rays of CT, and the ways of integrating along them."""

@@ -1,0 +1,57 @@
+"""Filtered back-projection, in which each pixel reads each view by linear interpolation."""
+
+import math
+
+import numpy as np
+import torch
+from deepinv.physics.functional import RampFilter
+from torch import Tensor, nn
+
+from injflow.core.product import Product
+from injflow.physics.projection.fourier_slices import Slices
+from injflow.physics.projection.geometry import Geometry
+
+_MOST_READINGS = 2**24
+"""Pixels times views. Up to here, reading each view at each pixel takes well under a second."""
+
+
+def filtered_back_projection(y: Tensor, geometry: Geometry) -> Tensor:
+    """Images (B, C, H, H) from line integrals (B, C, detectors, angles), with no projector to build."""
+    return _back_project(ramp_filtered(y, geometry), geometry) / geometry.pitch
+
+
+def ramp_filtered(y: Tensor, geometry: Geometry) -> Tensor:
+    slant = torch.from_numpy(np.hypot(1, geometry.crossings / geometry.source_distance)).to(y)
+    return RampFilter(dtype=y.dtype)(y / slant[:, None]) * (math.pi / 2 / len(geometry.degrees))
+
+
+def _back_project(filtered: Tensor, geometry: Geometry) -> Tensor:
+    """Pixel by pixel, since the adjoint lacks a fan's weights and leaves gaps between rays that are far apart."""
+    if (width := round(1 / geometry.pitch) | 1) > 1:
+        # A pixel spans several detectors. Reading only one would keep all of its noise.
+        filtered = nn.functional.avg_pool2d(filtered, (width, 1), 1, (width // 2, 0))
+    large = geometry.side**2 * len(geometry.degrees) > _MOST_READINGS
+    if large and geometry.source_distance == math.inf and filtered.is_cpu:
+        return _by_slices(filtered, geometry)
+    x = (torch.arange(geometry.side) - geometry.axis_position).to(filtered)
+    y, crossings = -x[:, None], geometry.crossings
+    middle, reach = float(crossings.mean()), geometry.pitch * geometry.detector_count / 2
+    image = filtered.new_zeros(filtered.shape[0] * filtered.shape[1], geometry.side, geometry.side)
+    for view, angle in zip(filtered.flatten(0, 1).unbind(2), np.deg2rad(geometry.degrees).tolist(), strict=True):
+        cos, sin = math.cos(angle), math.sin(angle)
+        depth = 1 + (y * cos - x * sin) / geometry.source_distance
+        place = ((x * cos + y * sin) / depth - middle) / reach
+        grid = torch.stack([place, torch.zeros_like(place)], 2)[None]
+        image = image + nn.functional.grid_sample(view[None, :, None], grid, align_corners=False)[0] / depth.square()
+    return image.unflatten(0, filtered.shape[:2])
+
+
+def _by_slices(filtered: Tensor, geometry: Geometry) -> Tensor:
+    """The same for a parallel beam, with the main lobe of linear interpolation's transform."""
+    pitch = geometry.pitch
+
+    def linear(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return pitch * np.sinc(pitch * np.hypot(rows, columns)) ** 2
+
+    slices = Slices(geometry, geometry.crossings, 1 / pitch, linear)
+    return Product.apply(filtered.flatten(0, 1).mT, slices.spread, slices.project).unflatten(0, filtered.shape[:2])

@@ -1,0 +1,103 @@
+"""The views of a parallel beam, by the Fourier slice theorem.
+
+A view's spectrum is the image's along the line ρ (cos θ, sin θ). FINUFFT evaluates the pixels' transform there, a
+`Transfer` turns it into that of the continuous image, and an inverse FFT samples the view at the detectors.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import finufft
+import numpy as np
+import torch
+from scipy.fft import next_fast_len
+from torch import Tensor
+
+from injflow.physics.projection.geometry import Geometry
+
+Transfer = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""A real and even gain at the frequencies along the rows and the columns, in cycles a pixel."""
+
+_ACCURACY = {"eps": 1e-4, "upsampfac": 1.25, "spread_sort": 0}
+"""The same for both directions and precisions, so that all use one kernel and the adjoint is exact. The points lie
+along lines already, so sorting them gains nothing."""
+_LARGEST_IN_SINGLE = 1536
+"""On a side much beyond this, rounding exceeds that tolerance in single precision, and FINUFFT refuses it."""
+_GUARD = 16
+"""Pixels between the detectors and the next period's view, in which its ringing dies down."""
+_VALUES_AT_ONCE = 2**20
+"""Images times frequencies in one transform, which bounds memory. A round number, not tuned."""
+
+
+@dataclass(frozen=True)
+class Comb:
+    """The detectors that can see the image, as the start of a period that is too long for a view to wrap round."""
+
+    seen: slice
+    first: float
+    pitch: float
+    period: int
+
+    @classmethod
+    def of(cls, geometry: Geometry, crossings: np.ndarray) -> "Comb":
+        """For evenly spaced `crossings`."""
+        pitch = float(crossings[1] - crossings[0]) if len(crossings) > 1 else geometry.pitch
+        reach = geometry.reach + pitch
+        start, stop = np.searchsorted(crossings, [-reach, reach]).tolist()
+        farthest = np.abs(crossings[start:stop]).max(initial=0)
+        period = next_fast_len(math.ceil((farthest + reach + _GUARD) / pitch), real=True)
+        return cls(slice(start, stop), float(crossings[0]) + start * pitch, pitch, period)
+
+    def frequencies(self, band: float) -> int:
+        """How many harmonics lie below `band` cycles a pixel."""
+        return math.ceil(band * self.period * self.pitch)
+
+
+class Slices:
+    """From images (N, side, side) to views (N, angles, detectors) and back, on the CPU. No call changes it."""
+
+    def __init__(self, geometry: Geometry, crossings: np.ndarray, band: float, transfer: Transfer) -> None:
+        """Frequencies up to `band` are kept. Those beyond the detectors' own alias, as they do in a scanner."""
+        self.side, self.detectors, self.comb = geometry.side, len(crossings), Comb.of(geometry, crossings)
+        length, angles = self.comb.period * self.comb.pitch, geometry.radians[:, None]
+        radii = np.arange(self.comb.frequencies(band)) / length
+        rows, columns = -np.sin(angles) * radii, np.cos(angles) * radii
+        # FINUFFT counts pixels from side // 2, and the inverse FFT counts detectors from the first.
+        turns = (rows + columns) * (geometry.axis_position - self.side // 2) + radii * self.comb.first
+        # A real view's negative frequencies mirror the positive ones.
+        gains = np.where(radii > 0, 2, 1) / length * transfer(rows, columns) * np.exp(2j * np.pi * turns)
+        points = 2 * np.pi * np.stack([each.ravel() - each.ravel().round() for each in (rows, columns)])
+        self._tables = dict.fromkeys([torch.float32, torch.float64], (points, torch.from_numpy(gains)))
+        if self.side <= _LARGEST_IN_SINGLE:
+            self._tables[torch.float32] = points.astype(np.float32), torch.from_numpy(gains.astype(np.complex64))
+        self._at_once = max(1, _VALUES_AT_ONCE // max(gains.size, self.side**2))
+
+    def project(self, images: Tensor) -> Tensor:
+        (points, gains), comb = self._tables[images.dtype], self.comb
+        views = images.new_zeros(len(images), len(gains), self.detectors)
+        for block, result in zip(images.split(self._at_once), views.split(self._at_once), strict=True):
+            values = finufft.nufft2d2(*points, block.to(gains.dtype).contiguous().numpy(), isign=-1, **_options())
+            spectra, *aliases = torch.from_numpy(values).view(-1, *gains.shape).mul_(gains).split(comb.period, 2)
+            for alias in aliases:
+                spectra[..., : alias.shape[2]] += alias
+            seen = result[..., comb.seen]
+            seen.copy_(torch.fft.ifft(spectra, comb.period, norm="forward").real[..., : seen.shape[2]])
+        return views
+
+    def spread(self, views: Tensor) -> Tensor:
+        """The transpose of `project`."""
+        (points, gains), comb = self._tables[views.dtype], self.comb
+        images, sides = views.new_empty(len(views), self.side, self.side), (self.side, self.side)
+        for block, result in zip(views.split(self._at_once), images.split(self._at_once), strict=True):
+            spectra = torch.fft.ifft(block[..., comb.seen].to(gains.real.dtype), comb.period, norm="forward")
+            values = torch.cat([spectra[..., : part.shape[1]] * part for part in gains.split(comb.period, 1)], 2)
+            sums = finufft.nufft2d1(*points, values.flatten(1).contiguous().numpy(), sides, isign=-1, **_options())
+            result.copy_(torch.from_numpy(sums).real)
+        return images
+
+
+def _options() -> dict[str, Any]:
+    # FINUFFT would warn at every product that there are more threads than physical cores.
+    return {**_ACCURACY, "nthreads": torch.get_num_threads(), "showwarn": 0}

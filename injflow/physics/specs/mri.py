@@ -1,0 +1,79 @@
+"""Cartesian MRI with one coil or many: part of the centred orthonormal Fourier transform of each coil's view."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from injflow.core.settings import SimulateSettings
+from injflow.physics.specs.coils import WithCoils, ring_of_coils
+from injflow.physics.specs.mask import checked_mask
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from injflow.physics.operators.base import LinearOperator
+
+DEFAULT_ACCELERATION = 4.0
+"""For `simulate`, as in fastMRI's 4× task."""
+CENTRE_SHARE = 1 / 3
+"""Of the lines that are kept. At 4× that is 8% of all lines, as in fastMRI's masks."""
+_CENTRAL_SQUARE = 24
+"""The usual side of ESPIRiT's calibration region."""
+
+
+def sampled_lines(total: int, acceleration: float, rng: np.random.Generator) -> np.ndarray:
+    """Which lines of k-space to keep: a third of them at the centre, and the rest at random."""
+    count = max(1, round(total / acceleration))
+    central = max(1, round(count * CENTRE_SHARE))
+    priority = rng.random(total)
+    first = total // 2 - central // 2
+    priority[first : first + central] = -1
+    return np.isin(np.arange(total), priority.argsort()[:count])
+
+
+def sampled_points(sides: tuple[int, ...], acceleration: float, rng: np.random.Generator) -> np.ndarray:
+    """Which readouts of a volume to keep: a central square of up to a third of them, and fewer towards the edge."""
+    count = max(1, round(sides[0] * sides[1] / acceleration))
+    rows, columns = (np.arange(side) - side // 2 for side in sides)
+    priority = rng.random(sides) * (0.1 + np.hypot(rows[:, None] / sides[0], columns / sides[1])) ** 2
+    half = max(1, min(_CENTRAL_SQUARE, int(np.sqrt(count * CENTRE_SHARE))) // 2)
+    priority[np.outer(*((-half <= offsets) & (offsets < half) for offsets in (rows, columns)))] = -1
+    return priority.argsort(None).argsort().reshape(sides) < count
+
+
+class Mri(WithCoils):
+    """y_k = M F(S_k x), for the mask M in `array`. F is centred and orthonormal, so y has the image's units.
+
+    y is (B, 2, K, H, W), or (B, 2, H, W) without maps.
+    """
+
+    kind = "mri"
+    dataset = "mask"
+    stacked_ndim: ClassVar[Mapping[str, int]] = {"mask": 3, **WithCoils.stacked_ndim}
+    flags = ("accelerate", "coils", "mask_per_image")
+
+    def checked(self, array: np.ndarray) -> np.ndarray:
+        return checked_mask(array, self.image_shape[1:])
+
+    @classmethod
+    def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
+        sides = image_shape[1:]
+        columns = sampled_lines(sides[1], settings.accelerate or DEFAULT_ACCELERATION, rng)
+        maps = ring_of_coils(settings.coils, sides) if settings.coils else None
+        return cls(image_shape, np.broadcast_to(columns, sides), maps)
+
+    @property
+    def measurement_shape(self) -> tuple[int, ...]:
+        return (2, *([self.coils] if self.coils else []), *self.image_shape[1:])
+
+    @property
+    def measured(self) -> np.ndarray:
+        return self.array.reshape(-1, *[1] * (len(self.measurement_shape) - 2), *self.image_shape[1:]) != 0
+
+    def sampling(self, like: Tensor) -> LinearOperator:
+        from injflow.physics.operators.fourier import Fourier
+
+        return Fourier.of(self.array.reshape(-1, *self.image_shape[1:]), like)

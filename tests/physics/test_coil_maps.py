@@ -1,0 +1,60 @@
+"""Estimated coil maps, against the coils that made the scan."""
+
+import numpy as np
+import pytest
+import torch
+
+from injflow.physics import espirit
+from injflow.physics.centre import central
+from injflow.physics.coil_maps import first_maps, refined
+from injflow.physics.linear_model import LinearModel
+from injflow.physics.operators.fourier import Fourier
+from injflow.physics.operators.nufft import Nufft
+from injflow.physics.operators.sense import Sense, Sensitivities
+from injflow.physics.specs.coils import ring_of_coils
+from injflow.physics.specs.non_cartesian import radial
+
+SIDES = 48, 56
+MAPS = torch.from_numpy(ring_of_coils(6, SIDES)).cfloat()
+IMAGE = torch.nn.functional.pad(1 + torch.rand(36, 48, generator=torch.Generator().manual_seed(0)), (4, 4, 6, 6))
+
+
+def maps_from(views, sides=(24, 20)):
+    centre = central(espirit.to_kspace(views), sides)[None]
+    return first_maps(centre, np.ones((1, *sides), bool), torch.tensor([1e-3]), views.shape[1:])
+
+
+def test_espirit_finds_the_coils():
+    maps, sets = maps_from(MAPS * IMAGE)
+    assert sets.tolist() == [1] and (maps[0, 0].conj() * MAPS).sum(0).abs()[10:-10, 8:-8].min() > 0.999
+
+
+def test_a_second_set_lies_where_an_object_overlaps_itself():
+    folded = torch.zeros(6, 48, 36, dtype=torch.cfloat).index_add(2, (torch.arange(56) - 10) % 36, MAPS * IMAGE)
+    maps, sets = maps_from(folded)
+    second = espirit.root_sum_of_squares(maps[0, 1])[10:-10]
+    assert sets.tolist() == [2] and second[:, :3].min() > 0.95 and second[:, 16:20].max() < 0.9
+
+
+@pytest.mark.parametrize(
+    "sampling",
+    [
+        Fourier(((torch.arange(56) % 3 == 1) | ((torch.arange(56) - 28).abs() < 7)).float().view(1, 1, 1, -1), SIDES),
+        Nufft(torch.tensor(radial(20, SIDES)).float()[None], torch.ones(1, 1, 1, 1), SIDES),
+    ],
+    ids=["lines", "spokes"],
+)
+def test_refining_takes_wrong_maps_towards_the_coils(sampling):
+    image, views = IMAGE.cfloat()[None, None], (MAPS * IMAGE)[None]
+    wrong = MAPS * (1 + 0.1 * torch.sin(torch.linspace(-3, 3, 48)[:, None] + 1.6 * torch.arange(6)[:, None, None]))
+    operator = Sense(sampling, Sensitivities(wrong[None, None]))
+    model = LinearModel(
+        operator=operator,
+        data=sampling.forward(views),
+        weights=sampling.weights,
+        noise=torch.ones(1),
+        shape=(1, *SIDES),
+        real=False,
+    )
+    better, rescaled = refined(model, image)
+    assert (better.operator.inner.forward(rescaled) - views).norm() < 0.3 * (wrong * IMAGE - views).norm()
