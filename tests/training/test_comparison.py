@@ -6,7 +6,7 @@ from scipy.stats import ttest_1samp
 
 import injflow
 from injflow.core.settings import ReconstructSettings
-from injflow.inference.grid.raw import is_raw
+from injflow.inference.preparation import has_estimated_maps
 from injflow.inference.reconstruct import reconstruct
 from injflow.phantoms import phantoms
 from injflow.training import comparison
@@ -49,11 +49,11 @@ def test_priors_of_any_size_meet_the_same_raw_scans(monkeypatch, channels):
     seen = []
 
     def noting(prior, scans, settings):
-        seen.append((is_raw(scans), scans.y.shape[2] if is_raw(scans) else None))
+        seen.append(scans.y.shape[2] if has_estimated_maps(scans) else None)
         return reconstruct(prior, scans, ReconstructSettings(draws=2, steps=2, svi_steps=1, self_check=False))
 
     monkeypatch.setattr(comparison, "reconstruct", noting)
     prior = injflow.load_prior()
     found = compare(prior, prior, [1000 * phantoms(channels, 48, seed=0).astype(np.float32)])
     assert not found.psnr.any() and not found.intervals.any()
-    assert len(found.scans) == {1: 5, 2: 4, 3: 1}[channels] and ((True, 8) in seen) == (channels < 3)
+    assert len(found.scans) == {1: 5, 2: 4, 3: 1}[channels] and (8 in seen) == (channels < 3)
