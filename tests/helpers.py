@@ -64,6 +64,15 @@ def rms(difference):
     return float(difference.square().mean().sqrt())
 
 
+def coverage(lower, upper, truth, where):
+    """The share of the pixels in `where` whose interval holds the truth, for tensors or arrays.
+
+    With Gaussian errors, 90% intervals cover 0.76 if they are 1.4 times too narrow, and 0.98 if as much too wide. Real
+    errors have longer tails and move it less, so choose a test's range by trying both mistakes on its own scan.
+    """
+    return float(np.asarray((lower <= truth) & (truth <= upper))[np.asarray(where)].mean())
+
+
 def printed_json(script):
     """What a script prints, when it is run in a process of its own."""
     done = subprocess.run([sys.executable, script], capture_output=True)

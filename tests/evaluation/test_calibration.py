@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, RECONSTRUCT, arrays, measure, rewrite, set_attribute
+from helpers import QUICK, RECONSTRUCT, arrays, coverage, measure, rewrite, set_attribute
 
 import injflow
 from injflow.core.settings import CalibrateSettings
@@ -52,12 +52,9 @@ def test_calibration_repairs_a_posterior_that_is_too_narrow(prior, monkeypatch):
     calibration = injflow.calibrate(held_out, physics, prior, **given)
 
     before, after = (injflow.reconstruct(y, physics, prior, calibration=each, **given) for each in (None, calibration))
-
-    def coverage(result):
-        return float(((result.lower <= truth) & (truth <= result.upper))[truth > 0.05].float().mean())
-
-    assert coverage(before) < 0.55 and 0.88 < coverage(after) < 0.96
-    assert calibration.report["coverage_before"]["object"] == pytest.approx(coverage(before), abs=0.06)
+    narrow, repaired = (coverage(each.lower, each.upper, truth, truth > 0.05) for each in (before, after))
+    assert narrow < 0.55 and 0.88 < repaired < 0.945
+    assert calibration.report["coverage_before"]["object"] == pytest.approx(narrow, abs=0.06)
     assert (before.calibrated, after.calibrated) == (False, True)
     assert torch.equal(before.mean, after.mean) and torch.equal(before.draws, after.draws)
 

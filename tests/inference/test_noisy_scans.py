@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from helpers import coverage
 from scipy import ndimage
 
 import injflow
@@ -32,10 +33,12 @@ def scanned(request, tmp_path_factory):
 
 
 def test_tissue_at_twice_the_noise_reads_its_own_value(scanned):
-    result = scanned[1]
+    kept, result = scanned
     mean, lower, upper = (each[0, 0].numpy() for each in (result.mean, result.lower, result.upper))
     assert abs((mean - OBJECT)[TISSUE].mean()) < 0.2 * NOISE
-    assert ((lower <= OBJECT) & (upper >= OBJECT))[TISSUE].mean() > 0.85
+    # Flat tissue is covered even by intervals that are far too narrow, so their width is checked too.
+    assert coverage(lower, upper, OBJECT, TISSUE) > 0.9
+    assert (upper - lower)[TISSUE].mean() / NOISE == pytest.approx(2.8 if kept.all() else 3.25, rel=0.15)
     np.testing.assert_allclose(result.draws.mean(1), result.mean, atol=1e-5)
 
 
@@ -62,4 +65,5 @@ def test_a_thinned_scan_is_scored_without_the_full_scans_noise(tmp_path):
     truth, scores = result.truth[0, 0].numpy(), score_file(tmp_path / "result.h5")
     np.testing.assert_allclose(truth, np.linalg.norm(to_image(KSPACE), axis=0), rtol=1e-3)
     assert scores["filled_psnr"] > scores["psnr"] + 3
-    assert ((result.lower <= result.truth) & (result.truth <= result.upper)).float().mean() < 0.4 < scores["coverage"]
+    assert ((result.lower <= result.truth) & (result.truth <= result.upper)).float().mean() < 0.4
+    assert scores["coverage"] == pytest.approx(0.75, abs=0.03)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import arrays
+from helpers import arrays, coverage
 from scipy.io import savemat
 
 from injflow.cli import main
@@ -59,8 +59,9 @@ def test_the_result_is_accurate_and_its_intervals_hold(usual):
     views = coil_views()
     truth = np.linalg.norm(views, axis=0)
     assert error(usual["mean"], views) < 0.3 * error(usual["naive"], views)
-    assert 0.82 < ((usual["lower"] <= truth) & (truth <= usual["upper"]))[truth > 0.1].mean() < 0.97
-    assert (usual["verdict"], usual["estimator"]) == (b"trusted", b"grid") and 0.8 < usual["held_back_coverage"] < 0.97
+    assert 0.81 < coverage(usual["lower"], usual["upper"], truth, truth > 0.1) < 0.92
+    assert (usual["verdict"], usual["estimator"]) == (b"trusted", b"grid")
+    assert 0.87 < usual["held_back_coverage"] < 0.955
     assert np.median(usual["image"].std(0)[truth > 0.1] / usual["std"][truth > 0.1]) == pytest.approx(1, abs=0.1)
 
 
@@ -100,6 +101,7 @@ def test_other_units_give_the_same_image(reconstructed, usual, unit):
     assert np.sqrt(np.mean(difference**2)) < 0.02 * own and np.abs(difference).max() < 0.4 * own
 
 
+@pytest.mark.slow
 def test_more_steps_do_not_make_it_worse(reconstructed, usual):
     found = reconstructed(noisy(coil_views()) * COLUMNS, "draws = 2\nself_check = false\nsteps = 120")
     assert error(found["mean"], coil_views()) < 1.01 * error(usual["mean"], coil_views())

@@ -1,7 +1,7 @@
 import deepinv.physics as physics_of
 import pytest
 import torch
-from helpers import QUICK, measure, rms
+from helpers import QUICK, coverage, measure, rms
 
 import injflow
 from injflow.evaluation.scores import psnr
@@ -19,17 +19,13 @@ def result(sensed, prior):
     return injflow.reconstruct(y, physics, prior, noise_std=sigma, device="cpu")
 
 
-def coverage(result, truth):
-    return float(((result.lower <= truth) & (truth <= result.upper))[truth > 0.05].float().mean())
-
-
 def quality(estimate, truth):
     return psnr(estimate.numpy(), truth.numpy())
 
 
 def test_the_posterior_is_accurate_and_its_intervals_hold(result, unseen):
     assert quality(result.mean, unseen) > quality(result.projection, unseen) + 1 > quality(result.naive, unseen) + 10
-    assert 0.84 < coverage(result, unseen) < 0.96
+    assert 0.84 < coverage(result.lower, result.upper, unseen, unseen > 0.05) < 0.96
     assert result.converged.all()
     assert result.misfit.sub(1).abs().max() < 0.15
     assert result.lower.min() == 0 and result.upper.max() <= 1
@@ -44,7 +40,7 @@ def test_the_range_posterior_stays_on_the_manifold_and_is_too_sure(sensed, prior
     y, physics, sigma = sensed
     confined = injflow.reconstruct(y, physics, prior, noise_std=sigma, method="range", device="cpu")
     torch.testing.assert_close(prior.flow(confined.latent[0]), confined.draws[0], atol=1e-4, rtol=0)
-    assert coverage(confined, unseen) < 0.6
+    assert coverage(confined.lower, confined.upper, unseen, unseen > 0.05) < 0.6
 
 
 def test_the_projection_finds_a_point_of_the_range(prior):

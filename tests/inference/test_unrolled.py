@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, measure, rms
+from helpers import QUICK, coverage, measure, rms
 
 import injflow
 from injflow.inference.fixed_size.linear.initial import InitialEstimator
@@ -116,7 +116,7 @@ def test_a_large_posterior_beats_the_naive_image_and_covers_the_truth(large_prio
     y, physics, sigma = measure(truth, operator)
     result = injflow.reconstruct(y, physics, large_prior, noise_std=sigma, **QUICK | {"draws": 16, "svi_steps": 30})
     assert rms(result.mean - truth) < 0.8 * rms(result.naive - truth)
-    assert 0.84 < ((result.lower <= truth) & (truth <= result.upper))[truth > 0.05].float().mean() < 0.96
+    assert 0.87 < coverage(result.lower, result.upper, truth, truth > 0.05) < 0.96
     assert result.converged.all() and not result.out_of_distribution.any()
     assert (result.misfit - 1).abs().max() < 0.3
 

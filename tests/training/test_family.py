@@ -153,7 +153,7 @@ def test_evaluate_tells_a_good_prior_from_a_poor_one(run, images, monkeypatch):
     run("evaluate prior.h5 held_out.npy --out good")
     good, poor = (json.loads(Path(name, "evaluation.json").read_text()) for name in ("good", "poor_evaluation"))
     assert good["projection_psnr"] > poor["projection_psnr"] + 5
-    assert good["embedding_gap"]["estimate_from_below"] <= good["embedding_gap"]["estimate_from_above"]
+    assert 0 < 5 * good["embedding_gap"]["estimate_from_above"] < poor["embedding_gap"]["estimate_from_below"]
     assert good["wasserstein_2"]["samples_to_images"] < 1.2 * good["wasserstein_2"]["between_halves"]
     assert poor["wasserstein_2"]["samples_to_images"] > 3 * poor["wasserstein_2"]["between_halves"]
     assert Path("good/evaluation.png").stat().st_size > 5000

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import arrays, measure, rms
+from helpers import arrays, coverage, measure, rms
 from PIL import Image
 
 import injflow
@@ -68,6 +68,18 @@ def test_training_from_nothing_learns_and_keeps_the_flows_interface():
     torch.testing.assert_close(prior.flow.pseudo_inverse(prior.flow(z)), z, atol=1e-3, rtol=0)
 
 
+def test_fine_tuning_lowers_the_error_on_images_that_it_never_saw():
+    truth = torch.from_numpy(phantoms(6, 32, seed=1))[:, None] / 255
+    y, physics, noise_std = measure(truth, "mri", accelerate=3)
+    steps = {"manifold": 25, "residual": 0, "density": 0}
+    tuned = injflow.train(phantoms(24, 32, seed=0), start="builtin", minutes=1, steps=steps)
+    before, after = (
+        rms(injflow.reconstruct(y, physics, prior, noise_std=noise_std, draws=2, self_check=False).mean - truth)
+        for prior in (injflow.load_prior(), tuned)
+    )
+    assert after < 0.94 * before
+
+
 def test_a_folder_of_mixed_sizes_is_fine_tuned_on_and_evaluated_as_it_is(here):
     Path("mixed").mkdir()
     for index, head in enumerate(phantoms(6, 40, seed=0)):
@@ -75,7 +87,7 @@ def test_a_folder_of_mixed_sizes_is_fine_tuned_on_and_evaluated_as_it_is(here):
     here("train mixed --from builtin --config steps.toml --out own.h5")
     report = injflow.load_prior("own.h5").report
     assert report["fine_tuned"] and "IXI" in report["credit"]
-    assert all(phase["best_loss"] <= phase["first_loss"] for phase in report["phases"].values())
+    assert report["training_images"] + report["validation_images"] == 6
     assert "any size" in here("inspect own.h5").out and "any size" in here("inspect builtin").out
     here("evaluate own.h5 mixed")
     figures = json.loads(Path("own_evaluation/evaluation.json").read_text())
@@ -123,5 +135,5 @@ def test_full_raw_scans_are_thinned_to_calibrate_on(here):
     here("calibrate raw --like like.h5 --config grid.toml --level 0.8 --out cal.h5")
     here("reconstruct like.h5 --calibration cal.h5 --config grid.toml --level 0.8 --out result.h5")
     found = arrays("result.h5")
-    held = (found["summary/lower"] <= found["x_true"]) & (found["x_true"] <= found["summary/upper"])
-    assert 0.8 < held[found["x_true"] > 20].mean() < 0.97
+    held = coverage(found["summary/lower"], found["summary/upper"], found["x_true"], found["x_true"] > 20)
+    assert 0.8 < held < 0.91

@@ -22,8 +22,9 @@ BRIEF = {"latent_dim": 4, "steps": {"manifold": 10, "density": 10, "residual": 3
 
 
 def test_each_phase_improves_on_held_out_images(prior):
-    for phase in prior.report["phases"].values():
-        assert phase["best_loss"] < phase["first_loss"]
+    """The best loss includes the first, so only a clear fall tells of learning."""
+    gains = {name: phase["first_loss"] - phase["best_loss"] for name, phase in prior.report["phases"].items()}
+    assert gains["manifold"] > 0.1 and gains["density"] > 0.015 and gains["residual"] > 0.8
 
 
 def test_the_manifold_starts_as_pca_and_ends_better(images, unseen, prior):
