@@ -27,6 +27,7 @@ torch.set_num_threads(1)
 
 
 # Folders and files whose tests train, or start servers and processes. A single test takes `@pytest.mark.slow`.
+# The default path, in test_raw_scans.py and test_grid_posterior.py, belongs in the quick tier.
 SLOW = (
     "cli/test_batches.py",
     "cli/test_commands.py",
@@ -34,9 +35,8 @@ SLOW = (
     "dashboard/",
     "evaluation/test_calibration.py",
     "inference/test_doubt.py",
-    "inference/test_grid_posterior.py",
     "inference/test_guide.py",
-    "inference/test_raw_scans.py",
+    "inference/test_reconstruction.py",
     "inference/test_unrolled.py",
     "io/test_limits.py",
     "jobs/test_chunks.py",

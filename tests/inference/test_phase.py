@@ -32,7 +32,7 @@ def miss(phase, expected):
 
 
 @pytest.mark.parametrize("method", ["full", "sense"])
-@pytest.mark.parametrize("pattern", ["lines", "spokes"])
+@pytest.mark.parametrize("pattern", ["lines", pytest.param("spokes", marks=pytest.mark.slow)])
 def test_the_phase_between_echoes_is_the_field_map(tmp_path, pattern, method):
     if pattern == "lines":
         scan = scan_of(tmp_path, to_kspace(VIEWS) * KEPT, axes=["echo", "coil", "row", "column"])

@@ -74,6 +74,7 @@ def test_a_users_own_operator_is_called_from_the_users_thread_alone(request, uns
     assert callers == {threading.get_ident()}
 
 
+@pytest.mark.slow
 def test_the_batch_follows_the_free_memory_and_is_halved_when_that_runs_out(builtin, monkeypatch):
     scans, sizes, solve = scans_of("given", 8), [], grid_full._posterior
     monkeypatch.setattr(parts, "free_memory", lambda device: 7 * bytes_each(scans, SETTINGS.draws))

@@ -23,6 +23,7 @@ def test_scores_are_the_same_in_any_units(unit):
     assert scaled["psnr_peak"] == pytest.approx(unit * result.truth.max(), rel=1e-3, abs=0)
 
 
+@pytest.mark.slow
 def test_a_prior_trains_loads_and_reconstructs_alike_in_extreme_units(images, unseen, tmp_path):
     y, physics, noise = measure(unseen[:1], "mri", coils=2)
     steps, means = {"manifold": 2, "density": 2, "residual": 2}, []

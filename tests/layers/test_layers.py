@@ -59,7 +59,9 @@ STACKS = {" ".join(map(str, [*layer[0].values(), layer[1]])): single(*layer) for
 }
 
 
-@pytest.fixture(params=STACKS)
+@pytest.fixture(
+    params=[pytest.param(name, marks=pytest.mark.slow) if "(1, 48, 44)" in name else name for name in STACKS]
+)
 def prior(request):
     prior = Prior(*STACKS[request.param]).double()
     with torch.no_grad():
@@ -154,6 +156,7 @@ def test_a_relu_network_starts_near_pca():
     assert (network(network.pseudo_inverse(data)) - data).norm(dim=1).median() < 0.05
 
 
+@pytest.mark.slow
 def test_the_series_converges_to_the_exact_value():
     flow = perturbed(Prior(*STACKS["default (1, 8, 8)"]), 0.05).flow
     code = torch.randn(4).double()

@@ -105,6 +105,7 @@ def test_each_scan_and_each_draw_is_apart_and_scans_stack(operator):
     close(stack(singles).forward(x), each)
 
 
+@pytest.mark.slow
 def test_a_perturbed_gram_has_the_gram_matrix_for_its_covariance(operator):
     operator, x = operator[:1], images_for(operator, 3000)[:, :1]
     direction = x[0] / x[0].norm()

@@ -74,6 +74,7 @@ def stop_at(patch, step, stop):
         patch.setattr(os, name, stopping(getattr(os, name)))
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_any_step_leaves_one_whole_series(exchanges, monkeypatch):
     def interrupt():
         raise KeyboardInterrupt
@@ -92,6 +93,7 @@ def test_ctrl_c_at_any_step_leaves_one_whole_series(exchanges, monkeypatch):
     assert step > 8 and len(list(SERIES.glob("*.dcm"))) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_kill_at_any_step_is_cleared_up_by_the_next_export(exchanges, monkeypatch):
     for step in itertools.count():

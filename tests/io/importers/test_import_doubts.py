@@ -110,6 +110,7 @@ def verdicts(line):
     return list(result.verdict), list(result.reasons)
 
 
+@pytest.mark.slow
 def test_every_route_gives_the_verdict():
     line = rolled(3)
     (doubt,) = imported(line)[0].doubts

@@ -101,6 +101,7 @@ OPERATORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("channels", "build"), OPERATORS.values(), ids=OPERATORS)
 def test_deepinvs_data_sets(channels, build):
     images = data_set(build(noise_model=physics.GaussianNoise(0.02)), channels)
