@@ -110,6 +110,15 @@ def test_the_naive_mri_image_is_the_zero_filled_magnitude():
     torch.testing.assert_close(physics.A_dagger(y), images)
 
 
+@pytest.mark.parametrize(("rows", "rank", "unit"), [(100, 100, 1), (100, 60, 1), (600, 400, 1e-20), (600, 90, 1)])
+def test_the_naive_image_of_a_matrix_is_the_pseudo_inverse(rows, rank, unit):
+    rng = np.random.default_rng(0)
+    matrix = unit * rng.normal(size=(rows, rank)) @ np.linalg.qr(rng.normal(size=(400, rank))).Q.T
+    y = rng.random((2, 400)) @ matrix.T + 0.01 * unit * rng.normal(size=(2, rows))
+    found = OPERATORS["matrix"]((1, 20, 20), matrix).physics().A_dagger(torch.from_numpy(y).float())
+    np.testing.assert_allclose(found.flatten(1), y @ np.linalg.pinv(matrix, rcond=1e-5).T, atol=2e-3)
+
+
 def test_single_pixel_is_deepinvs_camera():
     images = torch.rand(2, 3, 8, 16)
     y, physics, _ = measure(images, "single_pixel", noise_std=0)

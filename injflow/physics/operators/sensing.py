@@ -9,7 +9,8 @@ from torch import Tensor
 from injflow.core.conjugate_gradients import solve_with_ridge
 from injflow.physics.operators.base import LinearOperator
 
-_NAIVE_STEPS, _NAIVE_TOLERANCE = 200, 1e-12
+_NAIVE_STEPS, _NAIVE_TOLERANCE = 200, 1e-10
+"""AᵀA is usually singular, so the solve must stop well before rounding, which it would amplify without limit."""
 
 
 @dataclass(frozen=True, eq=False)
