@@ -84,11 +84,14 @@ class ScanBatch:
         y = self.y[rows] if gain == 1 else self.y[rows] / gain
         return self._with(y=y, noise=noise, operator=self.operator.take(rows), gain=self.gain and 1.0)
 
+    def with_noise(self, noise: NoiseModel) -> ScanBatch:
+        return self._with(noise=noise)
+
     def to(self, device: torch.device) -> ScanBatch:
         return self if device == self.device else self._with(device=device)
 
     def _with(self, **changes: object) -> ScanBatch:
-        """As `replace`, which would check the arrays again."""
+        """As `replace`, which would check the arrays again, and import torch for the device."""
         other = copy.copy(self)
         vars(other).update(changes)
         return other

@@ -5,7 +5,7 @@ it is complex.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -159,7 +159,7 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report, maps: b
                 own = plan.levels(scan) if levels is None else levels
                 lowest, highest = min(lowest, own.min()), max(highest, own.max())
                 noise_std = np.array(own[0, 0]) if len(slices) == 1 and lowest == highest else own[None, None, None]
-                scan = replace(scan, noise=GaussianNoise(noise_std))
+                scan = scan.with_noise(GaussianNoise(noise_std))
             truth, info = None, source.scan_info(number)
             if source.full or not kept.all():
                 whole = coils.centred(source.whole(number), sides)
