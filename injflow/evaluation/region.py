@@ -60,7 +60,7 @@ def summarise_region(
     """The region where `mask` is not zero. It and the `MAPS` share one shape, and `draws` is (K, …).
 
     The true mean is taken to be mean + scale·t, held within the image's bounds, and the interval and the probability
-    both come from that. For one pixel, t is normal and the scale is its `std`. Otherwise t is Student's with K − 1
+    both come from that. For one pixel, t is normal and gives its own interval. Otherwise t is Student's with K − 1
     degrees of freedom, and the scale is the spread of the draws' means times the calibration's factor, or else times
     √(1 + 1/K), which is exact for a Gaussian posterior however few the draws.
     """
@@ -76,7 +76,9 @@ def summarise_region(
     calibrated = False
     if draws is not None and (pixels == 1 or len(draws) > 1):
         if pixels == 1:
-            freedom, scale, calibrated = math.inf, float(own["std"][0]), result.calibrated
+            further_end = max(own["upper"][0] - centre, centre - own["lower"][0])
+            scale = float(max(own["std"][0], further_end / stdtrit(math.inf, (1 + result.level) / 2)))
+            freedom, calibrated = math.inf, result.calibrated
         else:
             spread = float(draws[:, inside].mean(1, dtype=float).std(ddof=1))
             freedom, scale = len(draws) - 1, spread * (result.region_factor or math.sqrt(1 + 1 / len(draws)))

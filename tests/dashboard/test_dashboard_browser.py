@@ -251,7 +251,7 @@ def test_a_calibrated_probability_agrees_with_its_interval(page, folder):
         page.fill("#threshold", str(mean[0, 0, 3, 15] + offset))
         expect(page.locator("#answer")).to_contain_text(f": {chance}. ")
 
-    upper = stats.t(39, means.mean(), 3 * means.std(ddof=1)).ppf(0.95)
+    upper = stats.t(39, mean[0, 0, 2:6, 1:5].mean(), 3 * means.std(ddof=1)).ppf(0.95)
     open_result(page, "a.h5", f"&shape=box&points=1,2,5,6&threshold={upper}")
     expect(page.locator("#answer")).to_contain_text(f"to {upper:.4g} (calibrated). Probability above {upper:g}: 5%. ")
     expect(page.locator("#answer")).not_to_contain_text("With no calibration")
