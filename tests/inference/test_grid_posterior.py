@@ -49,7 +49,7 @@ def test_the_draws_have_the_closed_form_covariance_and_a_wrong_posterior_does_no
     units = torch.eye(SIDE**2).split([shape.numel() for shape in shapes], 1)
     bands = [unit.reshape(-1, *band.shape[1:]) * band for unit, band in zip(units, scales, strict=True)]
     basis = builtin.transform.synthesise(bands)[:, 0]
-    kept = np.fft.ifft(np.fft.fft(basis.numpy()) * model.weights[0, 0, 0].numpy()).real
+    kept = np.fft.ifft(np.fft.fft(basis.numpy()) * np.fft.ifftshift(model.weights[0, 0, 0].numpy())).real
     basis = basis.flatten(1)
     factor = torch.linalg.cholesky(torch.eye(SIDE**2) + basis @ torch.from_numpy(kept).flatten(1).T / NOISE**2)
     probes = model.adjoint(NOISE * model.white_noise(torch.arange(96))).real.flatten(1)
@@ -109,10 +109,10 @@ def test_svi_finds_the_scales_that_the_closed_form_gives(truth):
 @pytest.mark.parametrize(
     ("operator", "flags", "least", "covered"),
     [
-        ("mri", {"accelerate": 3}, 25, 0.9),
+        ("mri", {"accelerate": 3}, 25, 0.95),
         # The prior was trained on an imitation of CT, and its intervals are too narrow for a few real views.
         ("ct", {"angles": 16}, 26, 0.8),
-        ("structured", {}, 25, 0.9),
+        ("structured", {}, 25, 0.94),
         # Between random pixels a phantom's error lies on its edges alone, so nearly all the others are covered.
         ("mask", {"fraction": 0.4}, 23, 0.97),
     ],

@@ -44,7 +44,7 @@ def prior_moments(prior, with_residual):
 )
 def test_linear_gaussian_posterior_matches_the_closed_form(linear, method, operator, flags, monkeypatch):
     method, large, _ = method.partition(",")
-    monkeypatch.setattr(injflow.Prior, "is_large", bool(large))
+    monkeypatch.setattr(Prior, "is_large", bool(large))
     centre, covariance = prior_moments(linear, with_residual=method == "full")
     truth = linear.flow(2 * torch.ones(1, LATENT).double()).float()
     y, physics, sigma = measure(truth, operator, noise_std=0.1, **flags)

@@ -66,7 +66,7 @@ def test_a_users_own_operator_is_called_from_the_users_thread_alone(request, uns
         callers.add(threading.get_ident())
         return x
 
-    monkeypatch.setattr(parts, "_evenly", lambda whole, size: [slice(row, row + 1) for row in range(2)[whole]])
+    monkeypatch.setattr(parts, "_evenly", lambda whole, size: [range(row, row + 1) for row in range(whole)])
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     physics = deepinv.physics.LinearPhysics(measure, measure)
     given = {"noise_std": 0.05, "draws": 2, "steps": 2, "svi_steps": 2, "projection_steps": 2, "rounds": 1}

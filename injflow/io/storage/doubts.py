@@ -75,7 +75,10 @@ def _narrow_centre(file: h5py.File) -> list[str]:
     else:
         masks = operator["mask"]
         enough = all(has_centre(mask != 0) for mask in ([masks[()]] if masks.ndim == 2 else masks))
-    doubt = "Too little of the centre of k-space is fully sampled to find the coil maps from. Give --coil-maps."
+    doubt = (
+        "At import: too little of the centre of k-space is fully sampled for a good estimate of coil maps. "
+        "Give --coil-maps."
+    )
     return [] if enough else [doubt]
 
 

@@ -1,6 +1,7 @@
 """Training the last block first (Corollary 1), beside training everything at once, for the same time."""
 
 import logging
+from typing import Any
 
 import torch
 from matplotlib.figure import Figure
@@ -35,7 +36,13 @@ def run(seeds: int, effort: float) -> Outcome:
     runs: Runs = {"reverse": [], "joint": []}
     for seed in range(seeds):
         for order, figures in runs.items():
-            prior = train(images, architecture=_THREE_BLOCKS, order=order, minutes=effort * _MINUTES, seed=seed)
+            settings: dict[str, Any] = {
+                "order": order,
+                "minutes": effort * _MINUTES,
+                "seed": seed,
+                "keep_training_codes": True,
+            }
+            prior = train(images, architecture=_THREE_BLOCKS, **settings)
             quality = psnr(prior.flow.project(unseen).numpy(), unseen.numpy())
             samples = prior.clip(flow_fit.sample(prior.flow, len(unseen) // 2, seed))
             to_samples, between_halves = flow_fit.wasserstein_beside_floor(samples, unseen)
