@@ -110,7 +110,7 @@ def test_the_naive_mri_image_is_the_zero_filled_magnitude():
     torch.testing.assert_close(physics.A_dagger(y), images)
 
 
-@pytest.mark.parametrize(("rows", "rank", "unit"), [(100, 100, 1), (100, 60, 1), (600, 400, 1e-20), (600, 90, 1)])
+@pytest.mark.parametrize(("rows", "rank", "unit"), [(100, 400, 1), (100, 60, 1), (600, 400, 1e-20), (600, 90, 1)])
 def test_the_naive_image_of_a_matrix_is_the_pseudo_inverse(rows, rank, unit):
     rng = np.random.default_rng(0)
     matrix = unit * rng.normal(size=(rows, rank)) @ np.linalg.qr(rng.normal(size=(400, rank))).Q.T

@@ -123,7 +123,7 @@ def test_dpi_matches_the_closed_form_under_a_gaussian_prior(monkeypatch):
     y, physics, sigma = measure(torch.rand(1, 1, 4, 4), "mask", hole=2, noise_std=0.1)
     result = injflow.reconstruct(y, physics, noise_std=sigma, method="dpi", draws=2000)
     unit = (result.draws[0, 0].square().sum() / (-2 * result.log_prior[0, 0])).sqrt()
-    variance = 1 / (torch.from_numpy(physics.spec.array) / sigma**2 + 1 / unit**2)
+    variance = 1 / (torch.from_numpy(physics.spec.measured) / sigma**2 + 1 / unit**2)
     assert ((result.mean - variance * y / sigma**2) / variance.sqrt()).abs().max() < 0.15
     torch.testing.assert_close(result.std, variance.sqrt(), rtol=0.15, atol=0)
 
