@@ -173,4 +173,5 @@ def test_two_draws_cover_about_as_often_as_many(request, unseen, kind):
     given = QUICK | {"noise_std": noise_std, "projection_steps": 20, "svi_steps": 10}
     results = [injflow.reconstruct(y, physics, request.getfixturevalue(kind), **given | {"draws": n}) for n in (2, 64)]
     few, many = (((each.lower <= truth) & (truth <= each.upper))[truth > 0.05].float().mean() for each in results)
-    assert abs(few - many) < 0.05
+    # Without Student's t, two draws of the built-in prior cover 0.04 less.
+    assert -0.025 < few - many < 0.05
