@@ -26,7 +26,7 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
-# Folders and files whose tests train, or start servers and processes. A single test takes `@pytest.mark.slow`.
+# Folders and files whose tests train, start processes or are costly. A single test takes `@pytest.mark.slow`.
 # The default path, in test_raw_scans.py and test_grid_posterior.py, belongs in the quick tier.
 SLOW = (
     "cli/test_batches.py",
@@ -40,6 +40,7 @@ SLOW = (
     "inference/test_unrolled.py",
     "io/test_limits.py",
     "jobs/test_chunks.py",
+    "physics/test_fourier_projector.py",
     "pipelines/",
     "research/",
     "service/",

@@ -72,6 +72,7 @@ def test_gradients_are_those_of_finite_differences():
     assert torch.autograd.gradcheck(denoiser, (y.requires_grad_(), sigma), fast_mode=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["PnP", "RED", "DPIR"])
 def test_deepinvs_methods_undo_a_blur(denoiser, method):
     physics = deepinv.physics.BlurFFT((1, 48, 48), deepinv.physics.functional.gaussian_blur(sigma=(1.0, 1.0)))

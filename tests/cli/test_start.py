@@ -40,6 +40,7 @@ def raw(workspace):
     make_raw_scan(Path("raw.npy"), 32)
 
 
+@pytest.mark.slow
 def test_inspect_needs_no_heavy_library(raw):
     injflow.save_guide(injflow.load_guide(V1 / "guide.h5"), "guide.h5")
     own = [V1 / f"{kind}.h5" for kind in ("measurement", "result", "calibration", "checkpoint")]

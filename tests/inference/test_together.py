@@ -47,6 +47,7 @@ def test_a_scan_gets_the_same_in_a_batch_as_alone(builtin, monkeypatch, kind):
             assert (found - values).norm() <= 0.01 * values.norm(), name
 
 
+@pytest.mark.slow
 def test_bfloat16_and_threads_change_the_mean_far_less_than_its_error_bars(builtin, monkeypatch):
     scans, results, before = scans_of("raw", 2), [], torch.get_num_threads()
     for quick in (False, True):

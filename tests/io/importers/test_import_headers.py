@@ -149,6 +149,7 @@ def volume(coils=3):
     return profile * views((16, 14), coils), np.random.default_rng(0).random((16, 14)) < 0.6
 
 
+@pytest.mark.slow
 def test_a_volume_is_its_planes_in_every_format():
     image, mask = volume()
     kspace = spectrum(image, (0, 2, 3)) * mask
