@@ -32,6 +32,7 @@ SLOW = (
     "cli/test_batches.py",
     "cli/test_commands.py",
     "cli/test_devices.py",
+    "cli/test_start.py",
     "dashboard/",
     "evaluation/test_calibration.py",
     "inference/test_doubt.py",

@@ -40,7 +40,6 @@ def raw(workspace):
     make_raw_scan(Path("raw.npy"), 32)
 
 
-@pytest.mark.slow
 def test_inspect_needs_no_heavy_library(raw):
     injflow.save_guide(injflow.load_guide(V1 / "guide.h5"), "guide.h5")
     own = [V1 / f"{kind}.h5" for kind in ("measurement", "result", "calibration", "checkpoint")]
@@ -92,14 +91,12 @@ def test_a_mistake_is_told_with_no_heavy_library(raw):
     assert statuses == [2] * len(lines) and not modules & HEAVY
 
 
-@pytest.mark.slow
 def test_the_flows_are_defined_with_no_heavy_library_but_prefect():
     """The service starts a process for the inbox every minute, and most find nothing to do."""
     code = "import sys, injflow.pipelines.scheduled; print(*sys.modules)"
     assert set(subprocess.check_output([sys.executable, "-c", code], text=True).split()) & HEAVY == {"prefect"}
 
 
-@pytest.mark.slow
 def test_cartesian_mri_needs_neither_prefect_nor_what_other_scans_do(run, raw):
     flags = " --draws 4 --device cpu --out "
     run("import raw.npy --accelerate 2 --out imported.h5")
@@ -121,7 +118,6 @@ def test_cartesian_mri_needs_neither_prefect_nor_what_other_scans_do(run, raw):
     assert_same_arrays("direct.h5", "later.h5")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "variables", "named"),
     [
