@@ -13,7 +13,7 @@ from simulated import imported
 from torch import Tensor
 
 from injflow.core.settings import ReconstructSettings
-from injflow.inference.grid.estimate import estimate
+from injflow.inference.grid.estimate import plug_and_play
 from injflow.inference.preparation import Preparation
 from injflow.model.grid.prior import GridPrior
 
@@ -33,7 +33,7 @@ class FreeNetwork(GridPrior):
 @torch.no_grad()
 def psnr(prior: GridPrior, case: Case) -> float:
     [scan] = Preparation(imported(case.measured), prior.scale)()
-    found = estimate(prior, scan.model, ReconstructSettings().steps, raw=True)
+    found = plug_and_play(prior, scan.model, ReconstructSettings().steps, raw=True)
     display = scan.display(found.model, found.image)
     image = scan.unit * display.centre if case.added_noise else scan.filled(found.model, found.image)
     assert image is not None

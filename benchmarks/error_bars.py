@@ -13,7 +13,7 @@ from raw_cases import Case
 from simulated import imported, raw_case
 
 from injflow.core.settings import ReconstructSettings
-from injflow.inference.grid.estimate import estimate
+from injflow.inference.grid.estimate import plug_and_play
 from injflow.inference.preparation import Preparation
 from injflow.inference.reconstruct import reconstruct
 from injflow.io.importers.coils import to_kspace
@@ -32,7 +32,7 @@ def noise(case: Case, rng: np.random.Generator) -> np.ndarray:
 def coil_views(prior: GridPrior, kspace: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """injflow's estimate alone: its magnitude, and the coils' images."""
     [scan] = Preparation(imported(kspace), prior.scale)()
-    found = estimate(prior, scan.model, ReconstructSettings().steps, raw=True)
+    found = plug_and_play(prior, scan.model, ReconstructSettings().steps, raw=True)
     display = scan.display(found.model, found.image)
     assert display.coil_maps is not None
     magnitude = scan.unit * display.centre[0, 0]

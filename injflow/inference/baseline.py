@@ -1,4 +1,4 @@
-"""What the methods with no prior share: their units, their weight, and their result."""
+"""What the methods with no prior share: their units, the choice of a regularisation weight, and their result."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,19 +21,19 @@ from injflow.physics.operators.base import shuffled
 from injflow.physics.scans import ScanBatch
 
 Estimator = Callable[[LinearModel, Tensor], Solution]
-"""From the model of `in_natural_units`, and the naive image in them, to an image (1, P, H, W)."""
+"""From a model and its naive image, both `in_natural_units`, to an image (1, P, H, W)."""
 
 _NO_PRIOR = CHECK, "It is a baseline, with no learned prior and no error bars. --method full has both."
 _SHARE_LEFT_OUT = 0.15
 """Of the measurements, for cross-validation. A round number, not tuned."""
 _TIE = 1e-4
-"""Losses this close are equal, as all are for one coil's k-space. The later weight, which is the lighter, then wins."""
+"""Losses this close are a tie, as they always are for one coil's k-space. The later, lighter weight then wins."""
 
 
 def each_scan(
     solve: Callable[[PreparedScans], Posterior], scans: ScanBatch, seed: int, threaded: bool = True
 ) -> Posterior:
-    """`solve` for one scan at a time, in `in_natural_units`. An unknown gain is taken as 1."""
+    """Run `solve` on one scan at a time, `in_natural_units`. An unknown gain is taken as 1."""
     preparation = Preparation(scans, torch.zeros((), device=scans.device), seed, any_pair=False)
     return solve_in_groups(lambda scan: solve(in_natural_units(scan)), preparation, scans, None, threaded)
 
@@ -53,7 +53,8 @@ def point_estimates(estimator: Estimator | None, scans: ScanBatch, settings: Rec
 
     def solve(scan: PreparedScans) -> Posterior:
         solution = Solution(scan.start, True) if estimator is None else estimator(scan.model, scan.start)
-        display, misfit = scan.display(scan.model, solution.value), scan.model.residual_std(solution.value)
+        display = scan.display(scan.model, solution.value)
+        misfit = scan.model.residual_std(solution.value)
         verdict, reasons = conclude([*findings(solution.converged, float(misfit), False, settings.method), _NO_PRIOR])
         return Posterior.point(
             scan.naive if estimator is None else scan.unit * display.centre,
@@ -80,11 +81,13 @@ def cross_validated(
     """
     order = shuffled(tuple(model.data.shape[1:])).to(model.data.device)[None]
     left_out = order < _SHARE_LEFT_OUT * order.numel()
-    rest, best, least = model.weighted(~left_out), 0, math.inf
+    kept_model = model.weighted(~left_out)
+    best, least_loss = 0, math.inf
     for index, weight in enumerate(weights):
-        loss = float(flat((model.forward(solve(rest, weight)) - model.data) * left_out).square().log1p().sum())
-        if loss < least * (1 + _TIE):
-            best, least = index, loss
+        errors = (model.forward(solve(kept_model, weight)) - model.data) * left_out
+        loss = float(flat(errors).square().log1p().sum())
+        if loss < least_loss * (1 + _TIE):
+            best, least_loss = index, loss
         elif index - best == 2:
             break
     return weights[best]

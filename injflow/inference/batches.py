@@ -14,14 +14,14 @@ from injflow.inference.preparation import Preparation
 from injflow.inference.prepared import PreparedScans
 from injflow.physics.scans import ScanBatch
 
-_BYTES_A_PIXEL, _BYTES_A_MEASUREMENT = (2000, 100), (100, 8)
-"""What a scan holds on an accelerator, and more for each draw. Rounded up from a count of the tensors alive."""
+_BYTES_PER_PIXEL, _BYTES_PER_MEASUREMENT = (2000, 100), (100, 8)
+"""A scan's memory on an accelerator: a fixed part, and a part for each draw. Rounded up from a count of its tensors."""
 
 
 def bytes_each(scans: ScanBatch, draws: int) -> int:
     """About the most memory that one of the scans takes while it is solved on an accelerator."""
-    sizes = (math.prod(scans.image_shape), _BYTES_A_PIXEL), (scans.y[0].size, _BYTES_A_MEASUREMENT)
-    return sum(size * (base + more * draws) for size, (base, more) in sizes)
+    costs = (math.prod(scans.image_shape), _BYTES_PER_PIXEL), (scans.y[0].size, _BYTES_PER_MEASUREMENT)
+    return sum(count * (fixed + per_draw * draws) for count, (fixed, per_draw) in costs)
 
 
 def solve_in_groups(
@@ -31,9 +31,10 @@ def solve_in_groups(
     draws: int | None,
     threaded: bool = True,
 ) -> Posterior:
-    """Each scan's posterior, in order. Groups are as large as suits that many `draws`, or hold one scan for None."""
-    device, threaded = preparation.device, threaded and scans.operator.threaded
-    # A stored matrix costs more to read than to use, which outweighs the cache for twice as many.
+    """Each scan's posterior, in order. Groups are sized for that many `draws`, or hold one scan if it is None."""
+    device = preparation.device
+    threaded = threaded and scans.operator.threaded
+    # Reading a stored matrix costs more than multiplying by it, so groups of twice the cache's size are quicker.
     size = batch_size((1, *scans.image_shape[1:]), device) * (2 if preparation.least_batch > 1 else 1)
     if device.type == "cpu" and threaded:
         size = min(size, math.ceil(len(scans) / torch.get_num_threads()))
@@ -43,7 +44,7 @@ def solve_in_groups(
         return [(group.rows, solve(group)) for group in preparation(part)]
 
     parts = in_parts(solved, len(scans), size, device, threaded)
-    rows, posteriors = zip(*(found for part in parts for found in part), strict=True)
+    rows, posteriors = zip(*(group for part in parts for group in part), strict=True)
     posterior = _reordered(concatenate(list(posteriors)), np.concatenate(rows).argsort())
     return replace(posterior, gain=torch.ones_like(posterior.misfit) if scans.gain is None else None)
 

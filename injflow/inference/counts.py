@@ -14,13 +14,13 @@ from injflow.physics.scans import ScanBatch
 Method = Callable[[ScanBatch, ReconstructSettings], Posterior]
 
 _PILOT = {"draws": 2, "self_check": False}
-"""The first step is wanted only for its mean."""
+"""The first step is a pilot, and only its mean is used."""
 
 
 def with_counts(method: Method, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
     """Run `method` on the likelihood's Gaussian expansion. Scans with Gaussian noise go to it as they are.
 
-    The expansion is first taken about each entry's neighbours and, where photons are few, again about the result.
+    The expansion is first about a local mean of the counts. Where photons are few, it is taken again about the result.
     """
     if not isinstance(noise := scans.noise, CountingNoise):
         return method(scans, settings)

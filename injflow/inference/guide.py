@@ -56,7 +56,8 @@ class GridGuide(BaseGuide):
 
     def __init__(self, adapted: GridPrior, prior: str, protocol: Protocol) -> None:
         super().__init__(adapted.image_shape, prior, protocol)
-        self.adapted, self.architecture = adapted, adapted.architecture
+        self.adapted = adapted
+        self.architecture = adapted.architecture
 
 
 class GuidedGridPrior(BasePrior):
@@ -74,7 +75,9 @@ AnyGuide = Guide | GridGuide
 
 def grid_prior_in(model: BasePrior) -> GridPrior | None:
     """The prior of any size, with or without its guide, or None for the other kind."""
-    return model.prior if isinstance(model, GuidedGridPrior) else model if isinstance(model, GridPrior) else None
+    if isinstance(model, GuidedGridPrior):
+        return model.prior
+    return model if isinstance(model, GridPrior) else None
 
 
 def with_guide(prior: BasePrior, guide: AnyGuide | None) -> BasePrior:

@@ -1,4 +1,4 @@
-"""One meaning for the phase of an MRI image whose coil maps were estimated, whichever method made it."""
+"""One convention for the phase of an MRI image whose coil maps were estimated, whichever method made it."""
 
 from dataclasses import replace
 
@@ -13,9 +13,10 @@ from injflow.physics.specs.coils import WithCoils
 
 
 def with_common_phase(posterior: Posterior, operator: OperatorSpec) -> Posterior:
-    """Turn each pixel's maps, and its phase the other way, until the scan's reference combines the maps to a positive.
+    """Move phase between each pixel's maps and its image, until the maps' product with the reference is positive.
 
-    A method that brings no maps has used the operator's. With no stored reference, the coils are summed.
+    The data fix only the product of maps and image. A posterior without maps has used the operator's. With no stored
+    `phase_reference`, the plain sum of the maps is made positive.
     """
     if not isinstance(operator, WithCoils) or not (operator.estimated_maps and operator.coils):
         return posterior
@@ -26,9 +27,9 @@ def with_common_phase(posterior: Posterior, operator: OperatorSpec) -> Posterior
     weights = torch.ones_like(maps[:1])
     if operator.phase_reference is not None:
         weights = to_image(resized(_batch(operator.phase_reference, like), maps.shape[2:]))
-    turn = (weights.conj() * maps).sum(1, keepdim=True).angle().expand(len(posterior.mean), -1, -1, -1)
-    phase = turn if posterior.phase is None else turn + posterior.phase
-    return replace(posterior, phase=torch.exp(1j * phase).angle(), coil_maps=maps * torch.exp(-1j * turn))
+    angle = (weights.conj() * maps).sum(1, keepdim=True).angle().expand(len(posterior.mean), -1, -1, -1)
+    phase = angle if posterior.phase is None else angle + posterior.phase
+    return replace(posterior, phase=torch.exp(1j * phase).angle(), coil_maps=maps * torch.exp(-1j * angle))
 
 
 def _batch(part: np.ndarray | None, like: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from injflow.core.batching import grouped, taken
 from injflow.core.errors import InputError
 from injflow.core.tensors import compact, flat, matching, per_scan
 from injflow.inference.prepared import PreparedScans, ScannerCoils
-from injflow.physics.calibration_region import calibration_region
+from injflow.physics.calibration_region import CalibrationRegion, calibration_region
 from injflow.physics.centre import readout_axis
 from injflow.physics.coil_maps import first_maps
 from injflow.physics.espirit import mixed, principal_coils, root_sum_of_squares
@@ -30,52 +30,54 @@ _ALL = slice(None)
 
 
 @dataclass(frozen=True)
-class _Measured:
-    """The scans at `rows` as tensors, each divided by its `size` (B,) so that no unit can overflow.
+class _ScaledScans:
+    """The scans at `rows` of a batch as tensors, each divided by its largest value so that no unit can overflow.
 
-    `levels` is the noise, and broadcasts to the `samples` (B, …).
+    `noise_std` broadcasts to the `samples` (B, …). `divisor` and `seeds` are (B,).
     """
 
     rows: np.ndarray
     samples: Tensor
-    levels: Tensor
-    size: Tensor
+    noise_std: Tensor
+    divisor: Tensor
     seeds: Tensor
 
-    def __getitem__(self, places: np.ndarray) -> "_Measured":
-        tensors = (taken(values, places) for values in (self.samples, self.levels, self.size, self.seeds))
-        return _Measured(self.rows[places], *tensors)
+    def __getitem__(self, places: np.ndarray) -> "_ScaledScans":
+        tensors = (taken(values, places) for values in (self.samples, self.noise_std, self.divisor, self.seeds))
+        return _ScaledScans(self.rows[places], *tensors)
 
 
 class Preparation:
-    """Prepares rows of a batch, on the device of `like` and at its precision. It is safe in threads.
+    """Turns rows of a batch into `PreparedScans`, on the device of `like` and at its precision. It is thread-safe.
 
-    Two channels are a complex image if the operator takes one, or with `any_pair` always. Estimated maps have up to
-    `most_sets` sets.
+    Two channels are the parts of a complex image if the operator takes complex images, or always with `any_pair`.
+    Estimated coil maps have up to `most_sets` sets.
     """
 
     def __init__(
         self, scans: ScanBatch, like: Tensor, seed: int = 0, any_pair: bool = True, most_sets: int = 2
     ) -> None:
-        self._scans, self._like, self._seed, self._any_pair, self._most_sets = scans, like, seed, any_pair, most_sets
+        self._scans, self._like, self._seed = scans, like, seed
+        self._any_pair, self._most_sets = any_pair, most_sets
         spec = scans.operator
         self._shared = None if spec.image_count or has_estimated_maps(scans) else spec.build(like)
         self.device = like.device
         self.least_batch = 1 if self._shared is None else self._shared.least_batch
 
     def __call__(self, part: slice = _ALL) -> Iterator[PreparedScans]:
-        """Those rows, in as few groups as can be."""
+        """Those rows of the batch, in as few groups as possible."""
         rows = np.arange(len(self._scans))[part]
         for places in grouped(self._patterns(rows)).values():
             scans = self._scans.take(rows[places])
-            measured, sizes = self._measured(scans, rows[places])
-            if isinstance(scans.operator, WithCoils) and scans.operator.estimated_maps:
-                yield from self._with_estimated_maps(scans.operator, measured, sizes * abs(self._scans.gain or 1))
+            spec = scans.operator
+            scaled, divisors = self._scaled(scans, rows[places])
+            if isinstance(spec, WithCoils) and spec.estimated_maps:
+                yield from self._with_estimated_maps(spec, scaled, divisors * abs(self._scans.gain or 1))
             else:
-                yield self._whitened(self._shared or scans.operator.build(self._like), measured, scans.image_shape)
+                yield self._whitened(self._shared or spec.build(self._like), scaled, scans.image_shape)
 
     def _patterns(self, rows: np.ndarray) -> list[object]:
-        """Scans go together if their masks' lines run the same way, and are whole or not alike."""
+        """A key for grouping each scan: its mask's readout axis, and whether the mask is constant along each axis."""
         if not isinstance(spec := self._scans.operator, Mri) or "mask" not in spec.per_image:
             return [None] * len(rows)
         return [
@@ -83,59 +85,78 @@ class Preparation:
             for mask in spec.array[rows]
         ]
 
-    def _measured(self, scans: ScanBatch, rows: np.ndarray) -> tuple[_Measured, np.ndarray]:
-        spec, like, axes = scans.operator, self._like, tuple(range(1, scans.y.ndim))
-        sizes = np.abs(scans.y).max(axes, keepdims=True)
-        sizes = np.where(sizes > 0, sizes, scans.noise_std.max(axes, keepdims=True))
-        sizes = np.where(sizes > 0, sizes, 1).astype(sizes.dtype)
-        samples = matching(torch.from_numpy(spec.samples(scans.y * spec.measured / sizes)), like)
-        levels = spec.levels(scans.noise_std / sizes)
+    def _scaled(self, scans: ScanBatch, rows: np.ndarray) -> tuple[_ScaledScans, np.ndarray]:
+        """The scans as tensors, and their divisors (B,) at the precision of y."""
+        spec, like = scans.operator, self._like
+        axes = tuple(range(1, scans.y.ndim))
+        divisors = np.abs(scans.y).max(axes, keepdims=True)
+        divisors = np.where(divisors > 0, divisors, scans.noise_std.max(axes, keepdims=True))
+        divisors = np.where(divisors > 0, divisors, 1).astype(divisors.dtype)
+        samples = matching(torch.from_numpy(spec.samples(scans.y * spec.measured / divisors)), like)
+        levels = spec.levels(scans.noise_std / divisors)
         if has_estimated_maps(scans):
-            # Import raises the level where a real image would not fit. The least is the noise itself.
-            inside = spec.levels(spec.measured[:, :1]) if levels[0].size > 1 else True
-            levels = np.where(inside, levels, np.inf).min((1, 2, 3), keepdims=True)
+            # Import raises the level where a real image would not fit the data. The lowest is the noise itself.
+            measured = spec.levels(spec.measured[:, :1]) if levels[0].size > 1 else True
+            levels = np.where(measured, levels, np.inf).min((1, 2, 3), keepdims=True)
+        noise_std = compact(torch.tensor(levels, device="cpu")).to(like)
         seeds = torch.tensor([derived_seed(str(self._seed), y) for y in self._scans.y[rows]], device=like.device)
-        noise, sizes = compact(torch.tensor(levels, device="cpu")).to(like), sizes.ravel()
-        return _Measured(rows, samples, noise, like.new_tensor(sizes), seeds), sizes
+        divisors = divisors.ravel()
+        return _ScaledScans(rows, samples, noise_std, like.new_tensor(divisors), seeds), divisors
 
-    def _with_estimated_maps(self, spec: WithCoils, measured: _Measured, sizes: np.ndarray) -> Iterator[PreparedScans]:
-        """Scans go together if they need as many sets of maps."""
-        sampling, sides = spec.sampling(self._like), spec.image_shape[1:]
-        unmixing = torch.tensor(spec.unmixing, device="cpu").to(measured.samples)
-        compression = principal_coils(measured.samples, _VIRTUAL_COILS)
-        region = calibration_region(spec, measured.samples, sizes)
-        noise = measured.levels.flatten().expand(len(sizes))
-        maps, sets = first_maps(mixed(compression, region.kspace), region.masks, noise, sides, self._most_sets)
-        naive = root_sum_of_squares(mixed(unmixing, sampling.naive(measured.samples)))[:, None]
-        for count, places in grouped(sets).items():
-            own, mixing = measured[places], taken(compression, places)
-            index = slice(None) if len(places) == len(sizes) else torch.tensor(places, device=noise.device)
-            operator = Sense(sampling[index], Sensitivities(taken(maps, places)[:, :count]))
-            prepared = self._whitened(operator, replace(own, samples=mixed(mixing, own.samples)), (2 * count, *sides))
-            samples = own.samples * per_scan(own.size / prepared.unit, own.samples)
-            own_region = replace(region, kspace=taken(region.kspace, places), masks=taken(region.masks, places))
-            coils = ScannerCoils(samples, mixing.mH, unmixing, own_region)
-            yield replace(prepared, naive=per_scan(own.size, naive) * taken(naive, places), coils=coils)
+    def _with_estimated_maps(self, spec: WithCoils, scans: _ScaledScans, units: np.ndarray) -> Iterator[PreparedScans]:
+        """Compress the coils, estimate their maps, and whiten. Scans with as many sets of maps form a group.
 
-    def _whitened(self, natural: LinearOperator, measured: _Measured, image_shape: Shape) -> PreparedScans:
-        """For real images of `image_shape`, or complex ones with half as many planes."""
-        channels, samples = image_shape[0], measured.samples
-        paired = channels % 2 == 0 if natural.complex_images else channels == 2 and self._any_pair
-        operator = on_complex_images(natural, paired)
-        uniform = uniform_image(image_shape, self._like)
+        One unit of the samples is `units` (B,) of the scanner's.
+        """
+        sides = spec.image_shape[1:]
+        sampling = spec.sampling(self._like)
+        unmixing = torch.tensor(spec.unmixing, device="cpu").to(scans.samples)
+        compression = principal_coils(scans.samples, _VIRTUAL_COILS)
+        region = calibration_region(spec, scans.samples, units)
+        noise_std = scans.noise_std.flatten().expand(len(units))
+        maps, sets = first_maps(mixed(compression, region.kspace), region.masks, noise_std, sides, self._most_sets)
+        naive = root_sum_of_squares(mixed(unmixing, sampling.naive(scans.samples)))[:, None]
+        for set_count, places in grouped(sets).items():
+            group = scans[places]
+            mixing = taken(compression, places)
+            index = _ALL if len(places) == len(units) else torch.tensor(places, device=self.device)
+            operator = Sense(sampling[index], Sensitivities(taken(maps, places)[:, :set_count]))
+            compressed = replace(group, samples=mixed(mixing, group.samples))
+            prepared = self._whitened(operator, compressed, (2 * set_count, *sides))
+            coils = ScannerCoils(
+                samples=group.samples * per_scan(group.divisor / prepared.unit, group.samples),
+                expansion=mixing.mH,
+                unmixing=unmixing,
+                region=CalibrationRegion(taken(region.kspace, places), taken(region.masks, places)),
+            )
+            yield replace(prepared, naive=per_scan(group.divisor, naive) * taken(naive, places), coils=coils)
+
+    def _whitened(self, built: LinearOperator, scans: _ScaledScans, image_shape: Shape) -> PreparedScans:
+        """Scale the images to a peak near 1, and weight each sample by its noise.
+
+        `built` is the specification's operator. The images are real with `image_shape`, or else complex, with a plane
+        for each pair of channels.
+        """
+        channels = image_shape[0]
+        paired = channels % 2 == 0 if built.complex_images else channels == 2 and self._any_pair
+        operator = on_complex_images(built, paired)
+
+        # Two probes measure the operator's gain: a uniform image, and the same with zero mean and unit variance.
+        uniform = FromChannels(paired).forward(uniform_image(image_shape, self._like))
         # Only the first set of maps holds much of an object.
-        uniform = FromChannels(paired).forward(uniform)
         uniform[:, 1:] *= not paired
         white = (uniform - uniform.mean((2, 3), keepdim=True)) * 12**0.5
         response, white_response = operator.forward(torch.stack([uniform, white]))
-        kept = operator.measured(response)
-        unit = unit_of(samples * kept, measured.levels.expand(samples.shape), response)
-        counts = flat(kept.expand(response.shape)).sum(1) * (1 + samples.is_complex())
-        least = (MIN_NOISE * flat(white_response).double().norm(dim=1) / counts.sqrt()).to(unit)
-        if least.is_cpu and not (least > 0).all():
+        measured = operator.measured(response)
+        unit = unit_of(scans.samples * measured, scans.noise_std.expand(scans.samples.shape), response)
+        counts = flat(measured.expand(response.shape)).sum(1) * (2 if scans.samples.is_complex() else 1)
+        least_noise = (MIN_NOISE * flat(white_response).double().norm(dim=1) / counts.sqrt()).to(unit)
+        if least_noise.is_cpu and not (least_noise > 0).all():
             raise InputError("the operator measures nothing: it maps every image to zero.")
-        samples = samples / per_scan(unit, samples)
-        weights = kept / (measured.levels / per_scan(unit, samples)).maximum(per_scan(least, samples))
+
+        samples = scans.samples / per_scan(unit, scans.samples)
+        noise_std = (scans.noise_std / per_scan(unit, samples)).maximum(per_scan(least_noise, samples))
+        weights = measured / noise_std
         model = LinearModel(
             operator=operator.weighted(weights),
             data=samples * weights,
@@ -145,17 +166,17 @@ class Preparation:
             real=not paired,
         )
         start = operator.naive(samples)
-        if natural.complex_images and not paired:
+        if built.complex_images and not paired:
             start = start.abs().to(start)
-        unit = unit * measured.size
+        unit = unit * scans.divisor
         naive = per_scan(unit, start) * (start.abs() if paired else start.real)
         return PreparedScans(
-            rows=measured.rows, model=model.normalised(), unit=unit, start=start, naive=naive, seeds=measured.seeds
+            rows=scans.rows, model=model.normalised(), unit=unit, start=start, naive=naive, seeds=scans.seeds
         )
 
 
 def has_estimated_maps(scans: ScanBatch) -> bool:
-    """Whether the scans are MRI whose coil maps import could only estimate."""
+    """Whether the scans are MRI whose coil maps were estimated, and not given by the user."""
     return isinstance(scans.operator, WithCoils) and bool(scans.operator.estimated_maps)
 
 
@@ -165,11 +186,10 @@ def uniform_image(shape: Shape, like: Tensor) -> Tensor:
 
 
 def unit_of(y: Tensor, noise_std: Tensor, response: Tensor) -> Tensor:
-    """A rough peak for each image (B,): that of a `uniform_image` which would measure as strongly as y.
+    """A rough peak for each image (B,): that of a `uniform_image` whose measurements would have the norm of y.
 
-    `response` is its measurements. Sizes are taken in double precision, where units of 1e±25 neither overflow nor
-    vanish.
+    `response` is A times that image. Norms are in double precision, where units of 1e±25 neither overflow nor vanish.
     """
-    size, of_noise, of_response = (flat(values).double().norm(dim=1) for values in (y, noise_std, response))
-    size = size.where(size > 0, of_noise.where(of_noise > 0, 1))
-    return (size / of_response.where(of_response > 0, 1)).to(noise_std.dtype)
+    y_norm, noise_norm, response_norm = (flat(values).double().norm(dim=1) for values in (y, noise_std, response))
+    y_norm = y_norm.where(y_norm > 0, noise_norm.where(noise_norm > 0, 1))
+    return (y_norm / response_norm.where(response_norm > 0, 1)).to(noise_std.dtype)

@@ -19,8 +19,8 @@ from injflow.physics.operators.sense import Sense
 class Display:
     """What is reported of an estimate x̂, in the model's units. `centre` is the image, or a complex one's magnitude.
 
-    A draw x̂ + e is reported as `centre` + Re(`slope`ᴴe), where `slope` is (B, P, H, W). Its own magnitude would not
-    do: in a dark region that is mostly the size of e, so every draw would lie above `centre`.
+    A draw x̂ + e is reported as `centre` + Re(`slope`ᴴe), where `slope` (B, P, H, W) is the magnitude's gradient. The
+    draw's own magnitude would be biased: in a dark region it is mostly |e|, so every draw would lie above `centre`.
     """
 
     centre: Tensor
@@ -56,10 +56,11 @@ class ScannerCoils:
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedScans:
-    """The scans at `rows` of a batch, which are alike enough to go through the same operations.
+    """The scans at `rows` of a batch, as one linear `model`.
 
-    An image of `model` times its `unit` (B,) is in the scanner's units. `start` is the naive reconstruction as such an
-    image, and `naive` (B, C, H, W) is as it is reported. `coils` is there where the maps are estimated.
+    An image of the model times its `unit` (B,) is in the scanner's units. `start` is the naive reconstruction as an
+    image of the model, and `naive` (B, C, H, W) is the same as it is reported. `seeds` (B,) depend on each scan's data
+    and not on its batch. `coils` is None unless the coil maps are estimated.
     """
 
     rows: np.ndarray
@@ -86,9 +87,11 @@ class PreparedScans:
             phase = image.angle()
             return Display(image.abs(), phase, torch.polar(torch.ones_like(phase), phase))
         maps = self.coils.maps(model)
-        views = (maps * image[:, :, None]).sum(1)
-        centre, seen = root_sum_of_squares(views)[:, None], unit(views)
-        return Display(centre, torch.zeros_like(centre), (maps.conj() * seen[:, None]).sum(2), seen)
+        coil_images = (maps * image[:, :, None]).sum(1)
+        magnitude = root_sum_of_squares(coil_images)[:, None]
+        combined_maps = unit(coil_images)
+        slope = (maps.conj() * combined_maps[:, None]).sum(2)
+        return Display(magnitude, torch.zeros_like(magnitude), slope, combined_maps)
 
     def filled(self, model: LinearModel, image: Tensor) -> Tensor | None:
         """A raw Cartesian scan's root sum of squares with the measured samples put back, in the scanner's units."""
@@ -96,5 +99,6 @@ class PreparedScans:
             return None
         assert isinstance(model.operator, Sense)
         predicted = to_kspace(mixed(self.coils.expansion, model.operator.inner.forward(image)))
-        views = to_image(torch.where(model.measured, self.coils.samples, predicted))
-        return per_scan(self.unit, views) * root_sum_of_squares(mixed(self.coils.unmixing, views))[:, None]
+        coil_images = to_image(torch.where(model.measured, self.coils.samples, predicted))
+        magnitude = root_sum_of_squares(mixed(self.coils.unmixing, coil_images))[:, None]
+        return per_scan(self.unit, magnitude) * magnitude

@@ -35,7 +35,8 @@ def reconstruct(
     if prior is not None and checked:
         check(prior, scans, settings, calibration)
     method = load_method(settings.method, None if prior is None else prior.kind)
-    posterior = _judged(with_counts(partial(method.reconstruct, prior), scans, settings), settings.method, scans.doubts)
+    posterior = with_counts(partial(method.reconstruct, prior), scans, settings)
+    posterior = _judged(posterior, settings.method, scans.doubts)
     if prior is not None and calibration is not None:
         posterior = calibrated(posterior, calibration, prior)
     return with_common_phase(posterior, scans.operator)
@@ -52,14 +53,15 @@ def check(
 
 
 def _judged(posterior: Posterior, method: str, doubts: tuple[str, ...]) -> Posterior:
-    """With an estimator, a verdict and reasons for each image, where the method gave none, and the scans' doubts."""
+    """Fill in each image's estimator, verdict and reasons where the method gave none, and add the scans' doubts."""
     estimator = posterior.estimator or (method,) * len(posterior.mean)
-    verdict, reasons = posterior.verdict, posterior.reasons or ("",) * len(estimator)
+    verdict = posterior.verdict
+    reasons = posterior.reasons or ("",) * len(estimator)
     shared = [(CHECK, doubt) for doubt in doubts]
     if verdict is None:
         flagged = None if posterior.out_of_distribution is None else posterior.out_of_distribution.tolist()
         verdict, reasons = judge(posterior.converged.tolist(), posterior.misfit.tolist(), flagged, estimator)
         shared += [UNCHECKED] * (flagged is None)
-    joined = (conclude([*shared, own]) for own in zip(verdict, reasons, strict=True))
+    joined = (conclude([*shared, finding]) for finding in zip(verdict, reasons, strict=True))
     verdict, reasons = zip(*joined, strict=True)
     return replace(posterior, estimator=estimator, verdict=verdict, reasons=reasons)

@@ -1,1 +1,1 @@
-"""The tools of the methods for the prior of any size."""
+"""Inference with the prior of any size: the estimate, the Gaussian posterior about it, and the checks on both."""

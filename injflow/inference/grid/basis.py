@@ -1,6 +1,7 @@
-"""The flow's coordinates without its couplings: Haar's basis, which is orthonormal and acts on each 8×8 block alone.
+"""The three-level Haar basis, which is the flow's transform without its couplings.
 
-So all three levels are one strided convolution, which a solve can afford at every step.
+It is orthonormal and acts on each 8×8 block alone. So it is one strided convolution, which is cheap enough for every
+step of a solve.
 """
 
 from collections.abc import Sequence
@@ -14,10 +15,12 @@ from injflow.model.grid.transform import CELL, Transform
 
 
 class HaarBasis:
-    """Between rows of coefficients (N·B, n) and images (N, B, P, H, W), which `phase` (B, P, H, W) multiplies."""
+    """Maps rows of coefficients (N·B, n) to images (N, B, P, H, W) that are multiplied by `phase` (B, P, H, W)."""
 
     def __init__(self, phase: Tensor, real: bool) -> None:
-        self._phase, self._conjugate, self._real = phase, phase.conj_physical(), real
+        self._phase = phase
+        self._conjugate = phase.conj_physical()
+        self._real = real
         self._kernel = _kernel(1 if real else 2, phase.real.dtype, phase.device)
         self._blocks = [-(-side // CELL) for side in phase.shape[-2:]]
 
@@ -27,6 +30,7 @@ class HaarBasis:
         return blocks.permute(0, 2, 3, 1).reshape(len(self._phase), -1)
 
     def images(self, rows: Tensor) -> Tensor:
+        """Synthesis: the images (N, B, P, H, W) that have these coefficients."""
         blocks = rows.view(-1, *self._blocks, len(self._kernel)).permute(0, 3, 1, 2)
         x = conv_transpose2d(blocks, self._kernel, stride=(CELL, 1)).permute(0, 2, 3, 1).flatten(2)
         x = x if self._real else torch.view_as_complex(x.contiguous().unflatten(2, (-1, 2)))
@@ -45,7 +49,7 @@ class HaarBasis:
 
 @lru_cache(8)
 def _kernel(channels: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """(coefficients, `CELL`·channels, `CELL`, 1). A block's rows are taken for channels, which fills vectors."""
+    """(coefficients, `CELL`·channels, `CELL`, 1). A block's columns act as channels, which vectorises better."""
     pixels = torch.eye(channels * CELL**2, dtype=dtype, device=device).view(-1, CELL, CELL, channels)
     matrix = torch.cat([band.flatten(1) for band in Transform(False).analyse(pixels.permute(0, 3, 1, 2))], 1)
     return matrix.T.reshape(len(matrix), CELL, 1, -1).permute(0, 3, 1, 2)

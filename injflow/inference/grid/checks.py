@@ -20,37 +20,43 @@ from injflow.physics.whitened import WhitenedOperator
 
 def check(prior: GridPrior | GuidedGridPrior, scans: ScanBatch, calibration: Calibration | None) -> None:
     """Raise `MadeForOther` for another operator or noise level. The prior itself takes any scan."""
-    own, guide = (prior, None) if isinstance(prior, GridPrior) else (prior.prior, prior.guide)
+    base, guide = (prior, None) if isinstance(prior, GridPrior) else (prior.prior, prior.guide)
     if guide is not None or calibration is not None:
-        check_protocols(guide, calibration, protocol_operators(own, scans), scans.operator.describe())
+        check_protocols(guide, calibration, protocol_operators(base, scans), scans.operator.describe())
 
 
 def protocol_operators(prior: GridPrior, scans: ScanBatch) -> Iterator[WhitenedOperator]:
-    """Each scan's operator and its noise, for images as bright as the prior's or, with no known gain, as the scan's.
+    """Each scan's operator with its relative noise level, for comparison with a `Protocol`.
 
-    A raw scan's coil maps differ with every subject, so its protocol is its mask or trajectory.
+    The noise is relative to the prior's peak or, where the gain is unknown, to the scan's own. Estimated coil maps
+    differ with every subject, so they are left out, and only the mask or the trajectory counts.
     """
-    like, shape = prior.scale, scans.image_shape
-    blank, one, spec = like.new_zeros(shape), like.new_ones(()), scans.operator
+    like, shape, spec = prior.scale, scans.image_shape, scans.operator
+    offset, scale = like.new_zeros(shape), like.new_ones(())
     if isinstance(spec, WithCoils) and spec.estimated_maps:
         for row in range(len(scans)):
             scan = scans.take(slice(row, row + 1))
-            bare = type(spec)(shape, scan.operator.array)
-            yield WhitenedOperator(bare.as_stored(like), _relative_noise(scan, like), blank, one)
+            without_coils = type(spec)(shape, scan.operator.array)
+            yield WhitenedOperator(without_coils.as_stored(like), _relative_noise(scan, like), offset, scale)
         return
     shared = None if spec.image_count else spec.as_stored(like)
     for row in range(len(scans)):
         scan = scans.take(slice(row, row + 1))
-        physics, y = shared or scan.operator.as_stored(like), matching(torch.tensor(scan.y), like)
+        operator = shared or scan.operator.as_stored(like)
+        y = matching(torch.tensor(scan.y), like)
         noise_std = like.new_tensor(scan.noise_std).expand(y.shape)
-        peak = like if scans.gain is not None else unit_of(y, noise_std, physics.forward(uniform_image(shape, like)))[0]
-        yield WhitenedOperator(physics, (noise_std[..., None] if y.is_complex() else noise_std) / peak, blank, one)
+        peak = prior.scale
+        if scans.gain is None:
+            peak = unit_of(y, noise_std, operator.forward(uniform_image(shape, like)))[0]
+        yield WhitenedOperator(operator, (noise_std[..., None] if y.is_complex() else noise_std) / peak, offset, scale)
 
 
 def _relative_noise(scan: ScanBatch, like: Tensor) -> Tensor:
-    """One raw scan's least noise level, over the peak of its naive image."""
-    size = float(np.abs(scan.y).max()) or 1.0
-    kspace = matching(torch.from_numpy(scan.operator.samples(scan.y * scan.operator.measured / size)), like)
-    level = float(np.where(scan.operator.measured, scan.noise_std, np.inf).min())
-    assert isinstance(scan.operator, WithCoils)
-    return level / size / peak_of(root_sum_of_squares(scan.operator.sampling(like).naive(kspace))[:, None])[0]
+    """One raw scan's lowest noise level, over the peak of its naive image."""
+    spec = scan.operator
+    assert isinstance(spec, WithCoils)
+    largest = float(np.abs(scan.y).max()) or 1.0
+    kspace = matching(torch.from_numpy(spec.samples(scan.y * spec.measured / largest)), like)
+    naive = root_sum_of_squares(spec.sampling(like).naive(kspace))
+    noise_std = float(np.where(spec.measured, scan.noise_std, np.inf).min())
+    return noise_std / largest / peak_of(naive[:, None])[0]

@@ -1,6 +1,7 @@
-"""Fitting a scan's model to the iteration, whose networks were trained on Cartesian MRI with white noise.
+"""Reweighting a scan's model for the iteration, whose networks were trained on Cartesian MRI with white noise.
 
-Scaling a model by f leaves its likelihood as it is, but makes the iteration's ridge count 1/f² times as much.
+The ridge of the iteration's data-consistency step is fixed. Scaling a model by f leaves its likelihood as it is, but
+makes that ridge count 1/f² times as much.
 """
 
 from dataclasses import replace
@@ -13,48 +14,51 @@ from injflow.physics.linear_model import OTHER_STEPS, LinearModel
 from injflow.physics.operators.base import unweighted
 
 # Chosen on validation brains and a hand, at 8 to 90 views and from 100 photons a ray.
-_FACTOR = 0.1
+_VIEW_FACTOR = 0.1
 _LEAST_NOISE, _MOST_NOISE = 0.004, 0.012
-"""What the factor may bring the noise to, where the image's peak is near 1."""
-_SPARSE = 12
-"""With one view for this many pixels of the side, or fewer, a scan needs every step to reach its data."""
+"""The factor on a CT model moves so that the scaled noise lies between these, for an image whose peak is near 1."""
+_PIXELS_PER_SPARSE_VIEW = 12
+"""With at most one view for this many pixels of the side, a scan needs every step to reach its data: no damping."""
 
 
 def conditioned(scans: PreparedScans) -> LinearModel:
-    """The scans' model, as the iteration takes it."""
+    """The scans' model, reweighted for its kind of sampling. Cartesian MRI is left as it is."""
     if scans.groups.cartesian:
         return scans.model
     model = replace(scans.model, steps=OTHER_STEPS)
     if scans.groups.name == "views":
         return _for_views(model, model.data.shape[-1])
-    return _for_shots(model) if scans.groups.name == "shots" else _for_uneven_noise(model)
+    if scans.groups.name == "shots":
+        return _for_shots(model)
+    return _for_uneven_noise(model)
 
 
 def _for_shots(model: LinearModel) -> LinearModel:
-    """Where samples crowd, as at the centre of radial spokes, they would leave the few steps no time for the rest.
+    """Weight the squared residuals by the square root of the density compensation.
 
-    Half of the density compensation scored between none and all on simulated brains, where each lost over 1 dB once.
+    With none, crowded samples, as at the centre of radial spokes, take up the few conjugate-gradient steps. On
+    simulated brains both none and all of it lost over 1 dB in some case.
     """
-    density = model.operator.precondition(model.weights.square())[:, :1]
-    sparse = density.flatten(1).quantile(0.9, 1).view(-1, 1, 1, 1)
-    return model.weighted(torch.where(density > 0, density / sparse, 1).clamp(max=1) ** 0.25).normalised()
+    compensation = model.operator.precondition(model.weights.square())[:, :1]
+    where_sparse = compensation.flatten(1).quantile(0.9, 1).view(-1, 1, 1, 1)
+    relative = torch.where(compensation > 0, compensation / where_sparse, 1).clamp(max=1)
+    return model.weighted(relative**0.25).normalised()
 
 
 def _for_views(model: LinearModel, views: int) -> LinearModel:
-    """Many noisy views fix every frequency, though poorly, and the usual ridge lets all of that noise in.
-
-    At 100 photons a ray this gained 7 and 17 dB.
-    """
-    factor = (_LEAST_NOISE / model.noise).clamp(min=_FACTOR).minimum(_MOST_NOISE / model.noise)
-    return model.scaled(factor.clamp(min=model.shape[-1] / (_SPARSE * views)).clamp(max=1))
+    """Strengthen the ridge for CT. Many noisy views measure every frequency, and a weak ridge lets in all the noise."""
+    factor = (_LEAST_NOISE / model.noise).clamp(min=_VIEW_FACTOR).minimum(_MOST_NOISE / model.noise)
+    least_factor = model.shape[-1] / (_PIXELS_PER_SPARSE_VIEW * views)
+    return model.scaled(factor.clamp(min=least_factor).clamp(max=1))
 
 
 def _for_uneven_noise(model: LinearModel) -> LinearModel:
-    """With the noise of the bright entries, where photon counts would give it that of the darkest.
+    """Scale the model so that its noise level is that of the bright entries.
 
-    This gained 2.5 dB on a validation brain at 20 photons a pixel.
+    With photon counts the darkest entries have the largest weights, and would otherwise set it.
     """
-    size = flat(unweighted(model.data, model.weights).abs()).double()
-    power = flat(model.weights.expand(model.data.shape)).double().square()
-    bright = (size / power.where(power > 0, 1)).sum(1) / size.sum(1)
-    return model.scaled((bright * power.square().sum(1) / power.sum(1)).sqrt().nan_to_num(1).to(model.noise))
+    brightness = flat(unweighted(model.data, model.weights).abs()).double()
+    precision = flat(model.weights.expand(model.data.shape)).double().square()
+    bright_variance = (brightness / precision.where(precision > 0, 1)).sum(1) / brightness.sum(1)
+    factor = (bright_variance * precision.square().sum(1) / precision.sum(1)).sqrt()
+    return model.scaled(factor.nan_to_num(1).to(model.noise))

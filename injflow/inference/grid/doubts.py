@@ -1,4 +1,4 @@
-"""What a scan itself says against its reconstruction."""
+"""Reasons to doubt a reconstruction that can be read from the scan itself: prediction errors, spikes and motion."""
 
 import math
 
@@ -15,37 +15,39 @@ from injflow.physics.centre import readout_axis
 
 # Each limit lies between what clean and spoilt simulated scans of validation brains gave.
 SURPRISING, _WILD = 1.6, 4.0
-"""Held-back misses, as multiples of what was expected. Clean scans gave up to 1.1."""
+"""Held-back errors, as multiples of their expected size. Clean scans gave up to 1.1."""
 _SPIKE = 24.0
-"""Clean scans gave up to 10, in the data and in what the estimate leaves of them."""
+"""Clean scans gave up to 10, in the data and in the residual."""
 _JITTER = 2.5
 """Clean scans gave up to 1.4."""
 _SHIFT = 4.0
-"""Chance passes this about once in thirty scans."""
+"""Noise alone exceeds this about once in thirty scans."""
 
 
-def doubts(scans: PreparedScans, found: Estimate, held: HeldBack | None) -> list[list[Finding]]:
-    """Each scan's findings, from its held-back measurements and from what its estimate leaves of Cartesian k-space."""
-    errors = torch.full_like(found.peak, torch.nan) if held is None else held.error
-    scores = torch.stack([errors, *_artefacts(scans, found, held)], 1).tolist()
-    return [_in_words(*own) for own in scores]
+def doubts(scans: PreparedScans, estimate: Estimate, held: HeldBack | None) -> list[list[Finding]]:
+    """Each scan's findings, from its held-back measurements and, in Cartesian k-space, from the estimate's residual."""
+    errors = torch.full_like(estimate.peak, torch.nan) if held is None else held.error
+    scores = torch.stack([errors, *_artefacts(scans, estimate, held)], 1).tolist()
+    return [_in_words(*row) for row in scores]
 
 
-def _artefacts(scans: PreparedScans, found: Estimate, held: HeldBack | None) -> tuple[Tensor, Tensor, Tensor]:
-    """The scores for a spike, for jitter and for a shift."""
-    none = torch.zeros_like(found.peak)
+def _artefacts(scans: PreparedScans, estimate: Estimate, held: HeldBack | None) -> tuple[Tensor, Tensor, Tensor]:
+    """The scores (B,) for a spike, for phase jitter and for a shifted line. One that does not apply is 0."""
+    zeros = torch.zeros_like(estimate.peak)
     if not scans.groups.cartesian:
-        return none, none, none
-    data, fitted = found.model.data, found.model.forward(found.image)
-    masks = found.model.measured.any(1).expand(-1, *data.shape[2:])
-    spike = torch.maximum(*(artefacts.spike(x, masks, (LEAST_NOISE * found.peak) ** 2) for x in (data, data - fitted)))
+        return zeros, zeros, zeros
+    data = estimate.model.data
+    fitted = estimate.model.forward(estimate.image)
+    masks = estimate.model.measured.any(1).expand(-1, *data.shape[2:])
+    least_power = (LEAST_NOISE * estimate.peak) ** 2
+    spike = artefacts.spike(data, masks, least_power).maximum(artefacts.spike(data - fitted, masks, least_power))
     if (axis := readout_axis(masks[0].cpu().numpy())) is None:
-        return spike, none, none
-    jitter = artefacts.phase_jitter(data, fitted, masks, axis, found.noise)
+        return spike, zeros, zeros
+    jitter = artefacts.phase_jitter(data, fitted, masks, axis, estimate.noise)
     if held is None:
-        return spike, jitter, none
-    predicted, lines = held.prediction, held.entries.any(1).expand(-1, *data.shape[2:])
-    return spike, jitter, artefacts.line_shift(data, predicted, lines, axis, found.noise)
+        return spike, jitter, zeros
+    held_lines = held.entries.any(1).expand(-1, *data.shape[2:])
+    return spike, jitter, artefacts.line_shift(data, held.prediction, held_lines, axis, estimate.noise)
 
 
 def _in_words(error: float, spike: float, jitter: float, shift: float) -> list[Finding]:

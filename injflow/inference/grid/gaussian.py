@@ -1,17 +1,18 @@
-"""The posterior about an estimate, and joint draws from it.
+"""A Gaussian posterior about an estimate x̂, and joint draws from it.
 
-With b and s fixed at the estimate, the flow's coordinates are independent Gaussians, and x is linear in them:
+The prior gives each coefficient of the flow's transform T a standard deviation s. With s and the image's smooth phase
+φ fixed at the estimate, x is linear in white noise:
 
     x = x̂ + B w,   w ~ N(0, I),   B = exp(iφ) T⁻¹ diag(s)
 
-So w | y has the precision I + (A B)ᴴ(A B)/σ². A draw takes ξ and e from the prior and the noise, and then solves
-for the least change that makes B ξ measure as e.
+So w | y has the precision I + (A B)ᴴ(A B)/σ². Draws are by perturb-and-MAP (Papandreou and Yuille, 2010): take ξ from
+the prior and e from the noise, and solve for the least change to B ξ that makes it measure as e.
 
-That change is sought in C, which is B without the flow's couplings. Any gain but B's own can only add variance. But C
-is orthogonal and converges sooner, so 11 steps in it give the intervals that 14 in B give on simulated scans.
+That change is sought in C, which is B with the Haar basis for T. Any Kalman gain but B's own can only add variance, so
+the error is on the safe side, and an orthogonal basis converges in fewer steps.
 
-Independent coefficients cannot say "this whole feature may be brighter". So a draw also starts with κ·u times the
-part of x̂ that the prior inferred, for a smooth random field u, before it is brought to agree with the data.
+Errors within a small feature are correlated, and a diagonal Gaussian misses that. So κ·u·f is added to B ξ before the
+solve. f is the part of x̂ that the prior inferred, u is a smooth random field, and κ is f's relative error.
 """
 
 from collections.abc import Callable
@@ -31,30 +32,30 @@ from injflow.model.grid.transform import Transform, wrapped
 from injflow.physics.linear_model import LinearModel
 
 SOLVER_STEPS = 11
-"""They leave some of the prior's variance in a draw, and the spread is trained to allow for that."""
-_EVENING = 0.01
-"""The preconditioner evens out only scales far above the noise. On simulated scans this left the least error after
-12 steps, of 0.25, 0.03 and 0.01, and under half of what no preconditioner leaves."""
+"""Conjugate-gradient steps for a draw. They leave some of the prior's variance, and the spread is trained for that."""
+_PRECONDITIONER_FLOOR = 0.01
+"""Stands in for the diagonal of AᴴA in the Jacobi preconditioner. Chosen on simulated scans."""
 _FEATURE_BLUR, _FIELD_BLUR, _WINDOW = 1.0, 8.0, 3.0
-"""In pixels: of the inferred part, of u, and of the window in which κ is judged. On discs and rings added to validation
-brains, the first two gave the most coverage for their width, against 0 and 3. The third is not tuned."""
-_CAUTION, _OFFSET = 2.8, 0.82
-"""Factors on the likeliest κ and s. On discs, rings and ellipses added to validation brains, (1, 1), (2, 0.85) and
-(3, 0.8) gave their means a coverage of 0.61, 0.70 and 0.79, and the pixels an interval score 0%, 5% and 16% higher."""
+"""Gaussian widths in pixels: of f, of u, and of the window in which training measures κ. The first two were chosen on
+discs and rings added to validation brains. The third is not tuned."""
+_CAUTIOUS_SHARE, _CAUTIOUS_SCALES = 2.8, 0.82
+"""Factors on κ and s, which trade the sharpness of pixels' intervals for the coverage of small features' means. Chosen
+on discs, rings and ellipses added to validation brains."""
 _SHIFT_BLUR = 1.0
-"""In pixels. The move mends a region's mean. Unblurred it also brings noise back, and cost up to 1.5 dB in CT."""
+"""In pixels. Moving to the Gaussian's mean corrects a region's mean, but unblurred it also brings the noise back."""
 _CACHED_PIXELS, _DRAWS_AT_ONCE = 2**18, 128
-"""Of the draws that are solved together: on a CPU for its cache, and elsewhere to bound the memory of thousands."""
+"""Limits on the draws that are solved together: on a CPU for its cache, and elsewhere for memory."""
 _TOLERANCE = 0.001
 """The mean square of the residual at which a draw is finished. It bounds the draw's error, in posterior variances."""
 
 
 @dataclass(frozen=True)
 class LocalGaussian:
-    """`scales` holds s for each band, as (B·P, channels, h, w), and `phase` is exp(iφ), (B, P, H, W).
+    """The posterior of this file's formulas, for B scans.
 
-    A real model's bands have one channel for each of a complex one's two. `noise` σ is (B,). `share` κ and the
-    `feature` that it multiplies are (B, P, H, W). Without them the draws are those of w alone.
+    `scales` holds s for each band, as (B·P, channels, h, w). A real model's bands have half a complex one's channels.
+    `phase` is exp(iφ), `share` is κ and `feature` is f, each (B, P, H, W). `noise` σ is (B,). Without κ and f the
+    draws are those of w alone.
     """
 
     model: LinearModel
@@ -66,17 +67,20 @@ class LocalGaussian:
     feature: Tensor | None = None
 
     @classmethod
-    def about(cls, prior: GridPrior, found: Estimate, inferred: Tensor) -> "LocalGaussian":
-        """With the scales that the prior reads from an estimate and its `inferred` part."""
-        model, planes = found.model, found.image.shape[1]
-        phase = torch.ones_like(found.image) if model.real else smooth_phase(found.image)
-        turn = phase.conj() / per_scan(found.peak, phase)
-        image, *hints = ((x * turn).flatten(0, 1) for x in (found.image, inferred, 4 * found.wobble))
-        peak = found.peak.repeat_interleave(planes)
-        scales, share = prior.scales(image, hints, found.noise.repeat_interleave(planes) / peak)
-        scales = [per_scan(peak, band) * band[:, :: 1 + model.real] for band in scales]
+    def about(cls, prior: GridPrior, estimate: Estimate, inferred: Tensor) -> "LocalGaussian":
+        """With the s and κ that the prior's spread network predicts from an estimate and its `inferred` part."""
+        model = estimate.model
+        planes = estimate.image.shape[1]
+        phase = torch.ones_like(estimate.image) if model.real else smooth_phase(estimate.image)
+        normalising = phase.conj() / per_scan(estimate.peak, phase)
+        inputs = estimate.image, inferred, 4 * estimate.oscillation
+        image, *hints = ((x * normalising).flatten(0, 1) for x in inputs)
+        peak = estimate.peak.repeat_interleave(planes)
+        scales, share = prior.scales(image, hints, estimate.noise.repeat_interleave(planes) / peak)
+        # Real and imaginary channels alternate.
+        scales = [per_scan(peak, band) * band[:, :: 2 if model.real else 1] for band in scales]
         feature = blurred(inferred, _FEATURE_BLUR)
-        return cls(model, prior.transform, scales, phase, found.noise, share.reshape(phase.shape), feature)
+        return cls(model, prior.transform, scales, phase, estimate.noise, share.reshape(phase.shape), feature)
 
     def rescaled(self, factors: Tensor, noise_factors: Tensor) -> "LocalGaussian":
         """With each scan's factors (B, 4) on the bands' scales, and its factor (B,) on the noise."""
@@ -86,22 +90,29 @@ class LocalGaussian:
         return replace(self, scales=scales, noise=noise_factors * self.noise, share=share)
 
     def cautious(self) -> "LocalGaussian":
-        """With more of the doubt on whole features, since odd ones are rare in training and matter most in use."""
+        """With more variance on whole features, since unusual ones are rare in training and matter most in use."""
         assert self.share is not None
-        return replace(self, scales=[_OFFSET * band for band in self.scales], share=_CAUTION * self.share)
+        scales = [_CAUTIOUS_SCALES * band for band in self.scales]
+        return replace(self, scales=scales, share=_CAUTIOUS_SHARE * self.share)
 
     @torch.no_grad()
     def deviations(self, seeds: Tensor, count: int, max_steps: int = SOLVER_STEPS) -> Tensor:
         """Draws of x − x̂ (count, B, P, H, W), from each scan's seed (B,)."""
-        size = _DRAWS_AT_ONCE if not seeds.is_cpu else max(1, _CACHED_PIXELS // self.phase.numel())
-        noise, explaining, solved = per_scan(self.noise, self.phase), self._solver(max_steps), []
-        for own in (seeds + 3 * torch.arange(count, device=seeds.device)[:, None]).split(size):
-            start = self._from_prior(own)
+        block_size = max(1, _CACHED_PIXELS // self.phase.numel()) if seeds.is_cpu else _DRAWS_AT_ONCE
+        noise = per_scan(self.noise, self.phase)
+        solve = self._solver(max_steps)
+        # A draw takes three seeds in a row, for ξ, u and e.
+        draw_seeds = seeds + 3 * torch.arange(count, device=seeds.device)[:, None]
+        blocks = []
+        for block_seeds in draw_seeds.split(block_size):
+            draws = self._from_prior(block_seeds)
             if self.share is not None and self.feature is not None:
-                start.addcmul_(self.share * self.feature, smooth_noise(own + 1, start, _FIELD_BLUR).to(start.dtype))
-                start = start.real.to(start.dtype) if self.model.real else start
-            solved.append(start - explaining(self.model.perturbed_gram(start * (1 / noise), own + 2) * noise))
-        return torch.cat(solved)
+                field = smooth_noise(block_seeds + 1, draws, _FIELD_BLUR).to(draws.dtype)
+                draws.addcmul_(self.share * self.feature, field)
+                draws = draws.real.to(draws.dtype) if self.model.real else draws
+            residuals = self.model.perturbed_gram(draws * (1 / noise), block_seeds + 2) * noise
+            blocks.append(draws - solve(residuals))
+        return torch.cat(blocks)
 
     def centred(self, estimate: Tensor) -> Tensor:
         """The estimate, with its broader features moved to the mean of this Gaussian given the data."""
@@ -110,7 +121,8 @@ class LocalGaussian:
 
     def nearest(self, start: Tensor, max_steps: int = SOLVER_STEPS) -> Tensor:
         """`start` + C w, for the w that minimises ‖A(start + C w) − y‖²/σ² + ‖w‖²."""
-        return start + self._solver(max_steps)((self.model.backprojection - self.model.gram(start))[None])[0]
+        residual = self.model.backprojection - self.model.gram(start)
+        return start + self._solver(max_steps)(residual[None])[0]
 
     def _from_prior(self, seeds: Tensor) -> Tensor:
         """B ξ (N, B, P, H, W), for seeds (N, B)."""
@@ -125,17 +137,18 @@ class LocalGaussian:
         return (x[:, 0] if self.model.real else complex_image(x)).unflatten(0, (-1, *self.phase.shape[:2])) * self.phase
 
     def _solver(self, max_steps: int) -> Callable[[Tensor], Tensor]:
-        """C (σ² + CᴴAᴴA C)⁻¹ Cᴴ, for back-projected misses (N, B, P, H, W). It solves for s·w, to spare products."""
-        basis, variance = HaarBasis(self.phase, self.model.real), self.noise[:, None].square()
-        prior = variance / basis.rows(self.scales).square()
-        preconditioner = 1 / (prior + _EVENING)
+        """C (σ² + CᴴAᴴA C)⁻¹ Cᴴ, for back-projected residuals (N, B, P, H, W). Solving for s·w saves two products."""
+        basis = HaarBasis(self.phase, self.model.real)
+        variance = self.noise[:, None].square()
+        ridge = variance / basis.rows(self.scales).square()
+        preconditioner = 1 / (ridge + _PRECONDITIONER_FLOOR)
 
         def matrix(rows: Tensor) -> Tensor:
-            return basis.adjoint(self.model.gram(basis.images(rows))).view_as(rows).addcmul_(prior, rows)
+            return basis.adjoint(self.model.gram(basis.images(rows))).view_as(rows).addcmul_(ridge, rows)
 
-        def solve(misses: Tensor) -> Tensor:
-            rhs = basis.adjoint(misses).unflatten(0, (-1, len(prior)))
-            rule = SmallResidual(_TOLERANCE * prior.shape[1] * variance)
+        def solve(residuals: Tensor) -> Tensor:
+            rhs = basis.adjoint(residuals).unflatten(0, (-1, len(ridge)))
+            rule = SmallResidual(_TOLERANCE * ridge.shape[1] * variance)
             return basis.images(conjugate_gradients(matrix, rhs, rule, max_steps, preconditioner).value)
 
         return solve

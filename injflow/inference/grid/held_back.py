@@ -1,4 +1,4 @@
-"""A scan's check on itself: predict some of its measurements from the others, and compare."""
+"""Cross-validation within one scan: predict some of its measurements from the others, and compare."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 from injflow.core.posterior import student_quantile
 from injflow.core.tensors import flat, per_scan
-from injflow.inference.grid.estimate import Estimate, estimate
+from injflow.inference.grid.estimate import Estimate, plug_and_play
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.prepared import PreparedScans
 from injflow.model.grid.prior import GridPrior
@@ -20,12 +20,12 @@ _STEPS, _DRAWS = 12, 4
 
 @dataclass(frozen=True)
 class HeldBack:
-    """How far the held-back measurements lay from their predictions, and how far they were expected to.
+    """The errors in predicting the held-back measurements, and their expected size.
 
-    `entries` marks them in the data, and `prediction` is laid out as the data is. Each energy is that of the
-    back-projected misses in one band of the flow's coordinates, (B, 4): `observed` is expected to be `of_posterior` +
-    `of_noise`. `ratios` (B, M) holds each miss over the root mean square of its `_DRAWS` draws, and otherwise NaN.
-    A scan with too few measurements to spare any has NaN throughout.
+    `entries` marks those measurements in the data, and `prediction` has the data's shape. Each energy (B, 4) is that
+    of the back-projected errors in the four bands of the flow's transform: `observed` is expected to be `of_posterior`
+    + `of_noise`. `ratios` (B, M) holds each error over the root mean square of `_DRAWS` simulated ones, and NaN at
+    other entries. A scan with too few measurements to spare any has NaN throughout.
     """
 
     entries: Tensor
@@ -37,11 +37,11 @@ class HeldBack:
 
     @property
     def error(self) -> Tensor:
-        """The misses as a multiple of what was expected: the geometric mean over the three bands of details."""
+        """The errors as a multiple of their expected size, (B,): the geometric mean over the three detail bands."""
         return (self.observed / (self.of_posterior + self.of_noise))[:, :-1].log().mean(1).div(2).exp()
 
     def coverage(self, level: float) -> Tensor:
-        """The share of each scan's misses within the central interval of that level.
+        """The share of each scan's errors within the central interval of that level.
 
         A ratio that is as expected follows Student's t.
         """
@@ -49,30 +49,41 @@ class HeldBack:
         return (sizes <= student_quantile(level, _DRAWS)).to(sizes).sum(1) / (sizes >= 0).to(sizes).sum(1)
 
 
-def check(prior: GridPrior, scans: PreparedScans, whole: Estimate) -> HeldBack | None:
-    """Reconstruct without some of the measurements behind `whole`. It is None where no scan can spare any."""
-    model, held = whole.model, choose(scans)
-    held = held & per_scan((model.measured & ~held).flatten(1).any(1), held)
-    if not (spared := held.flatten(1).any(1)).any():
+def check(prior: GridPrior, scans: PreparedScans, full_estimate: Estimate) -> HeldBack | None:
+    """Reconstruct again without some measurements, and predict them. It is None where no scan can spare any."""
+    model = full_estimate.model
+    held = choose(scans)
+    has_others = (model.measured & ~held).flatten(1).any(1)
+    held = held & per_scan(has_others, held)
+    checked = held.flatten(1).any(1)
+    if not checked.any():
         return None
-    others, own = model.weighted(~held).compressed(whole.image), model.weighted(held)
-    found = estimate(prior, others, _STEPS)
-    posterior, seeds = LocalGaussian.about(prior, found, found.inferred()), torch.zeros_like(scans.seeds)
-    prediction = own.forward(found.image)
-    misses, draws = own.data - prediction, posterior.deviations(seeds, _DRAWS)
-    white = own.white_noise(seeds - 1 - torch.arange(_DRAWS, device=seeds.device)[:, None])
-    noise = white.mul_(own.measured * per_scan(found.noise, own.data))
+    kept_model = model.weighted(~held).compressed(full_estimate.image)
+    held_model = model.weighted(held)
+
+    estimate = plug_and_play(prior, kept_model, _STEPS)
+    posterior = LocalGaussian.about(prior, estimate, estimate.inferred())
+    prediction = held_model.forward(estimate.image)
+    errors = held_model.data - prediction
+
+    seeds = torch.zeros_like(scans.seeds)
+    draws = posterior.deviations(seeds, _DRAWS)
+    noise = held_model.white_noise(seeds - 1 - torch.arange(_DRAWS, device=seeds.device)[:, None])
+    noise.mul_(held_model.measured * per_scan(estimate.noise, held_model.data))
 
     def energies(images: Tensor) -> Tensor:
         bands = (band.square().sum((1, 2, 3)).view(len(images), len(seeds), -1) for band in posterior.bands(images))
-        return (torch.stack([band.sum(2).mean(0) for band in bands], 1) + 1e-20).where(spared[:, None], torch.nan)
+        return (torch.stack([band.sum(2).mean(0) for band in bands], 1) + 1e-20).where(checked[:, None], torch.nan)
 
-    observed, of_posterior, of_noise = map(energies, (own.adjoint(misses)[None], own.gram(draws), own.adjoint(noise)))
-    spread = flat(own.forward(draws).add_(noise).flatten(0, 1)).square_().unflatten(0, (_DRAWS, -1)).mean(0).sqrt_()
-    ratios = (flat(misses) / spread).where(spread > 0, torch.nan)
+    observed = energies(held_model.adjoint(errors)[None])
+    of_posterior = energies(held_model.gram(draws))
+    of_noise = energies(held_model.adjoint(noise))
+    simulated_errors = flat(held_model.forward(draws).add_(noise).flatten(0, 1))
+    spread = simulated_errors.square_().unflatten(0, (_DRAWS, -1)).mean(0).sqrt_()
+    ratios = (flat(errors) / spread).where(spread > 0, torch.nan)
     return HeldBack(held, prediction, observed, of_posterior, of_noise, ratios)
 
 
 def choose(scans: PreparedScans) -> Tensor:
-    """Which entries to hold back, laid out as the data. They go by the groups in which they were acquired."""
+    """A mask of the data's entries to hold back: whole lines, shots or views, where the scan has them."""
     return scans.model.measured & (scans.groups.labels % _ONE_IN == _ONE_IN // 2)

@@ -1,8 +1,8 @@
-"""One step of a reconstruction: data consistency, then the flow's soft projection. Training runs the same step.
+"""One plug-and-play step: momentum, data consistency, and the prior as the denoiser. Training runs the same step.
 
 v = x + ½ (the last move)
 r = argmin ‖A r − y‖² + ρ ‖r − v‖²
-x ← soft projection of r
+x ← the flow's soft projection of r
 """
 
 from dataclasses import dataclass
@@ -20,9 +20,9 @@ from injflow.physics.linear_model import LinearModel
 _RIDGE = 0.05
 _MOMENTUM = 0.5
 _FIRST_LEVEL, _DECAY = 0.15, 0.72
-"""The error that the network is told to expect, as a share of the image's peak, and its factor for each step."""
+"""The error that the network is told to expect at first, as a share of the image's peak, and its decay per step."""
 LEAST_NOISE = 0.003
-"""As a share of the peak. No real scan is closer than this to its model."""
+"""As a share of the peak. No real scan fits its model more closely than this."""
 
 
 @dataclass(frozen=True)
@@ -35,28 +35,29 @@ class State:
 
     @classmethod
     def start(cls, model: LinearModel) -> "State":
-        blank = torch.zeros_like(model.backprojection)
-        return cls(blank, blank)
+        zeros = torch.zeros_like(model.backprojection)
+        return cls(zeros, zeros)
 
     def detached(self) -> "State":
         return State(self.estimate.detach(), self.move.detach(), self.step)
 
 
 def advance(prior: GridPrior, model: LinearModel, state: State, pose: Pose, peak: Tensor) -> State:
-    """The next state. `peak` (B,) is the brightness that the network is to see as 1."""
-    ahead = state.estimate + _MOMENTUM * state.move
-    correction = _DataConsistency.apply(ahead, model)
-    unit = per_scan(peak, ahead)
-    image, *hints = ((x / unit).flatten(0, 1) for x in (ahead + correction, correction, state.move))
-    noise = (model.noise / peak).clamp(min=LEAST_NOISE).repeat_interleave(ahead.shape[1])
+    """One step, with the denoiser applied in `pose`. Images are divided by `peak` (B,) for the network."""
+    extrapolated = state.estimate + _MOMENTUM * state.move
+    correction = _DataConsistency.apply(extrapolated, model)
+    unit = per_scan(peak, extrapolated)
+    image, *hints = ((x / unit).flatten(0, 1) for x in (extrapolated + correction, correction, state.move))
+    noise = (model.noise / peak).clamp(min=LEAST_NOISE).repeat_interleave(extrapolated.shape[1])
     level = (noise.square() + (_FIRST_LEVEL * _DECAY**state.step) ** 2).sqrt()
-    estimate = prior.soft_project(image, hints, level, noise, model.real, pose).reshape(ahead.shape) * unit
-    # The first step comes from nothing, and is no direction to go on in.
-    return State(estimate, estimate - state.estimate if state.step else state.move, state.step + 1)
+    estimate = prior.soft_project(image, hints, level, noise, model.real, pose).reshape(extrapolated.shape) * unit
+    # The first step starts from zero, so its move is no direction for momentum.
+    move = estimate - state.estimate if state.step else state.move
+    return State(estimate, move, state.step + 1)
 
 
 def first_image(model: LinearModel) -> Tensor:
-    """What data consistency makes of an empty image: for MRI, nearly the zero-filled one."""
+    """The data-consistency step from a zero image. For Cartesian MRI it is nearly the zero-filled image."""
     return model.solve(model.backprojection, _RIDGE)
 
 
@@ -75,7 +76,10 @@ class _DataConsistency(torch.autograd.Function):
 
 
 def pose_at(step: int, any_pose: bool) -> Pose:
-    """A cycle of poses that covers the flow's grid evenly. Unless `any_pose`, an image is at most mirrored."""
+    """Cycle spinning (Coifman and Donoho, 1995): each step takes another shift against the flow's 8×8 grid.
+
+    With `any_pose` the image is also transposed and flipped, and otherwise it is at most mirrored.
+    """
     shift = (3 * step + step // 8) % 8 - 3, (5 * step + step // 2) % 8 - 3
     flips = [(), (-2, -1), (-1,), (-2,)][step // 2 % 4] if any_pose else (-1,) * (step % 2)
     return Pose(shift, any_pose and step % 2 == 1, flips)

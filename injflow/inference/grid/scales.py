@@ -3,10 +3,11 @@
     log κ ~ N(0, ·)            a factor on every band's s
     log τ_b ~ N(log κ, ·)      one for each band
     log ν ~ N(0, ·)            and one on the noise
-    log E_b ~ N(log(τ_b² P_b + ν² N_b), ·)     the energy of the held-back misses in band b
-    log R ~ N(log ν, ·)        what the estimate leaves of all the data, over the noise level
+    log E_b ~ N(log(τ_b² P_b + ν² N_b), ·)     the energy of the held-back errors in band b
+    log R ~ N(log ν, ·)        the estimate's residual on all the data, over the noise level
 
-Given τ and ν, the image's posterior is `gaussian.LocalGaussian`, so the guide needs only these six.
+P and N are the energies that the posterior and the noise predict. Given τ and ν, the image's posterior is
+`gaussian.LocalGaussian`, so the variational distribution covers only these six numbers.
 """
 
 from collections.abc import Callable
@@ -39,8 +40,8 @@ class Scales:
     elbo: Tensor
 
 
-class _Given(Normal):
-    """It is drawn from given standard numbers, so that a scan's fit depends on no other scan and no global state."""
+class _NormalFromNoise(Normal):
+    """A normal whose samples are made from given white noise, so that a fit depends on no other scan or global seed."""
 
     def __init__(self, loc: Tensor, scale: Tensor, white: Tensor) -> None:
         super().__init__(loc.expand(len(white), -1, -1), scale, validate_args=False)
@@ -51,36 +52,40 @@ class _Given(Normal):
 
 
 def fit_scales(held: HeldBack | None, residual: Tensor, steps: int) -> Scales:
-    """`residual` (B,) is the root mean square of what each estimate leaves of its data, over the noise level.
+    """Fit τ and ν to the held-back errors and to `residual` (B,), each estimate's residual over its noise level.
 
-    Six numbers a scan would only keep an accelerator waiting, so the fit is on the CPU.
+    The fit has only six numbers for each scan, so it is quicker on the CPU.
     """
     unknown = residual.new_full((len(residual), _BANDS), torch.nan)
     energies = [unknown] * 3 if held is None else [held.observed, held.of_posterior, held.of_noise]
-    # With few measurements an estimate fits some of the noise, so a small residual does not tell of less.
+    # With few measurements an estimate fits some of the noise, so a small residual is no evidence of less noise.
     logs = torch.cat([*energies, residual.clamp(min=1)[:, None]], 1).log().cpu()
     model = _model(*logs.split(_BANDS, 1))
     mean = torch.cat([logs.new_zeros(len(logs), _BANDS + 1), logs[:, -1:].nan_to_num(0)], 1)
-    log_std, move, trace = torch.full_like(mean, -2.3), torch.zeros_like(mean), []
+    log_std = torch.full_like(mean, -2.3)
+    move = torch.zeros_like(mean)
+    trace = []
+    # The particles are antithetic pairs.
     halves = normal_rows(torch.arange(steps), _PARTICLES // 2 * (_BANDS + 2), logs).view(steps, -1, 1, _BANDS + 2)
     for white in torch.cat([halves, -halves], 1):
         with torch.enable_grad():
-            point = mean.detach().requires_grad_(), log_std.detach().requires_grad_()
-            elbo = _elbo(model, _Given(point[0], point[1].exp(), white))
-            slopes = torch.autograd.grad(elbo.sum(), point)
-        # The natural gradient of a Gaussian, which needs no optimiser. torch's take a second to import.
-        move = (_MOMENTUM * move + _RATE * (2 * log_std).exp() * slopes[0]).clamp(-_LONGEST_STEP, _LONGEST_STEP)
+            parameters = mean.detach().requires_grad_(), log_std.detach().requires_grad_()
+            elbo = _elbo(model, _NormalFromNoise(parameters[0], parameters[1].exp(), white))
+            mean_gradient, log_std_gradient = torch.autograd.grad(elbo.sum(), parameters)
+        # Natural-gradient ascent, which needs none of torch's optimisers. They take a second to import.
+        move = (_MOMENTUM * move + _RATE * (2 * log_std).exp() * mean_gradient).clamp(-_LONGEST_STEP, _LONGEST_STEP)
         mean = mean + move
-        log_std = log_std + (_RATE / 4 * slopes[1]).clamp(-_LONGEST_STEP, _LONGEST_STEP)
+        log_std = log_std + (_RATE / 4 * log_std_gradient).clamp(-_LONGEST_STEP, _LONGEST_STEP)
         trace.append(elbo.detach())
     medians = mean.exp().to(residual)
     return Scales(medians[:, :_BANDS], medians[:, -1], torch.stack(trace, 1).to(residual))
 
 
 def _model(observed: Tensor, of_posterior: Tensor, of_noise: Tensor, residual: Tensor) -> Callable[[], None]:
-    """Of the logarithms of τ, κ and ν, given those of E, P and N (B, 4) and of R (B, 1). NaN is not observed."""
+    """Pyro's model of log τ, κ and ν, given the logarithms of E, P and N (B, 4) and of R (B, 1). NaN is unobserved."""
     values = torch.cat([observed, residual], 1)
-    seen, spread = values.isfinite(), values.new_tensor([*[_ENERGY] * _BANDS, _RESIDUAL])
+    seen = values.isfinite()
+    spread = values.new_tensor([*[_ENERGY] * _BANDS, _RESIDUAL])
     values, of_posterior, of_noise = (part.nan_to_num(0, 0, 0) for part in (values, of_posterior, of_noise))
     covariance = values.new_tensor([*[_BAND] * _BANDS, 0, _NOISE]).square().diag()
     covariance[:-1, :-1] += _COMMON**2

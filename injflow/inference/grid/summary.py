@@ -21,13 +21,14 @@ _POOLED = 2
 def summarise(
     prior: GridPrior, scans: PreparedScans, display: Display, deviations: Tensor | None, inferred: Tensor, level: float
 ) -> Posterior:
-    """The scans' maps and draws, from `deviations` (K, B, P, H, W), or point estimates if there are none.
+    """The scans' `Posterior`, from the draws' `deviations` (K, B, P, H, W), or point estimates if there are none.
 
     The standard deviation is widened by Student's t, so that intervals hold however few the draws. The misfit is
     left for the caller.
     """
     mean = display.centre
-    unit, peak = per_scan(scans.unit, mean), per_scan(peak_of(mean), mean)
+    unit = per_scan(scans.unit, mean)
+    peak = per_scan(peak_of(mean), mean)
     flow = prior.flow_for(tuple(mean.shape[1:]), mean.new_ones(()))
     point = Posterior.point(
         unit * mean,
@@ -42,14 +43,14 @@ def summarise(
     )
     if deviations is None:
         return point
-    size = 4 * batch_size(tuple(mean.shape), mean.device) if mean.is_cpu else len(deviations)
-    changes = in_batches(display.change, deviations, size)
-    draws, std = mean + changes, _pooled(changes.square().mean(0)).sqrt()
+    block_size = 4 * batch_size(tuple(mean.shape), mean.device) if mean.is_cpu else len(deviations)
+    changes = in_batches(display.change, deviations, block_size)
+    draws = mean + changes
+    std = _pooled(changes.square().mean(0)).sqrt()
     std = unit * std * student_quantile(level, _POOLED * len(draws)) / half_width(std.new_ones(()), level)
-    codes = in_batches(lambda some: flow.encode((some / peak).flatten(0, 1)), draws, size)
-    latent, log_prior = (
-        part.unflatten(0, (len(draws), -1)).transpose(0, 1) for part in _scored(flow, codes, 4 * size * len(mean))
-    )
+    codes = in_batches(lambda block: flow.encode((block / peak).flatten(0, 1)), draws, block_size)
+    scored = _scored(flow, codes, 4 * block_size * len(mean))
+    latent, log_prior = (part.unflatten(0, (len(draws), -1)).transpose(0, 1) for part in scored)
     return replace(
         point.with_intervals(std),
         draws=draws.mul_(unit).transpose(0, 1),
@@ -58,13 +59,13 @@ def summarise(
     )
 
 
-def _scored(flow: InjectiveFlow, codes: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """Each code's z, and Lemma 8's log-density. G is linear, so its volume is the same at every code."""
-    z, log_volume = map(torch.cat, zip(*map(flow.density.pull, codes.split(size)), strict=True))
+def _scored(flow: InjectiveFlow, codes: Tensor, block_size: int) -> tuple[Tensor, Tensor]:
+    """Each code's latent z and log-density (the paper's Lemma 8). G is linear, so every code has the same volume."""
+    z, log_volume = map(torch.cat, zip(*map(flow.density.pull, codes.split(block_size)), strict=True))
     log_normal = -(z.square().sum(1) + flow.latent_dim * math.log(2 * math.pi)) / 2
     return z, log_normal - log_volume - flow.manifold.push(codes[:1])[1]
 
 
 def _pooled(variance: Tensor) -> Tensor:
-    """Smoothed by the 3×3 binomial kernel, which removes most of the draws' own noise."""
+    """Smoothed by the 3×3 binomial kernel, which removes most of the Monte Carlo error."""
     return avg_pool2d(avg_pool2d(pad(variance, (1, 1, 1, 1), "replicate"), 2, 1), 2, 1)

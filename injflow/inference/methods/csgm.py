@@ -17,10 +17,9 @@ from injflow.physics.scans import ScanBatch
 _RESTARTS = 2
 """Random starts for each scan. Each costs a whole search. A round number, not tuned."""
 _LEARNING_RATE = 0.2
-"""Adam's, in units of z. A round number, with no recorded tuning."""
+"""Adam's, in units of z. A round number, not tuned."""
 _START_SPREAD = 0.3
-"""The starts' standard deviation. Below 1, they avoid the flow's far-flung samples. A round number, with no recorded
-tuning."""
+"""The starts' standard deviation. Below 1, they avoid the flow's tails. A round number, not tuned."""
 
 
 def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -51,7 +50,7 @@ def search(prior: Prior, scans: WhitenedBatch, steps: int) -> tuple[Tensor, Tens
         return -prior.flow.density.pseudo_inverse(codes.reshape(-1, n)).view_as(codes).square().sum(2) / 2
 
     starts = _START_SPREAD * scans.random("csgm", _RESTARTS, n)
-    found = codes_of(descend(loss, starts, steps, _LEARNING_RATE))
-    best = misfit(found).nan_to_num(torch.inf).argmin(1)
-    codes = found.take_along_dim(best[:, None, None], 1)[:, 0]
+    restarts = codes_of(descend(loss, starts, steps, _LEARNING_RATE))
+    best = misfit(restarts).nan_to_num(torch.inf).argmin(1)
+    codes = restarts.take_along_dim(best[:, None, None], 1)[:, 0]
     return codes, settled(prior, scans, codes, log_prior)

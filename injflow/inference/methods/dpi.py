@@ -20,7 +20,7 @@ from injflow.physics.linear_model import LinearModel
 from injflow.physics.operators.channels import FromChannels
 from injflow.physics.scans import ScanBatch
 
-# Round numbers, with no recorded tuning, for images that are scaled to order one.
+# Round numbers, not tuned, for images that are scaled to order one.
 _TV_WEIGHT = 3.0
 _COUPLINGS = 4
 _HIDDEN = 32
@@ -84,7 +84,8 @@ def log_prior(images: Tensor, shape: Shape) -> Tensor:
 def fit_flow(model: LinearModel, seed: int, steps: int, draws: int) -> FittedFlow:
     """Maximise the ELBO of a bijective flow on the pixels, for one scan `in_natural_units`."""
     shape = ((1 if model.real else 2) * model.shape[0], *model.shape[1:])
-    size, like = math.prod(shape), model.noise
+    size = math.prod(shape)
+    like = model.noise
 
     def images_of(rows: Tensor) -> Tensor:
         return FromChannels(not model.real).forward(rows.view(-1, 1, *shape))
@@ -111,15 +112,16 @@ def fit_flow(model: LinearModel, seed: int, steps: int, draws: int) -> FittedFlo
             noise = random(f"dpi {step}", _BATCH // 2)
             images, log_volume = flow.push(torch.cat([noise, -noise]))
             log_data = -squared_errors(images) / 2
-            rest = log_prior(images, shape) + log_volume
-            # At full weight from the start, the data's steep directions keep the prior from filling in the others.
-            softening = (1 + signal_to_noise / 10) ** max(0.0, 1 - step / (_SHARE_ANNEALED * steps))
+            regulariser = log_prior(images, shape) + log_volume
+            # Annealing: at full weight throughout, the data's steep directions keep the prior from filling the rest.
+            temperature = (1 + signal_to_noise / 10) ** max(0.0, 1 - step / (_SHARE_ANNEALED * steps))
             optimiser.zero_grad()
-            (-(log_data / softening + rest).mean()).backward()
+            (-(log_data / temperature + regulariser).mean()).backward()
             optimiser.step()
             schedule.step()
-            trace.append((log_data + rest).mean().detach())
-    latent, elbo = random("dpi draws", draws), torch.stack(trace)
+            trace.append((log_data + regulariser).mean().detach())
+    elbo = torch.stack(trace)
+    latent = random("dpi draws", draws)
     images = flow(latent).detach()
     earlier, later = elbo[-2 * (steps // 10) :].chunk(2)
     settled = (later.mean() - earlier.mean()).abs() < _SETTLED_NATS_PER_PIXEL * size

@@ -23,7 +23,8 @@ def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -
 
 def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> Posterior:
     """`reconstruct`, for whitened scans."""
-    prior, start = setup.prior, first_pass(setup, scans, with_refiner=True)
+    prior = setup.prior
+    start = first_pass(setup, scans, with_refiner=True)
     projections, _ = range_projection(setup, start, settings)
     if prior.is_large:
         fit, codes, drawn = fit_at_initial_estimates(prior, scans, start.initial, settings)
@@ -34,8 +35,8 @@ def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> 
     if prior.refiner is not None:
         used = start.fits_the_data(start.refined)
         drawn = drawn.moved_towards(start.refined, start.refiner_weight * used, start.narrowing.where(used, 1))
-    smooth = fallback.replace_where_better(setup.estimator, scans, start.score, drawn, settings.solver_steps)
-    for index in smooth:
+    fallen_back = fallback.replace_where_better(setup.estimator, scans, start.score, drawn, settings.solver_steps)
+    for index in fallen_back:
         codes[index] = prior.encode(drawn.images[index].view(-1, *prior.image_shape))
         # The fit of q(u) is thrown away. The fallback's rounds are fixed in number, and must have reached the data.
         fit.converged[index] = scans[index : index + 1].misfit(drawn.images[index, None])[0] <= WORST_MISFIT
@@ -48,6 +49,6 @@ def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> 
         projection=projections,
         elbo=fit.elbo,
         fitted=fit.converged,
-        estimator=tuple(FALLBACK if index in smooth else "full" for index in range(len(scans))),
+        estimator=tuple(FALLBACK if index in fallen_back else "full" for index in range(len(scans))),
     )
     return flagged(posterior, start)

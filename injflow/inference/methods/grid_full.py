@@ -1,17 +1,18 @@
-"""`full` for the prior of any size: an estimate, the scan's check on it, SVI for its scales, and joint draws."""
+"""`full` for the prior of any size: a plug-and-play estimate, a held-back check, SVI for its scales, and draws."""
 
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
-from injflow.core.verdict import conclude, findings
+from injflow.core.verdict import Finding, conclude, findings
 from injflow.inference.batches import solve_in_groups
 from injflow.inference.grid import held_back
 from injflow.inference.grid.damping import conditioned
 from injflow.inference.grid.doubts import SURPRISING, doubts
-from injflow.inference.grid.estimate import estimate
+from injflow.inference.grid.estimate import plug_and_play
 from injflow.inference.grid.gaussian import SOLVER_STEPS, LocalGaussian
 from injflow.inference.grid.scales import fit_scales
 from injflow.inference.grid.summary import summarise
@@ -22,46 +23,45 @@ from injflow.model.grid.prior import GridPrior
 from injflow.physics.scans import ScanBatch
 
 _UNSETTLED = 0.05
-"""The last step's distance from the average, as a share of the peak, beyond which the iteration has not converged."""
+"""The oscillation, as a share of the peak, beyond which the iteration has not converged."""
 _NARROWEST = 0.9
-"""The least factor on s. Held-back lines are easier than those in wide gaps: on simulated scans, following them all the
-way down took the coverage as low as 0.75."""
+"""The least factor on s. Held-back lines are easier to predict than wide gaps, so they understate the error."""
 
 
 def reconstruct(prior: GridPrior | GuidedGridPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
     """Each scan's posterior, in the scanner's units. With a guide, its adapted networks stand in for the prior's."""
-    own, name = (prior, "grid") if isinstance(prior, GridPrior) else (prior.guide.adapted, "guided grid")
-    own = own.for_inference()
-    preparation = Preparation(scans, own.scale, settings.seed)
-    posterior = solve_in_groups(lambda group: _posterior(own, group, settings), preparation, scans, settings.draws)
+    networks, name = (prior, "grid") if isinstance(prior, GridPrior) else (prior.guide.adapted, "guided grid")
+    networks = networks.for_inference()
+    preparation = Preparation(scans, networks.scale, settings.seed)
+    posterior = solve_in_groups(lambda group: _posterior(networks, group, settings), preparation, scans, settings.draws)
     return replace(posterior, estimator=(name,) * len(scans))
 
 
 def _posterior(prior: GridPrior, scans: PreparedScans, settings: ReconstructSettings) -> Posterior:
-    found = estimate(prior, conditioned(scans), settings.steps, raw=scans.coils is not None)
-    quicker = replace(found, model=found.model.compressed(found.image))
-    inferred, held = quicker.inferred(), held_back.check(prior, scans, found) if settings.self_check else None
-    misfit = found.model.residual_std(found.image) / found.noise
+    estimate = plug_and_play(prior, conditioned(scans), settings.steps, raw=scans.coils is not None)
+    model, image = estimate.model, estimate.image
+    compressed = replace(estimate, model=model.compressed(image))
+    inferred = compressed.inferred()
+
+    held = held_back.check(prior, scans, estimate) if settings.self_check else None
+    misfit = model.residual_std(image) / estimate.noise
     scales = fit_scales(held, misfit, settings.svi_steps)
-    gaussian = LocalGaussian.about(prior, quicker, inferred).rescaled(scales.bands.clamp(min=_NARROWEST), scales.noise)
-    # Under masks and random sensing most of the image is inferred, and that caution would cover 99% of the pixels.
-    drawn = gaussian if scans.groups.name is None else gaussian.cautious()
-    solved = drawn.deviations(scans.seeds, (settings.draws + 1) // 2, min(SOLVER_STEPS, settings.solver_steps))
-    # The second half are the first's negatives, which cost nothing and centre the draws.
-    deviations = torch.cat([solved, -solved])[: settings.draws]
-    display = scans.display(found.model, gaussian.centred(found.image))
+
+    gaussian = LocalGaussian.about(prior, compressed, inferred)
+    gaussian = gaussian.rescaled(scales.bands.clamp(min=_NARROWEST), scales.noise)
+    deviations = _deviations(gaussian, scans, settings)
+    display = scans.display(model, gaussian.centred(image))
     posterior = summarise(prior, scans, display, deviations, inferred, settings.level)
-    settled = display.change(found.wobble).square().mean((1, 2, 3)).sqrt() < _UNSETTLED * found.peak
+
+    oscillation = display.change(estimate.oscillation).square().mean((1, 2, 3)).sqrt()
+    converged = (oscillation < _UNSETTLED * estimate.peak) & posterior.converged
     unknown = torch.full_like(misfit, torch.nan)
-    error, coverage = (unknown, unknown) if held is None else (held.error, held.coverage(settings.level))
-    converged = settled & posterior.converged
-    evidence = zip(converged.tolist(), misfit.tolist(), doubts(scans, found, held), strict=True)
-    verdict, reasons = zip(
-        *(conclude(findings(done, fit, False, "") + own) for done, fit, own in evidence), strict=True
-    )
+    error = unknown if held is None else held.error
+    coverage = unknown if held is None else held.coverage(settings.level)
+    verdict, reasons = _verdicts(converged, misfit, doubts(scans, estimate, held))
     return replace(
         posterior,
-        filled=scans.filled(found.model, found.image),
+        filled=scans.filled(model, image),
         misfit=misfit,
         converged=converged,
         elbo=scales.elbo,
@@ -72,3 +72,22 @@ def _posterior(prior: GridPrior, scans: PreparedScans, settings: ReconstructSett
         verdict=verdict,
         reasons=reasons,
     )
+
+
+def _deviations(gaussian: LocalGaussian, scans: PreparedScans, settings: ReconstructSettings) -> Tensor:
+    """The draws minus their mean, (K, B, P, H, W). They are antithetic pairs, which halves the cost."""
+    # Under masks and random sensing most of the image is inferred, and caution would cover 99% of the pixels.
+    if scans.groups.name is not None:
+        gaussian = gaussian.cautious()
+    half = gaussian.deviations(scans.seeds, (settings.draws + 1) // 2, min(SOLVER_STEPS, settings.solver_steps))
+    return torch.cat([half, -half])[: settings.draws]
+
+
+def _verdicts(
+    converged: Tensor, misfit: Tensor, other_findings: list[list[Finding]]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Each scan's verdict, and its reasons."""
+    rows = zip(converged.tolist(), misfit.tolist(), other_findings, strict=True)
+    conclusions = (conclude(findings(settled, fit, False, "") + others) for settled, fit, others in rows)
+    verdicts, reasons = zip(*conclusions, strict=True)
+    return verdicts, reasons

@@ -27,7 +27,7 @@ from injflow.physics.coil_maps import refined_by_least_squares
 from injflow.physics.scans import ScanBatch
 
 _TOLERANCE = 1e-8
-"""The share of the squared residual at which a solve is finished."""
+"""A solve is finished when its squared residual is this share of the squared right-hand side."""
 
 
 def reconstruct(prior: GridPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -55,19 +55,22 @@ def _on_range(prior: GridPrior, scan: PreparedScans, settings: ReconstructSettin
             codes = spread.new_zeros(len(x), flow.latent_dim).requires_grad_()
             return torch.autograd.grad(images(codes), codes, x)[0]
 
+    def matrix(codes: Tensor) -> Tensor:
+        return adjoint(model.gram(images(codes))) + ridge * codes
+
     def solve(rhs: Tensor) -> Solution:
-        rule = SmallResidual(_TOLERANCE * dot(rhs, rhs))
-        return conjugate_gradients(
-            lambda u: adjoint(model.gram(images(u))) + ridge * u, rhs, rule, settings.solver_steps
-        )
+        return conjugate_gradients(matrix, rhs, SmallResidual(_TOLERANCE * dot(rhs, rhs)), settings.solver_steps)
 
     fit = solve(adjoint(model.backprojection))
-    found, deviations = Estimate(model, images(fit.value), torch.zeros_like(rough), peak_of(rough)), None
+    estimate = Estimate(model, images(fit.value), torch.zeros_like(rough), peak_of(rough))
+    deviations = None
     if settings.method == "range":
+        # Perturb-and-MAP: the same solve, with draws from the prior and the noise on the right-hand side.
         seeds = scan.seeds + 2 * torch.arange(settings.draws, device=spread.device)
         of_prior = ridge * spread * normal_rows(seeds, flow.latent_dim, spread)
         of_noise = model.noise * adjoint(model.adjoint(model.white_noise(seeds + 1)))
         deviations = images(solve(of_prior + of_noise).value)[:, None]
-    posterior = summarise(prior, scan, scan.display(model, found.image), deviations, found.inferred(), settings.level)
-    misfit = model.residual_std(found.image) / found.noise
+    display = scan.display(model, estimate.image)
+    posterior = summarise(prior, scan, display, deviations, estimate.inferred(), settings.level)
+    misfit = model.residual_std(estimate.image) / estimate.noise
     return replace(posterior, misfit=misfit, converged=posterior.converged & fit.converged, projection=posterior.mean)

@@ -36,20 +36,21 @@ def reconstruct(prior: GuidedPrior, scans: ScanBatch, settings: ReconstructSetti
 def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> Posterior:
     """`reconstruct`, for whitened scans."""
     assert setup.guide is not None
-    prior, start, operator = setup.prior, first_pass(setup, scans), scans.operator
+    prior, operator = setup.prior, scans.operator
+    start = first_pass(setup, scans)
     std, residual = moments(setup.guide, operator, start.initial, start.refined)
     std_widening, draw_widening = setup.guide.spread.widening
 
     def errors(rows: slice) -> tuple[Tensor, ...]:
         seeds = scans.seeds("draws")[rows]
-        found = fluctuations(operator[rows], residual[rows], seeds, settings.draws, settings.solver_steps)
-        return found.value.unflatten(0, (-1, settings.draws)), found.met.view(-1, settings.draws).all(1)
+        solution = fluctuations(operator[rows], residual[rows], seeds, settings.draws, settings.solver_steps)
+        return solution.value.unflatten(0, (-1, settings.draws)), solution.met.view(-1, settings.draws).all(1)
 
     error, solved = scans.in_groups(errors, settings.draws + _FACTOR_IMAGES)
     images = torch.addcmul(start.refined[:, None], draw_widening, error)
     drawn = Draws(images, start.refined, (std_widening * std).square(), solved)
     elbo = _elbo(prior, scans, images[:, :_ELBO_DRAWS], residual)
-    smooth = fallback.replace_where_better(setup.estimator, scans, start.score, drawn, settings.solver_steps)
+    fallen_back = fallback.replace_where_better(setup.estimator, scans, start.score, drawn, settings.solver_steps)
     posterior = summarise(
         prior,
         scans,
@@ -59,7 +60,7 @@ def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> 
         projection=prior.encode(drawn.mean.view(-1, *prior.image_shape)),
         elbo=elbo[:, None],
         fitted=start.fits_the_data(drawn.mean),
-        estimator=tuple(FALLBACK if index in smooth else "guided" for index in range(len(scans))),
+        estimator=tuple(FALLBACK if index in fallen_back else "guided" for index in range(len(scans))),
     )
     return flagged(posterior, start)
 
@@ -83,7 +84,7 @@ def _elbo(prior: Prior, scans: WhitenedBatch, images: Tensor, residual: CausalGa
     """Up to a constant. Each draw's own code stands for u, and the entropy is bounded by the precision's diagonal."""
     rows = images.flatten(0, 1)
     codes = prior.encode(rows.view(-1, *prior.image_shape))
-    centre, around = prior.conditional(codes)
-    log_prior = (around.log_prob(rows - centre) + prior.flow.code_log_prob(codes)).view(images.shape[:2])
+    centre, conditional = prior.conditional(codes)
+    log_prior = (conditional.log_prob(rows - centre) + prior.flow.code_log_prob(codes)).view(images.shape[:2])
     entropy = -(residual.precision_diagonal() + scans.operator.normal_diagonal).log().sum(1) / 2
     return (log_prior - scans.errors(images) / 2).mean(1) + entropy

@@ -19,7 +19,8 @@ def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -
 
 def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> Posterior:
     """`reconstruct`, for whitened scans."""
-    prior, start = setup.prior, first_pass(setup, scans)
+    prior = setup.prior
+    start = first_pass(setup, scans)
     projections, _ = range_projection(setup, start, settings)
     fit = fit_posterior(prior, scans, projections, settings, residual=False)
     codes = fit.draw_codes(scans, settings.draws)

@@ -18,7 +18,8 @@ def reconstruct(prior: Prior, scans: ScanBatch, settings: ReconstructSettings) -
 
 def solve(setup: Setup, scans: WhitenedBatch, settings: ReconstructSettings) -> Posterior:
     """`reconstruct`, for whitened scans."""
-    prior, start = setup.prior, first_pass(setup, scans)
+    prior = setup.prior
+    start = first_pass(setup, scans)
     codes, finite = range_projection(setup, start, settings)
     converged = finite & settled(prior, scans, codes, prior.flow.code_log_prob)
     return flagged(point_estimate(prior, scans, codes, converged, settings.level), start)

@@ -1,4 +1,4 @@
-"""`tv`: total variation, by the alternating direction method of multipliers."""
+"""`tv`: total variation, by the alternating direction method of multipliers (ADMM)."""
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from injflow.physics.scans import ScanBatch
 _WEIGHTS = tuple(2.0**power for power in range(8, -3, -1))
 """λ, whose inverse is the mean size of the gradient under the prior. Each solve starts from the one before."""
 _SHRINKAGE = 0.1
-"""λ/ρ, by which each round shortens the gradients."""
+"""λ/ρ, the soft threshold on the gradient's length."""
 _STEPS_IN_A_ROUND = 5
 _ROUNDS_TO_TRY = 15
 _TOLERANCE = 5e-4
@@ -38,7 +38,8 @@ class _Admm:
     """The image x (1, P, H, W) and the scaled multiplier u (2, P, H, W) for the constraint z = ∇x."""
 
     def __init__(self, image: Tensor) -> None:
-        self.image, self._multiplier = image, torch.zeros_like(gradient(image)[:, 0])
+        self.image = image
+        self._multiplier = torch.zeros_like(gradient(image)[:, 0])
 
     def run(self, model: LinearModel, weight: float, rounds: int) -> Solution:
         """z ← shrink(∇x + u), u ← u + ∇x − z, and a few steps towards (AᴴA + ρ∇ᵀ∇) x = Aᴴy + ρ∇ᵀ(z − u)."""
@@ -48,9 +49,10 @@ class _Admm:
             return model.gram(x) + penalty * gradient_transposed(gradient(x))
 
         for _ in range(rounds):
-            wanted = gradient(self.image)[:, 0] + self._multiplier
-            edges = wanted * (1 - _SHRINKAGE / wanted.abs().square().sum((0, 1)).sqrt().clamp(min=_SHRINKAGE))
-            self._multiplier = wanted - edges
+            shifted = gradient(self.image)[:, 0] + self._multiplier
+            length = shifted.abs().square().sum((0, 1)).sqrt()
+            edges = shifted * (1 - _SHRINKAGE / length.clamp(min=_SHRINKAGE))
+            self._multiplier = shifted - edges
             rhs = model.backprojection + penalty * gradient_transposed(edges - self._multiplier) - matrix(self.image)
             change = solve_with_ridge(matrix, rhs, 0.0, _STEPS_IN_A_ROUND, 0.0).value
             self.image = self.image + change

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from injflow.core.tensors import per_scan
-from injflow.inference.grid.estimate import Estimate, estimate
+from injflow.inference.grid.estimate import Estimate, plug_and_play
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.iteration import State, advance, pose_at
 from injflow.model.flow import InjectiveFlow
@@ -209,4 +209,4 @@ def _seeds(seed: int, images: Tensor) -> Tensor:
 
 def _solved(prior: GridPrior, problem: Problem) -> Estimate:
     with torch.no_grad():
-        return estimate(prior, problem.model, _STEPS)
+        return plug_and_play(prior, problem.model, _STEPS)
