@@ -111,6 +111,7 @@ def refined(model: LinearModel, image: Tensor) -> tuple[LinearModel, Tensor]:
 
     It is W u, for the u that minimises ‖y − F((S + W u) x)‖² + ridge ‖u‖², where F is the sampling and W damps high
     frequencies. The first map is then made a unit vector again, and the image that is returned takes up its length.
+    Alternating this with the image's own steps is JSENSE (Ying and Sheng, 2007).
     """
     assert isinstance(model.operator, Sense)
     sampling, coils, x = model.operator.outer, model.operator.inner, image[:, :, None]

@@ -40,10 +40,10 @@ def from_lines(lines: Tensor, shape: Shape, axis: int) -> Tensor:
 def separate_axis(operator: WhitenedOperator) -> int | None:
     """`ROWS` or `COLUMNS`, if AᵀA commutes with multiplying each of those lines by a number of its own."""
     shape, image = operator.shape, operator.random("lines", 1, operator.pixels).repeat(operator.scans, 1)
-    response = operator.normal(image)
+    response = operator.gram(image)
     for axis in (ROWS, COLUMNS):
         factors = operator.random("factors", *(n if k == axis else 1 for k, n in enumerate(shape))).expand(shape)
-        difference = operator.normal(image * factors.flatten()) - response * factors.flatten()
+        difference = operator.gram(image * factors.flatten()) - response * factors.flatten()
         if (difference.norm(dim=1) < _ROUNDING * response.norm(dim=1)).all():
             return axis
     return None
@@ -55,5 +55,5 @@ def line_blocks(operator: WhitenedOperator, axis: int) -> Lines:
     size = operator.pixels // count
     identity = torch.eye(size, dtype=operator.weight.dtype, device=operator.weight.device)
     probes = from_lines(identity[:, None].expand(-1, count, -1), shape, axis).repeat(operator.scans, 1)
-    responses = by_lines(operator.normal(probes), shape, axis)
+    responses = by_lines(operator.gram(probes), shape, axis)
     return Lines(axis, responses.unflatten(0, (operator.scans, size)).transpose(1, 2))

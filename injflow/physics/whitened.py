@@ -31,7 +31,7 @@ _SHARE_LEFT_OUT = 0.15
 """Of the measurements, for the fallback's cross-validation. A round number, with no recorded tuning."""
 _FOR_EACH_SCAN = ("weight", "counts", "white_response", "signal_to_noise", "_blank")
 """A stack's tensors whose first axis is the scan."""
-_DERIVED = ("spectrum", "normal_diagonal", "line_axis", "lines", "mirrored", "thinned", "_weighted", "_parts")
+_DERIVED = ("spectrum", "gram_diagonal", "line_axis", "lines", "mirrored", "thinned", "_weighted", "_parts")
 
 
 def normal_draws(seed: int | Tensor, count: int, size: int, like: Tensor) -> Tensor:
@@ -49,25 +49,25 @@ class WhitenedOperator:
     else depends on units, noise or masks. In the formulas of inference and training, A is this operator.
 
     A stack holds the operators of B `scans`. Its rows are then (B·K, …), with each scan's K together, and `weight`,
-    `counts`, `white_response`, `signal_to_noise`, `spectrum` and `normal_diagonal` gain a first axis of B.
+    `counts`, `white_response`, `signal_to_noise`, `spectrum` and `gram_diagonal` gain a first axis of B.
     """
 
     def __init__(
-        self, physics: LinearOperator, noise_std: Tensor, offset: Tensor, scale: Tensor, scans: int = 1
+        self, unwhitened: LinearOperator, noise_std: Tensor, offset: Tensor, scale: Tensor, scans: int = 1
     ) -> None:
-        """`physics` is A₀, between real images and real y. `noise_std` broadcasts to the y of so many `scans`.
+        """`unwhitened` is A₀, between real images and real y. `noise_std` broadcasts to the y of so many `scans`.
 
         The image in its own units is `offset` + `scale`·x. `offset` has the image's full shape.
         """
-        self.physics, self.shape, self.scale, self.scans = physics, tuple(offset.shape), scale, scans
+        self.unwhitened, self.shape, self.scale, self.scans = unwhitened, tuple(offset.shape), scale, scans
         self.pixels, self._flipped = offset.numel(), False
-        self.batch_size = max(batch_size(self.shape, offset.device), physics.least_batch)
+        self.batch_size = max(batch_size(self.shape, offset.device), unwhitened.least_batch)
         self.stand_ins: tuple[WhitenedOperator, ...] = ()
         """If given, the operator on which each scan's protocol is tried out, in place of its own."""
-        blank = physics.forward(offset[None])
+        blank = unwhitened.forward(offset[None])
         self._blank = blank.expand(scans, *blank.shape[1:])
-        probes = self.random("operator", 8, self.pixels).repeat(physics.scans, 1)
-        response = self.respond(probes).unflatten(0, (physics.scans, -1)).double().square().mean(1).expand(scans, -1)
+        probes = self.random("operator", 8, self.pixels).repeat(unwhitened.scans, 1)
+        response = self.respond(probes).unflatten(0, (unwhitened.scans, -1)).double().square().mean(1).expand(scans, -1)
         measured = response > 0
         counts = measured.sum(1)
         self.count = int(counts.min())
@@ -88,7 +88,7 @@ class WhitenedOperator:
         other = singles[0]._copy()
         for name in _FOR_EACH_SCAN:
             setattr(other, name, (torch.cat if name == "_blank" else torch.stack)([vars(s)[name] for s in singles]))
-        other.scans, other.physics = len(singles), stack([single.physics for single in singles])
+        other.scans, other.unwhitened = len(singles), stack([single.unwhitened for single in singles])
         other.stand_ins = tuple((single.stand_ins or (single,))[0] for single in singles)
         return other
 
@@ -98,11 +98,11 @@ class WhitenedOperator:
             return self
         other = self._copy()
         other.scans = len(self._blank[scans])
-        for name in (*_FOR_EACH_SCAN, "spectrum", "normal_diagonal"):
+        for name in (*_FOR_EACH_SCAN, "spectrum", "gram_diagonal"):
             if name in vars(self):
                 part = None if vars(self)[name] is None else vars(self)[name][scans]
                 setattr(other, name, part if part is None or name == "_blank" else part.squeeze(0))
-        other.physics = self.physics[scans]
+        other.unwhitened = self.unwhitened[scans]
         if self.stand_ins:
             chosen = range(self.scans)[scans] if isinstance(scans, slice) else scans.tolist()
             other.stand_ins = tuple(self.stand_ins[index] for index in chosen)
@@ -118,7 +118,7 @@ class WhitenedOperator:
         other, spectrum = self._copy(), self.spectrum
         other.weight, other.signal_to_noise = self.weight / factor, self.signal_to_noise / factor**2
         other.spectrum = None if spectrum is None else spectrum / factor**2
-        other.normal_diagonal = self.normal_diagonal / factor**2
+        other.gram_diagonal = self.gram_diagonal / factor**2
         return other
 
     @cached_property
@@ -126,7 +126,7 @@ class WhitenedOperator:
         """The operator that takes the same data from each image's left-right mirror image."""
         other = self._copy()
         other._flipped = not self._flipped
-        other.normal_diagonal = self.flip(self.normal_diagonal).view_as(self.normal_diagonal)
+        other.gram_diagonal = self.flip(self.gram_diagonal).view_as(self.gram_diagonal)
         return other
 
     @cached_property
@@ -154,7 +154,7 @@ class WhitenedOperator:
 
     def respond(self, images: Tensor) -> Tensor:
         """A₀(scale·x), from (K, d) to (K, M): the measurements before they are divided by σ."""
-        return _by_scans(self.physics.forward, self._images(images) * self.scale, self.physics.scans)
+        return _by_scans(self.unwhitened.forward, self._images(images) * self.scale, self.unwhitened.scans)
 
     def forward(self, images: Tensor) -> Tensor:
         """A x, from (K, d) to (K, M)."""
@@ -168,14 +168,14 @@ class WhitenedOperator:
     def adjoint(self, measurements: Tensor) -> Tensor:
         """Aᵀ v, from (K, M) to (K, d)."""
         weighted = self._times_weights(measurements).view(-1, *self._blank.shape[1:])
-        images = _by_scans(self.physics.adjoint, weighted, self.physics.scans)
+        images = _by_scans(self.unwhitened.adjoint, weighted, self.unwhitened.scans)
         return self._images(images.view(-1, *self.shape) * self.scale).flatten(1)
 
-    def normal(self, images: Tensor) -> Tensor:
-        """The normal operator AᵀA x, from (K, d) to (K, d)."""
-        return self._normal(images) if self.spectrum is None else self.filtered(images, self.spectrum)
+    def gram(self, images: Tensor) -> Tensor:
+        """AᵀA x, from (K, d) to (K, d)."""
+        return self._gram(images) if self.spectrum is None else self.filtered(images, self.spectrum)
 
-    def normal_noise(self, seed: int | Tensor, count: int) -> Tensor:
+    def adjoint_noise(self, seed: int | Tensor, count: int) -> Tensor:
         """`count` draws of Aᵀe for standard normal e: for one seed, or for each of the scans' seeds (B,) in turn."""
         size = self.weight.shape[-1] if self.spectrum is None else self.pixels
         white = normal_draws(seed, count, size, self.scale)
@@ -195,11 +195,11 @@ class WhitenedOperator:
         """
         impulse = self.scale.new_zeros(self.scans, *self.shape)
         impulse[..., 0, 0] = 1
-        values = torch.fft.rfft2(self._normal(impulse.flatten(1)).view_as(impulse)).real
+        values = torch.fft.rfft2(self._gram(impulse.flatten(1)).view_as(impulse)).real
         values = torch.where(values > _ROUNDING / 10 * values.amax((1, 2, 3), keepdim=True), values, 0)
         spectrum = torch.stack([values, values], -1).squeeze(0)
         probe = self.random("spectrum", 1, self.pixels).repeat(self.scans, 1)
-        expected = self._normal(probe)
+        expected = self._gram(probe)
         fits = (self.filtered(probe, spectrum) - expected).norm(dim=1) < _ROUNDING * expected.norm(dim=1)
         return spectrum if fits.all() else None
 
@@ -215,7 +215,7 @@ class WhitenedOperator:
         return line_blocks(self, self.line_axis)
 
     @cached_property
-    def normal_diagonal(self) -> Tensor:
+    def gram_diagonal(self) -> Tensor:
         """diag(AᵀA): exact for a convolution or a mask, and otherwise an estimate that is never negative."""
         if self.spectrum is not None:
             kernel = torch.fft.irfft2(torch.complex(self.spectrum[..., 0], 0 * self.spectrum[..., 0]), self.shape[1:])
@@ -228,7 +228,7 @@ class WhitenedOperator:
     @cached_property
     def _weighted(self) -> LinearOperator:
         """diag(1/σ) A₀ times the largest scale. That has no units, so that single precision holds its square."""
-        return self.physics.weighted(self.scale.max() * self.weight.view(self._blank.shape))
+        return self.unwhitened.weighted(self.scale.max() * self.weight.view(self._blank.shape))
 
     @cached_property
     def _parts(self) -> list[WhitenedOperator]:
@@ -248,7 +248,7 @@ class WhitenedOperator:
             vars(other).pop(name, None)
         return other
 
-    def _normal(self, images: Tensor) -> Tensor:
+    def _gram(self, images: Tensor) -> Tensor:
         shares = self.scale / self.scale.max()
 
         def product(rows: Tensor) -> Tensor:

@@ -62,11 +62,11 @@ def test_a_stack_is_each_scans_own_matrix(name):
         for method, rows, expected in [
             (operator.forward, x, x @ dense.mT),
             (operator.adjoint, v, v @ dense),
-            (operator.normal, x, x @ dense.mT @ dense),
+            (operator.gram, x, x @ dense.mT @ dense),
         ]:
             assert rms(method(rows.flatten(0, 1)) - expected.flatten(0, 1)) < 1e-3 * rms(expected)
         diagonal = dense.square().sum(1)
-        assert rms(operator.normal_diagonal - diagonal) < 0.3 * rms(diagonal)
+        assert rms(operator.gram_diagonal - diagonal) < 0.3 * rms(diagonal)
         assert operator.counts.reshape(-1).tolist() == (dense.abs().amax(2) > 0).sum(1).tolist()
 
 

@@ -34,8 +34,8 @@ def test_the_normal_operator_and_its_noise_match_the_matrix(operator, flags):
     whitened, matrix = whitened_and_matrix(operator, flags)
     assert (whitened.spectrum is not None) == ((operator, flags) == ("mri", {}))
     for each, normal in ((whitened, matrix.T @ matrix), (whitened.with_noise(2), matrix.T @ matrix / 4)):
-        torch.testing.assert_close(each.normal(torch.eye(64)), normal, atol=1e-4 * normal.max(), rtol=0)
-        assert (each.normal_noise(0, 20_000).T.cov() - normal).norm() < 0.1 * normal.norm()
+        torch.testing.assert_close(each.gram(torch.eye(64)), normal, atol=1e-4 * normal.max(), rtol=0)
+        assert (each.adjoint_noise(0, 20_000).T.cov() - normal).norm() < 0.1 * normal.norm()
 
 
 @pytest.mark.parametrize(("operator", "flags"), OPERATORS)
@@ -142,11 +142,11 @@ def test_a_refiner_that_does_harm_is_not_used(large_prior, truth):
 def test_a_mirrored_operator_is_the_matrix_with_its_columns_flipped(operator, flags):
     whitened, matrix = whitened_and_matrix(operator, flags)
     flipped = matrix.view(-1, 8, 8).flip(-1).flatten(1)
-    whitened.mirrored.normal(torch.eye(64))
+    whitened.mirrored.gram(torch.eye(64))
     other, size = whitened.with_noise(2).mirrored, rms(matrix.T @ matrix)
     assert rms(2 * other.forward(torch.eye(64)) - flipped.T) < 1e-4 * rms(matrix)
     assert rms(2 * other.adjoint(torch.eye(len(matrix))) - flipped) < 1e-4 * rms(matrix)
-    assert rms(4 * other.normal(torch.eye(64)) - flipped.T @ flipped) < 1e-4 * size
+    assert rms(4 * other.gram(torch.eye(64)) - flipped.T @ flipped) < 1e-4 * size
 
 
 def test_refining_both_ways_commutes_with_the_mirror(large_prior, truth):

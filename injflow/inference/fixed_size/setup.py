@@ -99,7 +99,7 @@ def in_chunks(solve: Solve, prior: BasePrior, scans: ScanBatch, settings: Recons
 
     def part(rows: slice) -> Posterior:
         own = whitened(rows)
-        naive = own.batch.operator.physics.naive(own.y)
+        naive = own.batch.operator.unwhitened.naive(own.y)
         return replace(solve(setup, own.batch, settings), naive=naive, gain=own.gain)
 
     size = setup.chunk_size(settings, scans.y[0].size)

@@ -87,7 +87,7 @@ class Whitener:
         levels = (-weights.log().sum(-1) / operator.counts).exp().reshape(-1).tolist()
         if not given.per_image:
             key = _identity(operator)
-            return tuple(self._with_noise(key, lambda: operator.physics, level) for level in levels)
+            return tuple(self._with_noise(key, lambda: operator.unwhitened, level) for level in levels)
 
         def typical(index: int, level: float) -> WhitenedOperator:
             spec = stand_in(given.take(slice(index, index + 1)))
@@ -99,7 +99,7 @@ class Whitener:
     def _with_noise(self, key: str, physics: Callable[[], LinearOperator], level: float) -> WhitenedOperator:
         def make() -> WhitenedOperator:
             noiseless = self._operator(physics(), torch.zeros_like(self._prior.projection_error))
-            return self._operator(noiseless.physics, typical_noise(level) * noiseless.white_response)
+            return self._operator(noiseless.unwhitened, typical_noise(level) * noiseless.white_response)
 
         return self._kept(f"{key} {typical_noise(level)}", make)
 

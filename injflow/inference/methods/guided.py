@@ -86,5 +86,5 @@ def _elbo(prior: Prior, scans: WhitenedBatch, images: Tensor, residual: CausalGa
     codes = prior.encode(rows.view(-1, *prior.image_shape))
     centre, conditional = prior.conditional(codes)
     log_prior = (conditional.log_prob(rows - centre) + prior.flow.code_log_prob(codes)).view(images.shape[:2])
-    entropy = -(residual.precision_diagonal() + scans.operator.normal_diagonal).log().sum(1) / 2
+    entropy = -(residual.precision_diagonal() + scans.operator.gram_diagonal).log().sum(1) / 2
     return (log_prior - scans.errors(images) / 2).mean(1) + entropy

@@ -47,7 +47,7 @@ def affine_posterior(
     tangents, centre = rows[:, :-1], rows[:, -1]
     # Most of a tangent is measured, so what is left of it, P⁻¹S⁻¹v, is the smaller thing to solve for.
     parts = [residual[:, None].precision_product(tangents)(tangents)]
-    parts.append((operator.adjoint(scans.data) - operator.normal(centre))[:, None])
+    parts.append((operator.adjoint(scans.data) - operator.gram(centre))[:, None])
     if draws:
         parts.append(perturbations(operator, residual, scans.seeds("draws"), draws).view(count, draws, -1))
     rhs = torch.cat(parts, 1)

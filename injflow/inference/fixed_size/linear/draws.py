@@ -52,7 +52,7 @@ def perturbations(operator: WhitenedOperator, residual: CausalGaussian, seed: in
     """Aᵀe + Wᵀe′ for standard normal e and e′. Its covariance is P, so P⁻¹ times it has the covariance P⁻¹."""
     other = derived_seed(str(seed)) if isinstance(seed, int) else seed ^ derived_seed("innovations")
     white = normal_draws(other, count, operator.pixels, residual.scale).unflatten(0, (len(residual.scale), -1))
-    return operator.normal_noise(seed, count) + residual[:, None].whiten_transposed(white).flatten(0, 1)
+    return operator.adjoint_noise(seed, count) + residual[:, None].whiten_transposed(white).flatten(0, 1)
 
 
 def around_manifold(prior: Prior, scans: WhitenedBatch, codes: Tensor, solver_steps: int) -> Draws:
@@ -67,7 +67,7 @@ def around_manifold(prior: Prior, scans: WhitenedBatch, codes: Tensor, solver_st
         for number, batch in enumerate(codes[rows].split(_DRAWS_AT_ONCE, 1)):
             count = batch.shape[1]
             means, residual = prior.conditional(batch.flatten(0, 1))
-            rhs = backprojection.repeat_interleave(count, 0) - operator.normal(means)
+            rhs = backprojection.repeat_interleave(count, 0) - operator.gram(means)
             step = _solve(operator, residual, rhs, solver_steps)
             error = fluctuations(operator, residual, own.seeds(f"draws {number}"), count, solver_steps)
             found = means + step.value, error.value, step.met & error.met

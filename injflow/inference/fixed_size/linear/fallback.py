@@ -94,7 +94,7 @@ def smooth_posterior(scan: WhitenedBatch, count: int, solver_steps: int) -> Draw
 
 def _solve(operator: WhitenedOperator, weight: Tensor, rhs: Tensor, steps: int) -> Solution:
     diagonal = 2 * weight + pad(weight, (1, -1)) + pad(weight, (0, 0, 1, -1)) + _RIDGE
-    preconditioner = 1 / (diagonal.flatten() + operator.normal_diagonal)
+    preconditioner = 1 / (diagonal.flatten() + operator.gram_diagonal)
     precision, tolerance = partial(_precision, operator, weight), _TOLERANCE_PER_PIXEL * operator.pixels
     batches = rhs.split(operator.batch_size)
     return joined(
@@ -103,14 +103,14 @@ def _solve(operator: WhitenedOperator, weight: Tensor, rhs: Tensor, steps: int) 
 
 
 def _precision(operator: WhitenedOperator, weight: Tensor, rows: Tensor) -> Tensor:
-    return operator.normal(rows) + gradient_transposed(weight * _gradient(rows, operator)).flatten(1) + _RIDGE * rows
+    return operator.gram(rows) + gradient_transposed(weight * _gradient(rows, operator)).flatten(1) + _RIDGE * rows
 
 
 def _perturbations(operator: WhitenedOperator, weight: Tensor, seed: int, count: int) -> Tensor:
     """Draws whose covariance is the precision."""
     white = normal_numbers(derived_seed(str(seed)), (3, count, *operator.shape), weight)
     prior = gradient_transposed(weight.sqrt() * white[:2]).flatten(1) + _RIDGE**0.5 * white[2].flatten(1)
-    return prior + operator.normal_noise(seed, count)
+    return prior + operator.adjoint_noise(seed, count)
 
 
 def _gradient(rows: Tensor, operator: WhitenedOperator) -> Tensor:

@@ -64,9 +64,9 @@ class InitialEstimator:
         """The codes (B, n) of the stand-in's posterior means, from Aᵀy (B, d)."""
 
         def precision(x: Tensor) -> Tensor:
-            return operator.normal(x).addcmul_(x, self._ridge).addmm_(x @ self._eased.T, self._eased, alpha=-1)
+            return operator.gram(x).addcmul_(x, self._ridge).addmm_(x @ self._eased.T, self._eased, alpha=-1)
 
-        rhs = backprojection - operator.normal(self._mean.expand(operator.scans, -1))
+        rhs = backprojection - operator.gram(self._mean.expand(operator.scans, -1))
         share = (operator.counts[..., None] / operator.pixels).clamp(max=1)
         rule = SmallProgress(_CODE_TOLERANCE * operator.pixels * share**3, apart=True)
         return self._encode(self._mean + conjugate_gradients(precision, rhs, rule, _SOLVER_STEPS).value)
@@ -98,5 +98,5 @@ class InitialEstimator:
     ) -> InitialEstimate:
         centre, residual = self.prior.conditional(codes)
         tolerance = tolerance_per_pixel * operator.pixels
-        step = solve(operator, residual, backprojection - operator.normal(centre), tolerance, _SOLVER_STEPS)
+        step = solve(operator, residual, backprojection - operator.gram(centre), tolerance, _SOLVER_STEPS)
         return InitialEstimate(backprojection, codes, centre, residual, centre + step.value)

@@ -49,7 +49,7 @@ class _DataConsistency(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, ridge: Tensor, backprojection: Tensor, operator: WhitenedOperator, steps: int
     ) -> Tensor:
-        step = solve_ridge(operator, backprojection - operator.normal(x), ridge, steps)
+        step = solve_ridge(operator, backprojection - operator.gram(x), ridge, steps)
         ctx.save_for_backward(step, ridge)
         ctx.operator, ctx.steps = operator, steps
         return step
@@ -58,5 +58,5 @@ class _DataConsistency(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         step, ridge = ctx.saved_tensors
         size = gradient.square().mean().sqrt().clamp(min=1e-30)
-        seen = size * solve_ridge(ctx.operator, ctx.operator.normal(gradient / size), ridge, ctx.steps)
+        seen = size * solve_ridge(ctx.operator, ctx.operator.gram(gradient / size), ridge, ctx.steps)
         return -seen, ((seen - gradient) * step).sum() / ridge, None, None, None

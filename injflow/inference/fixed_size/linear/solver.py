@@ -76,7 +76,7 @@ def solve_ridge(
     if operator.spectrum is not None:
         return operator.filtered(rhs, (operator.spectrum > 0) / (operator.spectrum + ridge))
     rule = SmallResidual(tolerance**2 * torch.minimum(dot(rhs, rhs), ridge**2 * operator.pixels))
-    return conjugate_gradients(lambda x: operator.normal(x) + ridge * x, rhs, rule, max_steps).value
+    return conjugate_gradients(lambda x: operator.gram(x) + ridge * x, rhs, rule, max_steps).value
 
 
 def _repays_a_factor(operator: WhitenedOperator, rows: int) -> bool:
@@ -106,9 +106,9 @@ def _iterate(
     prior_term, rule = residual[:, None].precision_product(grouped), _EachRow(tolerance, patient)
 
     def precision(x: Tensor) -> Tensor:
-        return operator.normal(x).view_as(grouped).add_(prior_term(x.view_as(grouped))).view_as(x)
+        return operator.gram(x).view_as(grouped).add_(prior_term(x.view_as(grouped))).view_as(x)
 
-    diagonal = residual.precision_diagonal().unflatten(0, (operator.scans, -1)) + operator.normal_diagonal[..., None, :]
+    diagonal = residual.precision_diagonal().unflatten(0, (operator.scans, -1)) + operator.gram_diagonal[..., None, :]
     preconditioner = (1 / diagonal).view(count, 1, -1).expand_as(grouped).flatten(0, 1)
     value = conjugate_gradients(precision, rhs, rule, max_steps, preconditioner).value
     return Solved(value, (rule.least <= tolerance)[:, 0])

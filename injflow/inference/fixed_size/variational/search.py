@@ -44,12 +44,12 @@ class StoredCodes:
         def shared_errors(rows: Tensor) -> Tensor:
             return (rows[:, None] * operator.weight - scans.data).square().sum(2)
 
-        if operator.physics.scans > 1:
+        if operator.unwhitened.scans > 1:
             errors = in_batches(own_errors, self._images, size)
         else:
-            if operator.physics is not physics:
+            if operator.unwhitened is not physics:
                 responses = in_batches(operator.respond, self._images, size)
-                self._last = operator.physics, responses
+                self._last = operator.unwhitened, responses
             errors = in_batches(shared_errors, responses, size)
         return self._prior.codes[errors.topk(min(_NEAREST, len(errors)), 0, largest=False).indices].mean(0)
 
