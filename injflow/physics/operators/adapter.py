@@ -33,7 +33,8 @@ class AsDeepinv(LinearPhysics):
 
     def __init__(self, spec: OperatorSpec) -> None:
         super().__init__(img_size=spec.image_shape)
-        self.spec, self._built = spec, dict[tuple[torch.device, torch.dtype], LinearOperator]()
+        self.spec = spec
+        self._built: dict[tuple[torch.device, torch.dtype], LinearOperator] = {}
 
     def A(self, x: Tensor, **kwargs: Any) -> Tensor:
         return self.operator(x).forward(x)
@@ -46,7 +47,7 @@ class AsDeepinv(LinearPhysics):
         return self.operator(y).naive(y)
 
     def operator(self, like: Tensor) -> LinearOperator:
-        """Ours, on the device of `like` and at its precision."""
+        """The `LinearOperator`, on the device of `like` and at its precision."""
         if (key := (like.device, like.dtype)) not in self._built:
             self._built[key] = self.spec.as_stored(like.new_zeros(()))
         return self._built[key]
@@ -69,7 +70,7 @@ class FromDeepinv(LinearOperator):
     def forward(self, x: Tensor) -> Tensor:
         x = x.expand(*x.shape[:-4], max(x.shape[-4], self.count), -1, -1, -1)
         rows = x.flatten(0, -4)
-        return self._for(rows).A(rows).unflatten(0, x.shape[:-3])
+        return self._physics_for(rows).A(rows).unflatten(0, x.shape[:-3])
 
     def adjoint(self, y: Tensor) -> Tensor:
         return Product.apply(y, self._transposed, self.forward)
@@ -86,7 +87,7 @@ class FromDeepinv(LinearOperator):
             # Its back-projection works in single precision only.
             images = _moved(self.physics, rows.float()).fbp(rows.float()).to(rows.dtype)
         else:
-            images = self._for(rows).A_dagger(rows)
+            images = self._physics_for(rows).A_dagger(rows)
         return (images if self.is_complex else images.real).unflatten(0, y.shape[: -self.ndim])
 
     def groups(self, y: Tensor) -> Groups:
@@ -103,8 +104,12 @@ class FromDeepinv(LinearOperator):
         return self.count
 
     def mapped(self, change: Callable[..., Tensor], *others: Self) -> Self:
-        alike = zip(*(each.physics.buffers() for each in (self, *others)), strict=True)
-        changed = {id(own): change(own, *rest) for own, *rest in alike if own.ndim > 2 and len(own) == self.count}
+        counterparts = zip(*(operator.physics.buffers() for operator in (self, *others)), strict=True)
+        changed = {
+            id(buffer): change(buffer, *rest)
+            for buffer, *rest in counterparts
+            if buffer.ndim > 2 and len(buffer) == self.count
+        }
         physics = _with_buffers(self.physics, lambda buffer: changed.get(id(buffer), buffer))
         return replace(self, physics=physics, count=max(map(len, changed.values()), default=1))
 
@@ -114,7 +119,7 @@ class FromDeepinv(LinearOperator):
             x = y.new_zeros(*y.shape[: -self.ndim], *self.shape, dtype=dtype).requires_grad_()
             return torch.autograd.grad(self.forward(x), x, y)[0]
 
-    def _for(self, rows: Tensor) -> LinearPhysics:
+    def _physics_for(self, rows: Tensor) -> LinearPhysics:
         """deepinv has one axis for a batch, so each scan's masks are repeated for its several images."""
         if self.count in (1, len(rows)):
             return self.physics
@@ -132,7 +137,9 @@ class Given(OperatorSpec):
 
     def __init__(self, operator: FromDeepinv, image_shape: Shape, measurement_shape: Shape, complex_y: bool) -> None:
         super().__init__(image_shape, np.empty(0))
-        self._operator, self._measurement_shape, self.complex_y = operator, measurement_shape, complex_y
+        self._operator = operator
+        self._measurement_shape = measurement_shape
+        self.complex_y = complex_y
 
     def parts(self) -> dict[str, np.ndarray]:
         return {}
@@ -159,7 +166,8 @@ class Given(OperatorSpec):
         return operator @ ToChannels(True) if operator.shape[0] == 2 > self.image_shape[0] else operator
 
     def as_stored(self, like: Tensor) -> LinearOperator:
-        operator, shape = on_channels(self.build(like), self.image_shape[0]), self.measurement_shape
+        operator = on_channels(self.build(like), self.image_shape[0])
+        shape = self.measurement_shape
         return InPairs(operator, (*shape, 2), -1, shape) if self.complex_y else operator
 
 
@@ -173,23 +181,26 @@ def spec_of(
 ) -> OperatorSpec:
     """The specification of the physics behind y (B, …), or an `InputError` that says why it cannot be used.
 
-    It is tried out on the device of `like`, and at its precision. The images have `shape`, or else the adjoint's, and
-    a complex one counts as two channels. With `real_mri`, deepinv's MRI is taken to measure real images. If `native`,
-    it becomes our own, which is quicker and knows its lines.
+    The physics is tested on the device of `like`, and at its precision. The images have `shape`, or else the adjoint's,
+    and a complex one counts as two channels. With `real_mri`, deepinv's MRI is taken to measure real images. With
+    `native`, it is replaced by an equal `Mri`, which is faster and knows which samples form a line.
     """
     if isinstance(physics, AsDeepinv):
         return physics.spec
     if not isinstance(physics, nn.Module) or not hasattr(physics, "A_adjoint"):
         raise InputError(f"the operator is a {type(physics).__name__}, but a deepinv LinearPhysics is needed.")
-    physics, y = _moved(physics, like), None if y is None else matching(y, like)
+    physics = _moved(physics, like)
     if y is None:
         assert shape is not None
-        y = _blank(physics, shape, like)
-    own, is_complex = _images_of(physics, y, shape)
+        y = _measure_zeros(physics, shape, like)
+    else:
+        y = matching(y, like)
+    input_shape, is_complex = _input_format(physics, y, shape)
     if shape is None:
-        shape = (2 if is_complex else 1 if real_mri and isinstance(physics, MRIMixin) else own[0], *own[1:])
-    with _tried(f"measure {dimensions(shape)} images"):
-        operator, response = _probed(physics, own, is_complex, len(y), like)
+        channels = 2 if is_complex else 1 if real_mri and isinstance(physics, MRIMixin) else input_shape[0]
+        shape = (channels, *input_shape[1:])
+    with _explaining_failure(f"measure {dimensions(shape)} images"):
+        operator, response = _probed(physics, input_shape, is_complex, len(y), like)
     if response.shape[1:] != y.shape[1:] or response.is_complex() != y.is_complex():
         raise InputError(
             f"y is {dimensions(y.shape)} ({y.dtype}), but the operator turns {dimensions(shape)} images into "
@@ -199,10 +210,10 @@ def spec_of(
     return (_as_mri(given, physics, like) if native and isinstance(physics, MRIMixin) else None) or given
 
 
-def _blank(physics: LinearPhysics, shape: Shape, like: Tensor) -> Tensor:
+def _measure_zeros(physics: LinearPhysics, shape: Shape, like: Tensor) -> Tensor:
     """The measurements of an empty image, which is complex if the physics gives complex ones or takes no other."""
     real = like.new_zeros(1, 2 if isinstance(physics, MRIMixin) else shape[0], *shape[1:])
-    with _tried(f"measure {dimensions(shape)} images"):
+    with _explaining_failure(f"measure {dimensions(shape)} images"):
         if shape[0] <= 2 and not isinstance(physics, MRIMixin):
             with suppress(*_WRONG_INPUT):
                 if not (y := physics.A(real)).is_complex():
@@ -212,21 +223,21 @@ def _blank(physics: LinearPhysics, shape: Shape, like: Tensor) -> Tensor:
         return physics.A(real)
 
 
-def _images_of(physics: LinearPhysics, y: Tensor, shape: Shape | None) -> tuple[Shape, bool]:
+def _input_format(physics: LinearPhysics, y: Tensor, shape: Shape | None) -> tuple[Shape, bool]:
     """The shape of the tensors that the physics takes, and whether they are complex."""
     if shape is not None and not y.is_complex():
         return (2 if isinstance(physics, MRIMixin) else shape[0], *shape[1:]), False
-    with _tried(f"back-project measurements of {dimensions(y.shape)}"):
+    with _explaining_failure(f"back-project measurements of {dimensions(y.shape)}"):
         images = physics.A_adjoint(y)
     if images.ndim != 4:
         raise InputError(f"the operator's images are {dimensions(images.shape)}, but they must be B×C×H×W.")
-    is_complex = images.is_complex() and _takes_phase(physics, images)
+    is_complex = images.is_complex() and _takes_complex(physics, images)
     if is_complex and images.shape[1] > 1:
         raise InputError(f"the operator's complex images have {images.shape[1]} channels, but only one is supported.")
     return (images.shape[1], *(shape or images.shape[1:])[1:]), is_complex
 
 
-def _takes_phase(physics: LinearPhysics, images: Tensor) -> bool:
+def _takes_complex(physics: LinearPhysics, images: Tensor) -> bool:
     """Whether it measures an imaginary image, as an operator on real images with a complex adjoint may not."""
     try:
         return bool(physics.A(1j * torch.ones_like(images)).abs().max() > 0)
@@ -251,35 +262,36 @@ def _probed(
         raise InputError("the operator gives NaN or infinite measurements.")
     if not response.any():
         raise InputError("the operator measures nothing: it maps every image to zero.")
-    if not _same(operator.forward(2 * first + second), 2 * response + operator.forward(second)):
+    if not _close(operator.forward(2 * first + second), 2 * response + operator.forward(second)):
         raise InputError("the operator is not linear, or its A is random: A(2a + b) differs from 2 A(a) + A(b).")
-    if not _same(operator[-1:].forward(first), response[-1:]):
+    if not _close(operator[-1:].forward(first), response[-1:]):
         raise InputError("this operator differs between images and cannot be split. Pass one image at a time.")
     operator.adjoint(response)
     return operator, response
 
 
 def _as_mri(given: Given, physics: LinearPhysics, like: Tensor) -> Mri | None:
-    """Our own operator with deepinv's mask and maps, if it measures the same."""
+    """An `Mri` with deepinv's mask and maps, or None if that would give other measurements."""
     try:
-        mask, maps = physics.mask[:, 0].numpy(force=True), getattr(physics, "coil_maps", None)
+        mask = physics.mask[:, 0].numpy(force=True)
+        maps = getattr(physics, "coil_maps", None)
         maps = None if maps is None else maps.squeeze(0).to(torch.cfloat).numpy(force=True)
         spec = Mri(given.image_shape, mask[0] if len(mask) == 1 else mask, maps)
     except (AttributeError, InputError):
         return None
     probe = normal_numbers(0, (1, *given.image_shape), like)
-    return spec if _same(spec.as_stored(like).forward(probe), given.as_stored(like).forward(probe)) else None
+    return spec if _close(spec.as_stored(like).forward(probe), given.as_stored(like).forward(probe)) else None
 
 
-def _same(first: Tensor, second: Tensor) -> bool:
+def _close(first: Tensor, second: Tensor) -> bool:
     if first.shape != second.shape:
         return False
     return bool(flat(first - second).double().norm() <= _ROUNDING * flat(second).double().norm())
 
 
 @contextmanager
-def _tried(action: str) -> Iterator[None]:
-    """A user's code may fail in any way."""
+def _explaining_failure(action: str) -> Iterator[None]:
+    """Turn any error in a user's physics into an `InputError` that names the `action`."""
     try:
         yield
     except InputError:
@@ -289,7 +301,7 @@ def _tried(action: str) -> Iterator[None]:
 
 
 def _moved(physics: LinearPhysics, like: Tensor) -> LinearPhysics:
-    """On the device of `like`, and at its precision. The caller's own is left as it is."""
+    """A copy on the device of `like`, and at its precision. The caller's physics is not changed."""
 
     def move(buffer: Tensor) -> Tensor:
         return matching(buffer, like) if buffer.is_floating_point() or buffer.is_complex() else buffer.to(like.device)

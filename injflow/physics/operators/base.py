@@ -16,8 +16,8 @@ from torch import Tensor
 class Groups:
     """Which samples were acquired together. `labels` numbers the groups from 0, and broadcasts to the samples (B, …).
 
-    `name` is what the groups are. `lines` and `points` lie on a Cartesian grid of k-space. It is None where the
-    samples have no order, and each is then a group of its own, numbered at random.
+    `name` says what a group is: `lines` or `points` of Cartesian k-space, `shots` of a trajectory, or CT's `views`.
+    It is None where the order of acquisition is unknown. Each sample is then a group, and they are numbered at random.
     """
 
     labels: Tensor
@@ -56,7 +56,7 @@ class LinearOperator(ABC):
         return self.adjoint(self.forward(x) + white)
 
     def precondition(self, y: Tensor) -> Tensor:
-        """D y, for a D that makes up for uneven sampling, so that AᴴD A is near a projection."""
+        """D y, for a D that undoes the sampling density and any weights, so that AᴴD A is near a projection."""
         return y
 
     def naive(self, y: Tensor) -> Tensor:
@@ -64,11 +64,11 @@ class LinearOperator(ABC):
         return self.adjoint(self.precondition(y))
 
     def groups(self, y: Tensor) -> Groups:
-        """The groups of samples like y (B, …)."""
+        """Which of the samples y (B, …) were acquired together. Only the shape and the device of y are used."""
         return Groups(shuffled(tuple(y.shape[1:])).to(y.device)[None])
 
     def measured(self, response: Tensor) -> Tensor:
-        """Which samples depend on the image, given the `response` (B, …) to a random one. It broadcasts to that."""
+        """Which samples depend on the image, given their `response` (B, …) to a random one. It broadcasts to them."""
         return response != 0
 
     def weighted(self, weights: Tensor) -> LinearOperator:
@@ -76,7 +76,7 @@ class LinearOperator(ABC):
         return Weighted(self, weights)
 
     def compressed(self, y: Tensor, images: Tensor) -> tuple[LinearOperator, Tensor]:
-        """A quicker operator and its samples, which tell nearly as much as y does of objects like `images`."""
+        """A cheaper operator and its samples, which lose almost nothing of y for objects like `images`."""
         return self, y
 
     def __matmul__(self, inner: LinearOperator) -> LinearOperator:
@@ -89,23 +89,27 @@ class LinearOperator(ABC):
 
     @property
     def least_batch(self) -> int:
-        """The fewest images worth taking at once. It is above 1 where reading A costs more than using it."""
+        """The smallest efficient batch. It is above 1 where reading A from memory costs more than multiplying by it."""
         return max((part.least_batch for part in self._parts()), default=1)
 
     @property
     def scans(self) -> int:
         """B, or 1 if the operator serves any number of scans."""
-        return max([1, *(len(getattr(self, name)) for name in self.stacked), *(part.scans for part in self._parts())])
+        rows = [len(getattr(self, name)) for name in self.stacked]
+        return max([1, *rows, *(part.scans for part in self._parts())])
 
     def __getitem__(self, rows: slice | Tensor) -> Self:
         """The operator of some of the scans."""
-        return self if self.scans == 1 else self.mapped(lambda values: values if len(values) == 1 else values[rows])
+        if self.scans == 1:
+            return self
+        return self.mapped(lambda values: values if len(values) == 1 else values[rows])
 
     def mapped(self, change: Callable[..., Tensor], *others: Self) -> Self:
-        """With each stacked parameter replaced by `change` of it and of its counterparts in the `others`."""
+        """A copy with each `stacked` parameter p replaced by change(p, *the same parameter of the `others`)."""
         changes: dict[str, Tensor | LinearOperator] = {}
         for name in (field.name for field in fields(self)):
-            value, counterparts = getattr(self, name), [getattr(other, name) for other in others]
+            value = getattr(self, name)
+            counterparts = [getattr(other, name) for other in others]
             if isinstance(value, LinearOperator):
                 changes[name] = value.mapped(change, *counterparts)
             elif name in self.stacked:
@@ -129,7 +133,7 @@ class Identity(LinearOperator):
 
 @dataclass(frozen=True, eq=False)
 class Weighted(LinearOperator):
-    """diag(`weights`) times an `operator` that has no quicker way to take them."""
+    """diag(`weights`) A, for an `operator` A that has no weights of its own."""
 
     operator: LinearOperator
     weights: Tensor
@@ -195,7 +199,7 @@ class Composition(LinearOperator):
 
 
 def stack(operators: Sequence[LinearOperator]) -> LinearOperator:
-    """The operator of several scans, from each one's own. They must be of one kind and size."""
+    """Join the operators of single scans, which must be of one kind and size. Equal parameters are kept once."""
 
     def joined(first: Tensor, *others: Tensor) -> Tensor:
         alike = all(other is first or torch.equal(other, first) for other in others)

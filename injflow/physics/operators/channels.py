@@ -45,9 +45,10 @@ class ToChannels(LinearOperator):
 
 @dataclass(frozen=True, eq=False)
 class InPairs(LinearOperator):
-    """An `operator` with its complex samples as real ones of `shape` for each scan, whose `axis` is the two parts.
+    """An `operator` whose complex samples are given as pairs of real numbers.
 
-    The axis counts from the end.
+    One scan's samples have `complex_shape`, and their pairs have `shape`. `axis`, which counts from the end, holds the
+    real and the imaginary part.
     """
 
     operator: LinearOperator
@@ -57,7 +58,8 @@ class InPairs(LinearOperator):
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.operator.forward(x)
-        y = y.reshape(*y.shape[: -len(self.complex_shape)], *self.shape[: self.axis], *self.shape[self.axis :][1:])
+        batch_shape = y.shape[: -len(self.complex_shape)]
+        y = y.reshape(*batch_shape, *self.shape[: self.axis], *self.shape[self.axis :][1:])
         return torch.stack([y.real, y.imag], self.axis)
 
     def adjoint(self, y: Tensor) -> Tensor:
@@ -70,7 +72,7 @@ class InPairs(LinearOperator):
         return self.operator.naive(self.joined(y))
 
     def weighted(self, weights: Tensor) -> LinearOperator:
-        """Where both parts have one weight, the operator takes it, and keeps its quick `gram`."""
+        """Weights that both parts share go to the complex operator, which keeps its fast `gram`."""
         weights = compact(weights)
         if weights.shape[self.axis] > 1:
             return super().weighted(weights)
@@ -79,12 +81,12 @@ class InPairs(LinearOperator):
         return replace(self, operator=self.operator.weighted(weights))
 
     def joined(self, y: Tensor) -> Tensor:
-        """The complex samples."""
+        """The complex samples that the pairs y stand for."""
         return torch.complex(*y.unbind(self.axis)).reshape(*y.shape[: -len(self.shape)], *self.complex_shape)
 
 
 def on_channels(operator: LinearOperator, channels: int) -> LinearOperator:
-    """The operator for real images of so many channels. Two stand for a complex image, where it takes one."""
+    """The operator on real images of so many channels. If it takes complex images, two channels make one."""
     return operator @ FromChannels(channels == 2) if operator.complex_images else operator
 
 

@@ -42,20 +42,21 @@ class Fourier(LinearOperator):
         return torch.fft.ifft2(y * (after.conj() * self.weights), norm="ortho") * before.conj()
 
     def gram(self, x: Tensor) -> Tensor:
-        """It is a circular convolution, so it needs no centring, and no transform along whole lines."""
-        return torch.fft.ifftn(torch.fft.fftn(x, dim=self.axes).mul_(self._power), dim=self.axes, norm="forward")
+        """AᴴA is a circular convolution, so it needs no centring, and no transform along fully sampled lines."""
+        spectra = torch.fft.fftn(x, dim=self.axes).mul_(self._spectrum)
+        return torch.fft.ifftn(spectra, dim=self.axes, norm="forward")
 
     def perturbed_gram(self, x: Tensor, white: Tensor) -> Tensor:
-        """White noise is white after a transform along the lines too, and in any order."""
-        spectra = torch.fft.fftn(x, dim=self.axes).mul_(self._power)
-        spectra.addcmul_(white.view(spectra.shape), self._power.real.sqrt().to(spectra))
+        """White noise stays white under a unitary transform or a permutation, so it is added inside `gram`."""
+        spectra = torch.fft.fftn(x, dim=self.axes).mul_(self._spectrum)
+        spectra.addcmul_(white.view(spectra.shape), self._spectrum.real.sqrt().to(spectra))
         return torch.fft.ifftn(spectra, dim=self.axes, norm="forward")
 
     def precondition(self, y: Tensor) -> Tensor:
         return unweighted(unweighted(y, self.weights), self.weights)
 
     def groups(self, y: Tensor) -> Groups:
-        """The measured lines in order, or else single points. The full centre is group 0."""
+        """The measured lines in order, or else single points. The fully sampled centre is group 0."""
         masks = (self.weights != 0).any(1).cpu().expand(-1, *self.sides).numpy()
         return kspace_groups(masks, y.device)
 
@@ -71,7 +72,7 @@ class Fourier(LinearOperator):
 
     @cached_property
     def axes(self) -> tuple[int, ...]:
-        """Those along which the weights vary."""
+        """The axes along which the weights vary, which are the only ones that `gram` transforms."""
         return tuple(axis for axis in (-2, -1) if self.weights.shape[axis] > 1) or (-1,)
 
     def transposed(self) -> Self:
@@ -79,17 +80,18 @@ class Fourier(LinearOperator):
         return replace(self, weights=self.weights.mT, sides=self.sides[::-1])
 
     @cached_property
-    def _power(self) -> Tensor:
-        """w², in the plain FFT's order and with its normalisation."""
-        power = torch.fft.ifftshift(self.weights, (-2, -1)).square() / math.prod(self.sides[axis] for axis in self.axes)
-        return power.to(power.dtype.to_complex()).contiguous()
+    def _spectrum(self) -> Tensor:
+        """The eigenvalues w² of AᴴA, in the uncentred FFT's order and with its normalisation."""
+        length = math.prod(self.sides[axis] for axis in self.axes)
+        spectrum = torch.fft.ifftshift(self.weights, (-2, -1)).square() / length
+        return spectrum.to(spectrum.dtype.to_complex()).contiguous()
 
     @cached_property
     def _ramps(self) -> tuple[Tensor, Tensor]:
-        """Centring the transform is a phase ramp on each side of the plain FFT."""
-        turns = (torch.arange(side, device=self.weights.device) * (side // 2) % side for side in self.sides)
+        """The phase ramps before and after the FFT that centre it, by the shift theorem."""
+        phases = (torch.arange(side, device=self.weights.device) * (side // 2) % side for side in self.sides)
         dtype = self.weights.dtype.to_complex()
-        rows, columns = (torch.exp(turn.to(dtype) * (2j * math.pi / len(turn))) for turn in turns)
+        rows, columns = (torch.exp(phase.to(dtype) * (2j * math.pi / len(phase))) for phase in phases)
         ramp = rows[:, None] * columns
         return ramp, ramp / ramp[self.sides[0] // 2, self.sides[1] // 2]
 
@@ -107,6 +109,7 @@ def _labels(mask: np.ndarray, readout: int | None) -> np.ndarray:
         labels = shuffled(mask.shape).numpy() + 1
         central(labels, centre).fill(0)
         return labels
-    outer, width = np.array(mask.any(readout)), centre[1 - readout]
-    outer[len(outer) // 2 - width // 2 :][:width] = False
-    return np.expand_dims(outer.cumsum() * outer, readout)
+    width = centre[1 - readout]
+    outer_lines = np.array(mask.any(readout))
+    outer_lines[len(outer_lines) // 2 - width // 2 :][:width] = False
+    return np.expand_dims(outer_lines.cumsum() * outer_lines, readout)

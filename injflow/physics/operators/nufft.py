@@ -15,7 +15,7 @@ from injflow.physics.nonuniform import density_weights, to_images, to_samples
 from injflow.physics.operators.base import Groups, LinearOperator, unweighted
 
 _LEAST_SHOTS = 5
-"""With fewer, a shot holds too much of the scan to stand as one group, and single samples do."""
+"""With fewer shots, each is too large a share of the scan to hold back, so every sample is a group."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Nufft(LinearOperator):
     """w·F v at the points of `trajectory` (B, shots, samples, 2), for coil images v (…, B, K, H, W) of these `sides`.
 
     Points are in cycles per field of view. `weights` w is (B, K, shots, samples), or 1 along any of those axes.
-    FINUFFT runs on the CPU, but `gram` needs it only once.
+    FINUFFT runs on the CPU. `gram` calls it only once, for its kernel, and then stays on the device.
     """
 
     trajectory: Tensor
@@ -33,16 +33,16 @@ class Nufft(LinearOperator):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.expand(*x.shape[:-4], max(x.shape[-4], len(self.trajectory)), -1, -1, -1)
-        samples = Product.apply(x, self._sampled, self._spread)
+        samples = Product.apply(x, self._to_samples, self._to_images)
         if self.trajectory.requires_grad:
             samples = samples + self._first_order_change(x.detach())
         return samples * self.weights
 
     def adjoint(self, y: Tensor) -> Tensor:
-        return Product.apply(y * self.weights, self._spread, self._sampled)
+        return Product.apply(y * self.weights, self._to_images, self._to_samples)
 
     def gram(self, x: Tensor) -> Tensor:
-        """It is Toeplitz: a convolution on a grid of twice the sides."""
+        """By Toeplitz embedding: AᴴA is a circular convolution on a grid of twice the sides."""
         return Product.apply(x, self._convolved, self._convolved)
 
     def perturbed_gram(self, x: Tensor, white: Tensor) -> Tensor:
@@ -62,6 +62,7 @@ class Nufft(LinearOperator):
 
     def weighted(self, weights: Tensor) -> Self:
         other = replace(self, weights=self.weights * weights)
+        # The density is slow to find, and depends on the trajectory alone.
         if "_density" in vars(self):
             vars(other)["_density"] = self._density
         return other
@@ -81,10 +82,10 @@ class Nufft(LinearOperator):
 
     @cached_property
     def _spectrum(self) -> Tensor:
-        """The eigenvalues (B, 1 or K, 2H, 2W) of the convolution."""
+        """The eigenvalues (B, 1 or K, 2H, 2W) of `gram`'s convolution."""
         weights = self.weights.expand(self.scans, -1, *self.trajectory.shape[1:3]).flatten(2).cpu().double()
-        spread = partial(to_images, sides=tuple(2 * side for side in self.sides))
-        kernel = _for_each_scan(spread, weights.square().to(torch.cdouble), 2 * self._points)
+        adjoint = partial(to_images, sides=tuple(2 * side for side in self.sides))
+        kernel = _for_each_scan(adjoint, weights.square().to(torch.cdouble), 2 * self._points)
         spectrum = torch.fft.fft2(torch.fft.ifftshift(kernel, (-2, -1))).real
         return (2 * spectrum / math.sqrt(math.prod(self.sides))).to(self.weights)
 
@@ -92,33 +93,36 @@ class Nufft(LinearOperator):
         """A CPU takes one coil of one draw at a time, which stays in its cache."""
         if not x.is_cpu:
             return self._filtered(x, self._spectrum)
-        result, spectrum = x.new_empty(x.shape), self._spectrum.expand(*x.shape[:-2], -1, -1)
+        result = x.new_empty(x.shape)
+        spectrum = self._spectrum.expand(*x.shape[:-2], -1, -1)
         for index in np.ndindex(x.shape[:-2]):
             result[index] = self._filtered(x[index], spectrum[index])
         return result
 
     def _filtered(self, x: Tensor, spectrum: Tensor) -> Tensor:
-        """Axis by axis, which leaves out the rows of padding."""
+        """Pad, convolve and crop. Transforming one axis at a time skips the lines that are only padding."""
         height, width = self.sides
         padded = torch.fft.fft(torch.fft.fft(x, 2 * height, -2), 2 * width, -1)
         torch.view_as_real(padded).mul_(spectrum[..., None])
         return torch.fft.ifft(torch.fft.ifft(padded)[..., :width], dim=-2)[..., :height, :]
 
-    def _sampled(self, x: Tensor) -> Tensor:
+    def _to_samples(self, x: Tensor) -> Tensor:
         samples = _for_each_scan(to_samples, x.movedim(-4, 0), self._points, 2)
         return samples.movedim(0, -3).unflatten(-1, self.trajectory.shape[1:3])
 
-    def _spread(self, y: Tensor) -> Tensor:
-        spread = partial(to_images, sides=self.sides)
-        return _for_each_scan(spread, y.flatten(-2).movedim(-3, 0), self._points).movedim(0, -4)
+    def _to_images(self, y: Tensor) -> Tensor:
+        adjoint = partial(to_images, sides=self.sides)
+        return _for_each_scan(adjoint, y.flatten(-2).movedim(-3, 0), self._points).movedim(0, -4)
 
     def _first_order_change(self, x: Tensor) -> Tensor:
         """Zero, but with the samples' gradient in the trajectory: ∂(F v)/∂k = F(−2πi r v/N)."""
-        move, total = (self.trajectory - self.trajectory.detach())[:, None], x.new_zeros(())
+        displacement = (self.trajectory - self.trajectory.detach())[:, None]
+        change = x.new_zeros(())
         for axis, side in enumerate(self.sides):
-            places = (torch.arange(side, device=x.device) - side // 2).view(-1, *[1] * (1 - axis))
-            total = total + move[..., axis] * self._sampled(x * places * (-2j * math.pi / side))
-        return total
+            positions = (torch.arange(side, device=x.device) - side // 2).view(-1, *[1] * (1 - axis))
+            derivative = self._to_samples(x * positions * (-2j * math.pi / side))
+            change = change + displacement[..., axis] * derivative
+        return change
 
 
 def _for_each_scan(
@@ -126,5 +130,6 @@ def _for_each_scan(
 ) -> Tensor:
     """`transform` of the last `axes` of `values` (B, …), at each scan's `points` (B or 1, M, 2)."""
     rows = values.resolve_conj().reshape(len(values), -1, *values.shape[-axes:]).numpy(force=True)
-    found = np.stack(list(map(transform, rows, np.broadcast_to(points, (len(rows), *points.shape[1:])))))
-    return torch.from_numpy(found).view(*values.shape[:-axes], *found.shape[2:]).to(values.device)
+    points = np.broadcast_to(points, (len(rows), *points.shape[1:]))
+    results = np.stack(list(map(transform, rows, points)))
+    return torch.from_numpy(results).view(*values.shape[:-axes], *results.shape[2:]).to(values.device)

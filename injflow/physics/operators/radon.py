@@ -33,12 +33,14 @@ class Radon(LinearOperator):
     @classmethod
     def of(cls, geometry: Geometry, like: Tensor) -> Self:
         """On the device of `like`, and at its precision."""
-        side, crossings, support, interpolation = geometry.side, geometry.crossings, None, None
+        side, crossings = geometry.side, geometry.crossings
+        support = interpolation = None
         if geometry.pitch < _FINE_PITCH:
-            # On the lattice of the pixels' centres, so that an upright view loses nothing.
+            # These rays pass through the pixels' centres, so that a view along an axis loses nothing.
             first = math.floor(crossings[0] + geometry.axis_position) - 1 - geometry.axis_position
             coarse = np.arange(first, crossings[-1] + 2)
-            crossings, interpolation = coarse, torch.from_numpy(_cubic(crossings[:, None] - coarse)).to(like)
+            interpolation = torch.from_numpy(_cubic(crossings[:, None] - coarse)).to(like)
+            crossings = coarse
         if geometry.circle:
             # In single precision, as deepinv decides for the pixels on the circle itself.
             squares = (2 * torch.arange(side, dtype=torch.float32, device="cpu") / max(1, side - 1) - 1).square()
@@ -46,14 +48,14 @@ class Radon(LinearOperator):
         return cls(geometry, projector(geometry, crossings).to(like), support, interpolation)
 
     def forward(self, x: Tensor) -> Tensor:
-        views = self.projector(self._inside(x).reshape(-1, self.geometry.side**2))
+        views = self.projector(self._on_support(x).reshape(-1, self.geometry.side**2))
         views = views.reshape(*x.shape[:-2], len(self.geometry.degrees), -1).mT
         return views.contiguous() if self.interpolation is None else self.interpolation @ views
 
     def adjoint(self, y: Tensor) -> Tensor:
         views = y.mT if self.interpolation is None else y.mT @ self.interpolation
         images = self.projector.transposed(views.flatten(0, -3).flatten(1))
-        return self._inside(images.reshape(*y.shape[:-2], self.geometry.side, -1)).contiguous()
+        return self._on_support(images.reshape(*y.shape[:-2], self.geometry.side, -1)).contiguous()
 
     def precondition(self, y: Tensor) -> Tensor:
         """The ramp filter. Each view has the same weight, as suits a half turn, or a fan's whole turn."""
@@ -71,7 +73,7 @@ class Radon(LinearOperator):
     def least_batch(self) -> int:
         return 8
 
-    def _inside(self, x: Tensor) -> Tensor:
+    def _on_support(self, x: Tensor) -> Tensor:
         return x if self.support is None else x * self.support
 
 

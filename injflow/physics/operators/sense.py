@@ -13,11 +13,14 @@ from injflow.core.tensors import matching
 from injflow.physics.operators.base import Composition, LinearOperator
 from injflow.physics.operators.fourier import Fourier
 
-_FEW_COILS, _LOST_POWER, _BACKGROUND = 3, 1e-3, 0.01
-"""Compression drops the weakest virtual coils that hold this share of the maps' power, where the background counts
-for this share of the object."""
+_FEW_COILS = 3
+"""Up to this many coils are not compressed."""
+_LOST_POWER = 1e-3
+"""Compression drops the weakest virtual coils that together hold this share of the maps' power."""
+_BACKGROUND = 0.01
+"""In that power, a pixel of the background has this weight, and one of the object has 1."""
 _CACHED_SAMPLES = 2**19
-"""The coils' samples that a CPU takes at once. Fewer were no quicker, and more leave its cache."""
+"""The most coil samples in one block on a CPU, so that the block stays in its cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +31,10 @@ class Sensitivities(LinearOperator):
     stacked = ("maps",)
 
     def forward(self, x: Tensor) -> Tensor:
-        views = self.maps[:, 0] * x[..., :1, :, :]
+        coil_images = self.maps[:, 0] * x[..., :1, :, :]
         for plane in range(1, self.maps.shape[1]):
-            views = views + self.maps[:, plane] * x[..., plane, None, :, :]
-        return views
+            coil_images = coil_images + self.maps[:, plane] * x[..., plane, None, :, :]
+        return coil_images
 
     def adjoint(self, y: Tensor, overwrite: bool = False) -> Tensor:
         if self.maps.shape[1] > 1:
@@ -55,16 +58,16 @@ class Sensitivities(LinearOperator):
 
 @dataclass(frozen=True, eq=False)
 class Sense(Composition):
-    """`outer` @ `inner`, for a `Fourier` or a `Nufft` after `Sensitivities`. All that it adds is speed."""
+    """The SENSE model: a `Fourier` or a `Nufft` after `Sensitivities`. It is their `Composition`, only faster."""
 
     inner: Sensitivities
 
     @classmethod
     def of(cls, sampling: LinearOperator, maps: np.ndarray, like: Tensor) -> Self:
-        """For one set of maps (B, K, H, W). Their units go into the weights, where they meet the noise's."""
-        sizes = np.abs(maps).max((1, 2, 3), keepdims=True).clip(min=1e-30)
-        coils = Sensitivities(matching(torch.from_numpy(maps / sizes), like)[:, None])
-        return cls(sampling.weighted(like.new_tensor(sizes)), coils)
+        """For one set of maps (B, K, H, W). They are scaled to a peak of 1, and the scale goes into the weights."""
+        peaks = np.abs(maps).max((1, 2, 3), keepdims=True).clip(min=1e-30)
+        coils = Sensitivities(matching(torch.from_numpy(maps / peaks), like)[:, None])
+        return cls(sampling.weighted(like.new_tensor(peaks)), coils)
 
     @property
     def maps(self) -> Tensor:
@@ -81,9 +84,9 @@ class Sense(Composition):
         return self._in_blocks(self.outer.perturbed_gram, x, white)
 
     def compressed(self, y: Tensor, images: Tensor) -> tuple[LinearOperator, Tensor]:
-        """Where whole lines are measured, each row of the image sees few combinations of the coils.
+        """Geometric coil compression (Zhang, Pauly, Vasanawala and Lustig, 2013), where whole lines are measured.
 
-        So each row has its own virtual coils (Zhang, Pauly, Vasanawala and Lustig, 2013).
+        Each row of the image sees few combinations of the coils, so each row gets its own virtual coils.
         """
         sampling = self.outer
         if not isinstance(sampling, Fourier) or len(sampling.axes) > 1 or sampling.weights.shape[1] > 1:
@@ -95,41 +98,48 @@ class Sense(Composition):
         maps = self.maps.movedim(readout, 1).movedim(2, 3)
         mixing = _virtual_coils(maps, images.movedim(readout, 1)[:, :, None])
         maps = (mixing @ maps.flatten(3)).unflatten(3, maps.shape[3:]).movedim(3, 2).movedim(1, readout)
-        lines = _along(torch.fft.ifft, y, readout)
-        lines = (mixing @ lines.movedim(readout, 1)).movedim(1, readout)
-        return replace(self, inner=Sensitivities(maps.contiguous())), _along(torch.fft.fft, lines, readout).contiguous()
+        hybrid = _centred(torch.fft.ifft, y, readout)
+        hybrid = (mixing @ hybrid.movedim(readout, 1)).movedim(1, readout)
+        samples = _centred(torch.fft.fft, hybrid, readout)
+        return replace(self, inner=Sensitivities(maps.contiguous())), samples.contiguous()
 
     @cached_property
     def _transposed(self) -> "Sense | None":
-        """A single transform is far quicker along memory, so one down the columns is made on transposed images."""
+        """The operator on transposed images, if `gram` would transform columns. An FFT along memory is far faster."""
         if not isinstance(self.outer, Fourier) or self.outer.axes != (-2,):
             return None
         return Sense(self.outer.transposed(), Sensitivities(self.maps.mT.contiguous()))
 
-    def _in_blocks(self, on_views: Callable[..., Tensor], x: Tensor, *others: Tensor) -> Tensor:
+    def _in_blocks(self, middle: Callable[..., Tensor], x: Tensor, *others: Tensor) -> Tensor:
+        """Sᴴ middle(S x, *others), in blocks along the first axis that fit a CPU's cache."""
+
         def apply(block: Tensor, *rest: Tensor) -> Tensor:
-            return self.inner.adjoint(on_views(self.inner.forward(block), *rest), not self.maps.requires_grad)
+            coil_images = middle(self.inner.forward(block), *rest)
+            return self.inner.adjoint(coil_images, overwrite=not self.maps.requires_grad)
 
         size = max(1, _CACHED_SAMPLES // (x[0, ..., 0, :, :].numel() * self.maps.shape[2]))
         if not x.is_cpu or (x.ndim == 4 and self.scans > 1) or len(x) <= size:
             return apply(x, *others)
-        return torch.cat([apply(*block) for block in zip(*(each.split(size) for each in (x, *others)), strict=True)])
+        blocks = zip(*(tensor.split(size) for tensor in (x, *others)), strict=True)
+        return torch.cat([apply(*block) for block in blocks])
 
 
 def _virtual_coils(maps: Tensor, images: Tensor) -> Tensor:
     """Each row's mixing (B, row, virtual coils, K), for maps and images that are laid out by rows."""
     power = images.real.square() + images.imag.square()
-    seen = (power / power.mean((1, 2, 3, 4), keepdim=True)).nan_to_num(1).clamp(_BACKGROUND, 1).sqrt()
-    weighed = (maps * seen).flatten(3)
-    values, vectors = (part.flip(-1) for part in torch.linalg.eigh((weighed @ weighed.mH).nan_to_num(0)))
+    weights = (power / power.mean((1, 2, 3, 4), keepdim=True)).nan_to_num(1).clamp(_BACKGROUND, 1).sqrt()
+    weighted_maps = (maps * weights).flatten(3)
+    covariance = (weighted_maps @ weighted_maps.mH).nan_to_num(0)
+    values, vectors = (part.flip(-1) for part in torch.linalg.eigh(covariance))
     shares = values.sum(1) / values.sum((1, 2))[:, None]
     kept = shares.cumsum(1) - shares < 1 - _LOST_POWER
     # An eigenvector's phase is arbitrary. Fixing it lets a seed give the same noise in any batch.
     total = vectors.sum(2, keepdim=True)
     vectors = vectors * torch.where(total == 0, 1, total).sgn().conj()
-    return (vectors * kept[:, None, None])[..., : max(1, int(kept.sum(1).max()))].mH
+    count = max(1, int(kept.sum(1).max()))
+    return (vectors * kept[:, None, None])[..., :count].mH
 
 
-def _along(transform: Callable[..., Tensor], values: Tensor, axis: int) -> Tensor:
+def _centred(transform: Callable[..., Tensor], values: Tensor, axis: int) -> Tensor:
     """A centred transform along one axis."""
     return torch.fft.fftshift(transform(torch.fft.ifftshift(values, axis), dim=axis), axis)

@@ -31,7 +31,8 @@ class MatrixProduct(LinearOperator):
         # The matrix may be in any units, whose square single precision cannot hold.
         scale = 1 / self.matrix.abs().max()
         operator = self.weighted(scale.view(1, 1))
-        return solve_with_ridge(operator.gram, operator.adjoint(scale * y), 0.0, _NAIVE_STEPS, _NAIVE_TOLERANCE).value
+        rhs = operator.adjoint(scale * y)
+        return solve_with_ridge(operator.gram, rhs, 0.0, _NAIVE_STEPS, _NAIVE_TOLERANCE).value
 
     @property
     def least_batch(self) -> int:
@@ -60,6 +61,7 @@ class Coefficients(LinearOperator):
         return self.left.T @ (coefficients.unflatten(-1, sides) @ self.right) * self.signs
 
     def precondition(self, y: Tensor) -> Tensor:
-        """A coefficient that was measured many times gets their mean."""
+        """Divide each sample by the number of times that its coefficient was measured."""
         ones = torch.ones_like(self.indices, dtype=y.dtype)
-        return y / y.new_zeros(len(self.left) * len(self.right)).index_add(0, self.indices, ones)[self.indices]
+        repeats = y.new_zeros(len(self.left) * len(self.right)).index_add(0, self.indices, ones)
+        return y / repeats[self.indices]
