@@ -39,7 +39,7 @@ class OperatorSpec:
     threaded: ClassVar[bool] = True
     """Whether its operator may be called from several threads at once."""
     complex_y = False
-    """Whether y is complex, as no file's is."""
+    """Whether y is complex. A file's y never is."""
 
     def __init__(self, image_shape: tuple[int, ...], array: np.ndarray) -> None:
         self.image_shape = tuple(image_shape)
@@ -63,9 +63,8 @@ class OperatorSpec:
     def parts(self) -> dict[str, np.ndarray]:
         """Every array and number that defines the operator, by its name in the file, with defaults filled in."""
         optional = {name: getattr(self, name) for name in (*self.optional_datasets, *self.attributes)}
-        return {self.dataset: self.array} | {
-            name: np.asarray(value) for name, value in optional.items() if value is not None
-        }
+        present = {name: np.asarray(value) for name, value in optional.items() if value is not None}
+        return {self.dataset: self.array} | present
 
     @property
     def per_image(self) -> tuple[str, ...]:
@@ -86,9 +85,9 @@ class OperatorSpec:
             elif name in self.per_image:
                 words[name] = "one for each image"
             else:
-                size = (
-                    f"{np.count_nonzero(part):,} of {part.size:,} entries" if name == "mask" else dimensions(part.shape)
-                )
+                size = dimensions(part.shape)
+                if name == "mask":
+                    size = f"{np.count_nonzero(part):,} of {part.size:,} entries"
                 words[name] = f"{size} with checksum {digest(part)[:6]}"
         return words
 
@@ -113,7 +112,7 @@ class OperatorSpec:
         raise NotImplementedError
 
     def as_stored(self, like: Tensor) -> LinearOperator:
-        """The same between real images of `image_shape` and y, as a file holds them."""
+        """`build`'s operator between real images of `image_shape` and y as a file holds it."""
         return self.build(like)
 
     def samples(self, y: np.ndarray) -> np.ndarray:
@@ -121,11 +120,11 @@ class OperatorSpec:
         return y
 
     def levels(self, noise_std: np.ndarray) -> np.ndarray:
-        """The same for a noise level that has y's axes and broadcasts to it."""
+        """A noise level that has y's axes and broadcasts to it, laid out as `samples` lays out y."""
         return noise_std
 
     def as_given(self) -> Self:
-        """With any estimated parts taken as known, and without what serves only to estimate them."""
+        """The specification with any estimated parts taken as known, and without what only serves to estimate them."""
         return self
 
     def physics(self) -> LinearPhysics:

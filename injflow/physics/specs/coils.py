@@ -71,7 +71,7 @@ class WithCoils(OperatorSpec):
 
     @property
     def unmixing(self) -> np.ndarray:
-        """What undoes `coil_mixing`, (K, K). A dead coil makes that singular."""
+        """The pseudo-inverse (K, K) of `coil_mixing`, which is singular if a coil is dead."""
         mixing = np.eye(self.coils or 1) if self.coil_mixing is None else self.coil_mixing
         return np.linalg.pinv(mixing.astype(complex), rcond=1e-5)
 
@@ -104,7 +104,7 @@ class WithCoils(OperatorSpec):
         return samples.reshape(len(y), -1, *y.shape[-2:])
 
     def levels(self, noise_std: np.ndarray) -> np.ndarray:
-        """A sample's two parts share their mean variance."""
+        """A sample's real and imaginary parts both get the mean of their variances."""
         levels = noise_std[:, 0] if noise_std.shape[1] == 1 else np.hypot(*noise_std.swapaxes(0, 1)) / 2**0.5
         return levels.reshape(len(levels), -1, *levels.shape[-2:])
 

@@ -61,7 +61,8 @@ class Ct(OperatorSpec):
         if count % 1 or not 1 <= count <= MAX_DETECTORS:
             raise InputError(f"detector_count is {count:g}, but it must be a whole number from 1 to {MAX_DETECTORS:,}.")
         self.detector_count = int(count)
-        self.detector_spacing, self.centre_offset = float(detector_spacing), float(centre_offset)
+        self.detector_spacing = float(detector_spacing)
+        self.centre_offset = float(centre_offset)
         self.source_distance = None if source_distance is None else float(source_distance)
         self.detector_distance = None if detector_distance is None else float(detector_distance)
         self.axis_position = default_axis(side) if axis_position is None else float(axis_position)
@@ -88,7 +89,7 @@ class Ct(OperatorSpec):
 
     @classmethod
     def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
-        """Rays a pixel apart at the axis, and enough of them to see the whole image."""
+        """By default, rays are a pixel apart at the axis, and there are enough of them to see the whole image."""
         side = image_shape[2]
         given = {name: value for name in _DETECTOR if (value := getattr(settings, name)) is not None}
         fan = settings.fan or "source_distance" in given or "detector_distance" in given
@@ -98,9 +99,11 @@ class Ct(OperatorSpec):
             magnification = 1 + given.setdefault("detector_distance", side) / source
             width *= magnification / math.sqrt(max(1 - (width / 2 / source) ** 2, 0.01))
         spacing = given.setdefault("detector_spacing", magnification)
-        given.setdefault("detector_count", math.ceil((width + 2 * abs(given.get("centre_offset", 0))) / spacing))
-        arc, count = settings.arc or (360 if fan else 180), settings.angles or DEFAULT_ANGLES * (2 if fan else 1)
-        return cls(image_shape, np.linspace(0, arc, count, endpoint=False, dtype=np.float32), **given)
+        span = width + 2 * abs(given.get("centre_offset", 0))
+        given.setdefault("detector_count", math.ceil(span / spacing))
+        arc = settings.arc or (360 if fan else 180)
+        views = settings.angles or DEFAULT_ANGLES * (2 if fan else 1)
+        return cls(image_shape, np.linspace(0, arc, views, endpoint=False, dtype=np.float32), **given)
 
     @property
     def geometry(self) -> Geometry:

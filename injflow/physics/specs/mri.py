@@ -1,4 +1,4 @@
-"""Cartesian MRI with one coil or many: part of the centred orthonormal Fourier transform of each coil's view."""
+"""Cartesian MRI with one coil or many: part of the centred orthonormal Fourier transform of each coil's image."""
 
 from __future__ import annotations
 
@@ -41,7 +41,8 @@ def sampled_points(sides: tuple[int, ...], acceleration: float, rng: np.random.G
     priority = rng.random(sides) * (0.1 + np.hypot(rows[:, None] / sides[0], columns / sides[1])) ** 2
     half = max(1, min(_CENTRAL_SQUARE, int(np.sqrt(count * CENTRE_SHARE))) // 2)
     priority[np.outer(*((-half <= offsets) & (offsets < half) for offsets in (rows, columns)))] = -1
-    return priority.argsort(None).argsort().reshape(sides) < count
+    ranks = priority.argsort(None).argsort().reshape(sides)
+    return ranks < count
 
 
 class Mri(WithCoils):

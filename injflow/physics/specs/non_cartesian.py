@@ -36,7 +36,7 @@ def check_size(coils: int, samples: int, sides: tuple[int, ...]) -> None:
 
 
 def radial(spokes: int, sides: tuple[int, ...]) -> np.ndarray:
-    """(spokes, samples, 2): evenly turned lines through the centre, each sampled twice a cycle."""
+    """(spokes, samples, 2): lines through the centre at even angles, with two samples a cycle."""
     radii = (np.arange(2 * max(sides)) + 0.5) / (2 * max(sides)) - 0.5
     return _in_cycles(radii * np.exp(1j * np.pi * np.arange(spokes) / spokes)[:, None], sides)
 
@@ -47,11 +47,13 @@ def spiral(arms: int, sides: tuple[int, ...], acceleration: float) -> np.ndarray
     Together they wind `acceleration` times less often than a fully sampled spiral.
     """
     turns = max(sides) / 2 / arms / acceleration
-    angles = np.linspace(0, 1, 4096)
-    curve = angles**2 / 2 * np.exp(2j * np.pi * turns * angles)
-    length = np.cumsum(np.abs(np.diff(curve, prepend=0))) * max(sides)
-    angles = np.interp(np.arange(0, length[-1], 0.5), length, angles)
-    return _in_cycles(angles**2 / 2 * np.exp(2j * np.pi * (turns * angles + np.arange(arms)[:, None] / arms)), sides)
+    # t runs from 0 to 1 along an arm. It is resampled at even steps of arc length.
+    t = np.linspace(0, 1, 4096)
+    curve = t**2 / 2 * np.exp(2j * np.pi * turns * t)
+    arc_length = np.cumsum(np.abs(np.diff(curve, prepend=0))) * max(sides)
+    t = np.interp(np.arange(0, arc_length[-1], 0.5), arc_length, t)
+    rotations = np.arange(arms)[:, None] / arms
+    return _in_cycles(t**2 / 2 * np.exp(2j * np.pi * (turns * t + rotations)), sides)
 
 
 def _in_cycles(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
@@ -79,7 +81,8 @@ class NonCartesian(WithCoils):
     @classmethod
     def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
         """Radial spokes, of which π/2 times the side would sample fully, or spiral arms."""
-        sides, acceleration = image_shape[1:], settings.accelerate or DEFAULT_ACCELERATION
+        sides = image_shape[1:]
+        acceleration = settings.accelerate or DEFAULT_ACCELERATION
         if settings.pattern != "spiral" and settings.shots and settings.accelerate:
             raise InputError("--shots and --accelerate both set the number of spokes. Give one of them.")
         spokes = settings.shots or math.ceil(np.pi / 2 * max(sides) / acceleration)

@@ -76,7 +76,8 @@ class SinglePixel(_Transform):
         from deepinv.physics.singlepixel import zig_zag_mask
 
         padded = (1, *map(cls.coefficient_count, image_shape[1:]))
-        return cls(image_shape, np.flatnonzero(zig_zag_mask(padded, _count(image_shape, settings)).numpy()))
+        mask = zig_zag_mask(padded, _measurement_count(image_shape, settings))
+        return cls(image_shape, np.flatnonzero(mask.numpy()))
 
     @staticmethod
     def coefficient_count(side: int) -> int:
@@ -101,7 +102,7 @@ class Structured(_Transform):
 
     @classmethod
     def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
-        indices = rng.choice(math.prod(image_shape[1:]), _count(image_shape, settings), replace=False)
+        indices = rng.choice(math.prod(image_shape[1:]), _measurement_count(image_shape, settings), replace=False)
         return cls(image_shape, np.sort(indices), rng.choice((-1, 1), image_shape[1:]))
 
     def basis(self, side: int) -> np.ndarray:
@@ -109,5 +110,5 @@ class Structured(_Transform):
         return math.sqrt(2 / (side + 1)) * np.sin(np.pi * np.outer(steps, steps) / (side + 1))
 
 
-def _count(image_shape: tuple[int, ...], settings: SimulateSettings) -> int:
+def _measurement_count(image_shape: tuple[int, ...], settings: SimulateSettings) -> int:
     return max(1, round(math.prod(image_shape[1:]) * (settings.fraction or DEFAULT_FRACTION)))
