@@ -17,7 +17,7 @@ class NoiseModel(ABC):
     @classmethod
     @abstractmethod
     def from_deepinv(cls, model: nn.Module, y: Tensor) -> Self | None:
-        """The equal of a deepinv noise model for the measurements y (B, …), or None if it is of another kind."""
+        """The equivalent of a deepinv noise model for the measurements y (B, …), or None if it is of another kind."""
 
     @abstractmethod
     def std(self, y: np.ndarray) -> np.ndarray:

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 LEAST_PHOTONS = 0.5
-"""What a count of zero stands for under a logarithm or as a variance: the mean rate after it, by Jeffreys's prior."""
+"""Replaces a count of zero under a logarithm or as a variance. It is the posterior mean rate by Jeffreys's prior."""
 _REACH = 1.5
-"""The square root of a Poisson count has a standard deviation of ½, so this is three of them."""
+"""How far √mean may lie from √count. The square root of a Poisson count has a standard deviation of ½."""
 _MANY_PHOTONS = 100
 """A count of this many gives its own mean to 10%, so a reconstruction would hardly change its weight."""
 
@@ -61,17 +61,17 @@ class PoissonNoise(CountingNoise):
     scale: np.ndarray = field(default_factory=lambda: np.ones(()))
 
     def __post_init__(self) -> None:
-        _check(step=self.step, scale=self.scale)
+        _check_positive(step=self.step, scale=self.scale)
 
     @classmethod
     def from_deepinv(cls, model: nn.Module, y: Tensor) -> Self | None:
         import deepinv
 
         if isinstance(model, deepinv.physics.PoissonGaussianNoise):
-            return cls(_each_image(model.gain.clamp(min=model.min_gain), y), _each_image(model.sigma, y))
+            return cls(_per_image(model.gain.clamp(min=model.min_gain), y), _per_image(model.sigma, y))
         if not isinstance(model, deepinv.physics.PoissonNoise):
             return None
-        gain = _each_image(model.gain, y)
+        gain = _per_image(model.gain, y)
         return cls(gain) if model.normalize else cls(np.ones(()), scale=1 / gain)
 
     def photons(self, y: np.ndarray) -> np.ndarray:
@@ -96,7 +96,7 @@ class TransmissionNoise(CountingNoise):
     attenuation: np.ndarray = field(default_factory=lambda: np.ones(()))
 
     def __post_init__(self) -> None:
-        _check(beam=self.beam, attenuation=self.attenuation)
+        _check_positive(beam=self.beam, attenuation=self.attenuation)
 
     @classmethod
     def from_deepinv(cls, model: nn.Module, y: Tensor) -> Self | None:
@@ -104,7 +104,7 @@ class TransmissionNoise(CountingNoise):
 
         if not isinstance(model, deepinv.physics.LogPoissonNoise):
             return None
-        return cls(_each_image(model.N0, y), attenuation=_each_image(model.mu, y))
+        return cls(_per_image(model.N0, y), attenuation=_per_image(model.mu, y))
 
     def integrals(self, counts: np.ndarray) -> np.ndarray:
         """The y of these counts."""
@@ -119,7 +119,8 @@ class TransmissionNoise(CountingNoise):
         counts = self.photons(y)
         mean = _mean_counts(counts, None if clean is None else self.photons(clean))
         target = self.integrals(mean) + (1 - counts / mean) / self.attenuation
-        return target.astype(np.float32), np.sqrt(1 / (mean * self.attenuation**2) + self.level**2).astype(np.float32)
+        std = np.sqrt(1 / (mean * self.attenuation**2) + self.level**2)
+        return target.astype(np.float32), std.astype(np.float32)
 
 
 def neighbours_mean(values: np.ndarray) -> np.ndarray:
@@ -138,16 +139,19 @@ def _mean_counts(counts: np.ndarray, estimate: np.ndarray | None) -> np.ndarray:
     counts = counts.clip(min=0)
     if estimate is None:
         estimate = neighbours_mean(counts) if counts.ndim > 3 else counts + LEAST_PHOTONS
-    low, high = (np.sqrt(counts) - _REACH).clip(min=0) ** 2, (np.sqrt(counts + 1) + _REACH) ** 2
+    low = (np.sqrt(counts) - _REACH).clip(min=0) ** 2
+    high = (np.sqrt(counts + 1) + _REACH) ** 2
     return estimate.clip(low, high).clip(min=LEAST_PHOTONS)
 
 
-def _each_image(value: Tensor, y: Tensor) -> np.ndarray:
-    """deepinv reads a vector as one value for each image."""
-    return real((value.reshape(-1, *[1] * (y.ndim - 1)) if value.ndim == 1 else value).numpy(force=True), "the noise")
+def _per_image(value: Tensor, y: Tensor) -> np.ndarray:
+    """A parameter as an array that broadcasts to y. deepinv reads a vector as one value for each image."""
+    if value.ndim == 1:
+        value = value.reshape(-1, *[1] * (y.ndim - 1))
+    return real(value.numpy(force=True), "the noise")
 
 
-def _check(**parts: np.ndarray) -> None:
+def _check_positive(**parts: np.ndarray) -> None:
     for name, part in parts.items():
         if not (np.asarray(part) > 0).all():
             raise InputError(f"the noise's {name} is {np.min(part):g}, but it must be positive.")
