@@ -21,6 +21,7 @@ def filtered_back_projection(y: Tensor, geometry: Geometry) -> Tensor:
 
 
 def ramp_filtered(y: Tensor, geometry: Geometry) -> Tensor:
+    """Ramp-filter each view of y (…, detectors, angles), with a fan's cosine weights and the angular step."""
     slant = torch.from_numpy(np.hypot(1, geometry.crossings / geometry.source_distance)).to(y)
     return RampFilter(dtype=y.dtype)(y / slant[:, None]) * (math.pi / 2 / len(geometry.degrees))
 
@@ -34,20 +35,22 @@ def _back_project(filtered: Tensor, geometry: Geometry) -> Tensor:
     if large and geometry.source_distance == math.inf and filtered.is_cpu:
         return _by_slices(filtered, geometry)
     x = (torch.arange(geometry.side) - geometry.axis_position).to(filtered)
-    y, crossings = -x[:, None], geometry.crossings
-    middle, reach = float(crossings.mean()), geometry.pitch * geometry.detector_count / 2
+    y = -x[:, None]
+    middle = float(geometry.crossings.mean())
+    half_width = geometry.pitch * geometry.detector_count / 2
     image = filtered.new_zeros(filtered.shape[0] * filtered.shape[1], geometry.side, geometry.side)
     for view, angle in zip(filtered.flatten(0, 1).unbind(2), np.deg2rad(geometry.degrees).tolist(), strict=True):
         cos, sin = math.cos(angle), math.sin(angle)
         depth = 1 + (y * cos - x * sin) / geometry.source_distance
-        place = ((x * cos + y * sin) / depth - middle) / reach
-        grid = torch.stack([place, torch.zeros_like(place)], 2)[None]
-        image = image + nn.functional.grid_sample(view[None, :, None], grid, align_corners=False)[0] / depth.square()
+        position = ((x * cos + y * sin) / depth - middle) / half_width
+        grid = torch.stack([position, torch.zeros_like(position)], 2)[None]
+        readings = nn.functional.grid_sample(view[None, :, None], grid, align_corners=False)[0]
+        image = image + readings / depth.square()
     return image.unflatten(0, filtered.shape[:2])
 
 
 def _by_slices(filtered: Tensor, geometry: Geometry) -> Tensor:
-    """The same for a parallel beam, with the main lobe of linear interpolation's transform."""
+    """`_back_project` for a parallel beam by Fourier slices, with the main lobe of linear interpolation's transform."""
     pitch = geometry.pitch
 
     def linear(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -33,7 +33,10 @@ _VALUES_AT_ONCE = 2**20
 
 @dataclass(frozen=True)
 class Comb:
-    """The detectors that can see the image, as the start of a period that is too long for a view to wrap round."""
+    """The points at which the inverse FFT samples a view: a `period` of them, `pitch` apart from `first`.
+
+    They begin with the detectors that can see the image, which are `seen`. The rest keep a view from wrapping round.
+    """
 
     seen: slice
     first: float
@@ -60,22 +63,27 @@ class Slices:
 
     def __init__(self, geometry: Geometry, crossings: np.ndarray, band: float, transfer: Transfer) -> None:
         """Frequencies up to `band` are kept. Those beyond the detectors' own alias, as they do in a scanner."""
-        self.side, self.detectors, self.comb = geometry.side, len(crossings), Comb.of(geometry, crossings)
-        length, angles = self.comb.period * self.comb.pitch, geometry.radians[:, None]
+        self.side = geometry.side
+        self.detectors = len(crossings)
+        self.comb = Comb.of(geometry, crossings)
+        length = self.comb.period * self.comb.pitch
+        angles = geometry.radians[:, None]
         radii = np.arange(self.comb.frequencies(band)) / length
         rows, columns = -np.sin(angles) * radii, np.cos(angles) * radii
         # FINUFFT counts pixels from side // 2, and the inverse FFT counts detectors from the first.
         turns = (rows + columns) * (geometry.axis_position - self.side // 2) + radii * self.comb.first
         # A real view's negative frequencies mirror the positive ones.
         gains = np.where(radii > 0, 2, 1) / length * transfer(rows, columns) * np.exp(2j * np.pi * turns)
-        points = 2 * np.pi * np.stack([each.ravel() - each.ravel().round() for each in (rows, columns)])
+        points = 2 * np.pi * np.stack([cycles.ravel() - cycles.ravel().round() for cycles in (rows, columns)])
         self._tables = dict.fromkeys([torch.float32, torch.float64], (points, torch.from_numpy(gains)))
         if self.side <= _LARGEST_IN_SINGLE:
             self._tables[torch.float32] = points.astype(np.float32), torch.from_numpy(gains.astype(np.complex64))
         self._at_once = max(1, _VALUES_AT_ONCE // max(gains.size, self.side**2))
 
     def project(self, images: Tensor) -> Tensor:
-        (points, gains), comb = self._tables[images.dtype], self.comb
+        """The line integrals of each view."""
+        points, gains = self._tables[images.dtype]
+        comb = self.comb
         views = images.new_zeros(len(images), len(gains), self.detectors)
         for block, result in zip(images.split(self._at_once), views.split(self._at_once), strict=True):
             values = finufft.nufft2d2(*points, block.to(gains.dtype).contiguous().numpy(), isign=-1, **_options())
@@ -88,8 +96,10 @@ class Slices:
 
     def spread(self, views: Tensor) -> Tensor:
         """The transpose of `project`."""
-        (points, gains), comb = self._tables[views.dtype], self.comb
-        images, sides = views.new_empty(len(views), self.side, self.side), (self.side, self.side)
+        points, gains = self._tables[views.dtype]
+        comb = self.comb
+        sides = self.side, self.side
+        images = views.new_empty(len(views), *sides)
         for block, result in zip(views.split(self._at_once), images.split(self._at_once), strict=True):
             spectra = torch.fft.ifft(block[..., comb.seen].to(gains.real.dtype), comb.period, norm="forward")
             values = torch.cat([spectra[..., : part.shape[1]] * part for part in gains.split(comb.period, 1)], 2)

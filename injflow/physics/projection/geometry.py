@@ -65,14 +65,17 @@ class Geometry:
 
     def shadow(self, crossings: np.ndarray) -> np.ndarray:
         """Which rays (views, crossings) of a parallel beam can meet the bilinear image."""
-        cos, sin, half = np.cos(self.radians)[:, None], np.sin(self.radians)[:, None], (self.side - 1) / 2
-        pixel = np.abs(cos) + np.abs(sin)
-        width = half + pixel if self.circle else (half + 1) * pixel
-        return np.abs(crossings - (half - self.axis_position) * (cos - sin)) < width - _GRAZING
+        cos, sin = np.cos(self.radians)[:, None], np.sin(self.radians)[:, None]
+        half_side = (self.side - 1) / 2
+        pixel_width = np.abs(cos) + np.abs(sin)
+        half_width = half_side + pixel_width if self.circle else (half_side + 1) * pixel_width
+        centre = (half_side - self.axis_position) * (cos - sin)
+        return np.abs(crossings - centre) < half_width - _GRAZING
 
     def rays(self, crossings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each ray's nearest point to the axis and its direction, as (column, row), one view after another."""
         tilt = np.arctan(crossings / self.source_distance)
-        turn = self.radians[:, None] - tilt
-        middles = (crossings * np.cos(tilt))[:, None] * np.stack([np.cos(turn), -np.sin(turn)], 2)
-        return middles.reshape(-1, 2) + self.axis_position, np.stack([np.sin(turn), np.cos(turn)], 2).reshape(-1, 2)
+        angle = self.radians[:, None] - tilt
+        middles = (crossings * np.cos(tilt))[:, None] * np.stack([np.cos(angle), -np.sin(angle)], 2)
+        directions = np.stack([np.sin(angle), np.cos(angle)], 2)
+        return middles.reshape(-1, 2) + self.axis_position, directions.reshape(-1, 2)

@@ -29,7 +29,7 @@ _CHUNK_VALUES = 2**22
 """Samples at once, which bounds memory. A round number, not tuned."""
 _COLUMNS_AT_ONCE = 64
 """Images times symmetries in one product on a CPU. Up to here a weight costs little more than for one column."""
-_KEPT: dict[str, list[list[sparse.csr_array]]] = {}
+_CACHED_MATRICES: dict[str, list[list[sparse.csr_array]]] = {}
 """The last geometry's matrices. There is only one, since they can take 2 GB."""
 _BUILDING = threading.Lock()
 _BAND = 1.0
@@ -39,11 +39,11 @@ _UPRIGHT = 2.0
 _PRODUCTS = 730
 """Projections, each with its back-projection, counted in one slice's reconstruction with the default settings."""
 # Nanoseconds on one core, from `benchmarks/ct_projector.py`, with a third of the products made singly and the rest in
-# batches. A stored weight has a cost of its own, and one that the geometry's symmetries share.
+# batches. A stored weight has a fixed cost, and one that is divided by the number of the geometry's symmetries.
 _TO_BUILD_A_WEIGHT, _TO_USE_A_WEIGHT = (17.0, 95.0), (0.12, 1.2)
 _FOR_A_PIXEL, _FOR_A_FREQUENCY, _FOR_AN_UPRIGHT_WEIGHT = 55.0, 120.0, 2.0
 _LEAST_SAVING = 2e9
-"""For less than this, the weights are stored, since they keep every alias and gain more from large batches."""
+"""Unless Fourier slices save this many nanoseconds, the weights are stored: they keep every alias, and batch better."""
 _LAST_BY_RAYS: dict[str, Tensor] = {}
 """The last projection within `every_alias`, which is slow and is asked for again with every batch of scans."""
 
@@ -82,7 +82,7 @@ def _suits_fourier(geometry: Geometry, crossings: np.ndarray) -> bool:
     order = len(symmetries(Rays.of(geometry, np.unique(crossings[[0, -1]]))))
     if weights > MAX_STORED_WEIGHTS * order:
         return bool(upright <= MAX_STORED_WEIGHTS)
-    build, use = (own + shared / order for own, shared in (_TO_BUILD_A_WEIGHT, _TO_USE_A_WEIGHT))
+    build, use = (fixed + shared / order for fixed, shared in (_TO_BUILD_A_WEIGHT, _TO_USE_A_WEIGHT))
     frequencies = len(geometry.degrees) * Comb.of(geometry, crossings).frequencies(_BAND)
     fourier = _FOR_A_PIXEL * geometry.side**2 + _FOR_A_FREQUENCY * frequencies + _FOR_AN_UPRIGHT_WEIGHT * upright
     return bool(weights * (build + _PRODUCTS * use) - _PRODUCTS * fourier > _LEAST_SAVING)
@@ -95,7 +95,8 @@ def _upright(geometry: Geometry) -> np.ndarray:
 
 def _weight_count(rays: Rays) -> float:
     # The rays' lengths inside a disc as large as the image are near enough to those inside the image.
-    lengths = 2 * np.sqrt((rays.side**2 / math.pi - np.square(rays.middles - (rays.side - 1) / 2).sum(1)).clip(min=0))
+    squared_distances = np.square(rays.middles - (rays.side - 1) / 2).sum(1)
+    lengths = 2 * np.sqrt((rays.side**2 / math.pi - squared_distances).clip(min=0))
     return _WEIGHTS_PER_SAMPLE * float(lengths.sum())
 
 
@@ -104,13 +105,13 @@ def _key(rays: Rays) -> str:
 
 
 def by_rays(rays: Rays) -> Projector:
-    """The weights are worked out once for a geometry, and the projectors that are made from them share their memory."""
+    """A projector that samples each ray. Projectors of the same rays share one copy of any stored weights."""
     with _BUILDING:
         key = _key(rays)
-        if key not in _KEPT:
-            _KEPT.clear()
-            _KEPT[key] = _matrices(rays)
-        matrices = _KEPT[key]
+        if key not in _CACHED_MATRICES:
+            _CACHED_MATRICES.clear()
+            _CACHED_MATRICES[key] = _matrices(rays)
+        matrices = _CACHED_MATRICES[key]
     return Stored(*matrices) if matrices else OnTheFly(rays)
 
 
@@ -149,7 +150,8 @@ class Stored(Projector):
 
     def __init__(self, forward: list[sparse.csr_array], backward: list[sparse.csr_array]) -> None:
         super().__init__()
-        self.by_ray, self.by_pixel = nn.Sequential(*map(_Rows, forward)), nn.Sequential(*map(_Rows, backward))
+        self.by_ray = nn.Sequential(*map(_Rows, forward))
+        self.by_pixel = nn.Sequential(*map(_Rows, backward))
         self.at_once = _COLUMNS_AT_ONCE * forward[1].shape[1] // forward[0].shape[0]
 
     def _project(self, images: Tensor) -> Tensor:
@@ -212,17 +214,18 @@ class Fourier(Projector):
 
     def __init__(self, geometry: Geometry, crossings: np.ndarray) -> None:
         super().__init__()
-        self.geometry, self.crossings, upright = geometry, crossings, _upright(geometry)
+        self.geometry, self.crossings = geometry, crossings
+        upright = _upright(geometry)
         self.slices = Slices(geometry, crossings, _BAND, _bilinear)
         # A ray that misses the image must read exactly 0, by which it is known to measure nothing.
         self.sliced = torch.from_numpy(geometry.shadow(crossings) & ~upright[:, None])
         self.upright = torch.from_numpy(np.flatnonzero(upright.repeat(len(crossings))))
         self.weights = plain_weights(Rays.of(replace(geometry, degrees=geometry.degrees[upright]), crossings))
-        self._elsewhere: dict[tuple[torch.device, torch.dtype], Projector] = {}
+        self._by_device: dict[tuple[torch.device, torch.dtype], Projector] = {}
 
     def _project(self, images: Tensor) -> Tensor:
         if not images.is_cpu:
-            return self._beside(images)._project(images)
+            return self._on_device(images)._project(images)
         if EVERY_ALIAS.get():
             return self._ray_by_ray(images)
         integrals = self.slices.project(images.unflatten(1, (self.geometry.side, -1))).mul_(self.sliced).flatten(1)
@@ -231,14 +234,14 @@ class Fourier(Projector):
 
     def _spread(self, integrals: Tensor) -> Tensor:
         if not integrals.is_cpu:
-            return self._beside(integrals)._spread(integrals)
+            return self._on_device(integrals)._spread(integrals)
         images = self.slices.spread(integrals.unflatten(1, self.sliced.shape) * self.sliced).flatten(1)
         return images.add_(torch.from_numpy(self.weights.T @ integrals[:, self.upright].numpy().T).T)
 
-    def _beside(self, like: Tensor) -> Projector:
-        if (key := (like.device, like.dtype)) not in self._elsewhere:
-            self._elsewhere[key] = by_rays(Rays.of(self.geometry, self.crossings)).to(like)
-        return self._elsewhere[key]
+    def _on_device(self, like: Tensor) -> Projector:
+        if (key := (like.device, like.dtype)) not in self._by_device:
+            self._by_device[key] = by_rays(Rays.of(self.geometry, self.crossings)).to(like)
+        return self._by_device[key]
 
     def _ray_by_ray(self, images: Tensor) -> Tensor:
         rays = Rays.of(self.geometry, self.crossings)

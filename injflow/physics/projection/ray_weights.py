@@ -36,14 +36,15 @@ class Rays:
         """In each view, the rays that cross v = 0 at these u."""
         side, axis = geometry.side, geometry.axis_position
         margin = math.ceil(math.sqrt(2) * abs(axis - default_axis(side)))
-        return cls(*geometry.rays(crossings), side if geometry.circle else diagonal(side) + 2 * margin, side, axis)
+        samples = side if geometry.circle else diagonal(side) + 2 * margin
+        return cls(*geometry.rays(crossings), samples, side, axis)
 
 
 def symmetries(rays: Rays) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each matrix g that maps the pixels' lattice and the rays onto themselves, with each ray's index of g⁻¹r."""
-    found = [(_SQUARE[0], np.arange(len(rays.middles)))]
+    group = [(_SQUARE[0], np.arange(len(rays.middles)))]
     if 2 * rays.axis % 1:
-        return found
+        return group
 
     def features(g: np.ndarray) -> np.ndarray:
         # A ray's samples lie evenly about its middle, so its direction's sign does not matter.
@@ -54,10 +55,11 @@ def symmetries(rays: Rays) -> list[tuple[np.ndarray, np.ndarray]]:
     for g in _SQUARE[1:]:
         distances, nearest = tree.query(features(g), distance_upper_bound=_SAME_RAY)
         if np.isfinite(distances).all():
-            found.append((g, nearest))
+            group.append((g, nearest))
     # Rays on the edge of the tolerance can leave a set that is not a group.
-    kept = {tuple(g.flat) for g, _ in found}
-    return found if all(tuple((g @ h).flat) in kept for g, _ in found for h, _ in found) else found[:1]
+    members = {tuple(g.flat) for g, _ in group}
+    closed = all(tuple((g @ h).flat) in members for g, _ in group for h, _ in group)
+    return group if closed else group[:1]
 
 
 def factors(rays: Rays, group: list[tuple[np.ndarray, np.ndarray]]) -> list[sparse.csr_array]:
@@ -65,21 +67,24 @@ def factors(rays: Rays, group: list[tuple[np.ndarray, np.ndarray]]) -> list[spar
     order, side = len(group), rays.side
     centred = np.indices((side, side))[::-1].reshape(2, -1).T - rays.axis
     # The wedge may reach beyond the image, whose centre need not be the axis.
-    images = np.rint(np.stack([centred @ g for g, _ in group]) + rays.axis).astype(int)
-    low, span = images.min() - 2, np.ptp(images) + 5
-    places = (images[..., 1] - low) * span + images[..., 0] - low
-    lattice, pixel = np.unique(places.max(0), return_inverse=True)
-    fold = _ones(pixel * order + places.argmax(0), np.arange(side**2), (len(lattice) * order, side**2))
+    orbits = np.rint(np.stack([centred @ g for g, _ in group]) + rays.axis).astype(int)
+    low = orbits.min() - 2
+    span = np.ptp(orbits) + 5
+    positions = (orbits[..., 1] - low) * span + orbits[..., 0] - low
+    # The last position of each pixel's orbit represents it in the wedge.
+    lattice, pixel = np.unique(positions.max(0), return_inverse=True)
+    fold = _ones(pixel * order + positions.argmax(0), np.arange(side**2), (len(lattice) * order, side**2))
 
     columns = np.full(span**2, -1, np.int32)
     columns[lattice] = np.arange(len(lattice))
     wedge = _weights(rays, columns.reshape(span, span), low)
 
     crossing = np.diff(wedge.indptr) > 0
-    wedge, row = wedge[crossing], np.cumsum(crossing) - 1
-    back = np.stack([indices for _, indices in group])
-    turn, ray = crossing[back].nonzero()
-    collect = _ones(ray, row[back[turn, ray]] * order + turn, (len(crossing), wedge.shape[0] * order))
+    wedge = wedge[crossing]
+    row = np.cumsum(crossing) - 1
+    preimages = np.stack([indices for _, indices in group])
+    symmetry, ray = crossing[preimages].nonzero()
+    collect = _ones(ray, row[preimages[symmetry, ray]] * order + symmetry, (len(crossing), wedge.shape[0] * order))
     return [_compact(matrix) for matrix in (fold, wedge, collect)]
 
 
@@ -92,7 +97,7 @@ def plain_weights(rays: Rays) -> sparse.csr_array:
 
 
 def _compact(matrix: sparse.csr_array) -> sparse.csr_array:
-    indices, starts = (each.astype(np.int32, copy=False) for each in (matrix.indices, matrix.indptr))
+    indices, starts = (array.astype(np.int32, copy=False) for array in (matrix.indices, matrix.indptr))
     return sparse.csr_array((matrix.data, indices, starts), shape=matrix.shape)
 
 
@@ -102,21 +107,27 @@ def _ones(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> spar
 
 def _weights(rays: Rays, columns: np.ndarray, low: int) -> sparse.csr_array:
     """Each ray is sampled once a pixel, bilinearly. `columns` numbers the wanted pixels from (low, low), others −1."""
-    span, wanted = len(columns), columns >= 0
+    span = len(columns)
+    wanted = columns >= 0
+    # Which cells, each named by its top left pixel, have a wanted pixel at a corner.
     touches = (wanted | np.roll(wanted, -1, 0)).ravel()
     touches |= np.roll(touches, -1)
-    along, corners = np.arange(rays.samples) - (rays.samples - 1) / 2, np.array([0, 1, span, span + 1], np.int32)
-    size, width, parts = max(1, _SAMPLES_AT_ONCE // rays.samples), int(wanted.sum()), []
+    along = np.arange(rays.samples) - (rays.samples - 1) / 2
+    corners = np.array([0, 1, span, span + 1], np.int32)
+    size = max(1, _SAMPLES_AT_ONCE // rays.samples)
+    width = int(wanted.sum())
+    parts = []
     for first in range(0, len(rays.middles), size):
-        middles, directions = rays.middles[first : first + size] - low, rays.directions[first : first + size]
+        middles = rays.middles[first : first + size] - low
+        directions = rays.directions[first : first + size]
         x, y = ((middles[:, k, None] + along * directions[:, k, None]).clip(0, span - 2) for k in (0, 1))
         cells = y.astype(np.int32) * span + x.astype(np.int32)
         near = touches[cells]
-        x, y = ((each[near] % 1).astype(np.float32) for each in (x, y))
+        x, y = ((coordinate[near] % 1).astype(np.float32) for coordinate in (x, y))
         weight = np.stack([(1 - x) * (1 - y), x * (1 - y), (1 - x) * y, x * y], 1)
         column = columns.ravel()[cells[near][:, None] + corners]
         used = (column >= 0) & (weight > 1e-9)
         ray = np.broadcast_to(near.nonzero()[0].astype(np.int32)[:, None], used.shape)
-        # The copy lets go of the room that the summed duplicates took.
+        # The copy frees the memory that the duplicates took before they were summed.
         parts.append(sparse.csr_array((weight[used], (ray[used], column[used])), shape=(len(middles), width)).copy())
     return sparse.vstack(parts, "csr")
