@@ -18,7 +18,7 @@ from injflow.physics.specs.non_cartesian import NonCartesian
 
 _STEPS = 20
 _COVERED = 0.6
-"""In cycles. At the Nyquist rate no point is further than half a cycle from a shot."""
+"""The distance in cycles within which a sample covers a grid point. At the Nyquist rate it is never above 0.5."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class CalibrationRegion:
 
 
 def calibration_region(spec: WithCoils, samples: Tensor, unit: np.ndarray) -> CalibrationRegion:
-    """Lines that were measured for the maps alone, or else the scan's own `samples`, gridded if need be.
+    """From the calibration lines if the scan has any, or else from its `samples`, which are gridded if need be.
 
-    The samples (B, K, …) are complex, and one of their units is `unit` (B,) of the scanner's.
+    The samples (B, K, …) are complex, and have been divided by `unit` (B,).
     """
     sides = tuple(min(side, CALIBRATION_WIDTH) for side in spec.image_shape[1:])
     if (block := spec.calibration) is not None:
@@ -41,14 +41,16 @@ def calibration_region(spec: WithCoils, samples: Tensor, unit: np.ndarray) -> Ca
         return CalibrationRegion(kspace, np.ones((1, *block.shape[2:]), bool))
     if isinstance(spec, NonCartesian):
         return _gridded(samples, spec.array.reshape(-1, *spec.array.shape[-3:]), sides)
-    return CalibrationRegion(central(samples, sides), central(spec.array.reshape(-1, *samples.shape[2:]), sides) != 0)
+    masks = spec.array.reshape(-1, *samples.shape[2:])
+    return CalibrationRegion(central(samples, sides), central(masks, sides) != 0)
 
 
 def covered(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
     """Which samples of the central grid have one of the points (…, 2) near them."""
     grid = np.minimum(sides, CALIBRATION_WIDTH)
     cells = np.moveaxis(np.indices(tuple(grid)), 0, -1) - grid // 2
-    return spatial.KDTree(points.reshape(-1, 2)).query(cells, p=np.inf)[0] <= _COVERED
+    distances, _ = spatial.KDTree(points.reshape(-1, 2)).query(cells, p=np.inf)
+    return distances <= _COVERED
 
 
 def _gridded(samples: Tensor, trajectories: np.ndarray, sides: tuple[int, ...]) -> CalibrationRegion:
@@ -57,5 +59,7 @@ def _gridded(samples: Tensor, trajectories: np.ndarray, sides: tuple[int, ...]) 
     sampling = Nufft(like.new_tensor(trajectories), like.new_tensor(in_band(trajectories, sides)[:, None]), sides)
     weights = sampling.precondition(torch.ones_like(sampling.weights)).sqrt()
     sampling = sampling.weighted(weights)
-    views = solve_with_ridge(sampling.gram, sampling.adjoint(weights * samples), 0.0, _STEPS, 1e-10).value
-    return CalibrationRegion(to_kspace(views), np.stack([covered(points, sides) for points in trajectories]))
+    rhs = sampling.adjoint(weights * samples)
+    coil_images = solve_with_ridge(sampling.gram, rhs, 0.0, _STEPS, 1e-10).value
+    masks = np.stack([covered(points, sides) for points in trajectories])
+    return CalibrationRegion(to_kspace(coil_images), masks)

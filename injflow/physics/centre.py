@@ -10,9 +10,9 @@ if TYPE_CHECKING:
 A = TypeVar("A", "Tensor", np.ndarray)
 
 CALIBRATION_WIDTH = 48
-"""The most samples a side from which coil maps and a smooth phase are taken. A round number, not tuned."""
+"""The widest centre, in samples, from which coil maps and a smooth phase are estimated. Not tuned."""
 LEAST_CENTRE = 6
-"""The fewest samples a side for which ESPIRiT has patches of two."""
+"""The narrowest centre, in samples, for which ESPIRiT's kernel is 2×2 or larger."""
 
 
 def central(array: A, sides: tuple[int, ...]) -> A:
@@ -39,6 +39,8 @@ def has_centre(mask: np.ndarray) -> bool:
 
 def readout_axis(mask: np.ndarray) -> int | None:
     """The axis along which an undersampled mask (H, W) has whole lines, or None if it is another kind of pattern."""
-    down, across = mask.sum(1) > 0, mask.sum(0) > 0
-    rows, columns = down.mean(), across.mean()
-    return None if rows == columns or (mask != down[:, None] & across).any() else int(columns > rows)
+    rows, columns = mask.sum(1) > 0, mask.sum(0) > 0
+    row_share, column_share = rows.mean(), columns.mean()
+    if row_share == column_share or (mask != rows[:, None] & columns).any():
+        return None
+    return int(column_share > row_share)

@@ -14,24 +14,24 @@ from injflow.physics.centre import LEAST_CENTRE, central, full_centre
 from injflow.physics.linear_model import LinearModel
 from injflow.physics.operators.sense import Sense, Sensitivities
 
-# The phase width, the fading, the smoothness and the steps were tried on simulated scans of validation brains, where
+# `_PHASE_WIDTH`, `_FADE_START`, `_SMOOTHNESS` and `_STEPS` were chosen on simulated scans of validation brains, where
 # other values scored within 0.1 dB. The rest are round numbers.
 _LEAST_LENGTH, _CENTRE = 12, 32
 """The fewest and the most samples that ESPIRiT is given along the centre's longer side. With fewer, as from a few
-spokes, the coils' blurred views serve better."""
+spokes, the low-resolution coil images make better maps."""
 _PHASE_WIDTH = 12
-"""The samples a side whose phase goes into the maps."""
-_FADING, _OVERLAPPING = 0.6, 0.9
+"""The width of the centre of k-space, in samples, whose phase goes into the maps."""
+_FADE_START, _OVERLAP_EIGENVALUE = 0.6, 0.9
 """The second map fades in as its eigenvalue rises from one to the other."""
 _LEAST_SEAM = 0.05
-"""The mean brightness along an edge, over the peak, of an object that crosses it. Simulated wraps had 0.08 or more."""
+"""An object crosses an edge whose mean brightness is above this share of the peak. Simulated wraps had 0.08 or more."""
 _WRAPPED_SHARE, _GHOSTED_SHARE = 0.01, 0.05
-"""The share of the power that must be ambiguous for a second map, if the object crosses an edge and if not. Real heads
-above the second share had ghosts, and lost 0.4 to 0.7 dB with one map."""
+"""A second map is used above this share of ambiguous power: the first if the object crosses an edge, else the second.
+Real heads above the second share had ghosts, which one map cannot represent."""
 _SMOOTHNESS, _RIDGE, _STEPS = 8.0, 0.03, 5
 """A correction to the maps is damped beyond this many cycles across the field of view, with this ridge."""
 _CYCLES = 16
-"""The most in a correction. The damping leaves 4% there, and acts twice."""
+"""The highest frequency in a correction. The damping passes 4% there, and is applied twice."""
 _COARSE = 64
 """One set of maps is smooth, so it is found on a grid of this side at most."""
 _ROUNDS, _IMAGE_RIDGE, _IMAGE_STEPS = 3, 0.003, 12
@@ -46,23 +46,26 @@ def first_maps(
     That is 2 where parts of the image overlap. Scans with centres of one size are taken together.
     """
     count, device = len(kspace), kspace.device
-    maps, sets = kspace.new_ones(count, 1, kspace.shape[1], *sides), np.ones(count, int)
+    maps = kspace.new_ones(count, 1, kspace.shape[1], *sides)
+    sets = np.ones(count, int)
     if kspace.shape[1] == 1:
         return maps, sets
-    for widths, places in grouped([full_centre(mask, _CENTRE) for mask in masks] * (count // len(masks))).items():
-        own, index = taken(kspace, places), torch.tensor(places, device=device)
+    centres = [full_centre(mask, _CENTRE) for mask in masks] * (count // len(masks))
+    for widths, rows in grouped(centres).items():
+        group = taken(kspace, rows)
+        index = torch.tensor(rows, device=device)
         if min(widths) < LEAST_CENTRE or max(widths) < _LEAST_LENGTH:
-            maps[:, 0].index_copy_(0, index, espirit.unit(espirit.blurred_views(own, widths, sides)))
+            maps[:, 0].index_copy_(0, index, espirit.unit(espirit.blurred_views(group, widths, sides)))
             continue
-        projector = espirit.projector(central(own, widths), taken(noise_std, places))
-        first, overlap = _one_set(projector, own, widths, sides)
-        maps[:, 0].index_copy_(0, index, first)
+        projector = espirit.projector(central(group, widths), taken(noise_std, rows))
+        leading, overlap = _one_set(projector, group, widths, sides)
+        maps[:, 0].index_copy_(0, index, leading)
         if most_sets > 1 and len(wrapping := np.flatnonzero(overlap.cpu().numpy())):
-            maps = torch.cat([maps, torch.zeros_like(maps)], 1) if maps.shape[1] == 1 else maps
-            maps.index_copy_(
-                0, taken(index, wrapping), _two_sets(taken(projector, wrapping), taken(own, wrapping), sides)
-            )
-            sets[places[wrapping]] = 2
+            if maps.shape[1] == 1:
+                maps = torch.cat([maps, torch.zeros_like(maps)], 1)
+            both = _two_sets(taken(projector, wrapping), taken(group, wrapping), sides)
+            maps.index_copy_(0, taken(index, wrapping), both)
+            sets[rows[wrapping]] = 2
     return maps, sets
 
 
@@ -70,12 +73,15 @@ def _one_set(
     projector: Tensor, kspace: Tensor, centre: tuple[int, int], sides: tuple[int, ...]
 ) -> tuple[Tensor, Tensor]:
     """The leading maps (B, K, H, W), and whether each scan needs a second set."""
-    widths, coarse = (_PHASE_WIDTH, _PHASE_WIDTH), tuple(min(side, _COARSE) for side in sides)
-    (values, maps), views = espirit.eigenmaps(projector, coarse), espirit.blurred_views(kspace, widths, coarse)
+    widths = _PHASE_WIDTH, _PHASE_WIDTH
+    coarse = tuple(min(side, _COARSE) for side in sides)
+    eigenvalues, maps = espirit.eigenmaps(projector, coarse)
     image = espirit.root_sum_of_squares(espirit.blurred_views(kspace, centre, coarse))
-    overlap = _overlaps(image, values[:, 1] > _OVERLAPPING)
+    overlap = _overlaps(image, eigenvalues[:, 1] > _OVERLAP_EIGENVALUE)
+    # An eigenvector's phase is arbitrary, so it is made smooth before the maps are interpolated.
+    smooth = espirit.in_phase(maps[:, 0], espirit.blurred_views(kspace, widths, coarse))
     rows, columns = (interpolation(*pair, kspace) for pair in zip(sides, coarse, strict=True))
-    fine = espirit.unit(rows @ espirit.in_phase(maps[:, 0], views) @ columns.T)
+    fine = espirit.unit(rows @ smooth @ columns.T)
     return espirit.in_phase(fine, espirit.blurred_views(kspace, widths, sides)), overlap
 
 
@@ -84,18 +90,21 @@ def _overlaps(image: Tensor, ambiguous: Tensor) -> Tensor:
 
     A narrow centre or few coils leave a little ambiguity too, but only an object that crosses an edge can wrap.
     """
-    power, seen = image.square(), image * ambiguous
+    power = image.square()
     share = (power * ambiguous).sum((1, 2)) / power.sum((1, 2))
-    seam = seen[:, 0].minimum(seen[:, -1]).mean(1).maximum(seen[:, :, 0].minimum(seen[:, :, -1]).mean(1))
+    ambiguous_part = image * ambiguous
+    top_and_bottom = ambiguous_part[:, 0].minimum(ambiguous_part[:, -1]).mean(1)
+    left_and_right = ambiguous_part[:, :, 0].minimum(ambiguous_part[:, :, -1]).mean(1)
+    seam = top_and_bottom.maximum(left_and_right)
     crosses = seam > _LEAST_SEAM * image.flatten(1).quantile(0.99, 1)
     return share > torch.where(crosses, _WRAPPED_SHARE, _GHOSTED_SHARE)
 
 
 def _two_sets(projector: Tensor, kspace: Tensor, sides: tuple[int, ...]) -> Tensor:
-    """(B, 2, K, H, W). Where two eigenvalues meet, their vectors turn abruptly, so these are found at every pixel."""
-    values, maps = espirit.eigenmaps(projector, sides)
+    """Maps (B, 2, K, H, W). Eigenvectors turn abruptly where two eigenvalues meet, so these are not interpolated."""
+    eigenvalues, maps = espirit.eigenmaps(projector, sides)
     maps = espirit.in_phase(maps, espirit.blurred_views(kspace, (_PHASE_WIDTH, _PHASE_WIDTH), sides)[:, None])
-    rise = ((values[:, 1:] - _FADING) / (_OVERLAPPING - _FADING)).clamp(0, 1)
+    rise = ((eigenvalues[:, 1:] - _FADE_START) / (_OVERLAP_EIGENVALUE - _FADE_START)).clamp(0, 1)
     return torch.stack([maps[:, 0], maps[:, 1] * rise.square() * (3 - 2 * rise)], 1)
 
 
@@ -107,29 +116,32 @@ def interpolation(fine: int, coarse: int, like: Tensor) -> Tensor:
 
 
 def refined(model: LinearModel, image: Tensor) -> tuple[LinearModel, Tensor]:
-    """Add to the maps the smooth correction that best explains what the `image` x leaves of every sample.
+    """Add to the maps S the smooth correction that best explains the residual of the `image` x.
 
     It is W u, for the u that minimises ‖y − F((S + W u) x)‖² + ridge ‖u‖², where F is the sampling and W damps high
-    frequencies. The first map is then made a unit vector again, and the image that is returned takes up its length.
+    frequencies. The first map is then scaled to unit length, and the image that is returned is scaled to match.
     Alternating this with the image's own steps is JSENSE (Ying and Sheng, 2007).
     """
     assert isinstance(model.operator, Sense)
-    sampling, coils, x = model.operator.outer, model.operator.inner, image[:, :, None]
+    sampling, coils = model.operator.outer, model.operator.inner
+    x = image[:, :, None]
     # The ridge is for samples of weight 1, and an image whose peak is 1.
     scale = per_scan((model.weights.amax((1, 2, 3)) * peak_of(image)) ** -2, x)
-    (down, rows), (across, columns) = (_waves(side, x) for side in x.shape[-2:])
-    damping = (1 + (down[:, None].square() + across.square()) / _SMOOTHNESS**2) ** -2
-    conjugates, back = (x.conj() * scale).resolve_conj(), (rows.mH.resolve_conj(), columns.conj_physical())
+    (row_cycles, rows), (column_cycles, columns) = (_fourier_basis(side, x) for side in x.shape[-2:])
+    damping = (1 + (row_cycles[:, None].square() + column_cycles.square()) / _SMOOTHNESS**2) ** -2
+    x_conjugate = (x.conj() * scale).resolve_conj()
+    rows_adjoint = rows.mH.resolve_conj()
+    columns_conjugate = columns.conj_physical()
 
     def correction(u: Tensor) -> Tensor:
         return rows @ (u * damping) @ columns.T
 
-    def adjoint(views: Tensor) -> Tensor:
-        return back[0] @ ((conjugates * views[:, None]) @ back[1]) * damping
+    def adjoint(coil_images: Tensor) -> Tensor:
+        return rows_adjoint @ ((x_conjugate * coil_images[:, None]) @ columns_conjugate) * damping
 
     def gram(u: Tensor) -> Tensor:
-        views = correction(u).mul_(x)
-        return adjoint(sampling.gram(views[:, 0] if views.shape[1] == 1 else views.sum(1)))
+        by_set = correction(u).mul_(x)
+        return adjoint(sampling.gram(by_set[:, 0] if by_set.shape[1] == 1 else by_set.sum(1)))
 
     rhs = adjoint(sampling.adjoint(model.data) - sampling.gram(coils.forward(image)))
     maps = coils.maps + correction(solve_with_ridge(gram, rhs, _RIDGE, _STEPS, 0.0).value)
@@ -140,7 +152,7 @@ def refined(model: LinearModel, image: Tensor) -> tuple[LinearModel, Tensor]:
 
 
 def refined_by_least_squares(model: LinearModel) -> LinearModel:
-    """`refined`, where no prior gives an image to fit the maps to. One coil's map stays as it is."""
+    """JSENSE with no prior: alternate least-squares steps for the image with `refined`. One coil's map is kept."""
     image = torch.zeros_like(model.backprojection)
     for _ in range(_ROUNDS if model.data.shape[1] > 1 else 0):
         rhs = model.backprojection - model.gram(image) - _IMAGE_RIDGE * image
@@ -148,8 +160,9 @@ def refined_by_least_squares(model: LinearModel) -> LinearModel:
     return model
 
 
-def _waves(side: int, like: Tensor) -> tuple[Tensor, Tensor]:
+def _fourier_basis(side: int, like: Tensor) -> tuple[Tensor, Tensor]:
     """The lowest frequencies (n,), in cycles across the side, and their orthonormal waves (side, n)."""
-    most = min(_CYCLES, (side - 1) // 2)
-    cycles, places = (torch.arange(*ends, device=like.device).to(like.real) for ends in ((-most, most + 1), (side,)))
-    return cycles, torch.exp(2j * torch.pi / side * (places[:, None] * cycles % side)) / side**0.5
+    highest = min(_CYCLES, (side - 1) // 2)
+    cycles = torch.arange(-highest, highest + 1, device=like.device).to(like.real)
+    positions = torch.arange(side, device=like.device).to(like.real)
+    return cycles, torch.exp(2j * torch.pi / side * (positions[:, None] * cycles % side)) / side**0.5

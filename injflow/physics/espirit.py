@@ -15,12 +15,12 @@ from injflow.physics.centre import central
 _KERNEL = 6
 """The side of a patch, as in the method's paper."""
 _LEAST_SINGULAR_VALUE, _MOST_SINGULAR_VALUE = 0.005, 0.5
-"""Bounds on the cut-off, as shares of the largest. On simulated scans of validation brains the lower one gained
-0.4 dB over the usual 0.02. The upper one keeps some kernels however high the noise."""
+"""Bounds on the cut-off, as shares of the largest singular value. The lower one is below the usual 0.02, which loses
+signal in simulated scans of validation brains. The upper one keeps some kernels however high the noise."""
 _NOISE_SHARE = 0.2
 """The share of the singular values, from the smallest, that is taken for noise. Signal fills up to half of them."""
 _NOISE_MARGIN = 1.5
-"""That estimate is low where patches overlap. A round number, not tuned."""
+"""The noise level from those is too low where patches overlap, and is multiplied by this. Not tuned."""
 _ENTRIES_AT_ONCE = 2**21
 """Bounds the memory of each scan's matrices."""
 
@@ -37,7 +37,8 @@ def to_kspace(images: Tensor) -> Tensor:
 
 def resized(kspace: Tensor, sides: tuple[int, ...]) -> Tensor:
     """Centred k-space, cropped or padded with zeros to these sides."""
-    result, kept = kspace.new_zeros(*kspace.shape[:-2], *sides), tuple(map(min, kspace.shape[-2:], sides))
+    result = kspace.new_zeros(*kspace.shape[:-2], *sides)
+    kept = tuple(map(min, kspace.shape[-2:], sides))
     central(result, kept).copy_(central(kspace, kept))
     return result
 
@@ -52,7 +53,7 @@ def blurred_views(kspace: Tensor, widths: tuple[int, ...], sides: tuple[int, ...
 
 
 def in_phase(maps: Tensor, views: Tensor) -> Tensor:
-    """Maps (…, K, H, W), turned at each pixel so that they explain the views (K, H, W) by a positive image."""
+    """Maps (…, K, H, W) with the phase at each pixel that makes Sᴴ v positive, for the coil images v in `views`."""
     angle = (maps.conj() * views).sum(-3, keepdim=True).angle()
     return maps * torch.polar(torch.ones_like(angle), angle)
 
@@ -86,12 +87,17 @@ def projector(centres: Tensor, noise_std: Tensor) -> Tensor:
 
     K ≥ 2, and `noise_std` (B,) bounds the noise of a real or imaginary part from above.
     """
-    (count, coils), kernel = centres.shape[:2], [min(_KERNEL, side // 3) for side in centres.shape[2:]]
-    patches = centres.unfold(2, kernel[0], 1).unfold(3, kernel[1], 1).permute(0, 1, 4, 5, 2, 3).flatten(4).flatten(1, 3)
+    count, coils = centres.shape[:2]
+    kernel = [min(_KERNEL, side // 3) for side in centres.shape[2:]]
+    windows = centres.unfold(2, kernel[0], 1).unfold(3, kernel[1], 1)
+    # The calibration matrix, with a column for each patch.
+    patches = windows.permute(0, 1, 4, 5, 2, 3).flatten(4).flatten(1, 3)
+    rank = min(patches.shape[1:])
     # Squaring loses singular values below a thousandth of the largest, which are under the cut-off anyway.
-    squares, basis = (part.flip(-1)[..., : min(patches.shape[1:])] for part in torch.linalg.eigh(patches @ patches.mH))
-    values = squares.clamp(min=0).sqrt()
-    basis = basis * (values >= _cut_off(values, tuple(patches.shape[1:]), noise_std[:, None]))[:, None]
+    squares, basis = (part.flip(-1)[..., :rank] for part in torch.linalg.eigh(patches @ patches.mH))
+    singular_values = squares.clamp(min=0).sqrt()
+    cut_off = _cut_off(singular_values, tuple(patches.shape[1:]), noise_std[:, None])
+    basis = basis * (singular_values >= cut_off)[:, None]
     return (basis @ basis.mH).reshape(count, coils, *kernel, coils, *kernel)
 
 
@@ -102,30 +108,32 @@ def eigenmaps(projector: Tensor, sides: tuple[int, ...]) -> tuple[Tensor, Tensor
     overlap.
     """
     coils, *kernel = projector.shape[1:4]
-    down, across = (_waves(side, width, projector) for side, width in zip(sides, kernel, strict=True))
+    down, across = (_phase_ramps(side, width, projector) for side, width in zip(sides, kernel, strict=True))
     eigenvalues, eigenvectors = [], []
     for rows in down.split(max(1, _ENTRIES_AT_ONCE // (sides[1] * coils**2))):
-        matrices = torch.einsum("nyajbl,xjl->nyxab", torch.einsum("naijbkl,yik->nyajbl", projector, rows), across)
-        found = torch.linalg.eigh(matrices)
-        eigenvalues.append(found.eigenvalues[..., -2:].flip(-1))
-        eigenvectors.append(found.eigenvectors[..., -2:].flip(-1))
+        for_each_row = torch.einsum("naijbkl,yik->nyajbl", projector, rows)
+        for_each_pixel = torch.einsum("nyajbl,xjl->nyxab", for_each_row, across)
+        values, vectors = torch.linalg.eigh(for_each_pixel)
+        eigenvalues.append(values[..., -2:].flip(-1))
+        eigenvectors.append(vectors[..., -2:].flip(-1))
     return torch.cat(eigenvalues, 1).permute(0, 3, 1, 2), torch.cat(eigenvectors, 1).permute(0, 4, 3, 1, 2).contiguous()
 
 
 def _cut_off(values: Tensor, shape: tuple[int, ...], noise_std: Tensor) -> Tensor:
     """The largest singular value that noise alone gives. With a fixed cut-off, a noisy scan's maps are noise too."""
-    expected, count = _of_white_noise(shape).to(values), math.ceil(_NOISE_SHARE * values.shape[1])
+    expected = _white_noise_singular_values(shape).to(values)
+    count = math.ceil(_NOISE_SHARE * values.shape[1])
     level = (_NOISE_MARGIN * (values / expected)[:, -count:].mean(1, keepdim=True)).minimum(noise_std)
     return (level * expected[0]).clamp(_LEAST_SINGULAR_VALUE * values[:, :1], _MOST_SINGULAR_VALUE * values[:, :1])
 
 
 @lru_cache(64)
-def _of_white_noise(shape: tuple[int, ...]) -> Tensor:
+def _white_noise_singular_values(shape: tuple[int, ...]) -> Tensor:
     white = torch.randn(shape, dtype=torch.cfloat, generator=torch.Generator().manual_seed(0), device="cpu")
     return math.sqrt(2) * torch.linalg.svdvals(white)
 
 
-def _waves(side: int, width: int, like: Tensor) -> Tensor:
+def _phase_ramps(side: int, width: int, like: Tensor) -> Tensor:
     """exp(2πi (j − l) x/side)/width, for each pixel x and each pair j, l of a patch's samples."""
     steps = _offsets(width, like)
     return torch.exp(2j * math.pi * (steps[:, None] - steps) * _offsets(side, like)[:, None, None] / side) / width

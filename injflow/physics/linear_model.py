@@ -18,10 +18,9 @@ from injflow.core.tensors import flat, per_scan
 from injflow.physics.operators.base import LinearOperator
 
 MIN_NOISE = 3e-3
-"""The least noise that a solver bears, as a share of what the operator makes of a white image of unit variance."""
+"""A floor on the noise, for the solvers' sake, as a share of the response to a white image of unit variance."""
 CARTESIAN_STEPS, OTHER_STEPS = 4, 5
-"""Conjugate-gradient steps towards the data, as in training. With twice as many for MRI, a briefly trained prior lost
-0.8 dB on simulated scans."""
+"""Conjugate-gradient steps for data consistency. They are those of training, since a prior does worse with more."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +28,7 @@ class LinearModel:
     """`data` (B, …) is real or complex, and zero where nothing was measured. `noise` (B,) is that of each real number.
 
     `weights` broadcasts to the data, and is already part of both the `operator` and the data. The images have `shape`
-    (P, H, W), and no imaginary part if the model is `real`. A move towards the data takes so many `steps`.
+    (P, H, W), and no imaginary part if the model is `real`. `steps` is the default for `solve`.
     """
 
     operator: LinearOperator
@@ -46,15 +45,15 @@ class LinearModel:
 
     def adjoint(self, samples: Tensor) -> Tensor:
         """Aᴴ v, or its real part for a `real` model."""
-        return self._kept(self.operator.adjoint(samples))
+        return self._real_if_needed(self.operator.adjoint(samples))
 
     def gram(self, x: Tensor) -> Tensor:
         """AᴴA x."""
-        return self._kept(self.operator.gram(x))
+        return self._real_if_needed(self.operator.gram(x))
 
     def perturbed_gram(self, x: Tensor, seeds: Tensor) -> Tensor:
         """A draw of Aᴴ(A x + e) for standard normal e, for each image (…, B, P, H, W) and its seed (…, B)."""
-        return self._kept(self.operator.perturbed_gram(x, self.white_noise(seeds)))
+        return self._real_if_needed(self.operator.perturbed_gram(x, self.white_noise(seeds)))
 
     def solve(self, rhs: Tensor, ridge: Tensor | float, steps: int | None = None) -> Tensor:
         """(AᴴA + ridge)⁻¹ rhs, as far as `steps` of conjugate gradients get. `ridge` is a number or (B, 1)."""
@@ -87,12 +86,12 @@ class LinearModel:
         return self.scaled(((response * flat(probe)).sum(1) / response.square().sum(1)).sqrt())
 
     def compressed(self, images: Tensor) -> Self:
-        """A model that tells nearly as much of objects like `images`, and may be quicker. Its data may be other."""
+        """A cheaper model that loses almost nothing for objects like `images`. Its data may have fewer coils."""
         operator, data = self.operator.compressed(self.data, images)
         return self if operator is self.operator else replace(self, operator=operator, data=data)
 
     def with_noise(self, noise: Tensor) -> Self:
-        """The model with another noise level. It keeps what has been worked out, none of which depends on that."""
+        """The model with another noise level. Cached values are kept, since none of them depends on it."""
         other = copy.copy(self)
         vars(other)["noise"] = noise
         return other
@@ -102,7 +101,8 @@ class LinearModel:
         shape = self.data.shape[1:]
         if not self.data.is_complex():
             return normal_rows(seeds, shape.numel(), self.noise).unflatten(-1, shape)
-        return torch.view_as_complex(normal_rows(seeds, 2 * shape.numel(), self.noise).unflatten(-1, (*shape, 2)))
+        parts = normal_rows(seeds, 2 * shape.numel(), self.noise)
+        return torch.view_as_complex(parts.unflatten(-1, (*shape, 2)))
 
     def residual_std(self, x: Tensor) -> Tensor:
         """The root mean square of data − A x over the real numbers that were measured, for each image."""
@@ -113,12 +113,12 @@ class LinearModel:
         """How many real numbers were measured, (B,) or (1,)."""
         return self.measured.flatten(1).sum(1) * (flat(self.data).shape[1] // self.measured[0].numel())
 
-    def _kept(self, x: Tensor) -> Tensor:
+    def _real_if_needed(self, x: Tensor) -> Tensor:
         return x.real.to(x.dtype) if self.real else x
 
 
 @lru_cache(16)
 def _probe(shape: tuple[int, ...], real: bool, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """In CT a few low frequencies rule the gain, so it varies with the probe. The damping was chosen with this one."""
+    """The white image for `normalised`. In CT the gain varies with it, and the damping was chosen for this seed."""
     white = normal_numbers(0, (1, *shape, 2), torch.empty(0, dtype=dtype, device=device))
     return torch.complex(white[..., 0], white[..., 1] * (not real))

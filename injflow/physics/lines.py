@@ -1,4 +1,4 @@
-"""A normal operator that acts on each line of the image apart, as for MRI by whole lines of k-space, or a mask."""
+"""A Gram operator that acts on each line of the image separately, as for MRI by whole lines of k-space, or a mask."""
 
 from __future__ import annotations
 
@@ -39,7 +39,8 @@ def from_lines(lines: Tensor, shape: Shape, axis: int) -> Tensor:
 
 def separate_axis(operator: WhitenedOperator) -> int | None:
     """`ROWS` or `COLUMNS`, if AᵀA commutes with multiplying each of those lines by a number of its own."""
-    shape, image = operator.shape, operator.random("lines", 1, operator.pixels).repeat(operator.scans, 1)
+    shape = operator.shape
+    image = operator.random("lines", 1, operator.pixels).repeat(operator.scans, 1)
     response = operator.gram(image)
     for axis in (ROWS, COLUMNS):
         factors = operator.random("factors", *(n if k == axis else 1 for k, n in enumerate(shape))).expand(shape)
@@ -50,7 +51,7 @@ def separate_axis(operator: WhitenedOperator) -> int | None:
 
 
 def line_blocks(operator: WhitenedOperator, axis: int) -> Lines:
-    """One probe gives a column of every line's matrix."""
+    """AᵀA's matrix for each line along `axis`. One probe gives a column of every line's matrix."""
     shape, count = operator.shape, operator.shape[axis]
     size = operator.pixels // count
     identity = torch.eye(size, dtype=operator.weight.dtype, device=operator.weight.device)

@@ -19,8 +19,9 @@ def to_samples(images: np.ndarray, points: np.ndarray) -> np.ndarray:
     """F x: from complex images (n, H, W) to (n, M), at the `points` (M, 2)."""
     import finufft
 
-    sides, double = images.shape[1:], np.ascontiguousarray(images, complex)
-    samples = finufft.nufft2d2(*_radians(points, sides), double, **_options())
+    sides = images.shape[1:]
+    in_double = np.ascontiguousarray(images, complex)
+    samples = finufft.nufft2d2(*_radians(points, sides), in_double, **_options())
     return (samples / math.sqrt(math.prod(sides))).astype(images.dtype)
 
 
@@ -28,14 +29,13 @@ def to_images(samples: np.ndarray, points: np.ndarray, sides: tuple[int, ...]) -
     """Fᴴ v: from complex samples (n, M) to (n, H, W)."""
     import finufft
 
-    images = finufft.nufft2d1(
-        *_radians(points, sides), np.ascontiguousarray(samples, complex), tuple(sides), **_options()
-    )
+    in_double = np.ascontiguousarray(samples, complex)
+    images = finufft.nufft2d1(*_radians(points, sides), in_double, tuple(sides), **_options())
     return (images / math.sqrt(math.prod(sides))).astype(samples.dtype)
 
 
 def in_band(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
-    """Which points (…, 2) an image of these sides has the frequency of."""
+    """Which points (…, 2) lie within the Nyquist band of an image of these sides."""
     return (np.abs(points) <= np.divide(sides, 2) * (1 + 1e-6)).all(-1)
 
 

@@ -13,14 +13,16 @@ NOISE_MARGIN = 1.5
 """The noise may lie this factor above or below that of the scans that a protocol was taken from."""
 SIGNATURE_SIZE = 16
 """Random projections in a signature. Guides and calibrations store them, so it must not change."""
-_SAME = 1e-3
-"""The distance between unit signatures, or the relative change of noise, that rounding may cause. A round number,
-not tuned."""
+_ROUNDING = 1e-3
+"""The distance between unit signatures, or the relative change of noise, that is put down to rounding. Not tuned."""
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """An operator is known by what it does to a fixed random image, so its class and its units do not matter."""
+    """The operators and noise levels that something was made for.
+
+    An operator is known by its response to a fixed random image, so its class and its units do not matter.
+    """
 
     signatures: Tensor
     """A row for each operator, on the CPU."""
@@ -32,18 +34,21 @@ class Protocol:
     @classmethod
     def of(cls, operators: Iterable[WhitenedOperator], parts: Mapping[str, str]) -> "Protocol":
         """The protocol that covers these operators, and noise within `NOISE_MARGIN` of theirs."""
-        signatures, ranges = zip(*((signature(each), noise_range(each)) for each in operators), strict=True)
+        pairs = [(signature(operator), noise_range(operator)) for operator in operators]
+        signatures, ranges = zip(*pairs, strict=True)
         low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
         return cls(torch.cat(signatures).unique(dim=0), (low / NOISE_MARGIN, high * NOISE_MARGIN), parts)
 
     def difference(self, operator: WhitenedOperator, parts: Mapping[str, str]) -> str | None:
         """The end of a sentence that begins "it was made for", or None if the operator fits."""
-        if (self.signatures - signature(operator)[:, None]).norm(dim=2).amin(1).max() > _SAME:
-            return f"another operator{_named(self.parts, parts)}"
-        (least, most), (low, high) = noise_range(operator), self.noise
-        if most > high * (1 + _SAME):
+        distances = (self.signatures - signature(operator)[:, None]).norm(dim=2)
+        if distances.amin(1).max() > _ROUNDING:
+            return f"another operator{_first_difference(self.parts, parts)}"
+        least, most = noise_range(operator)
+        low, high = self.noise
+        if most > high * (1 + _ROUNDING):
             return f"another noise level: this scan's is {most / high:.3g} times the highest that it covers"
-        if least < low * (1 - _SAME):
+        if least < low * (1 - _ROUNDING):
             return f"another noise level: this scan's is {least / low:.3g} times the lowest that it covers"
         return None
 
@@ -58,14 +63,15 @@ def signature(operator: WhitenedOperator) -> Tensor:
 
 
 def noise_range(operator: WhitenedOperator) -> tuple[float, float]:
-    """The scans' lowest and highest noise, as a share of what the operator makes of a white image of unit variance."""
+    """The scans' lowest and highest noise, as a share of the response to a white image of unit variance."""
     levels = operator.signal_to_noise.rsqrt().cpu()
     return float(levels.min()), float(levels.max())
 
 
-def _named(made_for: Mapping[str, str], given: Mapping[str, str]) -> str:
+def _first_difference(made_for: Mapping[str, str], given: Mapping[str, str]) -> str:
     if not (made_for and given):
         return ""
-    names = [name for name in {**made_for, **given} if made_for.get(name) != given.get(name)]
-    details = [f"{name}: {made_for.get(name, 'none')} there, {given.get(name, 'none')} here" for name in names[:1]]
-    return "".join(f" ({detail})" for detail in details)
+    for name in {**made_for, **given}:
+        if made_for.get(name) != given.get(name):
+            return f" ({name}: {made_for.get(name, 'none')} there, {given.get(name, 'none')} here)"
+    return ""

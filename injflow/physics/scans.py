@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     import torch
 
 _STRAY_SIGNAL = 8.0
-"""In standard deviations of the noise, which all but never reaches it. Noise where nothing was measured is harmless,
-but signal there means that the mask is not the one that was used."""
+"""An unmeasured entry above this many standard deviations of the noise holds signal. Noise there is harmless, but
+signal means that the mask is not the one that was used."""
 
 
 class _CpuByDefault:
@@ -91,7 +91,7 @@ class ScanBatch:
         return self if device == self.device else self._with(device=device)
 
     def _with(self, **changes: object) -> ScanBatch:
-        """As `replace`, which would check the arrays again, and import torch for the device."""
+        """Like `dataclasses.replace`, but without checking the arrays again or importing torch for the device."""
         other = copy.copy(self)
         vars(other).update(changes)
         return other
@@ -112,7 +112,8 @@ def _has_stray_signal(y: np.ndarray, noise_std: np.ndarray, measured: np.ndarray
     # Nearly every scan is exactly zero there, which is far quicker to see.
     if measured.all() or not ((y != 0) & ~measured).any():
         return False
-    return bool(((np.abs(y) > _STRAY_SIGNAL * noise_std + 1e-5 * np.abs(y).max()) & ~measured).any())
+    threshold = _STRAY_SIGNAL * noise_std + 1e-5 * np.abs(y).max()
+    return bool(((np.abs(y) > threshold) & ~measured).any())
 
 
 def _broadcast(noise_std: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -28,13 +28,14 @@ def simulate_in_chunks(images: np.ndarray, settings: SimulateSettings, chunk_siz
             raise InputError(f"--{flag.replace('_', '-')} does not apply to --operator {kind.kind}.")
     if kind.kind == "mask" and settings.mask_per_image and settings.fraction is None:
         raise InputError("--mask-per-image needs --fraction, since a central hole is the same for every image.")
-    rng, mask_rng = np.random.default_rng(settings.seed), np.random.default_rng([settings.seed, 1])
+    rng = np.random.default_rng(settings.seed)
+    mask_rng = np.random.default_rng([settings.seed, 1])
     operator = kind.design(shape, settings, rng)
     check_scan_shape(operator.measurement_shape, "one image's measurement")
     check_measured(shape, operator.measurement_shape)
     noise_std = kind.default_noise_std if settings.noise_std is None else settings.noise_std
     counting = _counting_noise(settings, shape[-1])
-    # It takes seconds, so it comes after every check of the settings.
+    # Importing torch takes seconds, so it comes after every check of the settings.
     import torch
 
     like = torch.zeros((), dtype=torch.from_numpy(images[:0].copy()).dtype, device="cpu")
@@ -74,4 +75,5 @@ def _counted(clean: np.ndarray, noise: PoissonNoise | TransmissionNoise, rng: np
     if isinstance(noise, TransmissionNoise):
         return noise.integrals(rng.poisson(noise.beam * np.exp(-noise.attenuation * clean)))
     # Image by image, so that the size of the chunks changes nothing.
-    return np.array([rng.normal(noise.step * rng.poisson(one / noise.step), noise.level) for one in clean], np.float32)
+    noisy = [rng.normal(noise.step * rng.poisson(image / noise.step), noise.level) for image in clean]
+    return np.array(noisy, np.float32)

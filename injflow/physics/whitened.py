@@ -21,17 +21,17 @@ from injflow.physics.lines import Lines, line_blocks, separate_axis
 from injflow.physics.operators.base import LinearOperator, stack
 
 _PROBES = 64
-"""Random probes of diag(AᵀA). It only preconditions, so a rough estimate serves. A round number, with no recorded
-tuning."""
+"""Random probes of diag(AᵀA). It only preconditions, so a rough estimate serves. Not tuned."""
 _PROBES_AT_ONCE = 8
 """It bounds memory. A round number, not tuned."""
 _ROUNDING = 1e-5
 """The relative error, about 100 times single precision's, within which AᵀA counts as a convolution."""
 _SHARE_LEFT_OUT = 0.15
-"""Of the measurements, for the fallback's cross-validation. A round number, with no recorded tuning."""
-_FOR_EACH_SCAN = ("weight", "counts", "white_response", "signal_to_noise", "_blank")
+"""Of the measurements, for the fallback's cross-validation. Not tuned."""
+_FOR_EACH_SCAN = ("weight", "counts", "white_response", "signal_to_noise", "_offset_response")
 """A stack's tensors whose first axis is the scan."""
-_DERIVED = ("spectrum", "gram_diagonal", "line_axis", "lines", "mirrored", "thinned", "_weighted", "_parts")
+_DERIVED = ("spectrum", "gram_diagonal", "line_axis", "lines", "mirrored", "thinned", "_weighted", "_singles")
+"""The cached properties, which a copy with other weights must drop."""
 
 
 def normal_draws(seed: int | Tensor, count: int, size: int, like: Tensor) -> Tensor:
@@ -59,25 +59,34 @@ class WhitenedOperator:
 
         The image in its own units is `offset` + `scale`·x. `offset` has the image's full shape.
         """
-        self.unwhitened, self.shape, self.scale, self.scans = unwhitened, tuple(offset.shape), scale, scans
-        self.pixels, self._flipped = offset.numel(), False
+        self.unwhitened = unwhitened
+        self.shape = tuple(offset.shape)
+        self.pixels = offset.numel()
+        self.scale = scale
+        self.scans = scans
+        self._flipped = False
         self.batch_size = max(batch_size(self.shape, offset.device), unwhitened.least_batch)
         self.stand_ins: tuple[WhitenedOperator, ...] = ()
-        """If given, the operator on which each scan's protocol is tried out, in place of its own."""
-        blank = unwhitened.forward(offset[None])
-        self._blank = blank.expand(scans, *blank.shape[1:])
+        """If given, a typical operator for each scan, whose statistics are used in place of those of its own."""
+        offset_response = unwhitened.forward(offset[None])
+        self._offset_response = offset_response.expand(scans, *offset_response.shape[1:])
+
+        # The mean square of each measurement for white images shows which entries are measured, and how strongly.
         probes = self.random("operator", 8, self.pixels).repeat(unwhitened.scans, 1)
-        response = self.respond(probes).unflatten(0, (unwhitened.scans, -1)).double().square().mean(1).expand(scans, -1)
-        measured = response > 0
+        responses = self.respond(probes).unflatten(0, (unwhitened.scans, -1))
+        power = responses.double().square().mean(1).expand(scans, -1)
+        measured = power > 0
         counts = measured.sum(1)
         self.count = int(counts.min())
         if self.count == 0:
             raise InputError("the operator measures nothing: it maps every image to zero.")
-        white = (response.sum(1) / counts).sqrt().to(offset.dtype)
-        noise_std = flat(noise_std.expand(self._blank.shape))
-        weight = torch.where(measured, 1 / noise_std.maximum(MIN_NOISE * white[:, None]), 0)
-        self.weight, self.counts, self.white_response = (each.squeeze(0) for each in (weight, counts, white))
-        self.signal_to_noise = (response * weight.double().square()).sum(1).to(offset.dtype).squeeze(0) / self.counts
+        white_response = (power.sum(1) / counts).sqrt().to(offset.dtype)
+        noise_std = flat(noise_std.expand(self._offset_response.shape))
+        weight = torch.where(measured, 1 / noise_std.maximum(MIN_NOISE * white_response[:, None]), 0)
+        self.weight = weight.squeeze(0)
+        self.counts = counts.squeeze(0)
+        self.white_response = white_response.squeeze(0)
+        self.signal_to_noise = (power * weight.double().square()).sum(1).to(offset.dtype).squeeze(0) / self.counts
         """The mean variance of a measurement, were x white noise of unit variance."""
 
     @staticmethod
@@ -87,21 +96,23 @@ class WhitenedOperator:
             return singles[0]
         other = singles[0]._copy()
         for name in _FOR_EACH_SCAN:
-            setattr(other, name, (torch.cat if name == "_blank" else torch.stack)([vars(s)[name] for s in singles]))
-        other.scans, other.unwhitened = len(singles), stack([single.unwhitened for single in singles])
+            join = torch.cat if name == "_offset_response" else torch.stack
+            setattr(other, name, join([vars(single)[name] for single in singles]))
+        other.scans = len(singles)
+        other.unwhitened = stack([single.unwhitened for single in singles])
         other.stand_ins = tuple((single.stand_ins or (single,))[0] for single in singles)
         return other
 
     def __getitem__(self, scans: slice | Tensor) -> WhitenedOperator:
-        """The operator of some of a stack's scans. One that is no stack serves any scans as it is."""
+        """The operator of some of a stack's scans. A single operator serves any scans, and is returned as it is."""
         if self.scans == 1 or (isinstance(scans, slice) and scans == slice(None)):
             return self
         other = self._copy()
-        other.scans = len(self._blank[scans])
+        other.scans = len(self._offset_response[scans])
         for name in (*_FOR_EACH_SCAN, "spectrum", "gram_diagonal"):
             if name in vars(self):
                 part = None if vars(self)[name] is None else vars(self)[name][scans]
-                setattr(other, name, part if part is None or name == "_blank" else part.squeeze(0))
+                setattr(other, name, part if part is None or name == "_offset_response" else part.squeeze(0))
         other.unwhitened = self.unwhitened[scans]
         if self.stand_ins:
             chosen = range(self.scans)[scans] if isinstance(scans, slice) else scans.tolist()
@@ -111,12 +122,14 @@ class WhitenedOperator:
     @property
     def singles(self) -> list[WhitenedOperator]:
         """The operator of each of a stack's scans."""
-        return self._parts if self.scans > 1 else [self]
+        return self._singles if self.scans > 1 else [self]
 
     def with_noise(self, factor: float) -> WhitenedOperator:
         """The same operator, with `factor` times the noise."""
-        other, spectrum = self._copy(), self.spectrum
-        other.weight, other.signal_to_noise = self.weight / factor, self.signal_to_noise / factor**2
+        other = self._copy()
+        spectrum = self.spectrum
+        other.weight = self.weight / factor
+        other.signal_to_noise = self.signal_to_noise / factor**2
         other.spectrum = None if spectrum is None else spectrum / factor**2
         other.gram_diagonal = self.gram_diagonal / factor**2
         return other
@@ -132,7 +145,8 @@ class WhitenedOperator:
     @cached_property
     def thinned(self) -> WhitenedOperator:
         """The same operator, with no weight on a fixed random share of its measurements."""
-        return self.weighted(self.random("thinned", self.weight.shape[-1]) > NormalDist().inv_cdf(_SHARE_LEFT_OUT))
+        kept = self.random("thinned", self.weight.shape[-1]) > NormalDist().inv_cdf(_SHARE_LEFT_OUT)
+        return self.weighted(kept)
 
     def weighted(self, factor: Tensor) -> WhitenedOperator:
         """The same operator, with each measurement's weight multiplied by `factor`, which broadcasts to (M,)."""
@@ -141,7 +155,7 @@ class WhitenedOperator:
         return other
 
     def flip(self, images: Tensor) -> Tensor:
-        """Left to right, for rows (K, d)."""
+        """The left-right mirror image of each row (K, d)."""
         return images.reshape(-1, *self.shape).flip(-1).flatten(1)
 
     def random(self, purpose: str, *shape: int) -> Tensor:
@@ -150,7 +164,7 @@ class WhitenedOperator:
 
     def data(self, y: Tensor) -> Tensor:
         """(y − A₀ offset)/σ, from measurements as the scanner's operator gives them to rows (B, M)."""
-        return (flat(y) - flat(self._blank)) * self.weight
+        return (flat(y) - flat(self._offset_response)) * self.weight
 
     def respond(self, images: Tensor) -> Tensor:
         """A₀(scale·x), from (K, d) to (K, M): the measurements before they are divided by σ."""
@@ -167,7 +181,7 @@ class WhitenedOperator:
 
     def adjoint(self, measurements: Tensor) -> Tensor:
         """Aᵀ v, from (K, M) to (K, d)."""
-        weighted = self._times_weights(measurements).view(-1, *self._blank.shape[1:])
+        weighted = self._times_weights(measurements).view(-1, *self._offset_response.shape[1:])
         images = _by_scans(self.unwhitened.adjoint, weighted, self.unwhitened.scans)
         return self._images(images.view(-1, *self.shape) * self.scale).flatten(1)
 
@@ -220,7 +234,8 @@ class WhitenedOperator:
         if self.spectrum is not None:
             kernel = torch.fft.irfft2(torch.complex(self.spectrum[..., 0], 0 * self.spectrum[..., 0]), self.shape[1:])
             return kernel[..., :1, :1].expand_as(kernel).flatten(-3)
-        batches, shape = range(_PROBES // _PROBES_AT_ONCE), (_PROBES_AT_ONCE, self.weight.shape[-1])
+        batches = range(_PROBES // _PROBES_AT_ONCE)
+        shape = _PROBES_AT_ONCE, self.weight.shape[-1]
         probes = (self.random(f"diagonal {number}", *shape).sign().repeat(self.scans, 1) for number in batches)
         squares = [self.adjoint(probe).square().unflatten(0, (self.scans, -1)).mean(1) for probe in probes]
         return torch.stack(squares).mean(0).squeeze(0)
@@ -228,32 +243,32 @@ class WhitenedOperator:
     @cached_property
     def _weighted(self) -> LinearOperator:
         """diag(1/σ) A₀ times the largest scale. That has no units, so that single precision holds its square."""
-        return self.unwhitened.weighted(self.scale.max() * self.weight.view(self._blank.shape))
+        return self.unwhitened.weighted(self.scale.max() * self.weight.view(self._offset_response.shape))
 
     @cached_property
-    def _parts(self) -> list[WhitenedOperator]:
+    def _singles(self) -> list[WhitenedOperator]:
         return [self[index : index + 1] for index in range(self.scans)]
 
     def _images(self, rows: Tensor) -> Tensor:
-        """In the operator's own shape and orientation. This map is its own adjoint."""
+        """Rows (K, d) as images in the operator's own orientation. This map is its own adjoint."""
         return (self.flip(rows) if self._flipped else rows).reshape(-1, *self.shape)
 
     def _times_weights(self, measurements: Tensor) -> Tensor:
         return (measurements.unflatten(0, (self.scans, -1)) * self.weight.unsqueeze(-2)).flatten(0, 1)
 
     def _copy(self) -> WhitenedOperator:
-        """Without what has been derived from the weights."""
+        """A shallow copy, without the values that were derived from the weights."""
         other = copy.copy(self)
         for name in _DERIVED:
             vars(other).pop(name, None)
         return other
 
     def _gram(self, images: Tensor) -> Tensor:
-        shares = self.scale / self.scale.max()
+        relative_scale = self.scale / self.scale.max()
 
         def product(rows: Tensor) -> Tensor:
-            result = _by_scans(self._weighted.gram, self._images(rows) * shares, self.scans)
-            return self._images(result.view(-1, *self.shape) * shares).flatten(1)
+            result = _by_scans(self._weighted.gram, self._images(rows) * relative_scale, self.scans)
+            return self._images(result.view(-1, *self.shape) * relative_scale).flatten(1)
 
         return Product.apply(images, product, product)
 
@@ -262,4 +277,5 @@ def _by_scans(function: Callable[[Tensor], Tensor], rows: Tensor, scans: int) ->
     """An operator's method, on rows (B·K, …) that have each scan's K together. The result is flattened, (B·K, n)."""
     if scans == 1:
         return flat(function(rows))
-    return flat(function(rows.unflatten(0, (scans, -1)).transpose(0, 1)).transpose(0, 1).flatten(0, 1))
+    by_draw = rows.unflatten(0, (scans, -1)).transpose(0, 1)
+    return flat(function(by_draw).transpose(0, 1).flatten(0, 1))
