@@ -20,8 +20,11 @@ _BUILDING = threading.Lock()
 
 
 class _Units(Layer):
+    """The fixed affine map from standardised values to those of a code."""
+
     def push(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return _CENTRE + _SPREAD * x, x.new_full((len(x),), math.prod(self.shape_in) * math.log(_SPREAD))
+        log_volume = x.new_full((len(x),), math.prod(self.shape_in) * math.log(_SPREAD))
+        return _CENTRE + _SPREAD * x, log_volume
 
     def pseudo_inverse(self, y: Tensor) -> Tensor:
         return (y - _CENTRE) / _SPREAD
@@ -56,10 +59,11 @@ class CodeDensity(nn.ModuleList):
         """T0 for codes of `shape` (C, h, w), from flat latents to flat codes. It shares these weights."""
         grid = 1, *shape[1:]
         layers: list[Layer] = [Reshape((math.prod(grid),), grid)]
-        # A coupling needs two entries. The weights that it starts with are dropped, and must use no random numbers.
+        # A coupling needs two entries. Its own random weights are replaced, and must not advance the random state.
         with _BUILDING, torch.random.fork_rng([]):
             for index, network in enumerate(self if math.prod(grid) > 1 else ()):
-                layers.append(coupling := ConvCoupling(grid, index, _HIDDEN))
+                coupling = ConvCoupling(grid, index, _HIDDEN)
                 coupling.network = network  # type: ignore[assignment]
+                layers.append(coupling)
         channel = Chain((math.prod(grid),), [*layers, _Units(grid, grid)])
         return Chain((math.prod(shape),), [_EachChannel(channel, shape[0])])

@@ -25,18 +25,20 @@ def complex_image(x: Tensor) -> Tensor:
 
 def blurred(z: Tensor, width: float) -> Tensor:
     """The periodic convolution of (…, H, W) with a Gaussian whose standard deviation is `width` pixels."""
-    return torch.fft.ifft2(torch.fft.fft2(z) * _gaussian(z, width))
+    return torch.fft.ifft2(torch.fft.fft2(z) * _gaussian_spectrum(z, width))
 
 
 def smooth_noise(seeds: Tensor, like: Tensor, width: float) -> Tensor:
     """Real white noise (…, P, H, W) for seeds (…), blurred as by `blurred` and scaled to a mean square of 1."""
-    (planes, *sides), real = like.shape[-3:], like.real
+    planes, *sides = like.shape[-3:]
+    real = like.real
     white = normal_rows(seeds, planes * math.prod(sides), real).unflatten(-1, (planes, *sides))
-    field = torch.fft.irfft2(torch.fft.rfft2(white) * _gaussian(real, width)[:, : sides[1] // 2 + 1], sides)
+    half_spectrum = _gaussian_spectrum(real, width)[:, : sides[1] // 2 + 1]
+    field = torch.fft.irfft2(torch.fft.rfft2(white) * half_spectrum, sides)
     return field * field.square().mean((-2, -1), keepdim=True).rsqrt()
 
 
-def _gaussian(like: Tensor, width: float) -> Tensor:
+def _gaussian_spectrum(like: Tensor, width: float) -> Tensor:
     rows, columns = (
         torch.exp(-2 * (math.pi * width * torch.fft.fftfreq(side, device=like.device)) ** 2) for side in like.shape[-2:]
     )
@@ -45,7 +47,7 @@ def _gaussian(like: Tensor, width: float) -> Tensor:
 
 
 def smooth_phase(z: Tensor) -> Tensor:
-    """exp(iφ), for the phase φ of the blurred images (…, H, W). With it taken off, the global phase is of no matter."""
+    """exp(iφ), for the phase φ of the blurred images (…, H, W). Removing it hides any global phase from the prior."""
     return (blurred(z.detach(), _PHASE_BLUR) + 1e-9).sgn()
 
 
@@ -53,7 +55,7 @@ def smooth_phase(z: Tensor) -> Tensor:
 class Pose:
     """A shift in pixels, then perhaps a transposition, then a flip of some axes, which also conjugates.
 
-    The flow's grid favours some places and directions. Another pose at each step averages that out.
+    The flow's grid favours some positions and directions. A new pose at each step averages that out (cycle spinning).
     """
 
     shift: tuple[int, int] = (0, 0)
@@ -61,7 +63,7 @@ class Pose:
     flipped: tuple[int, ...] = ()
 
     def apply(self, z: Tensor) -> Tensor:
-        """Images (…, H, W) in this pose, with sides that the flow takes."""
+        """Images (…, H, W) in this pose, padded periodically to sides that the flow takes."""
         z = wrapped(z.roll(self.shift, (-2, -1)))
         z = z.mT.contiguous() if self.transposed else z
         return z.flip(self.flipped).conj() if self.flipped else z

@@ -28,7 +28,7 @@ class _Block(nn.Module):
 
 
 class LevelNetwork(nn.Module):
-    """It has `widths` channels at a half, a quarter and an eighth of the resolution, and starts at zero."""
+    """A U-Net with `widths` channels at a half, a quarter and an eighth of the resolution. Its outputs start at 0."""
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
@@ -50,18 +50,22 @@ class LevelNetwork(nn.Module):
     ) -> list[Tensor]:
         """(B, `OUTPUTS`, h, w) for each level of the image's `pyramid`, from the finest.
 
-        The image's peak is near 1. The two `hints` (B, 2, H, W) are small images that tell of its error. `level` is
-        the size of error to expect and `noise` that of the scan's noise, both (B, 1, 1, 1).
+        The image's peak is near 1. The two `hints` (B, 2, H, W) are images of small values that indicate its error.
+        `level` is the size of error to expect and `noise` that of the scan's noise, both (B, 1, 1, 1).
         """
-        inputs, precision = _inputs(pyramid, hints, level, noise), next(self.parameters()).dtype
+        inputs = _inputs(pyramid, hints, level, noise)
+        dtype = next(self.parameters()).dtype
         with mixed_precision(level):
             skips: list[Tensor] = []
             for index, features in enumerate(inputs):
-                hidden = self.read[index](features.to(precision).contiguous(memory_format=torch.channels_last))
-                skips.append(self.encode[index](hidden.add_(self.down[index - 1](skips[-1])) if skips else hidden))
+                hidden = self.read[index](features.to(dtype).contiguous(memory_format=torch.channels_last))
+                if skips:
+                    hidden.add_(self.down[index - 1](skips[-1]))
+                skips.append(self.encode[index](hidden))
             outputs: list[Tensor] = []
             for index, skip in reversed(list(enumerate(skips))):
-                hidden = self.decode[index](skip + unsqueeze(self.up[index](hidden)) if outputs else skip)
+                merged = skip + unsqueeze(self.up[index](hidden)) if outputs else skip
+                hidden = self.decode[index](merged)
                 outputs.append(self.heads[index](hidden).to(level.dtype))
         return outputs[::-1]
 
@@ -69,7 +73,7 @@ class LevelNetwork(nn.Module):
 def _inputs(
     pyramid: Sequence[tuple[Tensor, Tensor]], hints: Sequence[Tensor], level: Tensor, noise: Tensor
 ) -> list[Tensor]:
-    """The factors only bring each channel to order one. tanh lets a detail near the noise be seen beside an edge."""
+    """Each level's input channels, scaled to order one. tanh keeps a detail near the noise visible beside an edge."""
 
     def squashed(x: Tensor) -> Tensor:
         """2 tanh(x/(4 level)), by the sigmoid, which is several times as quick."""
@@ -81,4 +85,5 @@ def _inputs(
     (coarse, details), *others = pyramid
     condition = torch.cat([(level.log() + 4) / 2, noise / level], 1).expand(-1, -1, *coarse.shape[2:])
     finest = joined(coarse, 4 * details, *map(squashed, (details, *map(haar, hints))), condition)
-    return [finest, *(joined(c / 2**depth, squashed(d / 2**depth)) for depth, (c, d) in enumerate(others, 1))]
+    coarser = [joined(c / 2**depth, squashed(d / 2**depth)) for depth, (c, d) in enumerate(others, 1)]
+    return [finest, *coarser]

@@ -24,8 +24,8 @@ from injflow.model.grid.network import LevelNetwork
 from injflow.model.grid.transform import Transform
 from injflow.model.precision import has_bfloat16
 
-_OPEN = 3.0
-"""A gate's logit before training, at which it keeps 95% of a detail."""
+_GATE_BIAS = 3.0
+"""Added to a gate's logit, so that an untrained gate keeps 95% of a detail."""
 _TYPICAL_ERROR = 0.02
 """Of a reconstruction whose peak is 1. The spread network's inputs and outputs are in units of it."""
 _WIDEST_LOG_SCALE = 5.0
@@ -42,7 +42,7 @@ class GridPrior(BasePrior):
         d ~ N(b, s²)               b from `soft_project`, and s from `scales`
 
     Images reach the networks as complex (B, H, W), scaled so that their peak is near 1. `image_shape` and `scale`
-    are the size and the peak of a typical training image. They serve `flow` alone, and limit nothing.
+    are the size and the peak of a typical training image. Only `flow` uses them, and other sizes work as well.
     """
 
     kind = "grid"
@@ -51,7 +51,8 @@ class GridPrior(BasePrior):
 
     def __init__(self, architecture: GridArchitecture, image_shape: Shape) -> None:
         super().__init__()
-        self.architecture, self.image_shape = architecture, tuple(image_shape)
+        self.architecture = architecture
+        self.image_shape = tuple(image_shape)
         self.transform = Transform(architecture.couplings)
         self.density = CodeDensity()
         self.gates = LevelNetwork(architecture.widths)
@@ -105,7 +106,7 @@ class GridPrior(BasePrior):
             x = self._gated(*inputs)
         else:
             size = batch_size(image.shape[1:], image.device) if image.is_cpu else len(image)
-            blocks = zip(*(each.split(size) for each in inputs), strict=True)
+            blocks = zip(*(tensor.split(size) for tensor in inputs), strict=True)
             x = torch.cat([self._replay(self._gated, *block) for block in blocks])
         cleaned = pose.undo(complex_image(x), image.shape[1:])
         return cleaned.real.to(image.dtype) if real else cleaned * phase
@@ -117,13 +118,13 @@ class GridPrior(BasePrior):
     def cleaned(
         self, x: Tensor, pyramid: Sequence[tuple[Tensor, Tensor]], outputs: Sequence[Tensor], level: Tensor
     ) -> Tensor:
-        """The image that the network's outputs make of the `pyramid` of x (B, 2, H, W), from the code upwards."""
+        """Gate and shift the `pyramid` of an image by the network's `outputs`, and synthesise it: (B, 2, H, W)."""
         coarse = pyramid[-1][0]
         for lifting, (_, details), output in reversed(list(zip(self.transform, pyramid, outputs, strict=True))):
             coarse_shift, shift, logit, _ = output.split([2, 6, 6, 2], 1)
-            coarse = lifting.synthesise(
-                coarse + level * coarse_shift, details * torch.sigmoid(logit + _OPEN) + level * shift
-            )
+            coarse = coarse + level * coarse_shift
+            gated = details * torch.sigmoid(logit + _GATE_BIAS) + level * shift
+            coarse = lifting.synthesise(coarse, gated)
         return coarse
 
     def scales(self, image: Tensor, hints: Sequence[Tensor], noise: Tensor) -> tuple[list[Tensor], Tensor]:
@@ -132,10 +133,13 @@ class GridPrior(BasePrior):
         `hints` are the part of the estimate that the measurements do not fix, and how much the last steps differed.
         With s comes κ (B, H, W): by what share of itself that inferred part may be too weak or too strong.
         """
-        x, *shown = map(channels, Pose().apply(torch.stack([image, *hints])))
+        x, *hint_channels = map(channels, Pose().apply(torch.stack([image, *hints])))
         noise = noise[:, None, None, None]
-        outputs = self.spread(self.transform.pyramid(x), shown, (noise.square() + _TYPICAL_ERROR**2).sqrt(), noise)
-        logs = [*(output[:, 2:8] for output in outputs), outputs[-1][:, :2]]
-        scales = [_TYPICAL_ERROR * (_WIDEST_LOG_SCALE * torch.tanh(log / _WIDEST_LOG_SCALE)).exp() for log in logs]
+        pyramid = self.transform.pyramid(x)
+        level = (noise.square() + _TYPICAL_ERROR**2).sqrt()
+        outputs = self.spread(pyramid, hint_channels, level, noise)
+        log_scales = [*(output[:, 2:8] for output in outputs), outputs[-1][:, :2]]
+        bounded = (_WIDEST_LOG_SCALE * torch.tanh(log / _WIDEST_LOG_SCALE) for log in log_scales)
+        scales = [_TYPICAL_ERROR * log.exp() for log in bounded]
         share = interpolate(_MOST_SHARE * torch.sigmoid(outputs[1][:, :1] - 2), scale_factor=4, mode="bilinear")
         return scales, share[:, 0, : image.shape[1], : image.shape[2]]
