@@ -96,6 +96,28 @@ def test_weights_multiply_the_samples_and_gram_follows(operator, varying, monkey
     close(weighted.gram(x), operator.adjoint(weights**2 * operator.forward(x)))
 
 
+def test_weights_cancel_in_the_preconditioned_gram(operator):
+    x = images_for(operator)
+    y = operator.forward(x)
+    weighted = operator.weighted(0.5 + torch.rand(y.shape).double())
+    close(weighted.adjoint(weighted.precondition(weighted.forward(x))), operator.adjoint(operator.precondition(y)))
+
+
+@pytest.mark.parametrize(("kind", "coils"), [("mri", None), ("mri", 3), ("non_cartesian", 2)])
+def test_stored_pairs_have_the_density_groups_and_mask_of_their_complex_samples(kind, coils):
+    stored, built = designed(kind, True, coils=coils, accelerate=2), designed(kind, coils=coils, accelerate=2)
+    y = stored.forward(images_for(stored))
+    samples = stored.joined(y)
+    close(stored.joined(stored.precondition(y)), built.precondition(samples))
+    assert stored.groups(y).name == built.groups(samples).name
+    labels = stored.joined(stored.groups(y).labels.expand(y.shape).double())
+    assert (labels == (1 + 1j) * built.groups(samples).labels).all()
+    # A sample that happens to be zero is still a measurement.
+    assert (stored.measured(0 * y) == (y != 0)).all()
+    weights = torch.rand(y.shape) < 0.5
+    assert torch.equal(stored.weighted(weights.double()).measured(0 * y), (y != 0) & weights)
+
+
 def test_each_scan_and_each_draw_is_apart_and_scans_stack(operator):
     x, singles = images_for(operator, 2), [operator[row : row + 1] for row in range(SCANS)]
     each = torch.stack(

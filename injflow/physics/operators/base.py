@@ -145,11 +145,17 @@ class Weighted(LinearOperator):
     def adjoint(self, y: Tensor) -> Tensor:
         return self.operator.adjoint(y * self.weights)
 
+    def precondition(self, y: Tensor) -> Tensor:
+        return unweighted(self.operator.precondition(unweighted(y, self.weights)), self.weights)
+
     def naive(self, y: Tensor) -> Tensor:
         return self.operator.naive(unweighted(y, self.weights))
 
     def groups(self, y: Tensor) -> Groups:
         return self.operator.groups(y)
+
+    def measured(self, response: Tensor) -> Tensor:
+        return self.operator.measured(response) & (self.weights != 0)
 
     def weighted(self, weights: Tensor) -> LinearOperator:
         return Weighted(self.operator, self.weights * weights)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from injflow.core.tensors import compact
-from injflow.physics.operators.base import LinearOperator
+from injflow.physics.operators.base import Groups, LinearOperator
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +57,7 @@ class InPairs(LinearOperator):
     complex_shape: tuple[int, ...]
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.operator.forward(x)
-        batch_shape = y.shape[: -len(self.complex_shape)]
-        y = y.reshape(*batch_shape, *self.shape[: self.axis], *self.shape[self.axis :][1:])
-        return torch.stack([y.real, y.imag], self.axis)
+        return self._split(self.operator.forward(x))
 
     def adjoint(self, y: Tensor) -> Tensor:
         return self.operator.adjoint(self.joined(y))
@@ -68,8 +65,18 @@ class InPairs(LinearOperator):
     def gram(self, x: Tensor) -> Tensor:
         return self.operator.gram(x)
 
+    def precondition(self, y: Tensor) -> Tensor:
+        return self._split(self.operator.precondition(self.joined(y)))
+
     def naive(self, y: Tensor) -> Tensor:
         return self.operator.naive(self.joined(y))
+
+    def groups(self, y: Tensor) -> Groups:
+        groups = self.operator.groups(self.joined(y))
+        return replace(groups, labels=self._for_both_parts(groups.labels))
+
+    def measured(self, response: Tensor) -> Tensor:
+        return self._for_both_parts(self.operator.measured(self.joined(response)))
 
     def weighted(self, weights: Tensor) -> LinearOperator:
         """Weights that both parts share go to the complex operator, which keeps its fast `gram`."""
@@ -83,6 +90,20 @@ class InPairs(LinearOperator):
     def joined(self, y: Tensor) -> Tensor:
         """The complex samples that the pairs y stand for."""
         return torch.complex(*y.unbind(self.axis)).reshape(*y.shape[: -len(self.shape)], *self.complex_shape)
+
+    def _split(self, y: Tensor) -> Tensor:
+        """The inverse of `joined`."""
+        y = y.reshape(*y.shape[: -len(self.complex_shape)], *self._part_shape)
+        return torch.stack([y.real, y.imag], self.axis)
+
+    def _for_both_parts(self, values: Tensor) -> Tensor:
+        """Values that broadcast to the complex samples (B, …), laid out to broadcast to their pairs."""
+        return values.expand(-1, *self.complex_shape).reshape(-1, *self._part_shape).unsqueeze(self.axis)
+
+    @property
+    def _part_shape(self) -> tuple[int, ...]:
+        """`shape` without `axis`."""
+        return *self.shape[: self.axis], *self.shape[self.axis :][1:]
 
 
 def on_channels(operator: LinearOperator, channels: int) -> LinearOperator:
