@@ -11,6 +11,7 @@ from injflow.core.conjugate_gradients import solve_with_ridge
 from injflow.core.tensors import peak_of, per_scan
 from injflow.physics import espirit
 from injflow.physics.centre import LEAST_CENTRE, central, full_centre
+from injflow.physics.cubic import keys_kernel
 from injflow.physics.linear_model import LinearModel
 from injflow.physics.operators.sense import Sense, Sensitivities
 
@@ -110,9 +111,10 @@ def _two_sets(projector: Tensor, kspace: Tensor, sides: tuple[int, ...]) -> Tens
 
 def interpolation(fine: int, coarse: int, like: Tensor) -> Tensor:
     """Keys's cubic interpolation between two grids on one periodic field of view, as a matrix."""
-    places = (torch.arange(fine, device=like.device) - fine // 2) * coarse / fine + coarse // 2
-    t = ((places[:, None] - torch.arange(coarse, device=like.device) + coarse / 2) % coarse - coarse / 2).abs()
-    return torch.where(t <= 1, (1.5 * t - 2.5) * t**2 + 1, (t < 2) * (((2.5 - 0.5 * t) * t - 4) * t + 2)).to(like)
+    positions = (torch.arange(fine, device=like.device) - fine // 2) * coarse / fine + coarse // 2
+    distances = positions[:, None] - torch.arange(coarse, device=like.device)
+    periodic_distances = (distances + coarse / 2) % coarse - coarse / 2
+    return keys_kernel(periodic_distances).to(like)
 
 
 def refined(model: LinearModel, image: Tensor) -> tuple[LinearModel, Tensor]:

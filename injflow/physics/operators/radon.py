@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from injflow.physics.cubic import keys_kernel
 from injflow.physics.operators.base import Groups, LinearOperator
 from injflow.physics.projection.back_projection import filtered_back_projection, ramp_filtered
 from injflow.physics.projection.geometry import Geometry
@@ -39,7 +40,7 @@ class Radon(LinearOperator):
             # These rays pass through the pixels' centres, so that a view along an axis loses nothing.
             first = math.floor(crossings[0] + geometry.axis_position) - 1 - geometry.axis_position
             coarse = np.arange(first, crossings[-1] + 2)
-            interpolation = torch.from_numpy(_cubic(crossings[:, None] - coarse)).to(like)
+            interpolation = keys_kernel(torch.from_numpy(crossings[:, None] - coarse)).to(like)
             crossings = coarse
         if geometry.circle:
             # In single precision, as deepinv decides for the pixels on the circle itself.
@@ -75,9 +76,3 @@ class Radon(LinearOperator):
 
     def _on_support(self, x: Tensor) -> Tensor:
         return x if self.support is None else x * self.support
-
-
-def _cubic(distance: np.ndarray) -> np.ndarray:
-    """Keys's cubic convolution kernel."""
-    t = np.abs(distance)
-    return np.where(t <= 1, (1.5 * t - 2.5) * t**2 + 1, np.where(t < 2, ((2.5 - 0.5 * t) * t - 4) * t + 2, 0))
