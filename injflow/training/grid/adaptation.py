@@ -52,7 +52,9 @@ def train_grid_guide(
     save: Save | None = None,
 ) -> GridGuide:
     """Fit a guide to simulated scans of the images (C, H, W), on the prior's device."""
-    schedule, prior = Schedule(settings.minutes, settings.seed, resume, save), rehearsal.prior
+    schedule = Schedule(settings.minutes, settings.seed, resume, save)
+    prior = rehearsal.prior
+    # An image of the wrong shape is refused here, before any training.
     for image in {image.shape: image for image in images}.values():
         rehearsal.fitted(image, rehearsal.templates[0])
     held = validation_mask(len(images), subjects, settings.validation_fraction, settings.seed)
@@ -64,17 +66,21 @@ def train_grid_guide(
     with torch.random.fork_rng([prior.device] if prior.device.type == "cuda" else []):
         pixels = _PIXELS if prior.device.type == "cpu" else _PIXELS_ON_ACCELERATORS
         source = partial(_problem, kept_on(prior.device, examples_of(training)), scans, pixels, Pool(prior.device))
-        checks = partial(_problem, examples_of(validation), scans, _PIXELS, Pool(torch.device("cpu")))
-        held_out, batch = fixed_problems(checks, settings.minutes), _count(scans[0][0], pixels)
-        rate, steps = learning_rate(settings.minutes, True), [settings.steps] * 2
-        report = schedule.run(adapted, plan(adapted, source, held_out, rate, steps, batch))
+        validation_source = partial(_problem, examples_of(validation), scans, _PIXELS, Pool(torch.device("cpu")))
+        held_out = fixed_problems(validation_source, settings.minutes)
+        batch = _batch_size(scans[0][0], pixels)
+        rate = learning_rate(settings.minutes, trained=True)
+        report = schedule.run(adapted, plan(adapted, source, held_out, rate, [settings.steps] * 2, batch))
     guide = GridGuide(adapted, fingerprint(prior), rehearsal.protocol)
     compared = validation[: max(2, _COMPARED_PIXELS // validation[0].numel())]
-    quick = ReconstructSettings(draws=16)
+    few_draws = ReconstructSettings(draws=16)
+    guided, unguided = (
+        rehearsal.trials(model, compared, few_draws) for model in (GuidedGridPrior(prior, guide), prior)
+    )
     guide.report = {
         "training_images": len(training),
         "validation_images": len(validation),
-        **comparison(*(rehearsal.trials(model, compared, quick) for model in (GuidedGridPrior(prior, guide), prior))),
+        **comparison(guided, unguided),
         "settings": settings.model_dump(mode="json"),
         **report,
     }
@@ -86,25 +92,30 @@ def _prepared(template: ScanBatch, like: Tensor) -> PreparedScans:
     return replace(scan, model=conditioned(scan))
 
 
-def _count(scan: PreparedScans, pixels: int) -> int:
+def _batch_size(scan: PreparedScans, pixels: int) -> int:
     return max(1, pixels // math.prod(scan.model.shape))
 
 
 def _problem(
     examples: Sequence[Example], scans: Sequence[tuple[PreparedScans, bool]], pixels: int, pool: Pool
 ) -> Problem:
-    """Whole images under one scan's operator. With each scan comes whether its units are the images' own."""
-    scan, known_units = one_of(scans)
-    model, (planes, height, width) = scan.model, scan.model.shape
+    """A batch of whole images, measured by the operator of one of the `scans`, chosen at random.
 
-    def image() -> tuple[Tensor, Tensor]:
+    Each scan is paired with whether its gain is known, so that its noise level is in the images' units.
+    """
+    scan, known_units = one_of(scans)
+    model = scan.model
+    planes, height, width = model.shape
+
+    def image_and_peak() -> tuple[Tensor, Tensor]:
         chosen = [one_of(examples).to(pool.device) for _ in range(planes)]
-        stack = torch.stack([cut(example, (height, width), model.real, False) for example in chosen])
+        stack = torch.stack([cut(example, (height, width), model.real, any_pose=False) for example in chosen])
         return stack, torch.full((), chosen[0].peak)
 
-    truth, peaks = (part.to(model.noise.device) for part in pool.batch(id(scan), image, _count(scan, pixels)))
+    batch = pool.batch(id(scan), image_and_peak, _batch_size(scan, pixels))
+    truth, peaks = (part.to(model.noise.device) for part in batch)
     if not model.real:
-        # A second plane holds only what wraps round.
+        # A second plane is for anatomy that wraps round the field of view, and these images have none.
         truth[:, 1:] = 0
     peaks = peaks / scan.unit if known_units else peak_of(first_image(model)).expand(len(truth))
     return Problem(truth, with_noise(replace(model, data=model.forward(truth)), model.noise / peaks))

@@ -1,6 +1,6 @@
 """Random numbers and fields from torch's global generators, which the training loop seeds at each step.
 
-Single numbers steer Python, so they come from the CPU. Fields are made on torch's default device, which a `Pool` sets.
+Scalars decide Python's branches, so they come from the CPU. Fields are made on the default device, which a `Pool` sets.
 """
 
 import math
@@ -45,5 +45,5 @@ def texture(sides: Sides) -> Tensor:
 
 
 def frequencies(sides: Sides) -> tuple[Tensor, Tensor]:
-    """Those of the plain FFT, in cycles per pixel, as a column and a row."""
+    """The frequencies of the uncentred FFT, in cycles per pixel: a column (H, 1) and a row (1, W)."""
     return torch.fft.fftfreq(sides[0])[:, None], torch.fft.fftfreq(sides[1])[None]

@@ -1,4 +1,4 @@
-"""Batches of patches and operators, whose Python does not grow with their size on an accelerator."""
+"""Batches of patches and operators, made on an accelerator in a number of operations that no batch size changes."""
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 
 _FRESH = 8
-"""New things in an accelerator's batch. Making them is then a small part of a step's operations. Not tuned."""
+"""New items in an accelerator's batch. Making them is then a small part of a step's operations. Not tuned."""
 _KEPT_BATCHES = 2
 _MOST_KINDS = 64
 """These two bound the memory. Images of one size need fewer kinds, and only small ones of mixed sizes need more."""
 
 
 class Pool:
-    """Makes things one at a time on `device`, and stacks them.
+    """Makes items, such as patches or operators, one at a time on `device`, and stacks them into batches.
 
-    On a CPU every thing in a batch is new. An accelerator spends as long on starting each small operation as on a
-    whole batch's arithmetic. So it makes only a few, and picks the batch at random from the latest of their kind.
+    On a CPU every item in a batch is new. An accelerator spends as long on launching each small operation as on a
+    whole batch's arithmetic. So it makes only a few, and samples the batch from the latest items of their kind.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -25,7 +25,7 @@ class Pool:
         self._kept: dict[Hashable, list[Tensor]] = {}
 
     def batch(self, kind: Hashable, make: Callable[[], Sequence[Tensor]], count: int) -> list[Tensor]:
-        """Each of the tensors that `make` gives, as (count, …). Calls with one `kind` must make the same things.
+        """Each tensor that `make` returns, stacked as (count, …). The items of one `kind` must be interchangeable.
 
         Within `make`, torch creates tensors on the pool's device.
         """
@@ -33,7 +33,7 @@ class Pool:
         fresh = count if on_cpu else min(count, _FRESH)
         with nullcontext() if on_cpu else self.device:
             made = [make() for _ in range(fresh)]
-        parts = [torch.stack(each) for each in zip(*made, strict=True)]
+        parts = [torch.stack(tensors) for tensors in zip(*made, strict=True)]
         if fresh == count:
             return parts
         if older := self._kept.pop(kind, None):

@@ -32,13 +32,14 @@ _OTHER_KINDS: list[list[operators.Draw]] = [
 ]
 """For real images. The operators in one list take as many steps to solve, so they can share a batch."""
 _NOISE = 0.002, 0.04
-_NOISE_DOUBT = 0.3
+"""The range of the noise's standard deviation, as a share of the image's peak."""
+_NOISE_LEVEL_ERROR = 0.3
 """The standard deviation of the logarithm of the error in the noise level that the network is told."""
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`truth` is (B, 1, H, W), with a peak near 1."""
+    """A batch of true images (B, 1, H, W), with peaks near 1, and the `model` that holds their noisy measurements."""
 
     truth: Tensor
     model: LinearModel
@@ -49,9 +50,11 @@ Source = Callable[[], Problem]
 
 @dataclass(frozen=True)
 class Mixture:
-    """The shares of patches that are `varied`, that are `real`, and of the real ones that are measured by `mri`.
+    """What training's patches are like.
 
-    `any_pose` is whether patches that are not varied are turned every way. A share of all get `lesions`.
+    `varied`, `real` and `lesions` are the shares of patches that are augmented, that are real, and that get lesions.
+    `mri` is the share of real patches that are measured by MRI; complex ones all are. `any_pose` is whether patches
+    that are not augmented are still flipped and transposed at random.
     """
 
     varied: float
@@ -75,31 +78,34 @@ def random_problem(
 ) -> Problem:
     """A batch of patches under random operators of one kind. Without a `pool`, both are made on the CPU."""
     pool = pool or Pool(torch.device("cpu"))
-    real, patch, largest = happens(mixture.real), one_of(_PATCHES), max(one_of(examples).image.shape)
+    real = happens(mixture.real)
+    patch = one_of(_PATCHES)
+    largest = max(one_of(examples).image.shape)
     sides = min(patch[0], max(16, largest)), min(patch[1], max(16, largest))
-    # A prior that is never turned must meet lines in both directions.
-    across = not mixture.any_pose and happens(0.25)
+    # If patches keep their pose, the operator is transposed at times, so that both axes get undersampled.
+    transposed = not mixture.any_pose and happens(0.25)
     coils = one_of(_COILS)
     kinds: list[operators.Draw] = [partial(operators.mri, coils=coils)]
     if real:
         kinds = [operators.mri] if happens(mixture.mri) else one_of(_OTHER_KINDS)
     kind = tuple(kinds) if real else coils
     maps, weights = pool.batch(("operators", sides, kind), lambda: one_of(kinds)(sides), count)
-    if across:
+    if transposed:
         maps, weights, sides = maps.mT.contiguous(), weights.mT.contiguous(), (sides[1], sides[0])
     (truth,) = pool.batch(
         ("patches", sides, real), lambda: [_patch(one_of(examples).to(pool.device), sides, real, mixture)[None]], count
     )
-    actual = maps
+    # The data come from the true maps, and the model has only an estimate of them.
+    true_maps = maps
     if maps.shape[1] > 1:
-        actual = maps + pool.batch(("errors", sides, coils), lambda: [_errors_of_maps(coils, sides)], count)[0]
+        true_maps = maps + pool.batch(("errors", sides, coils), lambda: [_errors_of_maps(coils, sides)], count)[0]
     weights = weights[:, None].to(device)
-    # A CPU finds out for itself where whole lines are measured. An accelerator would have to wait for the answer.
+    # `compact` stores a mask of whole lines as one line. Its test for that would make an accelerator wait.
     weights = torch.fft.fftshift(compact(weights) if weights.is_cpu else weights, (2, 3))
     sampling = Fourier(weights, sides)
     model = LinearModel(
         operator=Sense(sampling, Sensitivities(maps[:, None].to(device))),
-        data=sampling.forward((actual * truth).to(device)),
+        data=sampling.forward((true_maps * truth).to(device)),
         weights=weights,
         noise=torch.ones(count, device=device),
         shape=(1, *sides),
@@ -107,17 +113,17 @@ def random_problem(
         steps=OTHER_STEPS if operators.ct in kinds else CARTESIAN_STEPS,
     )
     if maps.shape[1] > 1:
-        truth = truth * (maps.conj() * actual).sum(1, keepdim=True)
+        truth = truth * (maps.conj() * true_maps).sum(1, keepdim=True)
     levels = torch.empty(count, device=device).uniform_(*map(math.log, _NOISE)).exp()
     return Problem(truth.to(device), with_noise(model.normalised(), levels))
 
 
 def with_noise(model: LinearModel, levels: Tensor) -> LinearModel:
-    """The model with noise of these `levels` (B,) added to its data, and told of them roughly."""
+    """Add noise of standard deviation `levels` (B,) to the model's data. Its `noise` is set to a rough estimate."""
     # Each part of torch's complex numbers has a variance of ½.
     white = torch.randn_like(model.data) * (2**0.5 if model.data.is_complex() else 1)
     noise = white * model.measured * per_scan(levels, white)
-    return replace(model, data=model.data + noise, noise=levels * (_NOISE_DOUBT * torch.randn_like(levels)).exp())
+    return replace(model, data=model.data + noise, noise=levels * (_NOISE_LEVEL_ERROR * torch.randn_like(levels)).exp())
 
 
 def _patch(example: Example, sides: Sides, real: bool, mixture: Mixture) -> Tensor:

@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 
 _MANY_IMAGES = 500
 """With fewer, a set is varied and turned every way, since a network would otherwise learn it by heart. Not tuned."""
-_MOST_CHECKS, _CHECKS_A_MINUTE = 24, 2
-"""Validation's batches of patches: as many as take a few percent of the budget."""
+_MOST_VALIDATION_BATCHES, _VALIDATION_BATCHES_PER_MINUTE = 24, 2
+"""As many as take a few percent of the time budget."""
 
 
 def train_grid_prior(
@@ -47,14 +47,17 @@ def train_grid_prior(
     """
     schedule = Schedule(settings.minutes, settings.seed, resume, save)
     training, validation = split(images, subjects, settings.validation_fraction, settings.seed)
-    few, real = len(training) < _MANY_IMAGES, not training[0].image.is_complex()
+    few = len(training) < _MANY_IMAGES
+    real = not training[0].image.is_complex()
     mixture = Mixture(varied=0.5 if few else 0.05, real=0.8 if real else 0.1, mri=0.6, any_pose=few, lesions=0.15)
     shape = Counter(tuple(image.shape) for image in images).most_common(1)[0][0]
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.no_grad():
         torch.manual_seed(settings.seed)
         prior = GridPrior(GridArchitecture(real_images=real), shape) if start is None else copy.deepcopy(start)
-        prior.architecture, prior.image_shape = prior.architecture.model_copy(update={"any_pose": few}), shape
-        prior.to(device, torch.float32).scale.fill_(median(example.peak for example in training[:256]))
+        prior.architecture = prior.architecture.model_copy(update={"any_pose": few})
+        prior.image_shape = shape
+        prior.to(device, torch.float32)
+        prior.scale.fill_(median(example.peak for example in training[:256]))
         log.info(
             "%s a prior of any size on %d images, and validating on %d, on %s.",
             *("Training" if start is None else "Fine-tuning", len(training), len(validation), device),
@@ -63,7 +66,8 @@ def train_grid_prior(
         held_out = fixed_problems(partial(random_problem, validation, plain, device), settings.minutes)
         counts = settings.steps
         steps = [None] * 3 if counts is None else [counts.manifold, counts.residual, counts.density]
-        batch, rate = patches_in_a_batch(device), learning_rate(settings.minutes, start is not None)
+        batch = patches_in_a_batch(device)
+        rate = learning_rate(settings.minutes, trained=start is not None)
         source = simulator(training, mixture, device, batch)
         report = schedule.run(prior, plan(prior, source, held_out, rate, steps, batch))
     prior.report = {
@@ -80,8 +84,8 @@ def train_grid_prior(
 def learning_rate(minutes: float, trained: bool) -> float:
     """The soft projection's first rate. It is halved for weights that are `trained` already.
 
-    In three minutes, 2.5e-3 gained 0.5 dB over 1e-3. A longer run is limited by its gradients' noise: at 1.6e-3,
-    validation stopped improving after a quarter of an hour.
+    A short run needs a high rate to get far enough. A long one is limited by its gradients' noise, so beyond three
+    minutes the rate falls as the cube root of the budget.
     """
     return 2.5e-3 * min(1, 3 / minutes) ** (1 / 3) / (1 + trained)
 
@@ -98,7 +102,7 @@ def split(
 
 
 def examples_of(images: Sequence[Tensor]) -> list[Example]:
-    """Two real channels are one complex image. Any other number are images of their own."""
+    """The examples in images (C, H, W). Two channels are one complex image. Otherwise each channel is an example."""
     planes = (torch.complex(*image)[None] if len(image) == 2 else image for image in images)
     return [Example(plane) for image in planes for plane in image]
 
@@ -107,4 +111,5 @@ def fixed_problems(source: Source, minutes: float) -> list[Problem]:
     """Validation's problems, which are the same in every run with that budget."""
     with torch.random.fork_rng([]):
         torch.manual_seed(derived_seed("validation"))
-        return [source() for _ in range(max(1, min(_MOST_CHECKS, round(_CHECKS_A_MINUTE * minutes))))]
+        count = min(_MOST_VALIDATION_BATCHES, round(_VALIDATION_BATCHES_PER_MINUTE * minutes))
+        return [source() for _ in range(max(1, count))]

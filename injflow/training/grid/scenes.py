@@ -1,4 +1,4 @@
-"""Patches to train on: cut from an image as it is, or varied into what another scan of something like it would show."""
+"""Patches to train on: cut from an image as it is, or augmented to look like another scan of similar anatomy."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ _EMPTY, _TRIES = 0.06, 5
 
 @dataclass(frozen=True)
 class Example:
-    """One real or complex `image` (H, W), in any units. `zoom` is the middle of the range that it is varied over."""
+    """One real or complex `image` (H, W), in any units. `varied` magnifies it by a random factor around `zoom`."""
 
     image: Tensor
     zoom: float = 1.0
@@ -32,11 +32,11 @@ class Example:
         return largest * float(peak_of(self.image[None, None] / largest))
 
     def scaled(self, real: bool) -> Tensor:
-        """With a peak of 1. A complex image's magnitude stands in where a `real` one is wanted."""
+        """The image over its peak. A complex image's magnitude stands in where a `real` one is wanted."""
         return (self.image.abs() if real and self.image.is_complex() else self.image) / self.peak
 
     def to(self, device: torch.device) -> "Example":
-        """On another device it knows its peak, which would otherwise have to be read back."""
+        """The example on `device`. A copy stores its peak, which would otherwise have to be read back from there."""
         image = self.image.to(device)
         return self if image is self.image else replace(self, image=image, known_peak=self.peak)
 
@@ -55,14 +55,14 @@ def cut(example: Example, sides: Sides, real: bool, any_pose: bool) -> Tensor:
     image = example.scaled(real)
     if any_pose:
         image = (image.T if happens(0.5) else image).flip(one_of([(), (0,)]))
-    rows, columns = (max(0, side - own) for side, own in zip(sides, image.shape, strict=True))
+    rows, columns = (max(0, side - length) for side, length in zip(sides, image.shape, strict=True))
     image = pad(image, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
 
-    def anywhere() -> Tensor:
-        top, left = (one_of(range(own - side + 1)) for side, own in zip(sides, image.shape, strict=True))
+    def random_patch() -> Tensor:
+        top, left = (one_of(range(length - side + 1)) for side, length in zip(sides, image.shape, strict=True))
         return image[top : top + sides[0], left : left + sides[1]]
 
-    patch = _not_empty(anywhere, lambda x: x.abs().mean())
+    patch = _not_empty(random_patch, lambda x: x.abs().mean())
     if not (real or patch.is_complex()):
         patch = with_phase(patch, patch.abs(), 1)
     return patch.to(torch.cfloat) * uniform(0.9, 1.1)
@@ -75,11 +75,12 @@ def varied(example: Example, sides: Sides, real: bool) -> Tensor:
     """
     fine = 2 * sides[0], 2 * sides[1]
     tissue = _resampled(example.scaled(True), example.zoom * log_uniform(0.62, 1.6), sides)
-    x = torch.lerp(tissue, _curve(tissue, 0), uniform(0.4, 1)) if happens(0.7) else tissue
+    x = torch.lerp(tissue, _contrast_curve(tissue, 0), uniform(0.4, 1)) if happens(0.7) else tissue
     if happens(0.35):
         bright = _blobs(fine, uniform(30, 90), 0.5, 4) * torch.sigmoid((tissue - uniform(0.4, 0.8)) * 12)
         x = x * (1 + uniform(0.3, 2.5) * bright)
-    x = x * (field(fine, uniform(60, 200)) * uniform(0, 0.35)).exp() * (1 + texture(fine) * log_uniform(0.01, 0.12))
+    x = x * (field(fine, uniform(60, 200)) * uniform(0, 0.35)).exp()
+    x = x * (1 + texture(fine) * log_uniform(0.01, 0.12))
     if happens(0.6):
         x = _with_fat(x, tissue, real)
     if happens(0.4):
@@ -97,31 +98,37 @@ def varied(example: Example, sides: Sides, real: bool) -> Tensor:
 def with_lesions(x: Tensor) -> Tensor:
     """A complex patch with a few sharp discs, ellipses and rings added to its magnitude, on the object.
 
-    They teach the prior to keep what it has not seen, and the spread to doubt it.
+    They teach the prior to keep features that it has not seen, and the spread to be wide on them.
     """
-    magnitude, (rows, columns) = x.abs(), torch.meshgrid(*map(torch.arange, x.shape), indexing="ij")
+    magnitude = x.abs()
+    rows, columns = torch.meshgrid(*map(torch.arange, x.shape), indexing="ij")
     for _ in range(one_of(range(1, 5))):
         pixel = torch.multinomial((magnitude.flatten() > 0.2) + 1e-6, 1)
         row, column = pixel // x.shape[1], pixel % x.shape[1]
-        radius, stretch, angle = log_uniform(1, 9), log_uniform(1, 2), uniform(0, math.pi)
-        place = torch.complex((rows - row).float(), (columns - column).float()) * complex(
-            math.cos(angle), math.sin(angle)
-        )
-        distance = torch.hypot(place.real, place.imag * stretch)
-        inside = (radius - distance).minimum(distance - radius * one_of([-1, -1, -1, 0.5]))
+        radius = log_uniform(1, 9)
+        stretch = log_uniform(1, 2)
+        angle = uniform(0, math.pi)
+        offset = torch.complex((rows - row).float(), (columns - column).float())
+        offset = offset * complex(math.cos(angle), math.sin(angle))
+        distance = torch.hypot(offset.real, offset.imag * stretch)
+        inner_radius = radius * one_of([-1, -1, -1, 0.5])
+        inside = (radius - distance).minimum(distance - inner_radius)
         contrast = one_of([-1, 1]) * uniform(0.05, 0.4)
         magnitude = (magnitude + contrast * torch.sigmoid(inside * log_uniform(3, 50))).clamp(min=0)
     return torch.where(x == 0, magnitude, x.sgn() * magnitude)
 
 
 def with_phase(x: Tensor, tissue: Tensor, samples: int) -> Tensor:
-    """x with a phase: smooth, rough, and that follows the `tissue`'s brightness. A pixel is `samples` entries wide."""
+    """Multiply x by a random phase, with a smooth part, a rough part, and often a part that follows the `tissue`.
+
+    `samples` is the number of x's entries across one pixel.
+    """
     sides = x.shape[0], x.shape[1]
     phase = field(sides, samples * uniform(40, 125)) * log_uniform(0.1, 2) + uniform(0, 2 * math.pi)
     phase = phase + field(sides, samples * uniform(4, 20)) * log_uniform(0.003, 0.15)
     if happens(0.6):
         local = field(sides, samples * 30) if happens(0.5) else 1
-        phase = phase + _curve(tissue, -1) * log_uniform(0.05, 1.5) * local
+        phase = phase + _contrast_curve(tissue, -1) * log_uniform(0.05, 1.5) * local
     if happens(0.15):
         # As beside the sinuses, where air distorts the field.
         phase = phase + field(sides, samples * uniform(5, 15)) * uniform(0.5, 2) * _blobs(sides, samples * 30, 1, 4)
@@ -129,7 +136,7 @@ def with_phase(x: Tensor, tissue: Tensor, samples: int) -> Tensor:
 
 
 def _not_empty(make: Callable[[], Tensor], brightness: Callable[[Tensor], Tensor]) -> Tensor:
-    """The first patch that is not empty, or the last one tried. An accelerator is not asked, and tries all."""
+    """The first patch that is not empty, or else the last. An accelerator makes every try, to spare a wait for it."""
     patch = make()
     for _ in range(_TRIES - 1):
         filled = brightness(patch) > _EMPTY
@@ -143,9 +150,10 @@ def _resampled(image: Tensor, zoom: float, sides: Sides) -> Tensor:
     """A turned, stretched and perhaps mirrored patch, on a grid twice as fine as `sides`."""
     height, width = image.shape
 
-    def anywhere() -> Tensor:
+    def random_patch() -> Tensor:
         angle = uniform(0, 2 * math.pi) if happens(0.5) else one_of(range(4)) * math.pi / 2 + uniform(-0.1, 0.1)
-        stretch, cos, sin = log_uniform(0.8, 1.25), math.cos(angle), math.sin(angle)
+        stretch = log_uniform(0.8, 1.25)
+        cos, sin = math.cos(angle), math.sin(angle)
         down, across = sides[0] / zoom * stretch, sides[1] / zoom / stretch * one_of([-1, 1])
         entries = (
             *(cos * across / width, -sin * down / width, uniform(-0.6, 0.6)),
@@ -156,10 +164,10 @@ def _resampled(image: Tensor, zoom: float, sides: Sides) -> Tensor:
         grid = affine_grid(matrix, [1, 1, 2 * sides[0], 2 * sides[1]], align_corners=False)
         return grid_sample(image[None, None], grid, "bicubic", align_corners=False)[0, 0]
 
-    return _not_empty(anywhere, torch.mean).clamp(min=0)
+    return _not_empty(random_patch, torch.mean).clamp(min=0)
 
 
-def _curve(x: Tensor, lowest: float) -> Tensor:
+def _contrast_curve(x: Tensor, lowest: float) -> Tensor:
     """x through a random piecewise-linear function that keeps 0 at 0. More often than not it is increasing."""
     pieces = one_of(range(3, 10))
     if happens(0.6):
@@ -177,16 +185,17 @@ def _blobs(sides: Sides, width: float, threshold: float, sharpness: float) -> Te
 
 
 def _with_fat(x: Tensor, tissue: Tensor, real: bool) -> Tensor:
-    """Bright tissue under the skin, or in blobs, gets its own brightness and phase, and a chemical shift."""
+    """Bright tissue under the skin, or in blobs, becomes fat: another brightness and phase, and a chemical shift."""
     sides = x.shape[0], x.shape[1]
     if happens(0.65):
-        reach, air = one_of([5, 7, 9]), avg_pool2d((tissue < 0.04).float()[None, None], 4, ceil_mode=True)
+        reach = one_of([5, 7, 9])
+        air = avg_pool2d((tissue < 0.04).float()[None, None], 4, ceil_mode=True)
         near_air = avg_pool2d(pad(air, [reach // 2] * 4, "replicate"), reach, 1)
-        where = (interpolate(near_air, sides, mode="bilinear")[0, 0] * 12 - 0.7).clamp(0, 1)
+        region = (interpolate(near_air, sides, mode="bilinear")[0, 0] * 12 - 0.7).clamp(0, 1)
     else:
-        where = _blobs(sides, uniform(15, 60), uniform(0.3, 1), 6)
+        region = _blobs(sides, uniform(15, 60), uniform(0.3, 1), 6)
     mottled = tissue * (1 + texture(sides) * uniform(0, 0.4))
-    fat = where * torch.sigmoid((mottled - uniform(0.2, 0.55)) * log_uniform(10, 60))
+    fat = region * torch.sigmoid((mottled - uniform(0.2, 0.55)) * log_uniform(10, 60))
     gain = log_uniform(0.7, 2.5) * (texture(sides) * uniform(0, 0.35)).exp()
     if not real:
         gain = torch.polar(gain, torch.full((), uniform(-math.pi, math.pi) * one_of([0.15, 1, 1])))
@@ -206,25 +215,27 @@ def dead_leaves(side: int) -> Tensor:
 
     Such images have the edges and the spectrum of natural ones, and belong to no anatomy.
     """
-    sides, warp = (side, side), uniform(12, 60)
+    sides = side, side
+    warp = uniform(12, 60)
     places = torch.stack(torch.meshgrid(*[torch.arange(float(side))] * 2, indexing="ij"))
     places += torch.stack([field(sides, warp), field(sides, warp)]) * warp * uniform(0, 0.25)
-    image, grain, shading = torch.full(sides, uniform(0, 0.5)), texture(sides), field(sides, 40)
+    image = torch.full(sides, uniform(0, 0.5))
+    grain = texture(sides)
+    shading = field(sides, 40)
     for _ in range(int(log_uniform(30, 900))):
-        radius, angle = min(3 / uniform(1e-6, 1) ** 0.8, side / 3), uniform(0, 2 * math.pi)
-        centre, reach = (one_of(range(side)), one_of(range(side))), int(radius + 16)
+        radius = min(3 / uniform(1e-6, 1) ** 0.8, side / 3)
+        angle = uniform(0, 2 * math.pi)
+        centre = one_of(range(side)), one_of(range(side))
+        reach = int(radius + 16)
         near = tuple(slice(max(0, middle - reach), middle + reach) for middle in centre)
         y, x = ((axis[near] - middle) / radius for axis, middle in zip(places, centre, strict=True))
-        u, v = (
-            y * math.cos(angle) + x * math.sin(angle),
-            (x * math.cos(angle) - y * math.sin(angle)) * log_uniform(1, 8),
-        )
+        u = y * math.cos(angle) + x * math.sin(angle)
+        v = (x * math.cos(angle) - y * math.sin(angle)) * log_uniform(1, 8)
         distance = torch.hypot(u, v) if happens(0.8) else u.abs().maximum(v.abs())
         hole = 1 - uniform(1.5, 6) / radius if happens(0.25) else -1
         surface = 1 + uniform(-0.2, 0.2) * shading[near] + 0.2 * uniform(0, 1) ** 3 * grain[near]
-        image[near] = torch.where(
-            (hole < distance) & (distance < 1), uniform(0, 1) * happens(0.85) * surface, image[near]
-        )
+        leaf = (hole < distance) & (distance < 1)
+        image[near] = torch.where(leaf, uniform(0, 1) * happens(0.85) * surface, image[near])
     if happens(0.6):
         image *= torch.hypot(*(places - side / 2)) < side * uniform(0.3, 0.5)
     return image.clamp(0, 1.2)
