@@ -18,6 +18,7 @@ from injflow.core.posterior import student_quantile
 from injflow.core.settings import CalibrateSettings
 from injflow.evaluation.rehearsal import Rehearsal, Subject
 from injflow.evaluation.risk import Misses, certified_width, check_enough
+from injflow.evaluation.scores import OBJECT_THRESHOLD
 from injflow.evaluation.trials import Outcomes, trials
 from injflow.inference.calibration import Calibration, width_settings
 from injflow.inference.compatibility import fingerprints
@@ -32,10 +33,8 @@ from injflow.physics.scans import ScanBatch
 log = logging.getLogger(__name__)
 
 MIN_SUBJECTS = 50
-"""The fewest subjects that serve as units: five times the 10 that a level of 0.9 needs, at which the intervals are
-little wider than they need be."""
-_OBJECT = 0.05
-"""The share of the intensity range above which a pixel belongs to the object, as in `evaluation.scores`."""
+"""With fewer subjects, images are counted as the independent units. A level of 0.9 needs 10 units, and with five times
+as many the intervals are little wider than they need be."""
 _REGION_SIDES = (2, 4, 8, 16)
 """The squares whose means are certified: from a small lesion to a large one."""
 _CURVE = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -55,26 +54,27 @@ def calibrate(
 ) -> Calibration:
     """Find the factors at which intervals hold `settings.level`, for the protocol of the scans `like`.
 
-    `examples` are images (B, C, H, W) or, for the prior of any size, full raw scans. `subjects` (B,) names whose each
-    is. The pixels' factor holds both on the object and on the whole image, and the regions' for every size of square.
-    A full scan's background is noise, so it tells only of the object.
+    `examples` are images (B, C, H, W) or, for the prior of any size, full raw scans. `subjects` (B,) names the subject
+    of each. The pixels' factor holds both on the object and on the whole image, and the regions' for every size of
+    square. A full scan's background is noise, so with full scans only the object counts.
     """
-    rows, units, word = choose(len(examples), subjects, settings)
-    check_enough(int(units.max()) + 1, word, settings.level)
+    rows, units, unit_name = choose(len(examples), subjects, settings)
+    check_enough(int(units.max()) + 1, unit_name, settings.level)
     if settings.method not in ("full", "range"):
         raise InputError(f"only the methods full and range can be calibrated, not {settings.method}.")
     outcomes, protocol, bounds = _trials(prior, [examples[row] for row in rows], like, settings)
     pixels, regions, flagged = _count_misses(prior, outcomes, units, bounds)
     if isinstance(examples[0], ScanBatch):
         del pixels["image"]
-    z, t = _z(settings.level), student_quantile(settings.level, settings.draws - 1)
-    factor = max(certified_width(each, settings.level) for each in pixels.values()) / z
+    z = _normal_quantile(settings.level)
+    t = student_quantile(settings.level, settings.draws - 1)
+    factor = max(certified_width(misses, settings.level) for misses in pixels.values()) / z
     region_factor = _region_factor(regions, settings.level, t)
     report: dict[str, Any] = {
         "level": settings.level,
         "factor": round(factor, 4),
         "images": len(rows),
-        "units": f"{units.max() + 1} {word}" + ", assumed independent" * (word == "images"),
+        "units": f"{units.max() + 1} {unit_name}" + ", assumed independent" * (unit_name == "images"),
         "flagged": flagged,
         "coverage_before": _coverage(pixels, z),
         "coverage_after": _coverage(pixels, z * factor),
@@ -83,13 +83,13 @@ def calibrate(
     if region_factor is not None:
         before, after = _coverage(regions, t), _coverage(regions, t * region_factor)
         report["regions"] = {"factor": round(region_factor, 4), "coverage_before": before, "coverage_after": after}
-    of_prior, of_guide = fingerprints(prior)
+    prior_fingerprint, guide_fingerprint = fingerprints(prior)
     return Calibration(
         factor=factor,
         level=settings.level,
         method=settings.method,
-        prior=of_prior,
-        guide=of_guide,
+        prior=prior_fingerprint,
+        guide=guide_fingerprint,
         protocol=protocol,
         report=report,
         region_factor=region_factor,
@@ -98,13 +98,16 @@ def calibrate(
 
 
 def choose(count: int, subjects: np.ndarray | None, settings: CalibrateSettings) -> tuple[np.ndarray, np.ndarray, str]:
-    """Which images to use, each one's unit, and what the units are. Every subject gives one before any gives two."""
+    """The rows of the images to use, the number of each one's independent unit, and "subjects" or "images".
+
+    The choice is random, but every subject gives one image before any gives two.
+    """
     rows = np.random.default_rng(settings.seed).permutation(count)
     owners = subject_numbers(count, subjects)[rows]
     order = owners.argsort(kind="stable")
-    turns = np.empty(count, dtype=int)
-    turns[order] = np.arange(count) - np.searchsorted(owners[order], owners[order])
-    taken = turns.argsort(kind="stable")[: settings.count]
+    rank_in_subject = np.empty(count, dtype=int)
+    rank_in_subject[order] = np.arange(count) - np.searchsorted(owners[order], owners[order])
+    taken = rank_in_subject.argsort(kind="stable")[: settings.count]
     names, units = np.unique(owners[taken], return_inverse=True)
     if subjects is not None and len(np.unique(subjects)) >= MIN_SUBJECTS and len(names) >= MIN_SUBJECTS:
         return rows[taken], units, "subjects"
@@ -114,7 +117,10 @@ def choose(count: int, subjects: np.ndarray | None, settings: CalibrateSettings)
 def _trials(
     prior: BasePrior, examples: list[Subject], like: Iterable[ScanBatch], settings: CalibrateSettings
 ) -> tuple[Outcomes, Protocol, tuple[float, float] | None]:
-    """Also the protocol that the trials stand for, and the darkest and brightest value, where all images share them."""
+    """Reconstruct scans of the examples, made in the protocol of the scans `like`.
+
+    Returns the outcomes, that protocol, and the darkest and brightest value if all the images share one range.
+    """
     if (grid := grid_prior_in(prior)) is not None:
         rehearsal = Rehearsal.of(grid, like)
         protocol = rehearsal.protocol
@@ -123,17 +129,18 @@ def _trials(
             thinned = Rehearsal.of(grid, (scans for _, scans in rehearsal.scans(examples, settings.seed))).protocol
             protocol = replace(thinned, parts=protocol.parts)
         return rehearsal.trials(prior, examples, settings), protocol, None
-    own, (operators, parts) = setup_for(prior).prior, protocol_of(prior, like)
+    base = setup_for(prior).prior
+    operators, parts = protocol_of(prior, like)
     images = torch.stack([image for image in examples if isinstance(image, Tensor)])
-    if images.shape[1:] != own.image_shape:
-        raise SizeMismatch(tuple(images.shape[1:]), own.image_shape)
-    if familiar := _training_images_among(own, images):
+    if images.shape[1:] != base.image_shape:
+        raise SizeMismatch(tuple(images.shape[1:]), base.image_shape)
+    if familiar := _training_images_among(base, images):
         log.warning(
             "At least %d of these images are the prior's own training images, so the intervals will be too narrow. "
             "Calibrate on images that it has not seen.",
             familiar,
         )
-    low, high = own.bounds.tolist()
+    low, high = base.bounds.tolist()
     bounds = low if np.isfinite(low) else float(images.min()), high if np.isfinite(high) else float(images.max())
     return trials(prior, operators, images, settings), Protocol.of(operators, parts), bounds
 
@@ -145,12 +152,13 @@ def _count_misses(
     count = int(units.max()) + 1
     pixels = {region: Misses.of_none(count) for region in ("object", "image")}
     regions = {side: Misses.of_none(count) for side in _REGION_SIDES}
-    done, flagged, reported = 0, 0, time.monotonic()
+    done = flagged = 0
+    reported = time.monotonic()
     for truths, result in outcomes:
         assert result.draws is not None
         for truth, mean, std, draws in zip(truths, result.mean, result.std, result.draws, strict=True):
             darkest, brightest = bounds or (min(0, float(truth.min())), float(truth.max()))
-            on_object = truth > darkest + _OBJECT * (brightest - darkest)
+            on_object = truth > darkest + OBJECT_THRESHOLD * (brightest - darkest)
             # Intervals are clipped, so no width reaches a pixel beyond the bounds.
             beyond = (truth - prior.clip(truth)).abs() > 1e-6 * (brightest - darkest)
             errors = ((truth - mean).abs() / std.clamp(min=1e-30)).masked_fill(beyond, torch.inf)
@@ -168,12 +176,15 @@ def _count_misses(
         log.warning(
             "%d of these %d images are unlike the prior's. The promise will hold for their kind.", flagged, done
         )
-    squares = {f"{side}×{side}": each for side, each in regions.items() if each.units}
-    return {region: each for region, each in pixels.items() if each.units}, squares, flagged
+    squares = {f"{side}×{side}": misses for side, misses in regions.items() if misses.units}
+    return {region: misses for region, misses in pixels.items() if misses.units}, squares, flagged
 
 
 def _region_factor(regions: dict[str, Misses], level: float, quantile: float) -> float | None:
-    """A size that too few images have on their object cannot be certified, and is taken out of `regions`."""
+    """The factor on `quantile` that certifies every size of square, or None if no size can be certified.
+
+    A size that too few images have on their object is removed from `regions`.
+    """
     widths = []
     for name, misses in list(regions.items()):
         try:
@@ -183,25 +194,25 @@ def _region_factor(regions: dict[str, Misses], level: float, quantile: float) ->
     return max(widths) / quantile if widths else None
 
 
-def _coverage(misses: dict[str, Misses], width: float) -> dict[str, float]:
-    return {name: round(float(each.coverage(width)), 4) for name, each in misses.items()}
+def _coverage(groups: dict[str, Misses], width: float) -> dict[str, float]:
+    return {name: round(float(misses.coverage(width)), 4) for name, misses in groups.items()}
 
 
 def _training_images_among(prior: Prior, images: Tensor) -> int:
-    """A prior stores the codes of many of its training images, so they are known whatever file they come in."""
+    """How many of the images the prior was trained on, as far as the codes that it stores can tell."""
     codes = torch.cat([prior.encode(prior.flow.standardise(part.to(prior.codes))) for part in images.split(64)])
-    stored, spread = prior.codes, prior.code_spread
-    nearest = torch.stack([((stored - code) / spread).abs().amax(1).min() for code in codes])
-    # Blank images, and the like, are in every set.
-    return count if (count := len(codes[nearest < _SAME_CODE].cpu().unique(dim=0))) > 1 else 0
+    distances = torch.stack([((prior.codes - code) / prior.code_spread).abs().amax(1).min() for code in codes])
+    count = len(codes[distances < _SAME_CODE].cpu().unique(dim=0))
+    # One match proves nothing, since a blank image is in many sets.
+    return count if count > 1 else 0
 
 
 def _curve(misses: Misses, factor: float, level: float) -> dict[str, list[float]]:
     levels = sorted({*_CURVE, level})
-    widths = np.array([_z(each) for each in levels])
+    widths = np.array([_normal_quantile(nominal) for nominal in levels])
     before, after = (misses.coverage(scale * widths).round(4).tolist() for scale in (1, factor))
     return {"level": levels, "before": before, "after": after}
 
 
-def _z(level: float) -> float:
+def _normal_quantile(level: float) -> float:
     return NormalDist().inv_cdf((1 + level) / 2)

@@ -47,10 +47,13 @@ def embedding_gap(flow: InjectiveFlow, images: Tensor) -> EmbeddingGap:
 
 
 def _distances(flow: InjectiveFlow, images: Tensor) -> Tensor:
+    """Each image's distance from the range, by a local search from its projection."""
+
     def distances(codes: Tensor) -> Tensor:
         return (flow.to_units(flow.decode(codes)) - images).flatten(1).norm(dim=1)
 
-    start, unit = flow.encode(flow.standardise(images)), flow.scale.mean()
+    start = flow.encode(flow.standardise(images))
+    unit = flow.scale.mean()
     return distances(descend(lambda codes: (distances(codes) / unit).square(), start, _REFINING_STEPS, 0.03))
 
 

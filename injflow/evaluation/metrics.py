@@ -12,18 +12,20 @@ def ssim(estimate: np.ndarray, truth: np.ndarray, peak: float) -> float:
     """The mean structural similarity over channels and over every whole window. It is NaN where none fits."""
     if min(truth.shape[1:]) < _WINDOW:
         return float("nan")
-    x, y, edge = estimate.astype(float) / peak, truth.astype(float) / peak, _WINDOW // 2
+    x, y = estimate.astype(float) / peak, truth.astype(float) / peak
+    edge = _WINDOW // 2
 
-    def local(values: np.ndarray) -> np.ndarray:
+    def local_mean(values: np.ndarray) -> np.ndarray:
         return uniform_filter(values, (1, _WINDOW, _WINDOW))[:, edge:-edge, edge:-edge]
 
-    mean_x, mean_y, unbiased = local(x), local(y), _WINDOW**2 / (_WINDOW**2 - 1)
-    product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
-    covariance, variances = unbiased * (local(x * y) - product), unbiased * (local(x**2 + y**2) - squares)
-    first, second = np.square(_STABILISERS)
-    return float(
-        ((2 * product + first) * (2 * covariance + second) / ((squares + first) * (variances + second))).mean()
-    )
+    mean_x, mean_y = local_mean(x), local_mean(y)
+    product = mean_x * mean_y
+    squares = mean_x**2 + mean_y**2
+    bessel = _WINDOW**2 / (_WINDOW**2 - 1)
+    covariance = bessel * (local_mean(x * y) - product)
+    variances = bessel * (local_mean(x**2 + y**2) - squares)
+    c1, c2 = np.square(_STABILISERS)
+    return float(((2 * product + c1) * (2 * covariance + c2) / ((squares + c1) * (variances + c2))).mean())
 
 
 def crps(draws: np.ndarray, truth: np.ndarray) -> float:
@@ -31,7 +33,8 @@ def crps(draws: np.ndarray, truth: np.ndarray) -> float:
 
     X and X′ are distinct draws, so that the score does not depend on K. For one draw it is the absolute error.
     """
-    errors, count = np.sort(draws - truth, 0), len(draws)
+    errors = np.sort(draws - truth, 0)
+    count = len(draws)
     ranks = 2 * np.arange(count) - (count - 1)
     spread = ranks @ errors.reshape(count, -1).mean(1, dtype=float) / max(count * (count - 1), 1)
     return float(np.abs(errors).mean(dtype=float) - spread)

@@ -11,7 +11,7 @@ from scipy.special import stdtr, stdtrit
 from injflow.core.errors import InputError, dimensions
 
 MAPS = ("mean", "std", "lower", "upper", "inferred", "truth")
-"""Those that an answer comes from. A result may lack the last two."""
+"""The maps that `summarise_region` reads. A result may lack the last two."""
 _ROUNDING = 1e-5
 
 
@@ -41,7 +41,7 @@ class Region:
     """Whether a calibration set that width."""
     threshold: float | None = None
     probability_above: float | None = None
-    """That the true mean is above `threshold`."""
+    """The probability that the true mean is above `threshold`."""
     measured_share: float | None = None
     """`mean` is the sum of a part that the measurements fix and one from the prior. These are their shares, by size."""
     inferred_share: float | None = None
@@ -57,7 +57,7 @@ def summarise_region(
     level: float | None = None,
     threshold: float | None = None,
 ) -> Region:
-    """The region where `mask` is not zero. It and the `MAPS` share one shape, and `draws` is (K, …).
+    """Summarise the mean over the pixels where `mask` is not zero. It and the `MAPS` share a shape; `draws` is (K, …).
 
     The true mean is taken to be mean + scale·t, held within the image's bounds, and the interval and the probability
     both come from that. For one pixel, t is normal and gives its own interval. Otherwise t is Student's with K − 1
@@ -65,48 +65,55 @@ def summarise_region(
     √(1 + 1/K), which is exact for a Gaussian posterior however few the draws.
     """
     assert maps["mean"] is not None
-    inside, level = _checked(mask, maps["mean"].shape), result.level if level is None else level
+    inside = _checked(mask, maps["mean"].shape)
+    level = result.level if level is None else level
     if not 0 < level < 1:
         raise InputError(f"the level is {level:g}, but it must lie between 0 and 1, such as 0.9.")
     if threshold is not None and not math.isfinite(threshold):
         raise InputError(f"the threshold is {threshold:g}, but it must be a finite number.")
-    own = {name: values[inside].astype(float) for name, values in maps.items() if values is not None}
-    pixels, centre = len(own["mean"]), float(own["mean"].mean())
-    found: dict[str, float] = {}
+    in_region = {name: values[inside].astype(float) for name, values in maps.items() if values is not None}
+    pixels = len(in_region["mean"])
+    centre = float(in_region["mean"].mean())
+    fields: dict[str, float] = {}
     calibrated = False
     if draws is not None and (pixels == 1 or len(draws) > 1):
         if pixels == 1:
-            further_end = max(own["upper"][0] - centre, centre - own["lower"][0])
-            scale = float(max(own["std"][0], further_end / stdtrit(math.inf, (1 + result.level) / 2)))
-            freedom, calibrated = math.inf, result.calibrated
+            further_end = max(in_region["upper"][0] - centre, centre - in_region["lower"][0])
+            scale = float(max(in_region["std"][0], further_end / stdtrit(math.inf, (1 + result.level) / 2)))
+            freedom = math.inf
+            calibrated = result.calibrated
         else:
             spread = float(draws[:, inside].mean(1, dtype=float).std(ddof=1))
-            freedom, scale = len(draws) - 1, spread * (result.region_factor or math.sqrt(1 + 1 / len(draws)))
+            freedom = len(draws) - 1
+            scale = spread * (result.region_factor or math.sqrt(1 + 1 / len(draws)))
             calibrated = result.region_factor is not None
-        reach, (least, most) = scale * float(stdtrit(freedom, (1 + level) / 2)), _bounds(own, result.level)
-        found |= {"std": scale, "lower": max(centre - reach, least), "upper": min(centre + reach, most)}
+        half_width = scale * float(stdtrit(freedom, (1 + level) / 2))
+        least, most = _bounds(in_region, result.level)
+        fields |= {"std": scale, "lower": max(centre - half_width, least), "upper": min(centre + half_width, most)}
         if threshold is not None:
             certain = not scale or not least <= threshold < most
             above = centre > threshold if certain else stdtr(freedom, (centre - threshold) / scale)
-            found["probability_above"] = float(above)
-    if "inferred" in own:
-        inferred = float(own["inferred"].mean())
+            fields["probability_above"] = float(above)
+    if "inferred" in in_region:
+        inferred = float(in_region["inferred"].mean())
         if total := abs(inferred) + abs(centre - inferred):
-            found |= {"measured_share": 1 - abs(inferred) / total, "inferred_share": abs(inferred) / total}
-    if "truth" in own and math.isfinite(known := float(own["truth"].mean())):
-        found["truth"] = known
-    return Region(pixels=pixels, mean=centre, level=level, calibrated=calibrated, threshold=threshold, **found)
+            fields |= {"measured_share": 1 - abs(inferred) / total, "inferred_share": abs(inferred) / total}
+    if "truth" in in_region and math.isfinite(true_mean := float(in_region["truth"].mean())):
+        fields["truth"] = true_mean
+    return Region(pixels=pixels, mean=centre, level=level, calibrated=calibrated, threshold=threshold, **fields)
 
 
-def _bounds(own: Mapping[str, np.ndarray], level: float) -> tuple[float, float]:
+def _bounds(in_region: Mapping[str, np.ndarray], level: float) -> tuple[float, float]:
     """The values at which the pixels' intervals were cut off, as a magnitude's are at 0, or else ±∞."""
-    reach = own["std"] * stdtrit(math.inf, (1 + level) / 2) * (1 - _ROUNDING) - _ROUNDING * np.abs(own["mean"])
+    half_width = in_region["std"] * stdtrit(math.inf, (1 + level) / 2) * (1 - _ROUNDING)
+    half_width = half_width - _ROUNDING * np.abs(in_region["mean"])
 
     def furthest(ends: np.ndarray, sign: int) -> float:
         place = np.argmax(sign * ends)
-        return float(ends[place]) if sign * (ends[place] - own["mean"][place]) < reach[place] else sign * math.inf
+        clipped = sign * (ends[place] - in_region["mean"][place]) < half_width[place]
+        return float(ends[place]) if clipped else sign * math.inf
 
-    return furthest(own["lower"], -1), furthest(own["upper"], 1)
+    return furthest(in_region["lower"], -1), furthest(in_region["upper"], 1)
 
 
 def _checked(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

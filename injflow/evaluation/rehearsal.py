@@ -36,7 +36,7 @@ Subject = Tensor | ScanBatch
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """`templates` are single scans of one `protocol`, which lend their operator and noise to others."""
+    """Makes scans of known images in a user's `protocol`, with the operators and noise of its single `templates`."""
 
     prior: GridPrior
     templates: list[ScanBatch]
@@ -72,7 +72,8 @@ class Rehearsal:
 
     def fitted(self, image: Tensor, template: ScanBatch) -> Tensor:
         """The image (C, H, W) as the template's operator takes it, (1, C, H, W). A real one may stand for a complex."""
-        shape, x = template.image_shape, image[None].to(self.prior.scale)
+        shape = template.image_shape
+        x = image[None].to(self.prior.scale)
         x = torch.cat([x, torch.zeros_like(x)], 1) if (len(image), shape[0]) == (1, 2) else x
         if x.shape[1:] != shape:
             raise InputError(
@@ -82,10 +83,12 @@ class Rehearsal:
         return x
 
     def _simulated(self, image: Tensor, template: ScanBatch, seed: int) -> tuple[Tensor, ScanBatch]:
-        x, spec = self.fitted(image, template), template.operator
-        stored = spec.as_stored(x.new_zeros(()))
-        y, std, raw = stored.forward(x), x.new_tensor(template.noise_std), has_estimated_maps(template)
+        x = self.fitted(image, template)
+        spec = template.operator
+        y = spec.as_stored(x.new_zeros(())).forward(x)
         y = torch.view_as_complex(y) if np.iscomplexobj(template.y) else y
+        std = x.new_tensor(template.noise_std)
+        raw = has_estimated_maps(template)
         if template.gain is None or raw:
             # The scanner's units are not the images', so the signal is made as strong as the template's.
             strength = float(np.linalg.norm(template.y.astype(complex)) / flat(y).double().norm().clamp(min=1e-30))
@@ -105,17 +108,20 @@ def _singly(scans: ScanBatch, most: int) -> Iterator[ScanBatch]:
 def _object_of(full: ScanBatch, like: Tensor) -> Tensor:
     """The root sum of squares without its noise floor, and 0 where the object is dimmer than that floor."""
     [prepared] = Preparation(full, like, most_sets=1)()
-    image, coils = prepared.naive.cpu().numpy(), full.y.shape[2]
+    image = prepared.naive.cpu().numpy()
+    coils = full.y.shape[2]
     std = float(full.noise_std.min()) / abs(full.gain or 1)
-    seen = ndimage.uniform_filter(np.square(image / std, dtype=float), (1, 1, 5, 5)) > 4 * coils if std else True
-    return torch.from_numpy(without_floor(image, std, coils) * seen).to(like)
+    above_floor = ndimage.uniform_filter(np.square(image / std, dtype=float), (1, 1, 5, 5)) > 4 * coils if std else True
+    return torch.from_numpy(without_floor(image, std, coils) * above_floor).to(like)
 
 
 def _thinned(full: ScanBatch, template: ScanBatch) -> ScanBatch:
-    own, sides = full.operator, full.y.shape[-2:]
-    assert isinstance(own, Mri)
+    """The full scan with only the samples that the template measures."""
+    spec = full.operator
+    assert isinstance(spec, Mri)
+    sides = full.y.shape[-2:]
     if template.operator.kind != "mri" or template.y.shape[-2:] != sides:
         raise InputError(f"these are MRI scans of {dimensions(sides)}, but the scans to be matched are not.")
-    mask = (own.array * template.operator.array).reshape(sides)
-    operator = Mri(own.image_shape, mask, own.coil_maps, own.coil_mixing, own.estimated_maps)
+    mask = (spec.array * template.operator.array).reshape(sides)
+    operator = Mri(spec.image_shape, mask, spec.coil_maps, spec.coil_mixing, spec.estimated_maps)
     return replace(full, y=full.y * (mask != 0), operator=operator, device=template.device)

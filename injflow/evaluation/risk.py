@@ -13,7 +13,10 @@ WIDTHS = np.geomspace(1e-2, 1e3, 2400)
 
 @dataclass(frozen=True)
 class Misses:
-    """For each unit and each of `WIDTHS`, how many of its pixels lie outside; and how many pixels it has."""
+    """Counts for each independent unit, which is a subject or an image.
+
+    `outside` (units, widths) counts its pixels that the intervals miss at each of `WIDTHS`, out of `pixels` (units,).
+    """
 
     outside: np.ndarray
     pixels: np.ndarray
@@ -42,7 +45,7 @@ class Misses:
 
 
 def check_enough(units: int, word: str, level: float) -> None:
-    """With fewer, even intervals that never miss are not certified."""
+    """Refuse a number of units too small to certify `level` even if no interval missed. `word` is what they are."""
     needed = math.floor(1 / (1 - level) + 1e-9)
     if units < needed:
         raise InputError(

@@ -1,4 +1,4 @@
-"""How good a result is."""
+"""A result's scores: its verdicts and misfit and, where the truth is known, PSNR, coverage and interval score."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ from injflow.core.verdict import VERDICTS
 
 Maps = dict[str, np.ndarray]
 
-_OBJECT_THRESHOLD = 0.05
+OBJECT_THRESHOLD = 0.05
 """The share of the intensity range above which a pixel belongs to the object. A convention, not tuned."""
 _ESTIMATES = {"psnr": "mean", "projection_psnr": "projection", "naive_psnr": "naive", "filled_psnr": "filled"}
 
@@ -32,7 +32,7 @@ def intensity_range(truth: np.ndarray) -> tuple[float, float]:
 
 def in_object(truth: np.ndarray, low: float, high: float) -> np.ndarray:
     """The pixels that coverage counts, for that intensity range."""
-    return truth > low + _OBJECT_THRESHOLD * (high - low)
+    return truth > low + OBJECT_THRESHOLD * (high - low)
 
 
 def misses(lower: np.ndarray, upper: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -43,13 +43,16 @@ def misses(lower: np.ndarray, upper: np.ndarray, truth: np.ndarray) -> np.ndarra
 def comparable(truth: np.ndarray, maps: Maps, noise: np.ndarray | None, level: float) -> tuple[np.ndarray, Maps]:
     """The truths (B, C, H, W) and the maps by which to judge intervals.
 
-    A full scan, with its `StoredResult.truth_noise`, loses the floor from that noise and widens the intervals by it.
+    A truth from a full scan has `noise`, as in `StoredResult.truth_noise`. Its noise floor is then removed, and the
+    intervals are widened to allow for that noise.
     """
     if noise is None:
         return truth, maps
     std, coils = noise.T[..., None, None, None]
-    mean, reach = maps["mean"], NormalDist().inv_cdf((1 + level) / 2) * std
-    lower, upper = mean - np.hypot(mean - maps["lower"], reach), mean + np.hypot(maps["upper"] - mean, reach)
+    mean = maps["mean"]
+    noise_width = NormalDist().inv_cdf((1 + level) / 2) * std
+    lower = mean - np.hypot(mean - maps["lower"], noise_width)
+    upper = mean + np.hypot(maps["upper"] - mean, noise_width)
     return without_floor(truth, std, coils), maps | {"std": np.hypot(maps["std"], std), "lower": lower, "upper": upper}
 
 
@@ -98,25 +101,26 @@ def _accuracy(parts: Iterable[StoredResult], low: float, high: float) -> dict[st
                 sums[label] += len(truth) * psnr(maps[name], truth, high - low)
         truth, maps = comparable(truth, maps, noise, part.level)
         miss = misses(maps["lower"], maps["upper"], truth)
-        for region, own in (("image", miss), ("object", miss[in_object(truth, low, high)])):
-            sums[region] += own.size
-            sums[f"covered {region}"] += np.count_nonzero(own == 0)
+        for region, distances in (("image", miss), ("object", miss[in_object(truth, low, high)])):
+            sums[region] += distances.size
+            sums[f"covered {region}"] += np.count_nonzero(distances == 0)
         sums["winkler"] += (maps["upper"] - maps["lower"] + 2 / (1 - part.level) * miss).sum(dtype=float)
     scores: dict[str, Any] = {label: round(sums[label] / sums["images"], 2) for label in _ESTIMATES if label in sums}
     scores |= {"psnr_peak": float(f"{high - low:.4g}"), "psnr_pixels": "all"}
     if part.has_posterior:
         region = "object" if sums["object"] else "image"
         scores["coverage"] = round(float(sums[f"covered {region}"] / sums[region]), 3)
-        level = low + _OBJECT_THRESHOLD * (high - low)
-        scores["coverage_pixels"] = f"where the truth is above {level:.3g}" if sums["object"] else "all"
+        threshold = low + OBJECT_THRESHOLD * (high - low)
+        scores["coverage_pixels"] = f"where the truth is above {threshold:.3g}" if sums["object"] else "all"
         scores["interval_score"] = float(f"{sums['winkler'] / sums['image']:.4g}")
     return scores
 
 
 def _known(part: StoredResult) -> tuple[np.ndarray, Maps, np.ndarray | None]:
-    """The true images that have no gaps, their maps, and any noise of theirs."""
+    """The true images that are finite everywhere, with their maps and their `truth_noise`."""
     if part.truth is None:
         return np.empty(0), {}, None
-    known, maps = np.isfinite(part.truth).all((1, 2, 3)), part.maps | {"filled": part.filled}
+    known = np.isfinite(part.truth).all((1, 2, 3))
+    maps = part.maps | {"filled": part.filled}
     noise = None if part.truth_noise is None else part.truth_noise[known]
     return part.truth[known], {name: values[known] for name, values in maps.items() if values is not None}, noise

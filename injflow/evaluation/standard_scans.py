@@ -30,11 +30,13 @@ def reconstruction_scores(prior: Prior | GridPrior, images: Sequence[np.ndarray]
     count = min(max(2, _PIXELS // images[0].size), _MOST_IMAGES)
 
     def trial(image: np.ndarray) -> Iterator[tuple[Tensor, Posterior]]:
-        peak, kind = float(np.abs(image).max()) or 1.0, "mri" if len(image) <= 2 else "structured"
+        peak = float(np.abs(image).max()) or 1.0
+        kind = "mri" if len(image) <= 2 else "structured"
         scans = simulate(image[None], SimulateSettings.model_validate({"operator": kind, "noise_std": _NOISE * peak}))
-        found, truth = reconstruct(prior, scans.to(prior.device), _SETTINGS), torch.from_numpy(image[None]) / peak
-        maps = {name: getattr(found, name) / peak for name in ("mean", "lower", "upper")}
-        yield truth if found.phase is None else truth.norm(dim=1, keepdim=True), replace(found, **maps)
+        posterior = reconstruct(prior, scans.to(prior.device), _SETTINGS)
+        truth = torch.from_numpy(image[None]) / peak
+        maps = {name: getattr(posterior, name) / peak for name in ("mean", "lower", "upper")}
+        yield truth if posterior.phase is None else truth.norm(dim=1, keepdim=True), replace(posterior, **maps)
 
     scores = [accuracy(trial(image)) for image in images[:count]]
-    return {name: round(float(np.mean([each[name] for each in scores])), 4) for name in scores[0]}
+    return {name: round(float(np.mean([score[name] for score in scores])), 4) for name in scores[0]}

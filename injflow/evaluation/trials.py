@@ -27,17 +27,17 @@ def trials(
     """Chunks of the images (B, C, H, W), each with its result. The operators take turns in a random order."""
     setup = setup_for(prior)
     solve: Solve = load_method(settings.method, prior.kind).solve
-    flow, size = setup.prior.flow, setup.chunk_size(settings, len(operators[0].weight))
+    flow = setup.prior.flow
+    size = setup.chunk_size(settings, len(operators[0].weight))
     order = torch.randperm(len(operators), generator=torch.Generator().manual_seed(settings.seed)).tolist()
     for first in range(0, len(images), size):
         truth = images[first : first + size].to(flow.scale)
         indices = range(first, first + len(truth))
-        own = [operators[order[index % len(order)]] for index in indices]
+        chosen = [operators[order[index % len(order)]] for index in indices]
         streams = [derived_seed(f"{settings.seed} {index}") for index in indices]
-        data = torch.cat(
-            list(map(WhitenedOperator.simulate, own, flow.standardise(truth).flatten(1).split(1), streams))
-        )
-        scans = WhitenedBatch(WhitenedOperator.stack(own), data, torch.tensor(streams, device=data.device))
+        rows = flow.standardise(truth).flatten(1).split(1)
+        data = torch.cat(list(map(WhitenedOperator.simulate, chosen, rows, streams)))
+        scans = WhitenedBatch(WhitenedOperator.stack(chosen), data, torch.tensor(streams, device=data.device))
         yield truth, solve(setup, scans, settings)
 
 
@@ -49,6 +49,7 @@ def accuracy(outcomes: Outcomes) -> dict[str, float]:
         return torch.cat([getattr(result, name) for result in results]).cpu()
 
     maps = {name: joined(name).numpy() for name in ("mean", "lower", "upper", "projection", "naive")}
-    truth, misfit, converged = torch.cat(truths).cpu().numpy(), joined("misfit").numpy(), joined("converged").numpy()
+    truth = torch.cat(truths).cpu().numpy()
+    misfit, converged = joined("misfit").numpy(), joined("converged").numpy()
     scores = score(StoredResult(maps, truth, [], misfit, converged, results[0].level, False, True, len(truth)))
     return {name: scores[name] for name in ("psnr", "coverage", "interval_score")}
