@@ -20,7 +20,9 @@ def check(prior: BasePrior, scans: ScanBatch, calibration: Calibration | None) -
 
 def protocol_of(prior: BasePrior, batches: Iterable[ScanBatch]) -> tuple[list[WhitenedOperator], dict[str, str]]:
     """Every distinct pair of operator and noise level in the scans, and a description of the operator."""
-    setup, operators, parts = setup_for(prior), dict[WhitenedOperator, None](), dict[str, str]()
+    setup = setup_for(prior)
+    operators: dict[WhitenedOperator, None] = {}
+    parts: dict[str, str] = {}
     for scans in batches:
         singles = (single for stack in setup.operators(scans) for single in stack.singles)
         operators |= dict.fromkeys(map(setup.whitener.shared, singles))

@@ -34,6 +34,6 @@ def estimate_gains(prior: Prior, physics: LinearOperator, y: Tensor) -> Tensor:
     if not (usual > 0).all():
         raise InputError("the gain cannot be estimated, since the operator shows the prior's images as blank.")
     # Iterative pseudo-inverses stop at absolute tolerances, so they must not see the scanner's units.
-    size = flat(y.abs()).amax(1)
-    scaled = y / per_scan(size.clamp(min=1e-30), y)
-    return torch.where(size > 0, size * brightness(physics, scaled) / usual, 1)
+    peak = flat(y.abs()).amax(1)
+    scaled = y / per_scan(peak.clamp(min=1e-30), y)
+    return torch.where(peak > 0, peak * brightness(physics, scaled) / usual, 1)

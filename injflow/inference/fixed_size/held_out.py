@@ -15,9 +15,9 @@ _DEVIATIONS = 3.0
 """The threshold lies this many standard deviations above the held-out images' mean log score, or at their highest
 score if that is more. The usual three-sigma rule."""
 _LEAST_SPREAD = 0.1
-"""Of the score's logarithm. Held-out images from a few subjects vary less than new subjects will."""
-_SHARE_OF_NARROWING = 0.6
-"""Draws that share one S are a little narrow to begin with, so they are narrowed less than the error is."""
+"""A floor on the log score's standard deviation. Images of a few subjects vary less than new subjects will."""
+_NARROWING_EXPONENT = 0.6
+"""Draws that share one S are a little narrow to begin with, so they shrink by only this power of the error's ratio."""
 _LEAST_BATCH = 8
 """Batches are the same on every device, since each has a seed of its own."""
 _SCORED_PIXELS, _REFINED_PIXELS = 2**20, 2**19
@@ -49,8 +49,10 @@ def anomaly_score(
     z) but for volume terms, and the score is near 1 where the model holds.
     """
     latent = estimator.prior.flow.density.pseudo_inverse(initial.codes)
-    parts = operator.forward(initial.image) - data, initial.residual.whiten(initial.image - initial.centre), latent
-    return torch.cat(parts, 1).square().sum(1).nan_to_num(torch.inf, torch.inf) / operator.count
+    misfit = operator.forward(initial.image) - data
+    innovations = initial.residual.whiten(initial.image - initial.centre)
+    energy = torch.cat([misfit, innovations, latent], 1).square().sum(1)
+    return energy.nan_to_num(torch.inf, torch.inf) / operator.count
 
 
 def held_out_statistics(estimator: InitialEstimator, operator: WhitenedOperator, refined: bool) -> HeldOutStatistics:
@@ -58,11 +60,12 @@ def held_out_statistics(estimator: InitialEstimator, operator: WhitenedOperator,
 
     Its weight w minimises the mean of ‖e − w c‖²/‖e‖², for the initial estimate's error e and the refiner's change c.
     """
-    prior, scores, products = estimator.prior, [], []
+    prior = estimator.prior
     size = max(batch_size(operator.shape, torch.device("cpu")), _LEAST_BATCH)
     images = held_out_images(prior).flatten(1)
     count = min(len(images), max(_SCORED_PIXELS // operator.pixels, 2 * _LEAST_BATCH))
     images = images[torch.arange(count, device=images.device) * len(images) // count]
+    scores, products = [], []
     for number, truth in enumerate(images.split(size)):
         data = operator.simulate(truth, number)
         initial = estimator.estimate(operator, data)
@@ -71,11 +74,12 @@ def held_out_statistics(estimator: InitialEstimator, operator: WhitenedOperator,
             error = truth - initial.image
             change = refine_both_ways(prior.refiner, estimator, operator, initial, REFINER_DATA_STEPS) - initial.image
             products.append(torch.stack([change * error, change.square()], 1).sum(2) / error.square().sum(1)[:, None])
-    logs = torch.cat(scores).clamp(1e-12, 1e12).log()
-    threshold = float(logs.max().maximum(logs.mean() + _DEVIATIONS * logs.std().clamp(min=_LEAST_SPREAD)).exp())
+    log_scores = torch.cat(scores).clamp(1e-12, 1e12).log()
+    three_sigma = log_scores.mean() + _DEVIATIONS * log_scores.std().clamp(min=_LEAST_SPREAD)
+    threshold = float(log_scores.max().maximum(three_sigma).exp())
     if not products:
         return HeldOutStatistics(threshold)
-    along, squared = torch.cat(products).mean(0)
-    refiner_weight = (along / squared).nan_to_num(0).clamp(0, 1)
-    error_left = (1 - 2 * refiner_weight * along + refiner_weight**2 * squared).nan_to_num(1).clamp(0, 1).sqrt()
-    return HeldOutStatistics(threshold, float(refiner_weight), float(error_left**_SHARE_OF_NARROWING))
+    cross, power = torch.cat(products).mean(0)
+    refiner_weight = (cross / power).nan_to_num(0).clamp(0, 1)
+    error_left = (1 - 2 * refiner_weight * cross + refiner_weight**2 * power).nan_to_num(1).clamp(0, 1).sqrt()
+    return HeldOutStatistics(threshold, float(refiner_weight), float(error_left**_NARROWING_EXPONENT))

@@ -29,22 +29,24 @@ from injflow.physics.whitened import WhitenedOperator
 _MAX_IMAGES_AT_ONCE = 32
 _MAX_DRAWN_PIXELS_AT_ONCE = 2**24
 _IMAGES_FOR_A_ROW = 48
-"""What one row of a solve holds at most, in images, besides its measurements: chiefly an S of its own."""
+"""The most memory that one row of a solve takes, in images, besides its measurements. Most is for its covariance S."""
 
 
 class Setup:
     """A prior, and perhaps its guide, with what has been worked out about the operators met so far."""
 
     def __init__(self, prior: Prior, guide: Guide | None = None) -> None:
-        self.prior, self.guide, self.whitener = prior, guide, Whitener(prior)
+        self.prior = prior
+        self.guide = guide
+        self.whitener = Whitener(prior)
         with torch.no_grad():
             self.estimator = InitialEstimator(prior)
         self._statistics: WeakKeyDictionary[WhitenedOperator, dict[bool, HeldOutStatistics]] = WeakKeyDictionary()
-        self._trying_out = threading.Lock()
+        self._statistics_lock = threading.Lock()
 
     def statistics(self, operator: WhitenedOperator, refined: bool) -> HeldOutStatistics:
-        """The try-out of one scan's operator, made once however many threads ask for it, and kept as long as it is."""
-        with self._trying_out:
+        """`held_out_statistics` for one scan's operator. They are cached while it lives, and shared between threads."""
+        with self._statistics_lock:
             known = self._statistics.setdefault(operator, {})
             if refined not in known:
                 known[refined] = held_out_statistics(self.estimator, operator, refined)
@@ -52,7 +54,8 @@ class Setup:
 
     def operators(self, scans: ScanBatch) -> Iterator[WhitenedOperator]:
         """The scans' operators, a stack at a time."""
-        whitened, size = self.whitener.parts(scans), self.chunk_size(ReconstructSettings(), scans.y[0].size)
+        whitened = self.whitener.parts(scans)
+        size = self.chunk_size(ReconstructSettings(), scans.y[0].size)
         return (whitened(slice(first, first + size)).batch.operator for first in range(0, len(scans), size))
 
     @cached_property
@@ -61,16 +64,17 @@ class Setup:
 
     @cached_property
     def without_ceiling(self) -> "Setup":
-        """For scans of unknown gain. A pixel may be brighter than any that the prior saw, and only 0 stays a bound."""
-        other = copy.copy(self)
-        other.prior = copy.copy(self.prior)
-        other.prior._buffers = dict(self.prior._buffers)
-        other.prior.bounds = self.prior.bounds.new_tensor([float(self.prior.bounds[0]), math.inf])
-        return other
+        """A copy whose prior has no upper bound on pixels, since a scan of unknown gain may be brighter than any."""
+        unbounded = copy.copy(self)
+        unbounded.prior = copy.copy(self.prior)
+        unbounded.prior._buffers = dict(self.prior._buffers)
+        unbounded.prior.bounds = self.prior.bounds.new_tensor([float(self.prior.bounds[0]), math.inf])
+        return unbounded
 
     def chunk_size(self, settings: ReconstructSettings, measurements: int) -> int:
         """How many scans with that many measurements each are solved together."""
-        pixels, rows = math.prod(self.prior.image_shape), settings.draws + 2 * self.prior.flow.latent_dim
+        pixels = math.prod(self.prior.image_shape)
+        rows = settings.draws + 2 * self.prior.flow.latent_dim
         drawn = _MAX_DRAWN_PIXELS_AT_ONCE // (settings.draws * pixels)
         on_cpu = max(1, min(drawn, _MAX_IMAGES_AT_ONCE))
         return part_size(self.prior.device, 4 * rows * (_IMAGES_FOR_A_ROW * pixels + 8 * measurements), on_cpu)
@@ -95,12 +99,12 @@ def setup_for(prior: BasePrior) -> Setup:
 def in_chunks(solve: Solve, prior: BasePrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
     """Whiten and `solve` a part of the scans at a time, and add the naive reconstruction and any estimated gain."""
     setup = setup_for(prior) if scans.gain is not None else setup_for(prior).without_ceiling
-    whitened = setup.whitener.parts(scans, settings.seed)
+    whiten = setup.whitener.parts(scans, settings.seed)
 
-    def part(rows: slice) -> Posterior:
-        own = whitened(rows)
-        naive = own.batch.operator.unwhitened.naive(own.y)
-        return replace(solve(setup, own.batch, settings), naive=naive, gain=own.gain)
+    def solve_part(rows: slice) -> Posterior:
+        part = whiten(rows)
+        naive = part.batch.operator.unwhitened.naive(part.y)
+        return replace(solve(setup, part.batch, settings), naive=naive, gain=part.gain)
 
     size = setup.chunk_size(settings, scans.y[0].size)
-    return concatenate(in_parts(part, len(scans), size, setup.prior.device, scans.operator.threaded))
+    return concatenate(in_parts(solve_part, len(scans), size, setup.prior.device, scans.operator.threaded))

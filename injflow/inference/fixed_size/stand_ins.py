@@ -1,6 +1,6 @@
-"""One operator for each protocol, on which the held-out images are tried out for all the scans of a study.
+"""A typical operator for each protocol, so that a study's scans share one computation of the held-out statistics.
 
-It follows from a scan alone, and not from whichever came first, so that order and chunking do not matter.
+It is a function of the scan alone, so the order of the scans and their chunking do not change any result.
 """
 
 import math
@@ -13,9 +13,9 @@ from injflow.physics.specs.mask import Mask
 from injflow.physics.specs.mri import CENTRE_SHARE, sampled_lines
 
 _NOISE_STEP = 2.0
-"""The ratio between the noise levels that are tried out."""
+"""Noise levels are rounded to a power of this."""
 _SHARE_STEP = 2**0.25
-"""The same for the share of a mask that is measured."""
+"""The share of a mask that is measured is rounded to a power of this."""
 _NEIGHBOURS_APART = 0.05
 """How far a mask's neighbouring pixels may be correlated, for it to count as random."""
 
@@ -23,26 +23,28 @@ _NEIGHBOURS_APART = 0.05
 def stand_in(operator: OperatorSpec) -> OperatorSpec:
     """One scan's operator, with typical parts in place of its own coil maps and random mask. Other parts are kept."""
     operator = operator.as_given()
-    parts, sides = operator.parts(), operator.image_shape[1:]
+    parts = operator.parts()
+    sides = operator.image_shape[1:]
     for name in operator.per_image:
-        parts[name] = own = parts[name][0]
+        parts[name] = part = parts[name][0]
         if name == "coil_maps":
-            parts[name] = ring_of_coils(len(own), sides).astype(np.complex64)
+            parts[name] = ring_of_coils(len(part), sides).astype(np.complex64)
         elif name == "mask":
-            parts[name] = _typical_pixels(own) if isinstance(operator, Mask) else _typical_lines(own)
+            parts[name] = _typical_pixels(part) if isinstance(operator, Mask) else _typical_lines(part)
     return operator.from_parts(operator.image_shape, parts)
 
 
 def typical_noise(level: float) -> float:
-    """The nearest noise level that is tried out."""
+    """The rounded noise level that stands in for this one."""
     return _nearest(level, _NOISE_STEP)
 
 
 def _typical_lines(mask: np.ndarray) -> np.ndarray:
-    """For whole lines of k-space that include its centre."""
+    """A fixed mask that measures a similar share, if this is whole lines that include the centre. Else the mask."""
     if not (mask == mask[0]).all():
         return _typical_lines(mask.T).T if (mask[:, 0] == mask.T).all() else mask
-    lines, half = mask[0], int(mask[0].sum() * CENTRE_SHARE / 4)
+    lines = mask[0]
+    half = int(lines.sum() * CENTRE_SHARE / 4)
     if not lines[len(lines) // 2 - half : len(lines) // 2 + half + 1].all():
         return mask
     typical = sampled_lines(len(lines), 1 / _nearest(lines.mean(), _SHARE_STEP), np.random.default_rng(0))
@@ -50,7 +52,7 @@ def _typical_lines(mask: np.ndarray) -> np.ndarray:
 
 
 def _typical_pixels(mask: np.ndarray) -> np.ndarray:
-    """For pixels that are missing one by one, and not in holes."""
+    """A fixed mask that measures a similar share, if this one's pixels are missing independently. Else the mask."""
     share = mask.mean()
     together = max((mask[1:] & mask[:-1]).mean(), (mask[:, 1:] & mask[:, :-1]).mean())
     if together - share**2 > (_NEIGHBOURS_APART + 6 / math.sqrt(mask.size)) * share * (1 - share):

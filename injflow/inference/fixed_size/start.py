@@ -40,21 +40,21 @@ class Start:
         """Whether each image (B, d) is consistent with its data. A network can go astray on an unfamiliar scan."""
         operator = self.scans.operator
         noise = operator.counts * (1 + _NETWORK_ERROR**2 * operator.signal_to_noise)
-        own, initial = self.scans.errors(torch.stack([images, self.initial.image], 1)).unbind(1)
-        return own <= _MOST_MISFIT**2 * initial.maximum(noise)
+        errors, initial_errors = self.scans.errors(torch.stack([images, self.initial.image], 1)).unbind(1)
+        return errors <= _MOST_MISFIT**2 * initial_errors.maximum(noise)
 
 
 def first_pass(setup: Setup, scans: WhitenedBatch, with_refiner: bool = False) -> Start:
-    """The start of all the scans together."""
+    """Make each scan's initial estimate and anomaly score, and run the guide or, `with_refiner`, the refiner."""
     estimator, refiner, operator = setup.estimator, setup.prior.refiner, scans.operator
-    statistics = [setup.statistics(each, with_refiner) for each in operator.stand_ins or operator.singles]
-    table = scans.data.new_tensor([(each.threshold, each.refiner_weight, each.narrowing) for each in statistics])
+    statistics = [setup.statistics(single, with_refiner) for single in operator.stand_ins or operator.singles]
+    table = scans.data.new_tensor([(row.threshold, row.refiner_weight, row.narrowing) for row in statistics])
     threshold, refiner_weight, narrowing = table.expand(len(scans), -1).unbind(1)
     initial = estimator.estimate(operator, scans.data)
     score = (anomaly_score(estimator, operator, scans.data, initial) / threshold).clamp(max=1e30)
     if setup.guide is not None:
         refined = refine_both_ways(setup.guide.mean, estimator, operator, initial)
-    elif refiner is not None and any(each.refiner_weight > 0 for each in statistics):
+    elif refiner is not None and any(row.refiner_weight > 0 for row in statistics):
         refined = refine_both_ways(refiner, estimator, operator, initial, REFINER_DATA_STEPS)
     else:
         refined = initial.image

@@ -12,8 +12,8 @@ from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
 from injflow.model.prior import Prior
 
 _ENOUGH_DRAWS = 64
-"""The default, at which coverage was measured. A variance from fewer is widened by Student's t. A guide's is not from
-the draws."""
+"""The default number of draws. A standard deviation from fewer is widened by Student's t, unless a guide predicted
+it."""
 
 
 def point_estimate(prior: Prior, scans: WhitenedBatch, codes: Tensor, converged: Tensor, level: float) -> Posterior:
@@ -40,7 +40,8 @@ def summarise(
     `codes` (B, K, n) belong to the draws, and `projection` (B, n) to the range projection. `fitted` (B,) is whether
     the fit behind the draws converged, and `estimator` names what made them.
     """
-    flow, mean = prior.flow, prior.clip(prior.to_images(draws.mean))
+    flow = prior.flow
+    mean = prior.clip(prior.to_images(draws.mean))
     std = draws.variance.sqrt().view_as(mean) * flow.scale
     widening = student_quantile(level, min(codes.shape[1], _ENOUGH_DRAWS)) / student_quantile(level, _ENOUGH_DRAWS)
     std *= std.new_tensor([1.0 if name == "guided" else widening for name in estimator]).view(-1, 1, 1, 1)

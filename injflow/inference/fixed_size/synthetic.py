@@ -33,12 +33,13 @@ def synthetic_images(prior: Prior, roughnesses: Tensor) -> Tensor:
         return residual.whiten_transposed(residual.whiten(x)) + x
 
     rhs = residual.whiten_transposed(white) + damping
-    sample = conjugate_gradients(precision, rhs, SmallProgress(1.0), 200, 1 / (residual.precision_diagonal() + 1)).value
+    preconditioner = 1 / (residual.precision_diagonal() + 1)
+    sample = conjugate_gradients(precision, rhs, SmallProgress(1.0), 200, preconditioner).value
     return (centre + roughnesses[:, None] * sample).view(-1, *prior.image_shape)
 
 
 def held_out_images(prior: Prior) -> Tensor:
-    """The prior's own, standardised. Where it has too few, as after training on a tiny set, samples join them."""
+    """The prior's stored held-out images, standardised. If it has too few, synthetic ones are added."""
     if len(prior.held_out) >= _ENOUGH:
         return prior.held_out
     roughnesses = torch.linspace(*_USUAL_ROUGHNESS, 2 * _ENOUGH).to(prior.held_out)

@@ -45,8 +45,8 @@ class WhitenedBatch:
         """‖y − A x‖²/σ², from each scan's images (B, K, d) to (B, K)."""
 
         def errors(scans: slice) -> tuple[Tensor]:
-            own = images[scans]
-            measured = self.operator[scans].forward(own.flatten(0, 1)).unflatten(0, own.shape[:2])
+            group = images[scans]
+            measured = self.operator[scans].forward(group.flatten(0, 1)).unflatten(0, group.shape[:2])
             return ((measured - self.data[scans, None]).square().sum(2),)
 
         return self.in_groups(errors, 4 * images.shape[1])[0]
@@ -56,9 +56,12 @@ class WhitenedBatch:
         return (self.errors(images).mean(1) / self.operator.counts).sqrt()
 
     def in_groups(self, function: Callable[[slice], tuple[Tensor, ...]], images_each: int) -> tuple[Tensor, ...]:
-        """`function` of all the scans, which a CPU takes a few at a time. It holds that many images for each."""
+        """Apply `function` to slices of the scans, and join its results. An accelerator takes all the scans at once.
+
+        `images_each` is the function's memory for one scan, in images. It sets how many scans a CPU takes at a time.
+        """
         size = max(1, _PIXELS_IN_A_GROUP // (images_each * self.operator.pixels))
         if size >= len(self) or not self.data.is_cpu:
             return function(slice(None))
         parts = [function(slice(first, first + size)) for first in range(0, len(self), size)]
-        return tuple(torch.cat(each) for each in zip(*parts, strict=True))
+        return tuple(torch.cat(pieces) for pieces in zip(*parts, strict=True))

@@ -37,11 +37,12 @@ class Whitened:
 
 
 class Whitener:
-    """Scans of one protocol share a `WhitenedOperator`, or a stand-in for theirs, and so the cost of its set-up."""
+    """Whitens scans. Those of one protocol share a cached `WhitenedOperator`, or stand-in, and so its set-up's cost."""
 
     def __init__(self, prior: Prior) -> None:
-        self._prior, self._lock = prior, threading.RLock()
-        self._known: OrderedDict[str, WhitenedOperator] = OrderedDict()
+        self._prior = prior
+        self._lock = threading.RLock()
+        self._cache: OrderedDict[str, WhitenedOperator] = OrderedDict()
 
     def check_size(self, scans: ScanBatch) -> None:
         if (shape := scans.image_shape) != self._prior.image_shape:
@@ -53,22 +54,25 @@ class Whitener:
         self.check_size(scans)
         like = self._prior.flow.scale
         shared = None if scans.operator.image_count else scans.operator.as_stored(like)
-        own_noise = scans.noise_std.ndim == scans.y.ndim
+        noise_per_scan = scans.noise_std.ndim == scans.y.ndim
 
         @torch.no_grad()
         def whitened(rows: slice) -> Whitened:
             part = scans.take(rows)
-            physics, noise = shared or part.operator.as_stored(like), part.noise_std.astype(np.float32)
-            y, noise_std, gain = matching(torch.tensor(part.y), like), torch.tensor(noise).to(like), None
+            physics = shared or part.operator.as_stored(like)
+            noise = part.noise_std.astype(np.float32)
+            y = matching(torch.tensor(part.y), like)
+            noise_std = torch.tensor(noise).to(like)
+            gain = None
             if y.is_complex():
                 y, noise_std = torch.view_as_real(y), noise_std[..., None]
             if scans.gain is None:
                 gain = estimate_gains(self._prior, physics, y)
-                y, noise_std = (each / per_scan(gain, y) for each in (y, noise_std))
+                y, noise_std = (values / per_scan(gain, y) for values in (y, noise_std))
             varies = shared is None or gain is not None or (noise != noise[:1]).any()
             operator = self._operator(physics, noise_std, len(y)) if varies else self._operator(physics, noise_std[:1])
-            # A pattern of noise that all the scans share is kept, and so are a caller's own masks.
-            if (varies or own_noise or noise.size == 1) and (shared or scans.operator.per_image):
+            # No stand-in replaces a pattern of noise that all the scans share, or a caller's own masks.
+            if (varies or noise_per_scan or noise.size == 1) and (shared or scans.operator.per_image):
                 operator.stand_ins = self._stand_ins(operator, part.operator)
             operator = operator if varies else self.shared(operator)
             streams = torch.tensor([derived_seed(str(seed), row[None]) for row in part.y], device=like.device)
@@ -79,10 +83,10 @@ class Whitener:
     def shared(self, operator: WhitenedOperator) -> WhitenedOperator:
         """The operator of one scan, or an equal one that has been met before."""
         key = digest(_identity(operator), operator.weight.cpu().numpy(), str(len(operator.stand_ins)))
-        return self._kept(key, lambda: operator)
+        return self._cached(key, lambda: operator)
 
     def _stand_ins(self, operator: WhitenedOperator, given: OperatorSpec) -> tuple[WhitenedOperator, ...]:
-        """Each has even noise, near the geometric mean of its scan's."""
+        """Each scan's stand-in. Its noise is uniform, at the geometric mean of the scan's levels, rounded."""
         weights = torch.where(operator.weight > 0, operator.weight * operator.white_response[..., None], 1)
         levels = (-weights.log().sum(-1) / operator.counts).exp().reshape(-1).tolist()
         if not given.per_image:
@@ -101,20 +105,20 @@ class Whitener:
             noiseless = self._operator(physics(), torch.zeros_like(self._prior.projection_error))
             return self._operator(noiseless.unwhitened, typical_noise(level) * noiseless.white_response)
 
-        return self._kept(f"{key} {typical_noise(level)}", make)
+        return self._cached(f"{key} {typical_noise(level)}", make)
 
     def _operator(self, physics: LinearOperator, noise_std: Tensor, scans: int = 1) -> WhitenedOperator:
         flow = self._prior.flow
         return WhitenedOperator(physics, noise_std, flow.offset.expand(flow.image_shape), flow.scale, scans)
 
-    def _kept(self, key: str, make: Callable[[], WhitenedOperator]) -> WhitenedOperator:
+    def _cached(self, key: str, make: Callable[[], WhitenedOperator]) -> WhitenedOperator:
         with self._lock:
-            self._known[key] = operator = self._known.pop(key, None) or make()
-            if len(self._known) > _OPERATORS_KEPT:
-                self._known.popitem(last=False)
+            self._cache[key] = operator = self._cache.pop(key, None) or make()
+            if len(self._cache) > _OPERATORS_KEPT:
+                self._cache.popitem(last=False)
         return operator
 
 
 def _identity(operator: WhitenedOperator) -> str:
-    """Of an operator whose scans share their physics."""
+    """A hash of the operator's response to a fixed random image. Its scans must share their physics."""
     return digest(operator.respond(operator.random("identity", 1, operator.pixels)).cpu().numpy())

@@ -11,7 +11,7 @@ from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
 from injflow.model.gaussian import CausalGaussian
 
 _MEAN_TOLERANCE_PER_PIXEL = 5e-4
-"""Of the centre's solve, in units of the posterior's variance. At 1e-2, CT loses 0.05 dB."""
+"""The squared error allowed in the centre's solve, as a share of the posterior's variance. CT's mean needs it tight."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,10 @@ def affine_posterior(
     For a measured tangent or the data's residual v, vᵀ(A S Aᵀ + I)⁻¹v is the least value of ‖v − A r‖² + ‖W r‖² over
     r. Taken in that form from approximate minimisers, the Gram matrix stays positive, and its error is second order.
     """
-    operator, (count, size, pixels) = scans.operator, rows.shape
+    operator = scans.operator
+    count, size, pixels = rows.shape
     tangents, centre = rows[:, :-1], rows[:, -1]
-    # Most of a tangent is measured, so what is left of it, P⁻¹S⁻¹v, is the smaller thing to solve for.
+    # The data remove most of a tangent v, so the solve is for the small part that is left, P⁻¹S⁻¹v.
     parts = [residual[:, None].precision_product(tangents)(tangents)]
     parts.append((operator.adjoint(scans.data) - operator.gram(centre))[:, None])
     if draws:

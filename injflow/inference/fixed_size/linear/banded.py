@@ -19,28 +19,36 @@ DEPTH = {ROWS: 2, COLUMNS: 4}
 
 def solve_banded(lines: Lines, residual: CausalGaussian, rhs: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
     """P⁻¹ rhs for B residuals and their rows (B·K, d), and whether each P was found to be positive definite (B,)."""
-    count, depth, (_, length, size, _) = len(residual.scale), DEPTH[lines.axis], lines.blocks.shape
+    count = len(residual.scale)
+    depth = DEPTH[lines.axis]
+    _, length, size, _ = lines.blocks.shape
     panels = _panels(lines, residual, shape)
-    sound = _factorise(panels, depth)
+    positive_definite = _factorise(panels, depth)
     x = rhs.new_zeros(count, (length + depth) * size, len(rhs) // count)
     x[:, : length * size] = by_lines(rhs, shape, lines.axis).reshape(count, -1, length * size).mT
     steps = [
         (panel[:, :size], panel[:, size:], x[:, k * size : (k + 1) * size], x[:, (k + 1) * size :][:, : depth * size])
         for k, panel in enumerate(panels)
     ]
-    for inverse, below, own, later in steps:
-        later -= below @ own.copy_(inverse @ own)
-    for inverse, below, own, later in reversed(steps):
-        own.copy_(inverse.mT @ torch.baddbmm(own, below.mT, later, alpha=-1))
-    return from_lines(x[:, : length * size].mT.reshape(-1, length, size), shape, lines.axis), sound
+    # Forward substitution with L, then back substitution with Lᵀ, both in place.
+    for inverse, below, current, later in steps:
+        current.copy_(inverse @ current)
+        later -= below @ current
+    for inverse, below, current, later in reversed(steps):
+        current.copy_(inverse.mT @ torch.baddbmm(current, below.mT, later, alpha=-1))
+    return from_lines(x[:, : length * size].mT.reshape(-1, length, size), shape, lines.axis), positive_definite
 
 
 def _panels(lines: Lines, residual: CausalGaussian, shape: Shape) -> Tensor:
-    """For each line, its b columns of P from the diagonal down: (lines, B, (depth + 1)·b, b). Nothing above counts."""
+    """P's block columns from the diagonal down, (lines, B, (depth + 1)·b, b), for lines of b pixels.
+
+    Only the lower triangle of each diagonal block is valid.
+    """
     lags, diagonals = residual.precision_diagonals()
     _, length, size, _ = lines.blocks.shape
     line, place = _places(shape, lines.axis, lags, diagonals.device)
-    count, entries = len(diagonals), (DEPTH[lines.axis] + 1) * size * size
+    count = len(diagonals)
+    entries = (DEPTH[lines.axis] + 1) * size * size
     places = (line * count + torch.arange(count, device=line.device)[:, None]) * entries + place
     panels = diagonals.new_zeros(length, count, entries // size, size)
     panels[:, :, :size] = lines.blocks.transpose(0, 1)
@@ -53,16 +61,18 @@ def _places(shape: Shape, axis: int, lags: tuple[int, ...], device: torch.device
     """The panel and the place in it of each P[p, p − lag]. Entries beyond the band are zero, and may go anywhere."""
     pixels = torch.arange(shape[0] * shape[1] * shape[2])
     size = len(pixels) // shape[axis]
-    own = from_lines(pixels.view(1, -1, size), shape, axis)[0]
-    other = own[(pixels - torch.tensor(lags)[:, None]).clamp(min=0)]
-    first, last = own.minimum(other), own.maximum(other)
+    index = from_lines(pixels.view(1, -1, size), shape, axis)[0]
+    lagged_index = index[(pixels - torch.tensor(lags)[:, None]).clamp(min=0)]
+    first, last = index.minimum(lagged_index), index.maximum(lagged_index)
     row = (last - first // size * size).clamp(max=(DEPTH[axis] + 1) * size - 1)
     return (first // size).flatten().to(device), (row * size + first % size).flatten().to(device)
 
 
 def _factorise(panels: Tensor, depth: int) -> Tensor:
     """Overwrite P's panels with L's, but with each diagonal block inverted, so that a solve only multiplies."""
-    size, failures, done = panels.shape[-1], [], list[Tensor]()
+    size = panels.shape[-1]
+    failures = []
+    done: list[Tensor] = []
     identity = torch.eye(size, dtype=panels.dtype, device=panels.device)
     for panel in panels:
         for back, earlier in enumerate(done[: -depth - 1 : -1], 1):

@@ -15,7 +15,7 @@ from injflow.physics.whitened import WhitenedOperator, normal_draws
 TOLERANCE_PER_PIXEL = 2e-3
 """A solve's squared error, as a share of the posterior's variance. Sparse CT's draws are left about 2% too small."""
 _DRAWS_AT_ONCE = 64
-"""For each scan, where each draw has an S of its own. It bounds memory. A round number, not tuned."""
+"""The most draws of one scan that are solved together. Each has its own S, so this bounds memory. Not tuned."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,12 @@ def fluctuations(
 
 
 def perturbations(operator: WhitenedOperator, residual: CausalGaussian, seed: int | Tensor, count: int) -> Tensor:
-    """Aᵀe + Wᵀe′ for standard normal e and e′. Its covariance is P, so P⁻¹ times it has the covariance P⁻¹."""
-    other = derived_seed(str(seed)) if isinstance(seed, int) else seed ^ derived_seed("innovations")
-    white = normal_draws(other, count, operator.pixels, residual.scale).unflatten(0, (len(residual.scale), -1))
+    """Perturb-and-MAP's right-hand sides Aᵀe + Wᵀe′, for standard normal e and e′.
+
+    Their covariance is P, so P⁻¹ times one has the covariance P⁻¹.
+    """
+    prior_seed = derived_seed(str(seed)) if isinstance(seed, int) else seed ^ derived_seed("innovations")
+    white = normal_draws(prior_seed, count, operator.pixels, residual.scale).unflatten(0, (len(residual.scale), -1))
     return operator.adjoint_noise(seed, count) + residual[:, None].whiten_transposed(white).flatten(0, 1)
 
 
@@ -61,20 +64,22 @@ def around_manifold(prior: Prior, scans: WhitenedBatch, codes: Tensor, solver_st
     That mean and the fluctuation are solved for apart, so that the posterior's mean has no noise from the second.
     """
 
-    def some(rows: slice) -> tuple[Tensor, ...]:
-        own, parts = scans[rows], []
-        operator, backprojection = own.operator, own.operator.adjoint(own.data)
+    def for_group(rows: slice) -> tuple[Tensor, ...]:
+        group = scans[rows]
+        operator = group.operator
+        backprojection = operator.adjoint(group.data)
+        parts = []
         for number, batch in enumerate(codes[rows].split(_DRAWS_AT_ONCE, 1)):
             count = batch.shape[1]
             means, residual = prior.conditional(batch.flatten(0, 1))
             rhs = backprojection.repeat_interleave(count, 0) - operator.gram(means)
             step = _solve(operator, residual, rhs, solver_steps)
-            error = fluctuations(operator, residual, own.seeds(f"draws {number}"), count, solver_steps)
-            found = means + step.value, error.value, step.met & error.met
-            parts.append([each.unflatten(0, (-1, count)) for each in found])
-        return tuple(torch.cat(each, 1) for each in zip(*parts, strict=True))
+            error = fluctuations(operator, residual, group.seeds(f"draws {number}"), count, solver_steps)
+            results = means + step.value, error.value, step.met & error.met
+            parts.append([result.unflatten(0, (-1, count)) for result in results])
+        return tuple(torch.cat(pieces, 1) for pieces in zip(*parts, strict=True))
 
-    centre, fluctuation, met = scans.in_groups(some, 4 * _DRAWS_AT_ONCE)
+    centre, fluctuation, met = scans.in_groups(for_group, 4 * _DRAWS_AT_ONCE)
     return Draws(centre + fluctuation, centre.mean(1), centre.var(1) + fluctuation.square().mean(1), met.all(1))
 
 

@@ -22,9 +22,9 @@ from injflow.physics.whitened import WhitenedOperator
 
 # Round numbers, with no recorded tuning. Images are standardised.
 _FAR = 2.0
-"""The score above which the doubt goes to the fallback."""
-_BENEFIT_OF_THE_DOUBT = 1.1
-"""The factor by which the other's error on the left-out measurements must be lower."""
+"""Above this out-of-distribution score a near tie goes to the fallback, and below it to the prior."""
+_MARGIN = 1.1
+"""Errors on the left-out measurements that are within this factor are a near tie."""
 _ROUNDS = 10
 _DRAWS_IN_A_ROUND = 2
 _FIRST_WEIGHT = 10.0
@@ -34,7 +34,7 @@ _RIDGE = 0.01
 _LEAST_GRADIENT = 0.01
 """It bounds the weights in flat regions."""
 _TOLERANCE_PER_PIXEL = 1e-3
-"""As for the prior's own draws."""
+"""A solve's squared error, as a share of the posterior's variance."""
 
 
 def replace_where_better(
@@ -52,8 +52,8 @@ def replace_where_better(
 def is_better(estimator: InitialEstimator, scans: WhitenedBatch, index: int, score: float, solver_steps: int) -> bool:
     """Whether a scan with this out-of-distribution score should do without the prior.
 
-    Too low a noise level raises the score too, and to drop the prior then costs about 5 dB. So each predicts some
-    measurements from the rest. The doubt goes to the prior unless the score is high.
+    The score alone cannot tell, since too low a stated noise level raises it too. So the prior and the fallback are
+    compared by cross-validation: each predicts some of the measurements from the rest.
     """
     if score <= 1:
         return False
@@ -64,8 +64,9 @@ def is_better(estimator: InitialEstimator, scans: WhitenedBatch, index: int, sco
     smooth = smooth_posterior(replace(scan, operator=thinned, data=data), 1, solver_steps).mean
     images = torch.cat([smooth, estimator.estimate(thinned, data).image])
     # Under squared errors, the few lowest frequencies that were left out would decide.
-    own, learned = ((scan.operator.forward(images) - scan.data).square().log1p() * left_out).sum(1)
-    return bool(own < learned * _BENEFIT_OF_THE_DOUBT ** (1 if score > _FAR else -1))
+    errors = (scan.operator.forward(images) - scan.data).square().log1p() * left_out
+    smooth_error, prior_error = errors.sum(1)
+    return bool(smooth_error < prior_error * _MARGIN ** (1 if score > _FAR else -1))
 
 
 def smooth_posterior(scan: WhitenedBatch, count: int, solver_steps: int) -> Draws:
@@ -75,27 +76,27 @@ def smooth_posterior(scan: WhitenedBatch, count: int, solver_steps: int) -> Draw
     """
     operator = scan.operator
     backprojection = operator.adjoint(scan.data)
-    mean, weight = torch.zeros_like(backprojection), backprojection.new_full((1, *operator.shape), _FIRST_WEIGHT)
+    mean = torch.zeros_like(backprojection)
+    weight = backprojection.new_full((1, *operator.shape), _FIRST_WEIGHT)
     for number in range(_ROUNDS + 1):
         draws = count if number == _ROUNDS else _DRAWS_IN_A_ROUND
-        perturbations = _perturbations(
-            operator, weight, derived_seed(str(int(scan.streams)), f"smooth {number}"), draws
-        )
+        seed = derived_seed(str(int(scan.streams)), f"smooth {number}")
+        perturbations = _perturbations(operator, weight, seed, draws)
         rhs = torch.cat([backprojection - _precision(operator, weight, mean), perturbations])
         step = _solve(operator, weight, rhs, solver_steps)
         mean, errors = mean + step.value[:1], step.value[1:]
-        unsure = _squared_gradient(errors, operator).mean(0, keepdim=True)
-        unsure = avg_pool2d(pad(unsure, (1, 1, 1, 1), mode="replicate"), 3, 1)
-        weight = 1 / (_squared_gradient(mean, operator) + unsure + _LEAST_GRADIENT**2)
-    return Draws(
-        (mean + errors)[None], mean, errors.square().mean(0)[None], torch.tensor([step.converged]).to(mean.device)
-    )
+        gradient_variance = _squared_gradient(errors, operator).mean(0, keepdim=True)
+        gradient_variance = avg_pool2d(pad(gradient_variance, (1, 1, 1, 1), mode="replicate"), 3, 1)
+        weight = 1 / (_squared_gradient(mean, operator) + gradient_variance + _LEAST_GRADIENT**2)
+    solved = torch.tensor([step.converged]).to(mean.device)
+    return Draws((mean + errors)[None], mean, errors.square().mean(0)[None], solved)
 
 
 def _solve(operator: WhitenedOperator, weight: Tensor, rhs: Tensor, steps: int) -> Solution:
     diagonal = 2 * weight + pad(weight, (1, -1)) + pad(weight, (0, 0, 1, -1)) + _RIDGE
     preconditioner = 1 / (diagonal.flatten() + operator.gram_diagonal)
-    precision, tolerance = partial(_precision, operator, weight), _TOLERANCE_PER_PIXEL * operator.pixels
+    precision = partial(_precision, operator, weight)
+    tolerance = _TOLERANCE_PER_PIXEL * operator.pixels
     batches = rhs.split(operator.batch_size)
     return joined(
         [conjugate_gradients(precision, rows, SmallProgress(tolerance), steps, preconditioner) for rows in batches]

@@ -50,21 +50,22 @@ class InitialEstimator:
         self.prior = prior
         codes = prior.codes[:_CODES]
         images = prior.decode(codes)
-        self._mean, self._stored = images.mean(0, keepdim=True), images[:0] if prior.is_large else images
+        self._mean = images.mean(0, keepdim=True)
+        self._stored = images[:0] if prior.is_large else images
         frame = torch.linalg.qr(torch.cat([torch.ones_like(codes[:, :1]), codes], 1)).Q[:, 1:]
         axes = frame.T @ (images - self._mean) / len(codes) ** 0.5
         missed = (images.var(0, correction=0).mean() - axes.square().sum(0).mean()).clamp(min=0)
         self._ridge = 1 / (prior.projection_error + missed + MIN_SCALE**2)
-        # By Woodbury's identity, the stand-in's precision is ridge − EᵀE.
+        # By Woodbury's identity, the stand-in's precision is ridge − EᵀE, where E is `_low_rank`.
         inner = (axes @ axes.T + torch.eye(len(axes)).to(axes) / self._ridge).double()
         whitened = torch.linalg.solve_triangular(torch.linalg.cholesky_ex(inner).L, axes.double(), upper=False)
-        self._eased = self._ridge.sqrt() * whitened.to(axes)
+        self._low_rank = self._ridge.sqrt() * whitened.to(axes)
 
     def codes(self, operator: WhitenedOperator, backprojection: Tensor) -> Tensor:
         """The codes (B, n) of the stand-in's posterior means, from Aᵀy (B, d)."""
 
         def precision(x: Tensor) -> Tensor:
-            return operator.gram(x).addcmul_(x, self._ridge).addmm_(x @ self._eased.T, self._eased, alpha=-1)
+            return operator.gram(x).addcmul_(x, self._ridge).addmm_(x @ self._low_rank.T, self._low_rank, alpha=-1)
 
         rhs = backprojection - operator.gram(self._mean.expand(operator.scans, -1))
         share = (operator.counts[..., None] / operator.pixels).clamp(max=1)
@@ -79,8 +80,8 @@ class InitialEstimator:
         """The same from Aᵀy (B, d)."""
         codes = self.codes(operator, backprojection)
         for _ in range(0 if self.prior.is_large else _EXTRA_PASSES):
-            codes = self._encode(self._given(codes, operator, backprojection, _ROUGH_TOLERANCE).image)
-        return self._given(codes, operator, backprojection, _TOLERANCE)
+            codes = self._encode(self._given_codes(codes, operator, backprojection, _ROUGH_TOLERANCE).image)
+        return self._given_codes(codes, operator, backprojection, _TOLERANCE)
 
     def _encode(self, rows: Tensor) -> Tensor:
         prior = self.prior
@@ -90,10 +91,10 @@ class InitialEstimator:
         codes = prior.encode(rows.view(-1, *prior.image_shape))
         # Couplings can blow up on an image far from their range. The nearest stored code is then the better start.
         distance, nearest = (self._stored.square().sum(1) - 2 * rows @ self._stored.T).min(1)
-        tame = (prior.decode(codes) - rows).square().sum(1) <= distance + rows.square().sum(1)
-        return torch.where(tame[:, None], codes, prior.codes[nearest])
+        encoded_is_nearer = (prior.decode(codes) - rows).square().sum(1) <= distance + rows.square().sum(1)
+        return torch.where(encoded_is_nearer[:, None], codes, prior.codes[nearest])
 
-    def _given(
+    def _given_codes(
         self, codes: Tensor, operator: WhitenedOperator, backprojection: Tensor, tolerance_per_pixel: float
     ) -> InitialEstimate:
         centre, residual = self.prior.conditional(codes)

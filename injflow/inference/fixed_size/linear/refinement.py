@@ -11,7 +11,7 @@ from injflow.model.unrolled import UnrolledNetwork
 from injflow.physics.whitened import WhitenedOperator
 
 _SHORT_SOLVE = 6
-"""It leaves time for more training, and the network learns to make up for what it misses."""
+"""Conjugate-gradient steps for data consistency. Few make training quick, and the network learns to allow for it."""
 
 
 def refine_both_ways(
@@ -21,12 +21,12 @@ def refine_both_ways(
     initial: InitialEstimate,
     solver_steps: int = _SHORT_SOLVE,
 ) -> Tensor:
-    """Where the prior knows mirror images, average with the estimate made in the mirror, whose errors differ."""
+    """`refine`, averaged with its result on the mirrored problem if the prior was trained on mirror images too."""
     direct = refine(network, operator, initial, solver_steps)
     if not estimator.prior.mirrored:
         return direct
-    other = estimator.from_backprojection(operator.mirrored, operator.flip(initial.backprojection))
-    return (direct + operator.flip(refine(network, operator.mirrored, other, solver_steps))) / 2
+    mirrored = estimator.from_backprojection(operator.mirrored, operator.flip(initial.backprojection))
+    return (direct + operator.flip(refine(network, operator.mirrored, mirrored, solver_steps))) / 2
 
 
 def refine(
@@ -57,6 +57,6 @@ class _DataConsistency(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         step, ridge = ctx.saved_tensors
-        size = gradient.square().mean().sqrt().clamp(min=1e-30)
-        seen = size * solve_ridge(ctx.operator, ctx.operator.gram(gradient / size), ridge, ctx.steps)
-        return -seen, ((seen - gradient) * step).sum() / ridge, None, None, None
+        scale = gradient.square().mean().sqrt().clamp(min=1e-30)
+        filtered = scale * solve_ridge(ctx.operator, ctx.operator.gram(gradient / scale), ridge, ctx.steps)
+        return -filtered, ((filtered - gradient) * step).sum() / ridge, None, None, None

@@ -29,11 +29,13 @@ class Solved:
 
 
 class _EachRow(SmallProgress):
-    """No row's value depends on the others."""
+    """A stopping rule that judges each row alone, so that no row's value depends on the others."""
 
     def __init__(self, tolerance: Tensor, patient: bool) -> None:
         super().__init__(tolerance, apart=True)
-        self.least, self._patient, self._taken = torch.full_like(tolerance, torch.inf), patient, 0
+        self.least = torch.full_like(tolerance, torch.inf)
+        self._patient = patient
+        self._taken = 0
 
     def error(self, decrease: Tensor, size: Tensor) -> Tensor | None:
         self._taken += 1
@@ -59,10 +61,10 @@ def solve(
     exact. Otherwise `tolerance`, a number or (K, 1), is that of `SmallProgress`. A `patient` solve tightens it as
     it drags on: what is then left lies where P is smallest, which is most of a draw's variance.
     """
-    each = len(rhs) // len(residual.scale)
-    if operator.scans in (1, len(residual.scale)) and _repays_a_factor(operator, each):
-        value, sound = solve_banded(operator.lines, residual, rhs, operator.shape)
-        return Solved(value, sound.repeat_interleave(each))
+    rows_per_gaussian = len(rhs) // len(residual.scale)
+    if operator.scans in (1, len(residual.scale)) and _repays_a_factor(operator, rows_per_gaussian):
+        value, positive_definite = solve_banded(operator.lines, residual, rhs, operator.shape)
+        return Solved(value, positive_definite.repeat_interleave(rows_per_gaussian))
     return _iterate(operator, residual, rhs, torch.ones_like(rhs[:, :1]) * tolerance, max_steps, patient)
 
 
@@ -80,6 +82,7 @@ def solve_ridge(
 
 
 def _repays_a_factor(operator: WhitenedOperator, rows: int) -> bool:
+    """Whether a banded Cholesky factor exists, fits in memory, and beats conjugate gradients on that many rows."""
     if rows == 1 or (axis := operator.line_axis) is None:
         return False
     size, depth = operator.pixels // operator.shape[axis], DEPTH[axis]
@@ -95,15 +98,17 @@ def _iterate(
     if rhs.is_cpu and rows > operator.batch_size:
         # Whole scans if they fit, else whole Gaussians, else single rows.
         units = next(number for number in (operator.scans, count, rows) if number > 1)
-        blocks, parts = math.ceil(units / max(1, operator.batch_size * units // rows)), []
+        blocks = math.ceil(units / max(1, operator.batch_size * units // rows))
+        parts = []
         for first, last in pairwise(units * block // blocks for block in range(blocks + 1)):
-            gaussians, own = (slice(first * n // units, last * n // units) for n in (count, rows))
-            some = residual if count == 1 else residual[gaussians]
-            parts.append(_iterate(operator[first:last], some, rhs[own], tolerance[own], max_steps, patient))
+            gaussians, chosen = (slice(first * n // units, last * n // units) for n in (count, rows))
+            priors = residual if count == 1 else residual[gaussians]
+            parts.append(_iterate(operator[first:last], priors, rhs[chosen], tolerance[chosen], max_steps, patient))
         return Solved(torch.cat([part.value for part in parts]), torch.cat([part.met for part in parts]))
 
     grouped = rhs.unflatten(0, (count, -1))
-    prior_term, rule = residual[:, None].precision_product(grouped), _EachRow(tolerance, patient)
+    prior_term = residual[:, None].precision_product(grouped)
+    rule = _EachRow(tolerance, patient)
 
     def precision(x: Tensor) -> Tensor:
         return operator.gram(x).view_as(grouped).add_(prior_term(x.view_as(grouped))).view_as(x)

@@ -13,7 +13,8 @@ _EPSILON = 1e-2
 
 def adam_steps(point: Tensor, betas: tuple[float, float]) -> Callable[[Tensor, float], None]:
     """A function of a gradient and a learning rate, which moves `point` in place. `betas` are the decay rates."""
-    mean, square, count = torch.zeros_like(point), torch.zeros_like(point), torch.zeros((), device="cpu")
+    mean, square = torch.zeros_like(point), torch.zeros_like(point)
+    count = torch.zeros((), device="cpu")
     options: dict[str, Any] = {"beta1": betas[0], "beta2": betas[1], "eps": _EPSILON, "weight_decay": 0}
 
     @torch.no_grad()

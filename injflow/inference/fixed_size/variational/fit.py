@@ -52,11 +52,13 @@ def fit_posterior(
         active = (~fit.converged).nonzero()[:, 0]
         if len(active) == 0:
             break
-        own, before = scans[active], Fit(fit.q[active], fit.elbo[active], fit.converged[active])
-        likelihood = (
-            with_residual(prior, own, before.q, settings.solver_steps) if residual else on_range(prior, own, before.q)
-        )
-        after = _round(prior, own, likelihood, before, number, settings.svi_steps)
+        unsettled = scans[active]
+        before = Fit(fit.q[active], fit.elbo[active], fit.converged[active])
+        if residual:
+            likelihood = with_residual(prior, unsettled, before.q, settings.solver_steps)
+        else:
+            likelihood = on_range(prior, unsettled, before.q)
+        after = _round(prior, unsettled, likelihood, before, number, settings.svi_steps)
         fit.q.mean[active], fit.q.factor[active], fit.elbo[active] = after.q.mean, after.q.factor, after.elbo
         fit.converged[active] = after.converged & likelihood.solved
     return fit
@@ -65,9 +67,9 @@ def fit_posterior(
 def fit_at_initial_estimates(
     prior: Prior, scans: WhitenedBatch, initial: InitialEstimate, settings: ReconstructSettings
 ) -> tuple[Fit, Tensor, Draws]:
-    """For large images, where the likelihood costs most. It is taken once, and the rounds only check one another.
+    """`fit_posterior` for large images. The likelihood is costly there, so it is made once, at the initial estimates.
 
-    Its solves serve the draws too, so they are returned, with their codes.
+    Returns the fit, the draws' codes (B, K, n), and the draws, which come from the same solves as the likelihood.
     """
     q = narrow_gaussian(prior, initial.codes, _START_WIDTH)
     likelihood, posterior = with_initial_residual(prior, scans, initial, q, settings.draws, settings.solver_steps)
@@ -91,14 +93,16 @@ def _round(prior: Prior, scans: WhitenedBatch, likelihood: Likelihood, before: F
     noise = scans.random(f"svi {number}", steps, _PARTICLE_PAIRS, flow.latent_dim).transpose(0, 1)
     start, _ = newton_step(prior, likelihood, frozen_log_prob(flow), before.q.mean)
     q, trace = fit_by_svi(flow, likelihood.log_prob, start, torch.cat([noise, -noise], 2))
-    kept = torch.cat([q.mean, q.factor.flatten(1), trace], 1).isfinite().all(1) & ~before.converged
+    accepted = torch.cat([q.mean, q.factor.flatten(1), trace], 1).isfinite().all(1) & ~before.converged
     later = trace[:, -1:].expand(-1, before.elbo.shape[1] - (number + 1) * steps)
     elbo = torch.cat([before.elbo[:, : number * steps], trace, later], 1)
+    mean = q.mean.where(accepted[:, None], before.q.mean)
+    factor = q.factor.where(accepted[:, None, None], before.q.factor)
     return Fit(
-        CodeGaussian(q.mean.where(kept[:, None], before.q.mean), q.factor.where(kept[:, None, None], before.q.factor)),
-        elbo.where(kept[:, None], before.elbo),
+        CodeGaussian(mean, factor),
+        elbo.where(accepted[:, None], before.elbo),
         # The first round sees the likelihood from a rough q, so it cannot be the last.
-        before.converged | (kept & _settled(before.q, q) & (number > 0)),
+        before.converged | (accepted & _settled(before.q, q) & (number > 0)),
     )
 
 

@@ -17,8 +17,7 @@ _TOLERANCE = 0.02
 """Each solve's squared error over the whole image, in units of the posterior's variance. A round number, with no
 recorded tuning."""
 _COARSE_TOLERANCE = 0.03
-"""The same for each measurement of a large image, where these solves cost most. Under CT at 64×64, one a hundred times
-as tight gains 0.003 dB."""
+"""The same for each measurement of a large image, where these solves cost most and a tighter one gains little."""
 
 
 @dataclass(frozen=True)
@@ -70,12 +69,12 @@ def with_residual(prior: Prior, scans: WhitenedBatch, q: CodeGaussian, solver_st
     points = 2 * q.mean.shape[1]
 
     def gram(rows: slice) -> tuple[Tensor, Tensor]:
-        own = scans[rows]
-        frame = _frame(own, prior)
+        group = scans[rows]
+        frame = _frame(group, prior)
         means, residuals = prior.conditional(q[rows].codes(sigma_points(frame)).flatten(0, 1))
         fit = regress(means.unflatten(0, (-1, points)), frame)
-        tolerance = torch.full_like(own.data[:, 0], _TOLERANCE)
-        posterior = affine_posterior(own, fit, residuals.average(points), tolerance, 0, solver_steps)
+        tolerance = torch.full_like(group.data[:, 0], _TOLERANCE)
+        posterior = affine_posterior(group, fit, residuals.average(points), tolerance, 0, solver_steps)
         return posterior.gram, posterior.solved
 
     matrices, solved = scans.in_groups(gram, 4 * points)
@@ -93,11 +92,11 @@ def with_initial_residual(
     tolerance = _COARSE_TOLERANCE * scans.operator.counts.expand(len(scans))
 
     def parts(rows: slice) -> tuple[Tensor, ...]:
-        own = scans[rows]
-        fit = _affine_fit(prior, own, q[rows])
+        group = scans[rows]
+        fit = _affine_fit(prior, group, q[rows])
         fit[:, -1] += shift[rows]
-        found = affine_posterior(own, fit, initial.residual[rows], tolerance[rows], draws, solver_steps)
-        return found.means, found.fluctuations, found.gram, found.solved
+        posterior = affine_posterior(group, fit, initial.residual[rows], tolerance[rows], draws, solver_steps)
+        return posterior.means, posterior.fluctuations, posterior.gram, posterior.solved
 
     posterior = AffinePosterior(*scans.in_groups(parts, q.mean.shape[1] + draws))
     return _quadratic(posterior.gram, posterior.solved, q), posterior
@@ -118,7 +117,7 @@ def _affine_fit(prior: Prior, scans: WhitenedBatch, q: CodeGaussian) -> Tensor:
 
 
 def _quadratic(gram: Tensor, solved: Tensor, q: CodeGaussian) -> Likelihood:
-    """From a Gram matrix for codes that are whitened by q."""
+    """The Gaussian likelihood whose −2 log p is the quadratic form `gram`, in codes that are whitened by q."""
     extended = pad(q.factor, (0, 1, 0, 1))
     extended[:, -1, -1] = 1
     gram = _unwhiten(gram, extended)
@@ -134,12 +133,13 @@ def _quadratic_form(matrix: Tensor, origin: Tensor) -> Callable[[Tensor], Tensor
 
 
 def _frame(scans: WhitenedBatch, prior: Prior) -> Tensor:
-    """The same in every round, so that q's movement is not sampling noise."""
+    """A random orthogonal matrix (B, n, n). It is the same in every round, so that q's movement is not noise."""
     n = prior.flow.latent_dim
     return torch.linalg.qr(scans.random("frame", n, n)).Q
 
 
 def _unwhiten(curvature: Tensor, factor: Tensor) -> Tensor:
+    """L⁻ᵀ C L⁻¹: the Hessian in u, from the symmetric one C in e, where u = mean + L e."""
     transposed = factor.double().mT
     half = torch.linalg.solve_triangular(transposed, curvature, upper=True)
     return torch.linalg.solve_triangular(transposed, half.mT, upper=True)

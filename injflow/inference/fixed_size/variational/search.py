@@ -36,18 +36,20 @@ class StoredCodes:
 
     def best(self, scans: WhitenedBatch) -> Tensor:
         """For each scan, the mean of the codes u with the least ‖A G(u) − y‖²: (B, n)."""
-        operator, size, (physics, responses) = scans.operator, self._prior.batch_size, self._last
+        operator = scans.operator
+        size = self._prior.batch_size
+        cached_physics, responses = self._last
 
-        def own_errors(images: Tensor) -> Tensor:
+        def per_scan_errors(images: Tensor) -> Tensor:
             return scans.errors(images.expand(len(scans), -1, -1)).T
 
         def shared_errors(rows: Tensor) -> Tensor:
             return (rows[:, None] * operator.weight - scans.data).square().sum(2)
 
         if operator.unwhitened.scans > 1:
-            errors = in_batches(own_errors, self._images, size)
+            errors = in_batches(per_scan_errors, self._images, size)
         else:
-            if operator.unwhitened is not physics:
+            if operator.unwhitened is not cached_physics:
                 responses = in_batches(operator.respond, self._images, size)
                 self._last = operator.unwhitened, responses
             errors = in_batches(shared_errors, responses, size)
@@ -57,10 +59,12 @@ class StoredCodes:
 def project(prior: Prior, scans: WhitenedBatch, starts: Tensor, steps: int) -> tuple[Tensor, Tensor]:
     """Minimise ‖A G(u) − y‖²/2σ² − λ log p(u) by Adam. Returns the codes (B, n), and which stayed finite.
 
-    p(u) is Lemma 8's value without G's layer-wise volumes: an optimiser can shrink those without making the
-    image any likelier, and with them it lost up to 3 dB.
+    p(u) is Lemma 8's value without G's layer-wise volumes, since an optimiser can shrink those without making the
+    image any likelier.
     """
-    spread, misfit, log_prior = prior.code_spread, squared_errors(prior, scans, starts), frozen_log_prob(prior.flow)
+    spread = prior.code_spread
+    misfit = squared_errors(prior, scans, starts)
+    log_prior = frozen_log_prob(prior.flow)
 
     def loss(move: Tensor) -> Tensor:
         codes = (starts + spread * move)[:, None]

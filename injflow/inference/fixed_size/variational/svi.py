@@ -56,7 +56,7 @@ def fit_by_svi(
     Returns q and the ELBO at each step, (B, steps).
     """
     steps, count, _, n = noise.shape
-    log_prior, trace = frozen_log_prob(flow), []
+    log_prior = frozen_log_prob(flow)
     # Adam moves every parameter about equally far, and these multipliers even out their effects.
     identity = torch.eye(n, dtype=noise.dtype, device=noise.device)
     below = torch.ones_like(identity).tril(-1) * (0.3 / n**0.5)
@@ -89,6 +89,7 @@ def fit_by_svi(
 
     parameters = noise.new_zeros(count, n + 1, n).requires_grad_()
     move = adam_steps(parameters, (0.8, 0.99))
+    trace = []
     with PYRO_LOCK:
         for step, step_noise in enumerate(noise, 1):
             with torch.enable_grad():
