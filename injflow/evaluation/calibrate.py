@@ -66,6 +66,8 @@ def calibrate(
     pixels, regions, flagged = _count_misses(prior, outcomes, units, bounds)
     if isinstance(examples[0], ScanBatch):
         del pixels["image"]
+    if not pixels:
+        raise InputError("no full scan shows an object above its noise, so there is nothing to calibrate on.")
     z = _normal_quantile(settings.level)
     t = student_quantile(settings.level, settings.draws - 1)
     factor = max(certified_width(misses, settings.level) for misses in pixels.values()) / z

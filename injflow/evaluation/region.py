@@ -38,7 +38,7 @@ class Region:
     level: float
     """The probability that `lower` to `upper` holds the true mean."""
     calibrated: bool = False
-    """Whether a calibration set that width."""
+    """Whether a calibration at this level set that width."""
     threshold: float | None = None
     probability_above: float | None = None
     """The probability that the true mean is above `threshold`."""
@@ -100,6 +100,7 @@ def summarise_region(
             fields |= {"measured_share": 1 - abs(inferred) / total, "inferred_share": abs(inferred) / total}
     if "truth" in in_region and math.isfinite(true_mean := float(in_region["truth"].mean())):
         fields["truth"] = true_mean
+    calibrated = calibrated and level == result.level
     return Region(pixels=pixels, mean=centre, level=level, calibrated=calibrated, threshold=threshold, **fields)
 
 

@@ -93,6 +93,7 @@ def test_the_command_and_the_result_give_one_answer_and_use_the_calibration(ask)
     assert {name: second[name] for name in expected} == pytest.approx(expected, rel=1e-4)
     assert (first["verdict"], second["verdict"]) == ("trusted", "do not use")
     result = injflow.load_result("result.h5")
+    assert not result.region(MASK, level=0.999).calibrated
     for mask in (MASK, torch.from_numpy(MASK), "mask.png"):
         assert vars(result.region(mask, image=1, threshold=centre)).items() <= second.items()
 
