@@ -45,7 +45,7 @@ class WhitenedOperator:
     """The forward operator in the form data = A x + N(0, I), for standardised and flattened images x (K, d).
 
     For the scanner's operator A₀ and noise level σ, A = diag(1/σ) A₀ diag(scale) and data = (y − A₀ offset)/σ, as real
-    rows (K, M). Entries that were not measured have zero weight, and `count` is the number of the others. So nothing
+    rows (K, M). Entries that were not measured have zero weight, and `counts` is the number of the others. So nothing
     else depends on units, noise or masks. In the formulas of inference and training, A is this operator.
 
     A stack holds the operators of B `scans`. Its rows are then (B·K, …), with each scan's K together, and `weight`,
@@ -77,8 +77,7 @@ class WhitenedOperator:
         power = responses.double().square().mean(1).expand(scans, -1)
         measured = power > 0
         counts = measured.sum(1)
-        self.count = int(counts.min())
-        if self.count == 0:
+        if not counts.all():
             raise InputError("the operator measures nothing: it maps every image to zero.")
         white_response = (power.sum(1) / counts).sqrt().to(offset.dtype)
         noise_std = flat(noise_std.expand(self._offset_response.shape))

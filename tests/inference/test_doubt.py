@@ -7,6 +7,7 @@ import torch
 from helpers import QUICK, RECONSTRUCT, arrays, measure, rewrite, rms, set_attribute
 
 import injflow
+from injflow.inference.fixed_size.held_out import flag_threshold
 from injflow.inference.fixed_size.linear import fallback
 from injflow.model.prior import Prior
 from injflow.phantoms import phantoms
@@ -95,3 +96,9 @@ def test_the_result_file_holds_the_gain_and_the_flag(run):
     estimate = stored["summary/mean"] * stored["diagnostics/gain"][:, None, None, None] / 500
     assert np.linalg.norm(estimate - truth) < 0.5 * np.linalg.norm(truth)
     assert (stored["diagnostics/ood_score"] < 3).all()
+
+
+def test_a_failed_trial_does_not_switch_the_flag_off():
+    scores = torch.tensor([1.0, 1.2, 0.9])
+    assert flag_threshold(torch.cat([scores, torch.tensor([torch.inf])])) == flag_threshold(scores) < 2
+    assert flag_threshold(torch.full((3,), torch.inf)) < 1e-6

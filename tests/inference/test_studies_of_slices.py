@@ -38,6 +38,19 @@ def test_a_slice_is_the_same_alone_and_the_study_is_tried_out_once(which, known_
         assert rms(getattr(together, name)[2:3] - getattr(alone, name)) < 2e-3, name
 
 
+def test_a_scans_anomaly_score_does_not_depend_on_how_much_its_neighbour_measures(prior):
+    shape, rng = prior.image_shape, np.random.default_rng(0)
+    masks = np.stack([rng.random(shape[1:]) < share for share in (0.8, 0.2)])
+    y = torch.rand(2, *shape) * torch.from_numpy(masks)[:, None]
+
+    def score(count):
+        physics = Mask(shape, masks[:count]).physics()
+        result = injflow.reconstruct(y[:count], physics, prior, noise_std=0.02, draws=2, svi_steps=1, device="cpu")
+        return float(result.ood_score[0])
+
+    assert score(2) == pytest.approx(score(1), rel=1e-2)
+
+
 @pytest.mark.slow
 def test_parts_in_threads_share_one_try_out_and_change_nothing(prior, monkeypatch):
     scans, tried, try_out = study(4, 16), [], setup.held_out_statistics

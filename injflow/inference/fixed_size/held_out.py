@@ -14,6 +14,7 @@ from injflow.physics.whitened import WhitenedOperator
 _DEVIATIONS = 3.0
 """The threshold lies this many standard deviations above the held-out images' mean log score, or at their highest
 score if that is more. The usual three-sigma rule."""
+_LEAST_SCORE = 1e-12
 _LEAST_SPREAD = 0.1
 """A floor on the log score's standard deviation. Images of a few subjects vary less than new subjects will."""
 _NARROWING_EXPONENT = 0.6
@@ -52,7 +53,19 @@ def anomaly_score(
     misfit = operator.forward(initial.image) - data
     innovations = initial.residual.whiten(initial.image - initial.centre)
     energy = torch.cat([misfit, innovations, latent], 1).square().sum(1)
-    return energy.nan_to_num(torch.inf, torch.inf) / operator.count
+    return energy.nan_to_num(torch.inf, torch.inf) / operator.counts
+
+
+def flag_threshold(scores: Tensor) -> float:
+    """The score above which a scan is flagged, from those of the trial images.
+
+    A trial that failed says nothing of normal scans. If nearly all did, every scan is flagged.
+    """
+    log_scores = scores[scores.isfinite()].clamp(min=_LEAST_SCORE).log()
+    if len(log_scores) < 2:
+        return _LEAST_SCORE
+    three_sigma = log_scores.mean() + _DEVIATIONS * log_scores.std().clamp(min=_LEAST_SPREAD)
+    return float(log_scores.max().maximum(three_sigma).exp())
 
 
 def held_out_statistics(estimator: InitialEstimator, operator: WhitenedOperator, refined: bool) -> HeldOutStatistics:
@@ -74,9 +87,7 @@ def held_out_statistics(estimator: InitialEstimator, operator: WhitenedOperator,
             error = truth - initial.image
             change = refine_both_ways(prior.refiner, estimator, operator, initial, REFINER_DATA_STEPS) - initial.image
             products.append(torch.stack([change * error, change.square()], 1).sum(2) / error.square().sum(1)[:, None])
-    log_scores = torch.cat(scores).clamp(1e-12, 1e12).log()
-    three_sigma = log_scores.mean() + _DEVIATIONS * log_scores.std().clamp(min=_LEAST_SPREAD)
-    threshold = float(log_scores.max().maximum(three_sigma).exp())
+    threshold = flag_threshold(torch.cat(scores).cpu())
     if not products:
         return HeldOutStatistics(threshold)
     cross, power = torch.cat(products).mean(0)
