@@ -6,11 +6,9 @@ from statistics import NormalDist
 import numpy as np
 
 from injflow.dashboard.results import ResultFile
-from injflow.evaluation.scores import comparable, intensity_range
+from injflow.evaluation.scores import comparable, intensity_range, object_floor
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-_OBJECT_THRESHOLD = 0.05
-"""The share of the range above which a pixel belongs to the object, as in the scores."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +33,7 @@ def coverage(result: ResultFile) -> Coverage | None:
             extremes += [truth[finite].min(), truth[finite].max()]
     if not known:
         return None
-    low, high = intensity_range(np.array(extremes))
-    floor = low + _OBJECT_THRESHOLD * (high - low)
+    floor = object_floor(*intensity_range(np.array(extremes)))
     floor = floor if max(extremes) > floor else -np.inf
     reaches = [NormalDist().inv_cdf((1 + level) / 2) for level in LEVELS]
     hits, stored, pixels = np.zeros(len(LEVELS)), 0, 0

@@ -18,7 +18,7 @@ from injflow.core.posterior import student_quantile
 from injflow.core.settings import CalibrateSettings
 from injflow.evaluation.rehearsal import Rehearsal, Subject
 from injflow.evaluation.risk import Misses, certified_width, check_enough
-from injflow.evaluation.scores import OBJECT_THRESHOLD
+from injflow.evaluation.scores import object_floor
 from injflow.evaluation.trials import Outcomes, trials
 from injflow.inference.calibration import Calibration, width_settings
 from injflow.inference.compatibility import fingerprints
@@ -160,7 +160,7 @@ def _count_misses(
         assert result.draws is not None
         for truth, mean, std, draws in zip(truths, result.mean, result.std, result.draws, strict=True):
             darkest, brightest = bounds or (min(0, float(truth.min())), float(truth.max()))
-            on_object = truth > darkest + OBJECT_THRESHOLD * (brightest - darkest)
+            on_object = truth > object_floor(darkest, brightest)
             # Intervals are clipped, so no width reaches a pixel beyond the bounds.
             beyond = (truth - prior.clip(truth)).abs() > 1e-6 * (brightest - darkest)
             errors = ((truth - mean).abs() / std.clamp(min=1e-30)).masked_fill(beyond, torch.inf)

@@ -13,7 +13,7 @@ from injflow.core.verdict import VERDICTS
 
 Maps = dict[str, np.ndarray]
 
-OBJECT_THRESHOLD = 0.05
+_OBJECT_THRESHOLD = 0.05
 """The share of the intensity range above which a pixel belongs to the object. A convention, not tuned."""
 _ESTIMATES = {"psnr": "mean", "projection_psnr": "projection", "naive_psnr": "naive", "filled_psnr": "filled"}
 
@@ -30,9 +30,19 @@ def intensity_range(truth: np.ndarray) -> tuple[float, float]:
     return (low, high) if high > low else (0.0, 1.0)
 
 
+def interval_scores(widths: np.ndarray, miss: np.ndarray, level: float) -> np.ndarray:
+    """Winkler's score of each interval, from its width and its `misses`. Lower is better."""
+    return widths + 2 / (1 - level) * miss
+
+
+def object_floor(low: float, high: float) -> float:
+    """The value above which a pixel belongs to the object, for that intensity range."""
+    return low + _OBJECT_THRESHOLD * (high - low)
+
+
 def in_object(truth: np.ndarray, low: float, high: float) -> np.ndarray:
     """The pixels that coverage counts, for that intensity range."""
-    return truth > low + OBJECT_THRESHOLD * (high - low)
+    return truth > object_floor(low, high)
 
 
 def misses(lower: np.ndarray, upper: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -104,13 +114,13 @@ def _accuracy(parts: Iterable[StoredResult], low: float, high: float) -> dict[st
         for region, distances in (("image", miss), ("object", miss[in_object(truth, low, high)])):
             sums[region] += distances.size
             sums[f"covered {region}"] += np.count_nonzero(distances == 0)
-        sums["winkler"] += (maps["upper"] - maps["lower"] + 2 / (1 - part.level) * miss).sum(dtype=float)
+        sums["winkler"] += interval_scores(maps["upper"] - maps["lower"], miss, part.level).sum(dtype=float)
     scores: dict[str, Any] = {label: round(sums[label] / sums["images"], 2) for label in _ESTIMATES if label in sums}
     scores |= {"psnr_peak": float(f"{high - low:.4g}"), "psnr_pixels": "all"}
     if part.has_posterior:
         region = "object" if sums["object"] else "image"
         scores["coverage"] = round(float(sums[f"covered {region}"] / sums[region]), 3)
-        threshold = low + OBJECT_THRESHOLD * (high - low)
+        threshold = object_floor(low, high)
         scores["coverage_pixels"] = f"where the truth is above {threshold:.3g}" if sums["object"] else "all"
         scores["interval_score"] = float(f"{sums['winkler'] / sums['image']:.4g}")
     return scores

@@ -81,8 +81,7 @@ def _one_set(
     overlap = _overlaps(image, eigenvalues[:, 1] > _OVERLAP_EIGENVALUE)
     # An eigenvector's phase is arbitrary, so it is made smooth before the maps are interpolated.
     smooth = espirit.in_phase(maps[:, 0], espirit.blurred_views(kspace, widths, coarse))
-    rows, columns = (interpolation(*pair, kspace) for pair in zip(sides, coarse, strict=True))
-    fine = espirit.unit(rows @ smooth @ columns.T)
+    fine = espirit.unit(interpolated(smooth, sides))
     return espirit.in_phase(fine, espirit.blurred_views(kspace, widths, sides)), overlap
 
 
@@ -109,7 +108,13 @@ def _two_sets(projector: Tensor, kspace: Tensor, sides: tuple[int, ...]) -> Tens
     return torch.stack([maps[:, 0], maps[:, 1] * rise.square() * (3 - 2 * rise)], 1)
 
 
-def interpolation(fine: int, coarse: int, like: Tensor) -> Tensor:
+def interpolated(maps: Tensor, sides: tuple[int, ...]) -> Tensor:
+    """Maps (…, h, w) on a grid of these sides, over the same field of view."""
+    rows, columns = (_interpolation(*pair, maps) for pair in zip(sides, maps.shape[-2:], strict=True))
+    return rows @ maps @ columns.T
+
+
+def _interpolation(fine: int, coarse: int, like: Tensor) -> Tensor:
     """Keys's cubic interpolation between two grids on one periodic field of view, as a matrix."""
     positions = (torch.arange(fine, device=like.device) - fine // 2) * coarse / fine + coarse // 2
     distances = positions[:, None] - torch.arange(coarse, device=like.device)

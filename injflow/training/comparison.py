@@ -11,7 +11,7 @@ from torch import Tensor
 from injflow.core.arrays import derived_seed
 from injflow.core.posterior import student_quantile
 from injflow.core.settings import ReconstructSettings, SimulateSettings
-from injflow.evaluation.scores import misses, psnr
+from injflow.evaluation.scores import interval_scores, misses, psnr
 from injflow.inference.reconstruct import reconstruct
 from injflow.model.grid.prior import GridPrior
 from injflow.model.prior import Prior
@@ -128,5 +128,5 @@ def _scores(prior: Prior | GridPrior, scans: ScanBatch, image: Tensor) -> np.nda
     if found.phase is not None:
         truth = np.linalg.norm(truth, axis=1, keepdims=True)
     peak = float(np.abs(truth).max()) or 1.0
-    winkler = (upper - lower + 2 / (1 - found.level) * misses(lower, upper, truth)).mean()
+    winkler = interval_scores(upper - lower, misses(lower, upper, truth), found.level).mean()
     return np.array([psnr(mean, truth, peak), -20 * np.log10(winkler / peak)])

@@ -28,8 +28,8 @@ _SYNONYMS = {
 }
 _Axis = Literal["row", "column", "readout", "none"]
 """`none` vouches for the axes as they then are, so that import does not doubt them."""
-_FILES = ("mask", "trajectory", "coil_maps", "noise_covariance")
-INPUT_ROLES = (*_FILES, "angles")
+MRI_FILES = ("mask", "trajectory", "coil_maps", "noise_covariance")
+INPUT_ROLES = (*MRI_FILES, "angles")
 """The settings of `ImportSettings` that name a file or, from Python, an array."""
 _ARC = re.compile(r"(-?\d{1,9}(?:\.\d*)?):(-?\d{1,9}(?:\.\d*)?)")
 _AXIS_NAMES = {word: name for name, words in _SYNONYMS.items() for word in words}
@@ -150,7 +150,7 @@ class ImportSettings(Record):
     @property
     def named_files(self) -> dict[str, str]:
         """The settings that are files' names."""
-        roles = _FILES if self.arc else INPUT_ROLES
+        roles = MRI_FILES if self.arc else INPUT_ROLES
         return {role: name for role in roles if (name := getattr(self, role)) and role not in self._arrays}
 
     @property

@@ -7,6 +7,7 @@ from pathlib import Path
 from injflow.core.errors import InputError, about
 from injflow.core.in_memory import Input, NamedArray
 from injflow.core.settings import ImportSettings
+from injflow.core.settings.scans import MRI_FILES
 from injflow.io.importers.ct import import_ct
 from injflow.io.importers.ct_formats import likely_sinograms, read_sinograms
 from injflow.io.importers.deepinv_sets import import_data_set, is_data_set, usual_operator_file
@@ -17,7 +18,7 @@ from injflow.io.importers.kspace import likely_kspace
 from injflow.io.importers.matrix import MATRIX_NAMES, import_matrix
 from injflow.io.importers.mri_formats import read_mri
 from injflow.io.importers.records import likely_records
-from injflow.io.importers.scan import MRI_FILES, ImportedScans, Report
+from injflow.io.importers.scan import ImportedScans, Report
 
 __all__ = ["Report", "open_scan"]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from injflow.inference.preparation import Preparation
 from injflow.physics import espirit
 from injflow.physics.centre import CALIBRATION_WIDTH, full_centre
-from injflow.physics.coil_maps import interpolation, refined_by_least_squares
+from injflow.physics.coil_maps import interpolated, refined_by_least_squares
 from injflow.physics.scans import ScanBatch
 from injflow.physics.specs.coils import WithCoils
 
@@ -18,9 +18,7 @@ def resampled(maps: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
     """A user's maps (K, h, w), interpolated to another grid on the same field of view."""
     if maps.shape[1:] == sides:
         return maps.astype(np.complex64)
-    given = torch.tensor(maps, dtype=torch.complex64, device="cpu")
-    rows, columns = (interpolation(*pair, given) for pair in zip(sides, maps.shape[1:], strict=True))
-    return (rows @ given @ columns.T).numpy()
+    return interpolated(torch.tensor(maps, dtype=torch.complex64, device="cpu"), sides).numpy()
 
 
 def with_maps(scan: ScanBatch, stacked: bool) -> ScanBatch:

@@ -10,12 +10,12 @@ from injflow.core.errors import InputError, dimensions
 from injflow.core.limits import check_image_count
 from injflow.core.scan_info import ScanInfo
 from injflow.core.settings import ImportSettings
+from injflow.core.settings.scans import MRI_FILES
 from injflow.io.readers.source import printable
 from injflow.physics.scans import ScanBatch
 
 log = logging.getLogger(__name__)
 
-MRI_FILES = ("mask", "trajectory", "coil_maps", "noise_covariance")
 MRI_FLAGS = ("trim", "roll", "hybrid", *MRI_FILES)
 CT_FLAGS = ("centre", "angles", "angle_unit", "photons")
 MATRIX_FLAGS = ("order", "image_shape")

@@ -93,7 +93,7 @@ class FromDeepinv(LinearOperator):
     def groups(self, y: Tensor) -> Groups:
         if not isinstance(self.physics, Tomography):
             return super().groups(y)
-        return Groups(torch.arange(y.shape[-1], device=y.device).view(1, 1, 1, -1), "views")
+        return Groups.of_views(y)
 
     @property
     def complex_images(self) -> bool:

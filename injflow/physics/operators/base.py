@@ -23,6 +23,11 @@ class Groups:
     labels: Tensor
     name: Literal["lines", "points", "shots", "views"] | None = None
 
+    @classmethod
+    def of_views(cls, y: Tensor) -> Self:
+        """For sinograms (B, C, detectors, angles)."""
+        return cls(torch.arange(y.shape[-1], device=y.device).view(1, 1, 1, -1), "views")
+
     @property
     def cartesian(self) -> bool:
         return self.name in ("lines", "points")

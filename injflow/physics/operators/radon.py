@@ -68,7 +68,7 @@ class Radon(LinearOperator):
         return filtered_back_projection(y, self.geometry)
 
     def groups(self, y: Tensor) -> Groups:
-        return Groups(torch.arange(y.shape[-1], device=y.device).view(1, 1, 1, -1), "views")
+        return Groups.of_views(y)
 
     @property
     def least_batch(self) -> int:
