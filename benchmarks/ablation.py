@@ -55,7 +55,7 @@ def main() -> None:
     rows: list[dict[str, object]] = []
     for name, (kind, architecture) in variants.items():
         torch.manual_seed(0)
-        prior = train(kind(architecture, IMAGE_SHAPE), examples, arguments.minutes, phases=1)
+        prior = train(kind(architecture, IMAGE_SHAPE), examples, arguments.minutes, phases=["projection"])
         phase, scores = (
             prior.report["phases"]["projection"],
             [psnr(prior, case) for case in read_cases(arguments.scans)],

@@ -1,12 +1,14 @@
 """Train the prior that the package ships, or a variant of it for comparison.
 
-Its images are IXI's T1 brains (CC BY-SA 3.0), the Colin27 head from Debian's mricron-data, and generated dead leaves.
-An interrupted run goes on from its checkpoint.
+Its images are IXI's T1 brains (CC BY-SA 3.0), the Colin27 head from Debian's mricron-data, clinical MRI and CT, and
+generated objects. An interrupted run goes on from its checkpoint.
 """
 
 import argparse
 import logging
-from dataclasses import replace
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -22,65 +24,106 @@ from injflow.io.storage import hdf5
 from injflow.io.storage.prior import BUILTIN, read_prior, write_prior
 from injflow.jobs.checkpoints import checkpoint_of, resume_and_save
 from injflow.model.grid.prior import GridPrior
+from injflow.training.grid.chance import happens
+from injflow.training.grid.objects import dead_leaves, man_made
 from injflow.training.grid.phases import plan
-from injflow.training.grid.problems import Mixture, patches_in_a_batch, random_problem, simulator
+from injflow.training.grid.problems import Mixture, Source, patches_in_a_batch, random_problem, simulator
 from injflow.training.grid.run import fixed_problems, learning_rate
-from injflow.training.grid.scenes import Example, dead_leaves
+from injflow.training.grid.scenes import Example
 from injflow.training.schedule import Checkpoint, Save, Schedule
 
 CREDIT = (
-    "Trained on the IXI data set (brain-development.org/ixi-dataset, CC BY-SA 3.0) and on the Colin27 head, "
+    "Trained on the IXI data set (brain-development.org/ixi-dataset, CC BY-SA 3.0); on the Colin27 head, "
     "Copyright (C) 1993-2009 Louis Collins, McConnell Brain Imaging Centre, Montreal Neurological Institute, "
-    "McGill University. These weights are under CC BY-SA 3.0."
+    "McGill University; and on clinical images from Sunnybrook Cardiac Data (Radau et al., public domain), "
+    "Lesjak et al. (CC BY), Sudirman et al. (CC BY 4.0), The Cancer Imaging Archive's PROSTATEx (Litjens et al.), "
+    "LIDC-IDRI (Armato et al.), TCGA-LUAD (Albertina et al.) and Soft-tissue-Sarcoma (Vallières et al.), "
+    "all CC BY 3.0, Hanke et al. (PDDL), the SCI Institute, NeuroPoly and the QIM centre (MIT), FNNDSC (Apache-2.0), "
+    "and Shan C Young, Paul Morgan and Chris Rorden (BSD-2-Clause). These weights are under CC BY-SA 3.0."
 )
 ARCHITECTURE, IMAGE_SHAPE = GridArchitecture(any_pose=True), (1, 256, 256)
-_MIXTURE = Mixture(varied=1, real=0.33, mri=0.25, any_pose=True, lesions=0.35)
 _COLIN = Path("/usr/share/mricron/templates/ch2.nii.gz")
+_SCANS = (
+    (
+        0.64,
+        Mixture(varied=1, real=0.04, ct=0, mri=1, shots=0.1, any_pose=True, lesions=0.25),
+        {"brains": 22, "head": 12, "mri": 45, "ct": 3, "leaves": 9, "made": 9},
+    ),
+    (
+        0.36,
+        Mixture(varied=1, real=1, ct=0.83, mri=0, any_pose=True, lesions=0.2),
+        {"brains": 5, "head": 3, "mri": 12, "ct": 42, "leaves": 10, "made": 28},
+    ),
+)
+"""For MRI and for real images: the share of the problems, what they are like, and each set's percentage of them."""
+_HELD_OUT, _GENERATED = 0.12, 400
+_VALIDATION_MINUTES = 12
+
+Sets = dict[str, list[Example]]
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("training", type=Path, help="axial T1 slices with 2 mm pixels, such as IXI's at 128×128")
     parser.add_argument("validation", type=Path, help="the same, of other subjects")
+    parser.add_argument("anatomy", type=Path, help="a folder of clinical images: mri_*.npz, ct_*.npz and microct_*.npz")
     parser.add_argument("--head", type=Path, default=_COLIN, help="a 1 mm volume (default: %(default)s)")
     parser.add_argument("--device", default="auto")
 
 
-def load_examples(arguments: argparse.Namespace) -> tuple[list[Example], list[Example]]:
-    """Those to train on and to validate on. Repeats make the brains 55% of the first, the head 25% and leaves 20%."""
-    brains, validation = (
-        [Example(torch.from_numpy(image[0]), 1.2) for image in read_images(path).images]
-        for path in (arguments.training, arguments.validation)
-    )
+def load_examples(arguments: argparse.Namespace) -> tuple[Sets, Sets]:
+    """Those to train on and to validate on, which share no subject."""
+    training: Sets = defaultdict(list)
+    validation: Sets = defaultdict(list)
+    for sets, path in (training, arguments.training), (validation, arguments.validation):
+        sets["brains"] = [Example(torch.from_numpy(image[0]), 1.1, 0.9) for image in read_images(path).images]
     volume = torch.from_numpy(nibabel.nifti1.load(arguments.head).get_fdata(dtype=np.float32))
-    head = [Example(plane.contiguous(), 0.85) for axis in range(3) for plane in volume.unbind(axis)[15:-20]]
+    training["head"] = [Example(plane.contiguous(), 0.85) for axis in range(3) for plane in volume.unbind(axis)[15:-20]]
+    for path in sorted(arguments.anatomy.glob("*.npz")):
+        with np.load(path) as file:
+            images, subjects = torch.from_numpy(file["images"]).float(), file["subject"]
+        # The last subjects of each file that has several are held out.
+        names = list(dict.fromkeys(subjects))
+        held = names[-math.ceil(_HELD_OUT * len(names)) :] if len(names) > 3 else []
+        kind, adorned = ("mri", 0.4) if path.name.startswith("mri") else ("ct", 0.15)
+        # Large clinical images are often interpolated, and shrinking them also averages their own noise.
+        zoom = min(0.9, max(0.5, 215 / images.shape[-1]))
+        for image, subject in zip(images, subjects, strict=True):
+            (validation if subject in held else training)[kind].append(Example(image, zoom, adorned))
     torch.manual_seed(0)
-    leaves = [Example(dead_leaves(256), 0.55) for _ in range(300)]
-    others = [*head * round(len(brains) * 0.45 / len(head)), *leaves * round(len(brains) * 0.36 / len(leaves))]
-    return brains + others, validation
+    for sets, count in (training, _GENERATED), (validation, _GENERATED // 10):
+        sets["leaves"] = [Example(dead_leaves(256), 0.55, 0.5) for _ in range(count)]
+        sets["made"] = [Example(man_made(320), 0.45, 0) for _ in range(2 * count)]
+    return training, validation
+
+
+def mixed_source(sets: Sets, make: Callable[[list[Example], Mixture], Source]) -> Source:
+    """Problems of each kind in `_SCANS`, from a source that `make` gives for its examples."""
+    sources = []
+    for _, mixture, percentages in _SCANS:
+        repeats = {name: round(500 * share / len(sets[name])) for name, share in percentages.items() if sets[name]}
+        sources.append(make([example for name in repeats for example in sets[name] * max(1, repeats[name])], mixture))
+    return lambda: sources[0 if happens(_SCANS[0][0]) else 1]()
 
 
 @torch.no_grad()
 def train(
     prior: GridPrior,
-    examples: tuple[list[Example], list[Example]],
+    examples: tuple[Sets, Sets],
     minutes: float,
     resume: Checkpoint | None = None,
     save: Save | None = None,
-    phases: int = 3,
+    phases: Sequence[str] = (),
     batch: int | None = None,
 ) -> GridPrior:
-    """Run the first few `phases`: the soft projection, the spread, and the code's density."""
-    batch = batch or patches_in_a_batch(prior.device)
-    validation = partial(random_problem, examples[1], replace(_MIXTURE, lesions=0), prior.device)
-    planned = plan(
-        prior,
-        simulator(examples[0], _MIXTURE, prior.device, batch),
-        fixed_problems(validation, 12),
-        learning_rate(minutes, trained=bool(prior.report)),
-        [None] * phases,
-        batch,
-    )
-    prior.report = Schedule(minutes, 0, resume, save).run(prior, planned) | {"credit": CREDIT}
+    """Run the named `phases`, or all of them. The report keeps what an earlier run said of the others."""
+    device, count = prior.device, batch or patches_in_a_batch(prior.device)
+    source = mixed_source(examples[0], lambda chosen, mixture: simulator(chosen, mixture, device, count))
+    validation = mixed_source(examples[1], lambda chosen, mixture: partial(random_problem, chosen, mixture, device))
+    held_out = fixed_problems(validation, _VALIDATION_MINUTES)
+    planned = plan(prior, source, held_out, learning_rate(minutes, trained=bool(prior.report)), [None] * 3, count)
+    planned = [phase for phase in planned if not phases or phase.name in phases]
+    report = Schedule(minutes, 0, resume, save).run(prior, planned)
+    prior.report = report | {"phases": prior.report.get("phases", {}) | report["phases"], "credit": CREDIT}
     return prior
 
 
@@ -90,6 +133,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=90)
     parser.add_argument("--from", dest="start", type=Path, help="go on from this prior")
     parser.add_argument("--batch", type=int, help="patches in a step (default: by the device)")
+    parser.add_argument("--phases", nargs="+", default=(), choices=["projection", "spread", "density"])
     parser.add_argument("--out", type=Path, default=BUILTIN)
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
@@ -98,10 +142,10 @@ def main() -> None:
     assert isinstance(prior, GridPrior)
     inputs = {"images": arguments.training, "validation": arguments.validation, "head": arguments.head}
     origin = hdf5.provenance({"minutes": arguments.minutes}, inputs)
-    origin["fingerprint"] = digest(str([origin, arguments.start]))
+    origin["fingerprint"] = digest(str([origin, arguments.start, arguments.phases]))
     checkpoint = checkpoint_of(arguments.out)
     prior.to(choose_device(arguments.device))
-    train(prior, examples, arguments.minutes, *resume_and_save(checkpoint, origin), batch=arguments.batch)
+    train(prior, examples, arguments.minutes, *resume_and_save(checkpoint, origin), arguments.phases, arguments.batch)
     write_prior(arguments.out, prior, origin)
     checkpoint.unlink(missing_ok=True)
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 LARGE_PIXELS = 2048
 """Images with more values than this get other networks, since dense couplings overfit there, and a cheaper form of
@@ -128,6 +128,36 @@ class Architecture(Record):
 Widths = Annotated[list[Annotated[int, Field(ge=2, le=1024)]], Field(min_length=3, max_length=3)]
 
 
+class Constants(Record):
+    """What a prior's networks were trained with, and so hold for. The defaults are round numbers, not tuned."""
+
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    first_level: PositiveFloat = 0.15
+    """The error that the soft projection is told to expect at first, as a share of the image's peak."""
+    decay: Annotated[float, Field(gt=0, lt=1)] = 0.72
+    """Of that error, per step."""
+    most_noise: PositiveFloat = 0.2
+    """As a share of the peak: about the most that the networks have seen. A noisier scan is scaled down to it."""
+    wavelet: Literal["symlet", "haar"] = "symlet"
+    """The basis of the spread's scales. With `haar`, they are those of the soft projection's learned transform."""
+    solver_steps: Annotated[int, Field(ge=1, le=100)] = 8
+    """Conjugate-gradient steps for a draw."""
+
+
+class Corrections(Record):
+    """What a prior of format 3 was used with, in place of training on CT and other trajectories. See `corrections`."""
+
+    view_factor: PositiveFloat
+    least_noise: PositiveFloat
+    most_noise: PositiveFloat
+    pixels_per_sparse_view: PositiveFloat
+    density_power: PositiveFloat
+    share_factor: PositiveFloat
+    scale_factor: PositiveFloat
+    least_band_factor: PositiveFloat
+    shift_blur: PositiveFloat
+
+
 class GridArchitecture(Record):
     """The prior of any size. A network's widths are its channels at each of the flow's three levels."""
 
@@ -136,6 +166,8 @@ class GridArchitecture(Record):
     """Of the soft projection's network. As wide as a CPU can train in two hours; not compared with wider ones."""
     spread_widths: Widths = [32, 32, 48]
     couplings: bool = True
+    constants: Constants = Constants()
+    corrections: Corrections | None = None
     any_pose: bool = False
     """Whether it was trained on images turned every way, so that a reconstruction may turn them too."""
     real_images: bool = False

@@ -76,23 +76,24 @@ def conjugate_gradients(
     rhs: Tensor,
     rule: StoppingRule,
     max_steps: int,
-    preconditioner: Tensor | None = None,
+    preconditioner: Tensor | Callable[[Tensor], Tensor] | None = None,
 ) -> Solution:
     """Solve P x = rhs from x = 0, for each row of rhs (K, d).
 
-    `matrix` applies the symmetric positive definite P to such rows. `preconditioner` is the diagonal of M⁻¹ ≈ P⁻¹,
-    and broadcasts to rhs.
+    `matrix` applies the symmetric positive definite P to such rows. `preconditioner` applies M⁻¹ ≈ P⁻¹, or is
+    its diagonal, which broadcasts to rhs.
     """
-    x, residual = torch.zeros_like(rhs), rhs.clone()
-    direction = rhs if preconditioner is None else rhs * preconditioner
+    precondition = preconditioner.mul if isinstance(preconditioner, Tensor) else preconditioner
+    x, residual = torch.zeros_like(rhs), rhs
+    direction = rhs if precondition is None else precondition(rhs)
     size = dot(residual, direction)
     active, met = torch.ones_like(size, dtype=torch.bool), torch.zeros_like(size, dtype=torch.bool)
     for step in range(1, max_steps + 1):
         product = matrix(direction)
         length = active * size / dot(direction, product).clamp(min=1e-30)
-        x.addcmul_(length, direction)
-        residual.addcmul_(length, product, value=-1)
-        preconditioned = residual if preconditioner is None else residual * preconditioner
+        x = x.addcmul(length, direction)
+        residual = residual.addcmul(length, product, value=-1)
+        preconditioned = residual if precondition is None else precondition(residual)
         previous, size = size, dot(residual, preconditioned)
         if (error := rule.error(length * previous, size)) is not None:
             active, met = active & (error > rule.tolerance), error <= rule.tolerance
@@ -103,11 +104,17 @@ def conjugate_gradients(
 
 
 def solve_with_ridge(
-    gram: Callable[[Tensor], Tensor], rhs: Tensor, ridge: Tensor | float, max_steps: int, tolerance: float = 1e-7
+    gram: Callable[[Tensor], Tensor],
+    rhs: Tensor,
+    ridge: Tensor | float,
+    max_steps: int,
+    tolerance: float = 1e-7,
+    spectrum: Tensor | None = None,
 ) -> Solution:
     """(AᴴA + ridge)⁻¹ rhs, for real or complex images (B, …) and a `ridge` that is a number or (B, 1).
 
-    An image is finished once its squared residual is that `tolerance` of the squared right-hand side.
+    An image is finished once its squared residual is that `tolerance` of the squared right-hand side. A `spectrum`
+    (B, 1, H, W) approximates AᴴA for complex images by a circular convolution, which preconditions the solve.
     """
 
     def images(rows: Tensor) -> Tensor:
@@ -116,8 +123,14 @@ def solve_with_ridge(
     def matrix(rows: Tensor) -> Tensor:
         return flat(gram(images(rows))) + ridge * rows
 
+    def deconvolved(rows: Tensor) -> Tensor:
+        return flat(torch.fft.ifft2(torch.fft.fft2(images(rows)).mul_(inverse)))
+
+    if spectrum is not None:
+        inverse = 1 / (spectrum + (ridge[..., None, None] if isinstance(ridge, Tensor) else ridge))
     rows = flat(rhs).contiguous()
-    solution = conjugate_gradients(matrix, rows, SmallResidual(tolerance * dot(rows, rows)), max_steps)
+    rule = SmallResidual(tolerance * dot(rows, rows if spectrum is None else deconvolved(rows)))
+    solution = conjugate_gradients(matrix, rows, rule, max_steps, None if spectrum is None else deconvolved)
     return Solution(images(solution.value), solution.met)
 
 

@@ -28,7 +28,8 @@ class LinearModel:
     """`data` (B, …) is real or complex, and zero where nothing was measured. `noise` (B,) is that of each real number.
 
     `weights` broadcasts to the data, and is already part of both the `operator` and the data. The images have `shape`
-    (P, H, W), and no imaginary part if the model is `real`. `steps` is the default for `solve`.
+    (P, H, W), and no imaginary part if the model is `real`. `steps` is the default for `solve`, and `spectrum`
+    (B, 1, H, W) is its preconditioner, from `conditioning`.
     """
 
     operator: LinearOperator
@@ -38,6 +39,7 @@ class LinearModel:
     shape: tuple[int, ...]
     real: bool
     steps: int = CARTESIAN_STEPS
+    spectrum: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
         """A x."""
@@ -57,7 +59,8 @@ class LinearModel:
 
     def solve(self, rhs: Tensor, ridge: Tensor | float, steps: int | None = None) -> Tensor:
         """(AᴴA + ridge)⁻¹ rhs, as far as `steps` of conjugate gradients get. `ridge` is a number or (B, 1)."""
-        return solve_with_ridge(self.gram, rhs, ridge, steps or self.steps).value
+        solution = solve_with_ridge(self.gram, rhs, ridge, steps or self.steps, spectrum=self.spectrum).value
+        return solution if self.spectrum is None else self._real_if_needed(solution)
 
     @cached_property
     def measured(self) -> Tensor:
@@ -119,6 +122,6 @@ class LinearModel:
 
 @lru_cache(16)
 def _probe(shape: tuple[int, ...], real: bool, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """The white image for `normalised`. In CT the gain varies with it, and the damping was chosen for this seed."""
+    """The white image for `normalised`. In CT the gain varies with it, so stored priors depend on this seed."""
     white = normal_numbers(0, (1, *shape, 2), torch.empty(0, dtype=dtype, device=device))
     return torch.complex(white[..., 0], white[..., 1] * (not real))

@@ -9,17 +9,18 @@ import torch
 from helpers import measure, rms
 
 import injflow
+from injflow.inference.grid.basis import WaveletBasis
 from injflow.inference.grid.estimate import Estimate
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.held_back import HeldBack
 from injflow.inference.grid.iteration import _DataConsistency
 from injflow.inference.grid.scales import fit_scales
-from injflow.model.grid.transform import Transform
 from injflow.phantoms import phantoms
 from injflow.physics.linear_model import LinearModel
 from injflow.physics.operators.fourier import Fourier
 from injflow.training.grid.chance import texture
-from injflow.training.grid.scenes import Example, dead_leaves, varied
+from injflow.training.grid.objects import dead_leaves
+from injflow.training.grid.scenes import Example, varied
 
 QUICK = {"draws": 4, "steps": 12, "self_check": False, "svi_steps": 2, "device": "cpu"}
 SIDE, NOISE, SCALES = 64, 0.02, (0.03, 0.06, 0.12, 0.3)
@@ -38,17 +39,24 @@ def one_coil(mask, real=False, noise=NOISE, dtype=torch.cfloat):
     return LinearModel(operator=operator, data=data, weights=weights, noise=noise, shape=data.shape[1:], real=real)
 
 
-def test_the_draws_have_the_closed_form_covariance_and_a_wrong_posterior_does_not(builtin):
-    """A real 64×64 image under MRI, with the learned couplings and scales that vary over the image."""
+def local_gaussian(model, wavelet, scales, phase):
+    basis = WaveletBasis(wavelet)
+    return LocalGaussian(
+        model=model, basis=basis, transform=basis, scales=scales, phase=phase, noise=model.noise, steps=20
+    )
+
+
+def test_the_draws_have_the_closed_form_covariance_and_a_wrong_posterior_does_not():
+    """A real 64×64 image under MRI, with scales that vary over the image."""
     model = one_coil((torch.rand(SIDE) < 0.3).index_fill(0, torch.tensor([0, 1, -1]), True).expand(SIDE, SIDE), True)
-    shapes = [band.shape for band in builtin.transform.analyse(torch.zeros(1, 1, SIDE, SIDE))]
+    shapes = [band.shape for band in WaveletBasis("symlet").analyse(torch.zeros(1, 1, SIDE, SIDE))]
     scales = [s * torch.linspace(0.5, 2, shape[-1]).expand(shape) for s, shape in zip(SCALES, shapes, strict=True)]
-    gaussian = LocalGaussian(model, builtin.transform, scales, torch.ones_like(model.data), model.noise)
+    gaussian = local_gaussian(model, "symlet", scales, torch.ones_like(model.data))
 
     # Column j of B is the image of coefficient j. The covariance is B (I + Bᵀ AᵀA B/σ²)⁻¹ Bᵀ, with NumPy's AᵀA.
     units = torch.eye(SIDE**2).split([shape.numel() for shape in shapes], 1)
     bands = [unit.reshape(-1, *band.shape[1:]) * band for unit, band in zip(units, scales, strict=True)]
-    basis = builtin.transform.synthesise(bands)[:, 0]
+    basis = gaussian.basis.synthesise(bands)[:, 0]
     kept = np.fft.ifft(np.fft.fft(basis.numpy()) * np.fft.ifftshift(model.weights[0, 0, 0].numpy())).real
     basis = basis.flatten(1)
     factor = torch.linalg.cholesky(torch.eye(SIDE**2) + basis @ torch.from_numpy(kept).flatten(1).T / NOISE**2)
@@ -70,11 +78,10 @@ def test_the_draws_have_the_closed_form_covariance_and_a_wrong_posterior_does_no
 def test_complex_draws_keep_their_prior_where_nothing_is_measured():
     """With one scale for every Haar band the prior is white, so each frequency has its own closed form."""
     mask = (torch.rand(27, 35) < 0.4).float()
-    model, transform = one_coil(mask), Transform(couplings=False)
-    scales = [torch.full_like(band, 0.05) for band in transform.analyse(torch.zeros(1, 2, 32, 40))]
+    scales = [torch.full_like(band, 0.05) for band in WaveletBasis("haar").analyse(torch.zeros(1, 2, 32, 40))]
     phase = torch.randn(1, 1, 27, 35, dtype=torch.cfloat).sgn()
     spectra = torch.fft.fft2(
-        LocalGaussian(model, transform, scales, phase, model.noise).deviations(torch.tensor([1]), 24)[:, 0],
+        local_gaussian(one_coil(mask), "haar", scales, phase).deviations(torch.tensor([1]), 24)[:, 0],
         norm="ortho",
     )
     variances = spectra.abs().square().mean((0, 1)) / 2
@@ -85,7 +92,21 @@ def test_complex_draws_keep_their_prior_where_nothing_is_measured():
 def test_the_gradient_of_data_consistency_agrees_with_finite_differences():
     model = one_coil(torch.rand(4, 5) < 0.5, dtype=torch.cdouble)
     start = torch.randn(1, 1, 4, 5, dtype=torch.cdouble, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda x: _DataConsistency.apply(x, model), start)
+    ridge = torch.tensor([[0.3]], dtype=torch.double, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x, rho: _DataConsistency.apply(x, rho, model), (start, ridge))
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_the_gradient_of_a_draw_in_its_scales_agrees_with_finite_differences(real):
+    model = one_coil(torch.rand(8, 7) < 0.5, real, dtype=torch.cdouble)
+    shapes = [band.shape for band in WaveletBasis("symlet").analyse(torch.zeros(1, 2 - real, 8, 8))]
+
+    def draw(levels):
+        scales = [level.expand(shape) for level, shape in zip(levels, shapes, strict=True)]
+        gaussian = replace(local_gaussian(model, "symlet", scales, torch.ones_like(model.data)), steps=3)
+        return gaussian.deviations(torch.tensor([5]), 1)
+
+    assert torch.autograd.gradcheck(draw, torch.tensor(SCALES, dtype=torch.double, requires_grad=True), fast_mode=True)
 
 
 def test_the_inferred_part_is_what_lies_at_the_missing_frequencies():

@@ -7,12 +7,10 @@ from torch.autograd.functional import jacobian
 
 import injflow
 from injflow.core.architecture import GridArchitecture
-from injflow.inference.grid.basis import HaarBasis
 from injflow.io.storage.prior import BUILTIN
 from injflow.layers.wavelet import Lifting, Wavelet
 from injflow.model.grid.frame import Pose
 from injflow.model.grid.prior import GridPrior
-from injflow.model.grid.transform import Transform
 
 SHAPES = [(1, 16, 16), (1, 21, 9), (2, 11, 18), (1, 5, 3)]
 
@@ -54,17 +52,6 @@ def test_the_densities_agree_with_autograd(prior):
 def test_the_transform_has_an_inverse(prior):
     x, transform = torch.randn(2, 2, 16, 24).double(), prior.transform
     torch.testing.assert_close(transform.synthesise(transform.analyse(x)), x)
-
-
-@pytest.mark.parametrize("real", [False, True])
-def test_the_solvers_basis_is_the_synthesis_without_couplings_and_has_its_adjoint(real):
-    phase = torch.randn(2, 3, 13, 24, dtype=torch.cdouble).sgn() ** (not real)
-    basis, x = HaarBasis(phase, real), torch.randn(6, 2 - real, 16, 24).double()
-    rows = basis.rows(Transform(couplings=False).analyse(x))
-    expected = (x[:, 0] if real else torch.complex(x[:, 0], x[:, 1]))[:, :13].reshape(phase.shape) * phase
-    torch.testing.assert_close(basis.images(rows)[0], expected)
-    rows, images = torch.randn_like(rows.repeat(4, 1)), torch.randn(4, *phase.shape, dtype=torch.cdouble)
-    torch.testing.assert_close((basis.adjoint(images) * rows).sum(), (basis.images(rows).conj() * images).real.sum())
 
 
 def test_with_its_gates_shut_the_soft_projection_is_the_range_projection(prior):

@@ -21,7 +21,7 @@ from injflow.model.grid.prior import GridPrior
 from injflow.phantoms import phantoms
 from injflow.physics.linear_model import LinearModel
 from injflow.physics.operators.base import Identity
-from injflow.training.grid import phases
+from injflow.training.grid import operators, phases
 from injflow.training.grid.pool import Pool
 from injflow.training.grid.problems import Mixture, random_problem, simulator, with_noise
 from injflow.training.grid.scenes import Example
@@ -29,7 +29,8 @@ from injflow.training.loop import Objective, PhaseState, fit
 
 PACKAGE = str(Path(injflow.__file__).parent) + "/"
 EXAMPLES = [Example(torch.from_numpy(head).float()) for head in phantoms(4, 16, seed=0)]
-MIXTURE = Mixture(varied=0.6, real=0.5, mri=0.2, any_pose=True, lesions=0.5)
+MIXTURE = Mixture(varied=0.6, real=0.5, mri=0.2, any_pose=True, lesions=0.5, shots=0)
+"""FINUFFT runs on the CPU, so scans off the Cartesian grid do wait."""
 
 
 class Traffic(TorchDispatchMode):
@@ -123,6 +124,9 @@ if __name__ == "__main__":
         # Constants are copied over once, at their first use.
         for real in (0, 1):
             random_problem(EXAMPLES, replace(MIXTURE, real=real), DEVICE)
+        for _ in range(300):
+            operators.radon(16, DEVICE)
+        random_problem(EXAMPLES, replace(MIXTURE, real=1, ct=1), DEVICE)
         found = {
             "16": simulation(16, 20),
             "128": simulation(128, 6),

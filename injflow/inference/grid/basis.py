@@ -1,7 +1,7 @@
-"""The three-level Haar basis, which is the flow's transform without its couplings.
+"""The wavelet basis in which the posterior's Gaussian is diagonal: three levels of a separable filter bank.
 
-It is orthonormal and acts on each 8×8 block alone. So it is one strided convolution, which is cheap enough for every
-step of a solve.
+Coefficients are kept only on the image's own grid, and the image is zero beyond its edges. So the basis is orthonormal
+but for the few pixels at an edge, and `synthesise` is exactly the transpose of `analyse` everywhere.
 """
 
 from collections.abc import Sequence
@@ -9,47 +9,90 @@ from functools import lru_cache
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, conv_transpose2d, pad, pixel_unshuffle
+from torch.nn.functional import conv2d, pad
 
-from injflow.model.grid.transform import CELL, Transform
+from injflow.layers.wavelet import unsqueeze
+from injflow.model.grid.frame import channels, complex_image
+from injflow.model.grid.transform import CELL, LEVELS
+
+_LOW_PASS = {
+    "haar": (0.5**0.5, 0.5**0.5),
+    # Daubechies's least asymmetric filter with four vanishing moments. It is smooth, so a draw shows no blocks.
+    "symlet": (
+        *(0.032223100604, -0.012603967262, -0.099219543577, 0.297857795605),
+        *(0.803738751806, 0.497618667632, -0.029635527646, -0.075765714789),
+    ),
+}
 
 
-class HaarBasis:
-    """Maps rows of coefficients (N·B, n) to images (N, B, P, H, W) that are multiplied by `phase` (B, P, H, W)."""
+class WaveletBasis:
+    """Between bands [d1, d2, d3, c], each (N, bands·C, h, w), and images (N, C, H, W) whose sides `CELL` divides."""
 
-    def __init__(self, phase: Tensor, real: bool) -> None:
-        self._phase = phase
-        self._conjugate = phase.conj_physical()
-        self._real = real
-        self._kernel = _kernel(1 if real else 2, phase.real.dtype, phase.device)
-        self._blocks = [-(-side // CELL) for side in phase.shape[-2:]]
+    def __init__(self, wavelet: str) -> None:
+        self._wavelet = wavelet
+        self._margin = len(_LOW_PASS[wavelet]) // 2 - 1
+
+    def analyse(self, x: Tensor) -> list[Tensor]:
+        count = x.shape[1]
+        kernel, _ = _kernels(self._wavelet, count, x.dtype, x.device)
+        bands = []
+        for _level in range(LEVELS):
+            x, details = conv2d(x, kernel, stride=2, padding=self._margin).tensor_split([count], 1)
+            bands.append(details)
+        return [*bands, x]
+
+    def synthesise(self, bands: Sequence[Tensor]) -> Tensor:
+        x, margin = bands[-1], self._margin
+        _, kernel = _kernels(self._wavelet, x.shape[1], x.dtype, x.device)
+        for details in reversed(bands[:-1]):
+            joined = torch.cat([x.permute(0, 2, 3, 1), details.permute(0, 2, 3, 1)], 3).permute(0, 3, 1, 2)
+            x = unsqueeze(conv2d(joined, kernel, padding=margin))
+            x = x[..., margin : x.shape[2] - margin, margin : x.shape[3] - margin]
+        return x
+
+
+class Coefficients:
+    """Lays bands out as rows (N·B, n), for the images (N, B, P, H, W) that they make when multiplied by `phase`.
+
+    `phase` is (B, P, H, W), and the bands of one image have the shapes of `like`'s, which are (B·P, channels, h, w).
+    """
+
+    def __init__(self, like: Sequence[Tensor], phase: Tensor, real: bool) -> None:
+        self._shapes = [band.movedim(1, -1).shape[1:] for band in like]
+        self._phase, self._conjugate, self._real = phase, phase.conj_physical(), real
 
     def rows(self, bands: Sequence[Tensor]) -> Tensor:
-        """The rows (B, n) that hold these bands (B·P, channels, h, w)."""
-        blocks = torch.cat([pixel_unshuffle(band, band.shape[2] // self._blocks[0]) for band in bands], 1)
-        return blocks.permute(0, 2, 3, 1).reshape(len(self._phase), -1)
+        planes = torch.cat([band.movedim(1, -1).flatten(1) for band in bands], 1)
+        return planes.view(-1, self._phase.shape[1] * planes.shape[1])
 
-    def images(self, rows: Tensor) -> Tensor:
-        """Synthesis: the images (N, B, P, H, W) that have these coefficients."""
-        blocks = rows.view(-1, *self._blocks, len(self._kernel)).permute(0, 3, 1, 2)
-        x = conv_transpose2d(blocks, self._kernel, stride=(CELL, 1)).permute(0, 2, 3, 1).flatten(2)
-        x = x if self._real else torch.view_as_complex(x.contiguous().unflatten(2, (-1, 2)))
-        x = x[:, : self._phase.shape[2], : self._phase.shape[3]].unflatten(0, (-1, *self._phase.shape[:2]))
-        return x.to(self._phase.dtype) if self._real else x * self._phase
+    def bands(self, rows: Tensor) -> list[Tensor]:
+        """The inverse of `rows`."""
+        sizes = [shape.numel() for shape in self._shapes]
+        parts = zip(rows.reshape(-1, sum(sizes)).split(sizes, 1), self._shapes, strict=True)
+        return [part.unflatten(1, shape).movedim(-1, 1) for part, shape in parts]
 
-    def adjoint(self, images: Tensor) -> Tensor:
+    def images(self, x: Tensor) -> Tensor:
+        """The images for a basis's channels x (N·B·P, C, H′, W′), which are cropped to the phase's sides."""
+        x = x[..., : self._phase.shape[2], : self._phase.shape[3]]
+        images = (x[:, 0] if self._real else complex_image(x)).unflatten(0, (-1, *self._phase.shape[:2]))
+        return images.to(self._phase.dtype) if self._real else images * self._phase
+
+    def channels(self, images: Tensor) -> Tensor:
         """The transpose of `images`."""
-        x = (images.real if self._real else images * self._conjugate).flatten(0, 2)
+        x = (images.real if self._real else images * self._conjugate).flatten(0, -3)
         if any(extra := [-side % CELL for side in x.shape[1:]]):
             x = pad(x, (0, extra[1], 0, extra[0]))
-        x = (x if self._real else torch.view_as_real(x)).contiguous().view(*x.shape[:2], self._blocks[1], -1)
-        blocks = conv2d(x.permute(0, 3, 1, 2), self._kernel, stride=(CELL, 1))
-        return blocks.permute(0, 2, 3, 1).reshape(images.shape[0] * images.shape[1], -1)
+        return x[:, None] if self._real else channels(x)
 
 
 @lru_cache(8)
-def _kernel(channels: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """(coefficients, `CELL`·channels, `CELL`, 1). A block's columns act as channels, which vectorises better."""
-    pixels = torch.eye(channels * CELL**2, dtype=dtype, device=device).view(-1, CELL, CELL, channels)
-    matrix = torch.cat([band.flatten(1) for band in Transform(False).analyse(pixels.permute(0, 3, 1, 2))], 1)
-    return matrix.T.reshape(len(matrix), CELL, 1, -1).permute(0, 3, 1, 2)
+def _kernels(wavelet: str, count: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For images of `count` channels: a strided analysis, and its transpose in polyphase form, which is far quicker."""
+    low = torch.tensor(_LOW_PASS[wavelet], dtype=dtype, device="cpu")
+    high = low.flip(0) * (-1) ** torch.arange(len(low), device="cpu")
+    pair, identity = torch.stack([low, high]), torch.eye(count, dtype=dtype, device="cpu")
+    analysis = torch.einsum("ai,bj,cd->abcdij", pair, pair, identity).flatten(0, 2)
+    phases = analysis.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).flip(2, 4)
+    synthesis = phases.permute(3, 5, 1, 0, 2, 4).flatten(0, 2)
+    analysis, synthesis = (x.contiguous(memory_format=torch.channels_last).to(device) for x in (analysis, synthesis))
+    return analysis, synthesis

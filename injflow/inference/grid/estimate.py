@@ -21,8 +21,6 @@ CHAIN = 24
 """The longest run of steps. Training follows a scan for 28, and beyond that the iteration drifts."""
 _REVISED_STEPS = 12
 """After these the model is compressed and then fixed, so that the iterates which are averaged share one model."""
-_MOST_NOISE = 0.05
-"""As a share of the peak: about the most that the networks are trained with. A noisier scan is scaled down to it."""
 _INFERRED_STEPS = 12
 """Conjugate-gradient steps that split an estimate into its measured and inferred parts. Not tuned."""
 _REFINING_STEPS = (5, 8, 11)
@@ -68,7 +66,7 @@ def plug_and_play(prior: GridPrior, model: LinearModel, steps: int, raw: bool = 
     length = min(steps, CHAIN)
     burn_in = 2 * length // 3
     peak = peak_of(first_image(model))
-    least_peak = model.noise / _MOST_NOISE
+    least_peak = model.noise / prior.architecture.constants.most_noise
     stated_noise = model.noise
     compressed: LinearModel | None = None
     averages = []

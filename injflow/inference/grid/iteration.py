@@ -1,8 +1,8 @@
 """One plug-and-play step: momentum, data consistency, and the prior as the denoiser. Training runs the same step.
 
-v = x + ½ (the last move)
-r = argmin ‖A r − y‖² + ρ ‖r − v‖²
-x ← the flow's soft projection of r
+v = x + momentum·(the last move)
+r = argmin ‖A r − y‖² + ρ ‖r − v‖², with a ridge ρ that grows with the noise
+x ← the soft projection of r
 """
 
 from dataclasses import dataclass
@@ -11,16 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from injflow.core.tensors import per_scan
+from injflow.core.conjugate_gradients import dot
+from injflow.core.tensors import flat, per_scan
 from injflow.model.grid.frame import Pose
 from injflow.model.grid.prior import GridPrior
 from injflow.physics.linear_model import LinearModel
 
-# The networks are trained with these five, so a prior holds for them alone. They are round numbers, not tuned.
-_RIDGE = 0.05
-_MOMENTUM = 0.5
-_FIRST_LEVEL, _DECAY = 0.15, 0.72
-"""The error that the network is told to expect at first, as a share of the image's peak, and its decay per step."""
+_FIRST_RIDGE = 0.05
+"""For `first_image`, where the noise's share of the peak is not yet known. A round number, not tuned."""
 LEAST_NOISE = 0.003
 """As a share of the peak. No real scan fits its model more closely than this."""
 
@@ -44,12 +42,14 @@ class State:
 
 def advance(prior: GridPrior, model: LinearModel, state: State, pose: Pose, peak: Tensor) -> State:
     """One step, with the denoiser applied in `pose`. Images are divided by `peak` (B,) for the network."""
-    extrapolated = state.estimate + _MOMENTUM * state.move
-    correction = _DataConsistency.apply(extrapolated, model)
+    constants = prior.architecture.constants
+    noise = (model.noise / peak).clamp(min=LEAST_NOISE)
+    extrapolated = state.estimate + constants.momentum * state.move
+    correction = _DataConsistency.apply(extrapolated, prior.ridge(noise)[:, None], model)
     unit = per_scan(peak, extrapolated)
     image, *hints = ((x / unit).flatten(0, 1) for x in (extrapolated + correction, correction, state.move))
-    noise = (model.noise / peak).clamp(min=LEAST_NOISE).repeat_interleave(extrapolated.shape[1])
-    level = (noise.square() + (_FIRST_LEVEL * _DECAY**state.step) ** 2).sqrt()
+    noise = noise.repeat_interleave(extrapolated.shape[1])
+    level = (noise.square() + (constants.first_level * constants.decay**state.step) ** 2).sqrt()
     estimate = prior.soft_project(image, hints, level, noise, model.real, pose).reshape(extrapolated.shape) * unit
     # The first step starts from zero, so its move is no direction for momentum.
     move = estimate - state.estimate if state.step else state.move
@@ -58,21 +58,26 @@ def advance(prior: GridPrior, model: LinearModel, state: State, pose: Pose, peak
 
 def first_image(model: LinearModel) -> Tensor:
     """The data-consistency step from a zero image. For Cartesian MRI it is nearly the zero-filled image."""
-    return model.solve(model.backprojection, _RIDGE)
+    return model.solve(model.backprojection, _FIRST_RIDGE)
 
 
 class _DataConsistency(torch.autograd.Function):
     """r − v = (AᴴA + ρ)⁻¹ Aᴴ(y − A v). It is affine in v with a symmetric matrix, so its gradient is one more solve."""
 
     @staticmethod
-    def forward(context: Any, start: Tensor, model: LinearModel) -> Tensor:
+    def forward(context: Any, start: Tensor, ridge: Tensor, model: LinearModel) -> Tensor:
+        correction = model.solve(model.backprojection - model.gram(start), ridge)
         context.model = model
-        return model.solve(model.backprojection - model.gram(start), _RIDGE)
+        context.save_for_backward(ridge, correction)
+        return correction
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        model = context.model
-        return -model.solve(model.gram(gradients[0].resolve_conj()), _RIDGE), None
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+        model, (ridge, correction) = context.model, context.saved_tensors
+        gradient = gradients[0].resolve_conj()
+        measured = model.solve(model.gram(gradient), ridge)
+        # ∂(r − v)/∂ρ = −(AᴴA + ρ)⁻¹(r − v), and ρ (AᴴA + ρ)⁻¹ g is g less its measured part.
+        return -measured, -dot(flat(gradient - measured), flat(correction)) / ridge, None
 
 
 def pose_at(step: int, any_pose: bool) -> Pose:

@@ -9,23 +9,22 @@ from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
 from injflow.core.verdict import Finding, conclude, findings
 from injflow.inference.batches import solve_in_groups
-from injflow.inference.grid import held_back
-from injflow.inference.grid.damping import conditioned
+from injflow.inference.grid import corrections, held_back
 from injflow.inference.grid.doubts import SURPRISING, doubts
 from injflow.inference.grid.estimate import plug_and_play
-from injflow.inference.grid.gaussian import SOLVER_STEPS, LocalGaussian
+from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.scales import fit_scales
 from injflow.inference.grid.summary import summarise
 from injflow.inference.guide import GuidedGridPrior
 from injflow.inference.preparation import Preparation
 from injflow.inference.prepared import PreparedScans
 from injflow.model.grid.prior import GridPrior
+from injflow.physics.conditioning import conditioned
+from injflow.physics.linear_model import LinearModel
 from injflow.physics.scans import ScanBatch
 
 _UNSETTLED = 0.05
 """The oscillation, as a share of the peak, beyond which the iteration has not converged."""
-_NARROWEST = 0.9
-"""The least factor on s. Held-back lines are easier to predict than wide gaps, so they understate the error."""
 
 
 def reconstruct(prior: GridPrior | GuidedGridPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
@@ -37,8 +36,16 @@ def reconstruct(prior: GridPrior | GuidedGridPrior, scans: ScanBatch, settings: 
     return replace(posterior, estimator=(name,) * len(scans))
 
 
+def model_for(prior: GridPrior, scans: PreparedScans) -> LinearModel:
+    """The scans' model in the form that the prior was trained on. Cartesian MRI has it already."""
+    if scans.groups.cartesian:
+        return scans.model
+    stored = prior.architecture.corrections
+    return conditioned(scans.model) if stored is None else corrections.damped(scans, stored)
+
+
 def _posterior(prior: GridPrior, scans: PreparedScans, settings: ReconstructSettings) -> Posterior:
-    estimate = plug_and_play(prior, conditioned(scans), settings.steps, raw=scans.coils is not None)
+    estimate = plug_and_play(prior, model_for(prior, scans), settings.steps, raw=scans.coils is not None)
     model, image = estimate.model, estimate.image
     compressed = replace(estimate, model=model.compressed(image))
     inferred = compressed.inferred()
@@ -48,9 +55,14 @@ def _posterior(prior: GridPrior, scans: PreparedScans, settings: ReconstructSett
     scales = fit_scales(held, misfit, settings.svi_steps)
 
     gaussian = LocalGaussian.about(prior, compressed, inferred)
-    gaussian = gaussian.rescaled(scales.bands.clamp(min=_NARROWEST), scales.noise)
+    if (stored := prior.architecture.corrections) is None:
+        gaussian, mean = gaussian.rescaled(scales.bands, scales.noise), image
+    else:
+        gaussian = gaussian.rescaled(scales.bands.clamp(min=stored.least_band_factor), scales.noise)
+        mean = corrections.centred(gaussian, image, stored)
+        gaussian = gaussian if scans.groups.name is None else corrections.widened(gaussian, stored)
     deviations = _deviations(gaussian, scans, settings)
-    display = scans.display(model, gaussian.centred(image))
+    display = scans.display(model, mean)
     posterior = summarise(prior, scans, display, deviations, inferred, settings.level)
 
     oscillation = display.change(estimate.oscillation).square().mean((1, 2, 3)).sqrt()
@@ -76,10 +88,8 @@ def _posterior(prior: GridPrior, scans: PreparedScans, settings: ReconstructSett
 
 def _deviations(gaussian: LocalGaussian, scans: PreparedScans, settings: ReconstructSettings) -> Tensor:
     """The draws minus their mean, (K, B, P, H, W). They are antithetic pairs, which halves the cost."""
-    # Under masks and random sensing most of the image is inferred, and caution would cover 99% of the pixels.
-    if scans.groups.name is not None:
-        gaussian = gaussian.cautious()
-    half = gaussian.deviations(scans.seeds, (settings.draws + 1) // 2, min(SOLVER_STEPS, settings.solver_steps))
+    gaussian = replace(gaussian, steps=min(gaussian.steps, settings.solver_steps))
+    half = gaussian.deviations(scans.seeds, (settings.draws + 1) // 2)
     return torch.cat([half, -half])[: settings.draws]
 
 

@@ -21,6 +21,7 @@ from injflow.model.flow import InjectiveFlow
 from injflow.model.grid.density import CodeDensity
 from injflow.model.grid.frame import Pose, channels, complex_image, smooth_phase
 from injflow.model.grid.network import LevelNetwork
+from injflow.model.grid.ridge import Ridge
 from injflow.model.grid.transform import Transform
 from injflow.model.precision import has_bfloat16
 
@@ -56,6 +57,7 @@ class GridPrior(BasePrior):
         self.transform = Transform(architecture.couplings)
         self.density = CodeDensity()
         self.gates = LevelNetwork(architecture.widths)
+        self.ridge = Ridge()
         self.spread = LevelNetwork(architecture.spread_widths)
         self.register_buffer("scale", torch.ones(()))
         self.report: dict[str, Any] = {}

@@ -15,12 +15,13 @@ from torch import Tensor
 from injflow.core.settings import AdaptSettings, ReconstructSettings
 from injflow.core.tensors import peak_of
 from injflow.evaluation.rehearsal import Rehearsal
-from injflow.inference.grid.damping import conditioned
 from injflow.inference.grid.iteration import first_image
 from injflow.inference.guide import GridGuide, GuidedGridPrior
+from injflow.inference.methods.grid_full import model_for
 from injflow.inference.preparation import Preparation
 from injflow.inference.prepared import PreparedScans
 from injflow.model.fingerprint import fingerprint
+from injflow.model.grid.prior import GridPrior
 from injflow.physics.scans import ScanBatch
 from injflow.training.adaptation import comparison
 from injflow.training.data import validation_mask
@@ -60,7 +61,7 @@ def train_grid_guide(
     held = validation_mask(len(images), subjects, settings.validation_fraction, settings.seed)
     training, validation = (list(compress(images, rows)) for rows in (~held, held))
     log.info("Adapting on %d images, and validating on %d, on %s.", len(training), len(validation), prior.device)
-    scans = [(_prepared(template, prior.scale), template.gain is not None) for template in rehearsal.templates]
+    scans = [(_prepared(template, prior), template.gain is not None) for template in rehearsal.templates]
     adapted = copy.deepcopy(prior)
     adapted.architecture = prior.architecture.model_copy(update={"any_pose": False})
     with torch.random.fork_rng([prior.device] if prior.device.type == "cuda" else []):
@@ -87,9 +88,9 @@ def train_grid_guide(
     return guide
 
 
-def _prepared(template: ScanBatch, like: Tensor) -> PreparedScans:
-    [scan] = Preparation(template, like)()
-    return replace(scan, model=conditioned(scan))
+def _prepared(template: ScanBatch, prior: GridPrior) -> PreparedScans:
+    [scan] = Preparation(template, prior.scale)()
+    return replace(scan, model=model_for(prior, scan))
 
 
 def _batch_size(scan: PreparedScans, pixels: int) -> int:

@@ -1,19 +1,27 @@
-"""Random operators to train with. Each is w·F(S x), for maps S (K, H, W) and weights w (H, W) on the plain FFT.
+"""Random operators to train with.
 
-That one form holds MRI, masks, blur, random sensing and, by the Fourier slice theorem, CT.
+Cartesian MRI, masks, blur and random sensing share one form, w·F(S x), for maps S (K, H, W) and weights w (H, W) on
+the plain FFT. CT and other trajectories use the operators that reconstruct users' scans.
 """
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from injflow.physics.espirit import unit
+from injflow.physics.operators.radon import Radon
+from injflow.physics.projection.geometry import Geometry, diagonal
 from injflow.training.grid.chance import Sides, field, frequencies, happens, log_uniform, one_of, uniform
 
 Draw = Callable[[Sides], tuple[Tensor, Tensor]]
 """Gives the maps S and the weights w of one random operator."""
+_VIEWS_PER_PIXEL = (0.08, 0.11, 0.15, 0.2, 0.28, 0.4, 0.7, 1.2)
+"""A few choices, so that each projector is built once."""
+_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def mri(sides: Sides, coils: int = 1) -> tuple[Tensor, Tensor]:
@@ -31,18 +39,7 @@ def mri(sides: Sides, coils: int = 1) -> tuple[Tensor, Tensor]:
         mask = mask & (one_of([down, across, across, -across]) > -uniform(0.1, 0.3))
     if happens(0.08):
         mask = mask & (radius < uniform(0.35, 0.5))
-    return _coils(coils, sides) if coils > 1 else _unit_map(sides), mask.float()
-
-
-def ct(sides: Sides) -> tuple[Tensor, Tensor]:
-    """A line through the spectrum for each view, over a half turn or less."""
-    down, across = frequencies(sides)
-    count = int(log_uniform(6, 50))
-    arc = math.pi if happens(0.75) else uniform(1.5, 2.8)
-    angles = torch.arange(count)[:, None, None] * arc / count + uniform(0, math.pi)
-    cos, sin = angles.cos(), angles.sin()
-    distance = (down * cos + across * sin).abs() / torch.hypot(cos / sides[0], sin / sides[1])
-    return _unit_map(sides), (1 - distance).clamp(min=0).square().sum(0).sqrt()
+    return coil_maps(coils, sides), mask.float()
 
 
 def sensing(sides: Sides) -> tuple[Tensor, Tensor]:
@@ -63,6 +60,39 @@ def blur(sides: Sides) -> tuple[Tensor, Tensor]:
     """A Gaussian blur, with a standard deviation of up to 2 pixels along each axis."""
     down, across = (frequency * uniform(0, 2) for frequency in frequencies(sides))
     return _unit_map(sides), torch.exp(-2 * math.pi**2 * (down.square() + across.square()))
+
+
+def radon(side: int, device: torch.device) -> Radon:
+    """A parallel beam, with few or many views, at times on a short arc."""
+    views = max(3, round(side * one_of(_VIEWS_PER_PIXEL)))
+    return _radon(side, views, 180 if views > side / 2 or happens(0.85) else 125, device)
+
+
+@lru_cache(64)
+def _radon(side: int, views: int, arc: int, device: torch.device) -> Radon:
+    geometry = Geometry(side, np.arange(views) * arc / views, diagonal(side), 1, 0, (side - 1) / 2)
+    return Radon.of(geometry, torch.zeros((), device=device))
+
+
+def trajectory(side: int) -> Tensor:
+    """Even or golden-angle spokes, or spirals, as (shots, samples, 2) in cycles per field of view."""
+    if happens(0.7):
+        shots = max(3, round(side * log_uniform(0.1, 0.8)))
+        radii = torch.arange(-side / 2, side / 2, one_of([0.5, 1]))
+        angles = torch.arange(shots)[:, None] * math.pi * one_of([1 / shots, _GOLDEN])
+    else:
+        shots = one_of([3, 4, 6, 8])
+        along = torch.linspace(0, 1, 4 * side).sqrt()
+        radii = side / 2 * along ** uniform(1.3, 2.2)
+        turns = side / 2 / shots / log_uniform(1.5, 4)
+        angles = 2 * math.pi * (turns * along + torch.arange(shots)[:, None] / shots)
+    angles = angles + uniform(0, math.pi)
+    return torch.stack([radii * angles.cos(), radii * angles.sin()], -1)
+
+
+def coil_maps(count: int, sides: Sides) -> Tensor:
+    """The maps (K, H, W) of one coil that sees all, or of a ring of several."""
+    return _coils(count, sides) if count > 1 else _unit_map(sides)
 
 
 def _unit_map(sides: Sides) -> Tensor:

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from injflow.core.tensors import per_scan
-from injflow.inference.grid.estimate import Estimate, plug_and_play
+from injflow.inference.grid.estimate import CHAIN, Estimate, plug_and_play
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.iteration import State, advance, pose_at
 from injflow.model.flow import InjectiveFlow
 from injflow.model.grid.prior import GridPrior
 from injflow.training.grid.chance import one_of
 from injflow.training.grid.problems import Problem, Source
+from injflow.training.grid.scores import draw_score
 from injflow.training.loop import Objective
 from injflow.training.schedule import Phase
 
@@ -34,16 +35,12 @@ _RECENT = 256
 """Problems that the later phases pick from on a CPU. An accelerator's are far larger, so it keeps `_RUNNING`."""
 _DIVERGED = 2.0
 """The mean magnitude, as a multiple of the image's peak, at which an iteration has diverged."""
-_RECONSTRUCTION_STEPS = 14
-"""Plug-and-play steps in each reconstruction for validation and for the spread."""
+_VALIDATION_STEPS = 14
+"""Plug-and-play steps in each reconstruction for validation."""
 _FLOOR = 0.004
 """An error below this share of the peak earns little more, so that empty patches do not rule the loss."""
-_BAND_WEIGHTS = (1.0, 0.5, 0.3, 0.2, 0.5)
-"""In the spread's loss: one for each band, and the last for κ."""
-_LEAST_SHARE = 0.3
-"""A floor on κ in that loss. It bounds the gradient where there is no feature for κ to multiply."""
-_OUTLIER = 25.0
-"""The most that one coefficient's squared error counts for, in variances."""
+_REUSES = 6
+"""The spread's steps for each new estimate, which costs several of them."""
 _ENDLESS = 2**40
 """Simulated scans never repeat, so the loop need not validate after each pass over the images."""
 
@@ -127,7 +124,7 @@ def _projection(prior: GridPrior, source: Source, held_out: Sequence[Problem], b
         scan.state = state.detached()
         return log_error(state.estimate, scan.problem.truth)
 
-    fitted = nn.ModuleList([prior.transform, prior.gates])
+    fitted = nn.ModuleList([prior.transform, prior.gates, prior.ridge])
     validate = partial(validation_error, prior, held_out)
     return Objective(fitted, loss, validate, _ENDLESS, batch, rate, prior.gates.kernels())
 
@@ -149,42 +146,24 @@ class _ReplayBuffer(Generic[T]):
 
 
 def _spread(prior: GridPrior, source: Source, held_out: Sequence[Problem], batch: int) -> Objective:
-    """Maximum likelihood of the estimates' true errors under the posterior's Gaussian.
-
-    The gradient for a coefficient's log s is (E d² − its true d²)/s², where E is over the posterior. One draw gives it.
-    """
+    """The draws are scored against the true errors of finished estimates, through the solver that makes them."""
 
     def solved(problem: Problem) -> tuple[Estimate, Tensor, Tensor]:
-        estimate = _reconstruct(prior, problem)
+        estimate = _reconstruct(prior, problem, CHAIN)
         return estimate, estimate.inferred(), problem.truth - estimate.image
 
-    recent = _ReplayBuffer(lambda: solved(source()), 4, prior.device)
+    recent = _ReplayBuffer(lambda: solved(source()), _REUSES, prior.device)
     validation = [solved(problem) for problem in held_out]
 
+    def score(estimate: Estimate, inferred: Tensor, error: Tensor, seed: int) -> Tensor:
+        [draw] = LocalGaussian.about(prior, estimate, inferred).deviations(_seeds(seed, error), 1)
+        return draw_score(draw, error, estimate)
+
     def loss(_: Tensor) -> Tensor:
-        estimate, inferred, error = recent()
-        posterior = LocalGaussian.about(prior, estimate, inferred)
-        with torch.no_grad():
-            draw = posterior.deviations(_seeds(one_of(range(2**31)), error), 1)[0]
-            true, drawn = ([*posterior.bands(x), posterior.share_in(x)] for x in (error, draw))
-        assert posterior.share is not None
-        # κ is fitted as if it were the scale of one more band.
-        scales = [*posterior.scales, (posterior.share.square() + _LEAST_SHARE**2).sqrt()]
-        terms = []
-        for weight, scale, actual, expected in zip(_BAND_WEIGHTS, scales, true, drawn, strict=True):
-            excess = ((actual.square() - expected.square()) / scale.detach().square()).clamp(-_OUTLIER, _OUTLIER)
-            terms.append(-weight * (excess * scale.log()).mean())
-        return torch.stack(terms).sum()
+        return score(*recent(), one_of(range(2**31)))
 
     def validate() -> float:
-        """The logarithm of the continuous ranked probability score of the pixels, from two draws."""
-        scores = []
-        for estimate, inferred, error in validation:
-            posterior = LocalGaussian.about(prior, estimate, inferred)
-            first, second = (posterior.deviations(_seeds(seed, error), 1)[0] for seed in (0, 8))
-            twice_crps = (first - error).abs() + (second - error).abs() - (first - second).abs()
-            scores.append(twice_crps.flatten(1).mean(1).div(2).log().mean())
-        return float(torch.stack(scores).mean())
+        return float(torch.stack([score(*case, 0) for case in validation]).mean())
 
     return Objective(prior.spread, loss, validate, _ENDLESS, batch, 1e-3, prior.spread.kernels())
 
@@ -219,6 +198,6 @@ def _seeds(seed: int, images: Tensor) -> Tensor:
     return seed + 16 * torch.arange(len(images), device=images.device)
 
 
-def _reconstruct(prior: GridPrior, problem: Problem) -> Estimate:
+def _reconstruct(prior: GridPrior, problem: Problem, steps: int = _VALIDATION_STEPS) -> Estimate:
     with torch.no_grad():
-        return plug_and_play(prior, problem.model, _RECONSTRUCTION_STEPS)
+        return plug_and_play(prior, problem.model, steps)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from injflow.core.architecture import GridArchitecture
+from injflow.core.architecture import Constants, GridArchitecture
 from injflow.core.arrays import derived_seed
 from injflow.core.errors import InputError
 from injflow.core.settings import TrainSettings
@@ -54,7 +54,9 @@ def train_grid_prior(
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.no_grad():
         torch.manual_seed(settings.seed)
         prior = GridPrior(GridArchitecture(real_images=real), shape) if start is None else copy.deepcopy(start)
-        prior.architecture = prior.architecture.model_copy(update={"any_pose": few})
+        # Both networks are trained here, so an older prior needs its corrections no longer.
+        current = {"any_pose": few, "constants": Constants(), "corrections": None}
+        prior.architecture = prior.architecture.model_copy(update=current)
         prior.image_shape = shape
         prior.to(device, torch.float32)
         prior.scale.fill_(median(example.peak for example in training[:256]))

@@ -18,10 +18,14 @@ _EMPTY, _TRIES = 0.06, 5
 
 @dataclass(frozen=True)
 class Example:
-    """One real or complex `image` (H, W), in any units. `varied` magnifies it by a random factor around `zoom`."""
+    """One real or complex `image` (H, W), in any units.
+
+    `varied` magnifies it by a random factor around `zoom`, and gives the share `adorned` of its patches new tissue.
+    """
 
     image: Tensor
     zoom: float = 1.0
+    adorned: float = 0.7
     known_peak: float | None = None
 
     @property
@@ -69,30 +73,37 @@ def cut(example: Example, sides: Sides, real: bool, any_pose: bool) -> Tensor:
 
 
 def varied(example: Example, sides: Sides, real: bool) -> Tensor:
-    """A complex patch in another pose, scale and contrast, with shading, fat, vessels, texture and phase.
+    """A complex patch in another pose and scale, with a phase, and at times with other contrast and tissue.
 
     It is made at twice the resolution. Cutting its spectrum then gives the ringing that MRI has at a sharp edge.
     """
-    fine = 2 * sides[0], 2 * sides[1]
     tissue = _resampled(example.scaled(True), example.zoom * log_uniform(0.62, 1.6), sides)
+    x = _adorned(tissue, real) if happens(example.adorned) else tissue
+    if not real or happens(0.4):
+        x = x * (field((2 * sides[0], 2 * sides[1]), uniform(60, 200)) * uniform(0, 0.35)).exp()
+    if not real:
+        x = with_phase(x, tissue, 2)
+    elif happens(0.05):
+        x = x - uniform(0, 0.6) * x.max()
+    x = _band_limited(x, sides) if happens(0.2 if real else 0.85) else x.view(sides[0], 2, sides[1], 2).mean((1, 3))
+    x = (x.real if real else x).to(torch.cfloat)
+    return x / peak_of(x[None, None]) * uniform(0.4, 1.25)
+
+
+def _adorned(tissue: Tensor, real: bool) -> Tensor:
+    """The tissue in another contrast, with texture, and at times with fat and vessels."""
+    fine = tissue.shape[0], tissue.shape[1]
     x = torch.lerp(tissue, _contrast_curve(tissue, 0), uniform(0.4, 1)) if happens(0.7) else tissue
     if happens(0.35):
         bright = _blobs(fine, uniform(30, 90), 0.5, 4) * torch.sigmoid((tissue - uniform(0.4, 0.8)) * 12)
         x = x * (1 + uniform(0.3, 2.5) * bright)
-    x = x * (field(fine, uniform(60, 200)) * uniform(0, 0.35)).exp()
     x = x * (1 + texture(fine) * log_uniform(0.01, 0.12))
     if happens(0.6):
         x = _with_fat(x, tissue, real)
     if happens(0.4):
         vessels = torch.sigmoid((field(fine, uniform(2, 6)) + field(fine, uniform(8, 30)) / 2 - uniform(2, 3)) * 8)
         x = x * (1 + vessels * (uniform(-1, 1.2) if real else complex(uniform(-1.6, 1.2), uniform(-1, 1))))
-    if not real:
-        x = with_phase(x, tissue, 2)
-    elif happens(0.1):
-        x = x - uniform(0, 0.6) * x.max()
-    x = _band_limited(x, sides) if happens(0.3 if real else 0.85) else x.view(sides[0], 2, sides[1], 2).mean((1, 3))
-    x = (x.real if real else x).to(torch.cfloat)
-    return x / peak_of(x[None, None]) * uniform(0.45, 1.25)
+    return x
 
 
 def with_lesions(x: Tensor) -> Tensor:
@@ -208,34 +219,3 @@ def _band_limited(x: Tensor, sides: Sides) -> Tensor:
     rows, columns = (down[:, 0] * sides[0]).round().long(), (across[0] * sides[1]).round().long()
     sharpening = 1 + max(0, uniform(-3, 4)) * (down.square() + across.square())
     return torch.fft.ifft2(torch.fft.fft2(x)[rows][:, columns] * sharpening)
-
-
-def dead_leaves(side: int) -> Tensor:
-    """An image (side, side) of warped discs, bars and rings that cover each other, at every scale.
-
-    Such images have the edges and the spectrum of natural ones, and belong to no anatomy.
-    """
-    sides = side, side
-    warp = uniform(12, 60)
-    places = torch.stack(torch.meshgrid(*[torch.arange(float(side))] * 2, indexing="ij"))
-    places += torch.stack([field(sides, warp), field(sides, warp)]) * warp * uniform(0, 0.25)
-    image = torch.full(sides, uniform(0, 0.5))
-    grain = texture(sides)
-    shading = field(sides, 40)
-    for _ in range(int(log_uniform(30, 900))):
-        radius = min(3 / uniform(1e-6, 1) ** 0.8, side / 3)
-        angle = uniform(0, 2 * math.pi)
-        centre = one_of(range(side)), one_of(range(side))
-        reach = int(radius + 16)
-        near = tuple(slice(max(0, middle - reach), middle + reach) for middle in centre)
-        y, x = ((axis[near] - middle) / radius for axis, middle in zip(places, centre, strict=True))
-        u = y * math.cos(angle) + x * math.sin(angle)
-        v = (x * math.cos(angle) - y * math.sin(angle)) * log_uniform(1, 8)
-        distance = torch.hypot(u, v) if happens(0.8) else u.abs().maximum(v.abs())
-        hole = 1 - uniform(1.5, 6) / radius if happens(0.25) else -1
-        surface = 1 + uniform(-0.2, 0.2) * shading[near] + 0.2 * uniform(0, 1) ** 3 * grain[near]
-        leaf = (hole < distance) & (distance < 1)
-        image[near] = torch.where(leaf, uniform(0, 1) * happens(0.85) * surface, image[near])
-    if happens(0.6):
-        image *= torch.hypot(*(places - side / 2)) < side * uniform(0.3, 0.5)
-    return image.clamp(0, 1.2)
