@@ -7,8 +7,3 @@ def without_floor(magnitudes: np.ndarray, noise_std: np.ndarray | float, coils: 
     """√(m² − (2K − 1) σ²), or 0: of the 2K noisy numbers in a pixel, all but one only add to its size."""
     power = np.square(magnitudes, dtype=float) - (2 * coils - 1) * np.square(noise_std, dtype=float)
     return np.sqrt(power.clip(min=0)).astype(magnitudes.dtype)
-
-
-def noise_at_most(views: np.ndarray) -> float:
-    """An upper bound on σ, from the median step between neighbouring pixels of the coils' images (K, H, W)."""
-    return float(np.median(np.abs(np.diff(views.real, axis=1)))) / 0.954

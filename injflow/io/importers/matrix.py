@@ -12,6 +12,7 @@ from injflow.core.errors import InputError, about, dimensions
 from injflow.core.limits import check_image_shape, check_matrix_shape
 from injflow.core.settings import ImportSettings
 from injflow.io.importers.files import MATLAB, Arrays
+from injflow.io.importers.fitting import unexplained
 from injflow.io.importers.scan import (
     CT_FLAGS,
     MRI_FLAGS,
@@ -207,8 +208,6 @@ def _noise_std(
         report.did(f"Estimated a noise level of {misfit:.3g} from the true images (--noise-std states it).")
         return np.array(misfit)
     if rows > 1.5 * pixels:
-        from injflow.io.importers.fitting import unexplained
-
         level = np.linalg.norm(unexplained(operator, y[:1])) / np.sqrt(rows - pixels)
         report.did(f"Estimated a noise level of {level:.3g} from what no image explains (--noise-std states it).")
         return np.array(level)

@@ -11,15 +11,14 @@ import numpy as np
 
 from injflow.core.arrays import finite_complex
 from injflow.core.errors import InputError, dimensions
-from injflow.core.full_scan import noise_at_most
 from injflow.core.limits import check_enlargement
 from injflow.core.settings import ImportSettings
 from injflow.io.importers import coils
 from injflow.io.importers.mri_checks import check_kspace
 from injflow.io.importers.mri_geometry import as_stated, trimmed, upright
-from injflow.io.importers.mri_noise import Edge, whitening
+from injflow.io.importers.mri_noise import MriNoise, noise_at_most
+from injflow.io.importers.mri_noise.covariance import Edge
 from injflow.io.importers.mri_source import KSpace, check_layout
-from injflow.io.importers.noise_floor import noise_floor
 from injflow.io.importers.phase_reference import PhaseReferences
 from injflow.io.importers.scan import ImportedScans, Piece, Report, chosen_slices, counted, scanner_gain, some_slices
 from injflow.physics.centre import CALIBRATION_WIDTH, LEAST_CENTRE, full_centre
@@ -60,15 +59,14 @@ class _Plan:
     source: KSpace
     sides: tuple[int, ...]
     kept: np.ndarray
-    mixing: np.ndarray | None
-    noise: float
+    noise: MriNoise
     calibration: tuple[int, int] | None
     own_masks: bool
     own_maps: bool
     mapped: bool
 
     def read(self, number: int) -> _Slice:
-        source, sides = self.source, self.sides
+        source, sides, mixing = self.source, self.sides, self.noise.mixing
         whole, mask = source.finite(number)
         whole, mask = coils.centred(whole, sides), coils.centred(mask, sides) & self.kept
         samples, block = whole * mask.astype(np.complex64), None
@@ -78,42 +76,32 @@ class _Plan:
         parts = samples, self._given_maps(number), block
         # Mixed alike, so that the image keeps the shading of the coils' root sum of squares.
         samples, maps, block = (
-            part if part is None or self.mixing is None else np.tensordot(self.mixing, part, 1) for part in parts
+            part if part is None or mixing is None else np.tensordot(mixing, part, 1) for part in parts
         )
         assert samples is not None
         return _Slice(samples, mask, maps, block, whole, centre)
 
-    def scan(self, one: _Slice, noise_std: float | None, reference: np.ndarray | None, gain: float | None) -> ScanBatch:
-        """With the stated noise level or else the slice's floor, and with estimated maps where they are wanted."""
+    def scan(self, one: _Slice, reference: np.ndarray | None, gain: float | None) -> ScanBatch:
+        """At the slice's floor of noise, and with estimated maps where they are wanted."""
         estimated, parts = self.source.maps is None, (one.maps, one.block, reference)
         maps, block, reference = (part[None] if part is not None and self.own_maps else part for part in parts)
         operator = Mri(
             (1 if estimated else 2, *self.sides),
             one.mask[None] if self.own_masks else one.mask,
             maps,
-            self.mixing,
+            self.noise.mixing,
             estimated_maps=1 if estimated else None,
             calibration=block,
             unmapped_coils=self.source.coils if estimated else None,
             phase_reference=reference,
         )
-        level = noise_floor(one.samples, one.mask, self.noise) if noise_std is None else noise_std
-        scan = ScanBatch(
-            np.stack([one.samples.real, one.samples.imag])[None], GaussianNoise(np.array(level)), operator, gain
-        )
+        y = np.stack([one.samples.real, one.samples.imag])[None]
+        scan = ScanBatch(y, GaussianNoise(self.noise.floor(one.samples, one.mask)), operator, gain)
         if not (estimated and self.mapped):
             return scan
         from injflow.io.importers.coil_maps import with_maps
 
         return with_maps(scan, self.own_maps)
-
-    def levels(self, scan: ScanBatch) -> np.ndarray:
-        """The noise level (H, W) or, without maps whose error would add to the scan's floor, (1, 1)."""
-        if not self.mapped:
-            return scan.noise_std.reshape(1, 1)
-        from injflow.io.importers.ring_levels import ring_levels
-
-        return ring_levels(scan)
 
     def _given_maps(self, number: int) -> np.ndarray | None:
         if self.source.maps is None:
@@ -139,27 +127,21 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report, maps: b
     survey = _survey(source, slices, report)
     mask = coils.centred(survey.mask, sides)
     kept = _kept(mask, source.readout_axis, settings, report)
-    mixing, noise = _noise(source, survey.edge, report)
+    noise = MriNoise(source, survey.edge.covariance, settings.noise_std, report)
     calibration = None if source.maps else _calibration(source, slices, sides, mask & kept, report)
     stacked = not survey.same_masks, len(slices) > 1
-    plan = _Plan(source, sides, kept, mixing, noise, calibration, *stacked, maps or source.maps is not None)
+    plan = _Plan(source, sides, kept, noise, calibration, *stacked, maps or source.maps is not None)
     gain = scanner_gain(settings, report)
 
     def pieces() -> Iterator[Piece]:
-        lowest, highest, levels = np.inf, 0.0, None
-        if settings.noise_std is None and source.readout_axis is None:
+        if source.readout_axis is None:
             # The planes of a volume share their noise, and a fit to each would take most of the import's time.
-            levels = plan.levels(plan.scan(plan.read(survey.strongest), None, None, gain))
+            noise.share(lambda: plan.scan(plan.read(survey.strongest), None, gain))
         references = None if source.maps else PhaseReferences(plan.read(survey.strongest).centre)
         for number in map(int, slices):
             one = plan.read(number)
             reference = None if references is None else references.of(source.index(number), one.centre)
-            scan = plan.scan(one, settings.noise_std if levels is None else levels.min(), reference, gain)
-            if settings.noise_std is None:
-                own = plan.levels(scan) if levels is None else levels
-                lowest, highest = min(lowest, own.min()), max(highest, own.max())
-                noise_std = np.array(own[0, 0]) if len(slices) == 1 and lowest == highest else own[None, None, None]
-                scan = scan.with_noise(GaussianNoise(noise_std))
+            scan = noise.with_levels(plan.scan(one, reference, gain), len(slices) > 1)
             truth, info = None, source.scan_info(number)
             if source.full or not kept.all():
                 whole = coils.centred(source.whole(number), sides)
@@ -167,10 +149,7 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report, maps: b
                 level = min(most, float(scan.noise_std.min()) / abs(gain or 1))
                 info = info if source.maps else info.model_copy(update={"truth_noise": (level, source.coils)})
             yield Piece(scan, truth, [source.name(number)], source.affine(number, sides), [info])
-        if settings.noise_std is None:
-            where = "where an image with these maps leaves more over" if plan.mapped else "in other slices"
-            more = f", and up to {highest:.3g} {where}" * bool(highest > lowest)
-            report.did(f"Estimated a noise level of {lowest:.3g}{more} (--noise-std states it).")
+        noise.report_levels()
 
     return ImportedScans(len(slices), pieces())
 
@@ -244,23 +223,6 @@ def _kept(mask: np.ndarray, readout_axis: int | None, settings: ImportSettings, 
     kept = sampled_lines(mask.shape[1 - axis], settings.accelerate, rng)
     report.did(f"Kept {kept[lines].sum()} of {len(lines)} {('columns', 'rows')[axis]}, a third of them at the centre.")
     return np.expand_dims(kept, axis)
-
-
-def _noise(source: KSpace, edge: Edge, report: Report) -> tuple[np.ndarray | None, float]:
-    """The mixing that whitens the coils, if they need it, and an upper bound on the noise level."""
-    if source.noise is None:
-        mixing, level = whitening(edge.covariance, edge.count) if edge.is_noise else None, edge.level
-    else:
-        mixing, level = whitening(*source.noise), np.sqrt(np.trace(source.noise[0]).real / source.coils / 2)
-    where = "the edge of k-space" if source.noise is None else "the noise scan"
-    if mixing is not None:
-        report.did(f"The coils are mixed so that their noise, measured in {where}, is equal and independent.")
-    elif source.coils > 1:
-        unseen = (
-            "" if source.noise is not None or edge.is_noise else ", since signal hides it and there is no noise scan"
-        )
-        report.assumed(f"that the coils' noise is equal and independent{unseen}.")
-    return mixing, float(level)
 
 
 def _calibration(

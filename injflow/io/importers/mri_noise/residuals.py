@@ -1,21 +1,22 @@
-"""One slice's noise level, from what a real image leaves unexplained in a small block of outer k-space.
+"""The noise of a Cartesian slice, from what no image explains.
 
-Coil maps are smooth, so a block of k-space depends only on the image's spectrum in and about it. A real image has the
-conjugate spectrum in the opposite block, whose samples therefore count as those of further coils, with conjugate maps.
-The cost does not grow with the slice.
+With few samples a fit absorbs most of the noise. So its residual is compared with the one that it leaves of white
+noise, whose power is the residual's degrees of freedom.
 """
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
 
 from injflow.io.importers import coils
-from injflow.io.importers.mri_noise import Edge
+from injflow.io.importers.fitting import least_squares, unexplained
+from injflow.io.importers.mri_noise.covariance import radius
 from injflow.physics.centre import full_centre
+from injflow.physics.scans import ScanBatch
 
-RIDGE = 1e-3
 LEAST_FREEDOM = 20
 """A level needs this many real numbers that the fit cannot absorb."""
 CLEARLY_MORE = 1.3
+_RIDGE = 1e-3
+_RING_GROWTH = 1.4
 
 # With these, simulated multi-coil scans of validation brains got within 15% of the level that a fit to the whole slice
 # gives, but for one at 1.3 times, where the edge's own level was up to 10 times that.
@@ -27,22 +28,39 @@ _VIRTUAL_COILS = 8
 _STEPS = 20
 
 
-def noise_floor(kspace: np.ndarray, mask: np.ndarray, shared: float) -> np.float32:
-    """The standard deviation of a real or imaginary part of centred k-space (K, H, W) whose noise is white.
+def ring_levels(scan: ScanBatch) -> np.ndarray:
+    """The noise with the maps' error (H, W), in rings about the centre, for one scan whose own level is the floor.
 
-    `shared` bounds the level of the whole scan from above. It gives way only where this slice has clearly more.
+    A ring whose error is not clearly above the floor gets that. If every ring's is, the outermost does, so that the
+    least level is always the floor.
     """
-    edge = Edge(len(kspace))
-    edge.add(kspace, mask)
-    own, (fitted, freedom) = edge.level, _fit(kspace, mask)
-    # Where the edge is noise alone, its own level is the more precise.
-    if freedom > LEAST_FREEDOM and fitted < own * (1 - 1 / np.sqrt(freedom)):
-        own = fitted
-    return np.float32(own if own > CLEARLY_MORE * shared else min(own, shared))
+    floor, real, mask = float(scan.noise_std), scan.image_shape[0] == 1, scan.operator.array.reshape(scan.y.shape[-2:])
+    white = np.random.default_rng(0).standard_normal(scan.y.shape, np.float32) * mask
+    residuals = unexplained(scan.operator, np.concatenate([scan.y, white]), _RIDGE)
+    left, freedom = np.square(residuals, dtype=float).sum((1, 2))
+    distances = radius(mask.shape) * min(mask.shape)
+    rings = (np.log(np.maximum(distances, 2) / 2) / np.log(_RING_GROWTH)).astype(int).ravel()
+    left, freedom = np.bincount(rings, left.ravel()), np.bincount(rings, freedom.ravel())
+    known = np.flatnonzero(freedom > LEAST_FREEDOM)
+    if len(known) == 0:
+        return np.full(mask.shape, floor, np.float32)
+    levels = np.sqrt(left[known] / freedom[known])
+    if not real:
+        # The floor takes the image's phase for smooth, which with the user's maps it need not be.
+        floor = min(floor, np.sqrt(left[known[-3:]].sum() / freedom[known[-3:]].sum()))
+    levels = np.where(levels > floor * (CLEARLY_MORE + 2 / np.sqrt(freedom[known])), levels, floor)
+    if levels.min() > floor:
+        levels[-1] = floor
+    return np.interp(rings, known, levels).reshape(mask.shape).astype(np.float32)
 
 
-def _fit(kspace: np.ndarray, mask: np.ndarray) -> tuple[float, float]:
-    """The level of white noise that would leave as much, and how many real numbers' worth such noise leaves."""
+def block_level(kspace: np.ndarray, mask: np.ndarray) -> tuple[float, float]:
+    """The level that a real image leaves in a small block of outer k-space (K, H, W), and its degrees of freedom.
+
+    Coil maps are smooth, so a block depends only on the image's spectrum in and about it. A real image has the
+    conjugate spectrum in the opposite block, whose samples therefore count as those of further coils, with conjugate
+    maps. The cost does not grow with the slice.
+    """
     side, widths = min(_BLOCK, min(mask.shape) // 4), full_centre(mask, _BLOCK)
     centre = coils.centred(kspace, widths)
     if not centre.any():
@@ -70,13 +88,9 @@ def _fit(kspace: np.ndarray, mask: np.ndarray) -> tuple[float, float]:
     def adjoint(samples: np.ndarray) -> np.ndarray:
         return (conjugates * _transformed(waves.conj().T, samples)).sum(1)
 
-    def matrix(image: np.ndarray) -> np.ndarray:
-        return adjoint(forward(image.reshape(grid, grid))).ravel() + RIDGE * image
-
     def left_over(data: np.ndarray) -> float:
-        system = LinearOperator((grid**2, grid**2), matrix, dtype=np.complex64)
-        image = cg(system, adjoint(data).ravel(), rtol=1e-6, maxiter=_STEPS)[0]
-        return float(np.linalg.norm(data - forward(image.reshape(grid, grid)))) ** 2
+        image = least_squares(lambda x: adjoint(forward(x)), adjoint(data), _RIDGE, _STEPS)
+        return float(np.linalg.norm(data - forward(image))) ** 2
 
     white = np.random.default_rng(0).standard_normal((*y.shape, 2), np.float32).view(np.complex64)[..., 0]
     power, freedom = left_over(y * masks), left_over(white * masks)
