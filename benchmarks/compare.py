@@ -20,10 +20,10 @@ from torch import Tensor
 
 import injflow as product
 from injflow.evaluation.scores import psnr
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.inference.guide import AnyGuide
 from injflow.io.readers import read_images
 from injflow.io.storage.measurement import load_companions, load_measurements, measurement_layout
-from injflow.physics.whitened import WhitenedOperator
 from injflow.training.data import channel_units
 from injflow.training.split import Stack, split
 

@@ -22,11 +22,11 @@ from injflow.core.batching import training_batch_size
 from injflow.inference.fixed_size.linear.initial import InitialEstimate
 from injflow.inference.fixed_size.linear.refinement import refine
 from injflow.inference.fixed_size.linear.solver import solve_ridge
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.precision import mixed_precision
 from injflow.model.presets import deepened
 from injflow.model.unrolled import Stage, UnrolledNetwork, position_map
-from injflow.physics.whitened import WhitenedOperator
 from injflow.training.loop import Objective, PhaseState, fit
 from injflow.training.split import Stack
 

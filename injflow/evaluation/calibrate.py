@@ -144,7 +144,8 @@ def _trials(
         )
     low, high = base.bounds.tolist()
     bounds = low if np.isfinite(low) else float(images.min()), high if np.isfinite(high) else float(images.max())
-    return trials(prior, operators, images, settings), Protocol.of(operators, parts), bounds
+    protocol = Protocol.covering((operator.protocol() for operator in operators), parts)
+    return trials(prior, operators, images, settings), protocol, bounds
 
 
 def _count_misses(

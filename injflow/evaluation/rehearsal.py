@@ -16,16 +16,16 @@ from injflow.core.noise_table import normal_numbers
 from injflow.core.posterior import Posterior
 from injflow.core.settings import ReconstructSettings
 from injflow.core.tensors import flat
-from injflow.inference.grid.checks import protocol_operators
-from injflow.inference.preparation import Preparation, has_estimated_maps
+from injflow.inference.grid.checks import protocols_of
+from injflow.inference.preparation import has_estimated_maps, naive_coil_images
 from injflow.inference.reconstruct import reconstruct
 from injflow.model.base import BasePrior
 from injflow.model.grid.prior import GridPrior
+from injflow.physics.espirit import mixed, root_sum_of_squares
 from injflow.physics.noise import GaussianNoise
 from injflow.physics.protocol import Protocol
 from injflow.physics.scans import ScanBatch
 from injflow.physics.specs.mri import Mri
-from injflow.physics.whitened import WhitenedOperator
 
 _TEMPLATES = 32
 """The most scans of a protocol that are kept to copy. A round number that bounds memory."""
@@ -47,13 +47,13 @@ class Rehearsal:
         templates: list[ScanBatch] = []
         parts: dict[str, str] = {}
 
-        def operators() -> Iterator[WhitenedOperator]:
+        def protocols() -> Iterator[Protocol]:
             for scans in like:
                 templates.extend(_singly(scans, _TEMPLATES - len(templates)))
                 parts.update(scans.operator.describe())
-                yield from protocol_operators(prior, scans)
+                yield from protocols_of(prior, scans)
 
-        return cls(prior, templates, Protocol.of(operators(), parts))
+        return cls(prior, templates, Protocol.covering(protocols(), parts))
 
     def scans(self, subjects: Iterable[Subject], seed: int) -> Iterator[tuple[Tensor, ScanBatch]]:
         """Each subject's true image (1, C, H, W), as a result would show it, and its scan. Templates take turns."""
@@ -107,8 +107,10 @@ def _singly(scans: ScanBatch, most: int) -> Iterator[ScanBatch]:
 
 def _object_of(full: ScanBatch, like: Tensor) -> Tensor:
     """The root sum of squares without its noise floor, and 0 where the object is dimmer than that floor."""
-    [prepared] = Preparation(full, like, most_sets=1)()
-    image = prepared.naive.cpu().numpy()
+    assert isinstance(full.operator, Mri)
+    coil_images, unit = naive_coil_images(full, like)
+    unmixing = torch.tensor(full.operator.unmixing, device="cpu").to(coil_images)
+    image = root_sum_of_squares(mixed(unmixing, coil_images))[:, None].cpu().numpy() * (unit / abs(full.gain or 1))
     coils = full.y.shape[2]
     std = float(full.noise_std.min()) / abs(full.gain or 1)
     above_floor = ndimage.uniform_filter(np.square(image / std, dtype=float), (1, 1, 5, 5)) > 4 * coils if std else True

@@ -13,8 +13,8 @@ from injflow.core.stored import StoredResult
 from injflow.evaluation.scores import score
 from injflow.inference.fixed_size.setup import Solve, setup_for
 from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.model.base import BasePrior
-from injflow.physics.whitened import WhitenedOperator
 
 Outcomes = Iterable[tuple[Tensor, Posterior]]
 """True images (B, C, H, W), each batch with its posterior."""

@@ -13,6 +13,7 @@ from injflow.core.settings import ReconstructSettings
 from injflow.core.tensors import flat, per_scan
 from injflow.core.verdict import CHECK, conclude, findings
 from injflow.inference.batches import solve_in_groups
+from injflow.inference.cross_validation import SHARE_LEFT_OUT, prediction_loss
 from injflow.inference.preparation import Preparation
 from injflow.inference.prepared import PreparedScans
 from injflow.physics.coil_maps import refined_by_least_squares
@@ -24,8 +25,6 @@ Estimator = Callable[[LinearModel, Tensor], Solution]
 """From a model and its naive image, both `in_natural_units`, to an image (1, P, H, W)."""
 
 _NO_PRIOR = CHECK, "It is a baseline, with no learned prior and no error bars. --method full has both."
-_SHARE_LEFT_OUT = 0.15
-"""Of the measurements, for cross-validation. A round number, not tuned."""
 _TIE = 1e-4
 """Losses this close are a tie, as they always are for one coil's k-space. The later, lighter weight then wins."""
 
@@ -76,16 +75,14 @@ def cross_validated(
 ) -> float:
     """The weight with which `solve` best predicts a random share of the measurements from the rest.
 
-    They are tried in order, until two in a row do no better. The loss is log(1 + e²), since under squared errors the
-    few lowest frequencies that were left out would decide.
+    They are tried in order, until two in a row do no better.
     """
     order = shuffled(tuple(model.data.shape[1:])).to(model.data.device)[None]
-    left_out = order < _SHARE_LEFT_OUT * order.numel()
+    left_out = order < SHARE_LEFT_OUT * order.numel()
     kept_model = model.weighted(~left_out)
     best, least_loss = 0, math.inf
     for index, weight in enumerate(weights):
-        errors = (model.forward(solve(kept_model, weight)) - model.data) * left_out
-        loss = float(flat(errors).square().log1p().sum())
+        loss = float(prediction_loss(model.forward(solve(kept_model, weight)) - model.data, left_out))
         if loss < least_loss * (1 + _TIE):
             best, least_loss = index, loss
         elif index - best == 2:

@@ -8,7 +8,7 @@ from injflow.inference.calibration import Calibration
 from injflow.inference.guide import AnyGuide, GuidedGridPrior, GuidedPrior
 from injflow.model.base import BasePrior
 from injflow.model.fingerprint import fingerprint
-from injflow.physics.whitened import WhitenedOperator
+from injflow.physics.protocol import Protocol
 
 
 def fingerprints(prior: BasePrior) -> tuple[str, str | None]:
@@ -32,14 +32,14 @@ def check_models(prior: BasePrior, calibration: Calibration | None, settings: Re
 def check_protocols(
     guide: AnyGuide | None,
     calibration: Calibration | None,
-    operators: Iterable[WhitenedOperator],
+    protocols: Iterable[Protocol],
     parts: Mapping[str, str],
 ) -> None:
-    """Raise `MadeForOther` unless both cover every operator and its noise. `parts` describes those for the message."""
-    for operator in operators:
-        if guide is not None and (reason := guide.protocol.difference(operator, parts)):
+    """Raise `MadeForOther` unless both cover all these protocols. `parts` describes their operator for the message."""
+    for given in protocols:
+        if guide is not None and (reason := guide.protocol.difference(given, parts)):
             raise MadeForOther("guide", reason)
-        if calibration is not None and (reason := calibration.protocol.difference(operator, parts)):
+        if calibration is not None and (reason := calibration.protocol.difference(given, parts)):
             raise MadeForOther("calibration", reason)
 
 

@@ -180,6 +180,15 @@ def has_estimated_maps(scans: ScanBatch) -> bool:
     return isinstance(scans.operator, WithCoils) and bool(scans.operator.estimated_maps)
 
 
+def naive_coil_images(scan: ScanBatch, like: Tensor) -> tuple[Tensor, float]:
+    """One MRI scan's naive image in each whitened coil (1, K, H, W), and how many of y's units are one of theirs."""
+    spec = scan.operator
+    assert isinstance(spec, WithCoils)
+    unit = float(np.abs(scan.y).max()) or 1.0
+    samples = matching(torch.from_numpy(spec.samples(scan.y * spec.measured / unit)), like)
+    return spec.sampling(like).naive(samples), unit
+
+
 def uniform_image(shape: Shape, like: Tensor) -> Tensor:
     """One fixed image of uniform noise, (1, C, H, W)."""
     return torch.rand(1, *shape, generator=torch.Generator().manual_seed(0), device="cpu").to(like)

@@ -13,12 +13,12 @@ from torch import Tensor
 from injflow.core.settings import AdaptSettings, ReconstructSettings
 from injflow.evaluation.trials import Outcomes, accuracy, trials
 from injflow.inference.fixed_size.linear.initial import InitialEstimator
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.inference.guide import Guide, with_guide
 from injflow.model.fingerprint import fingerprint
 from injflow.model.presets import deepened, unrolled_for
 from injflow.model.prior import Prior
 from injflow.physics.protocol import NOISE_MARGIN, Protocol
-from injflow.physics.whitened import WhitenedOperator
 from injflow.training import spread, unrolled
 from injflow.training.schedule import Checkpoint, Phase, Save, Schedule
 from injflow.training.split import Split, split
@@ -50,7 +50,7 @@ def train_guide(
     schedule, device = Schedule(settings.minutes, settings.seed, resume, save), prior.device
     units = prior.flow.offset, prior.flow.scale
     data = Split(*split(images, subjects, units, settings.validation_fraction, settings.seed, prior.mirrored), math.inf)
-    protocol = Protocol.of(operators, parts)
+    protocol = Protocol.covering((operator.protocol() for operator in operators), parts)
     log.info(
         "Adapting to %d operator%s on %d images, and validating on %d, on %s.",
         *(len(protocol.signatures), "s" * (len(protocol.signatures) > 1), data.training_count, len(data.validation)),

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from injflow.core.settings import SimulateSettings
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.model.prior import Prior
 from injflow.physics.specs import OPERATORS
-from injflow.physics.whitened import WhitenedOperator
 
 _SHARES = {"mri": 0.55, "ct": 0.27, "structured": 0.15, "mask": 0.03}
 """How often each kind is drawn: most often MRI and CT, the main uses. No tuning of them is recorded."""

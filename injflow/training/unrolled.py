@@ -10,8 +10,8 @@ from torch import Tensor
 from injflow.core.batching import training_batch_size
 from injflow.inference.fixed_size.linear.initial import InitialEstimate, InitialEstimator
 from injflow.inference.fixed_size.linear.refinement import refine
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.model.unrolled import UnrolledNetwork
-from injflow.physics.whitened import WhitenedOperator
 from injflow.training.loop import Objective
 from injflow.training.split import Split
 

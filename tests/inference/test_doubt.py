@@ -9,9 +9,9 @@ from helpers import QUICK, RECONSTRUCT, arrays, measure, rewrite, rms, set_attri
 import injflow
 from injflow.inference.fixed_size.held_out import flag_threshold
 from injflow.inference.fixed_size.linear import fallback
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.model.prior import Prior
 from injflow.phantoms import phantoms
-from injflow.physics.whitened import WhitenedOperator
 
 CHEAP = {"method": "projection", "projection_steps": 0, "device": "cpu"}
 

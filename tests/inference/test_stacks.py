@@ -7,11 +7,11 @@ from helpers import rms
 
 from injflow.core.settings import SimulateSettings
 from injflow.inference.fixed_size.linear import solver
+from injflow.inference.fixed_size.lines import COLUMNS, ROWS
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.model.density import frozen_log_prob
 from injflow.model.gaussian import CausalGaussian, neighbourhood
-from injflow.physics.lines import COLUMNS, ROWS
 from injflow.physics.specs import OPERATORS, Mri
-from injflow.physics.whitened import WhitenedOperator
 
 CPU, SCANS = torch.device("cpu"), 3
 NOISE = torch.tensor([0.3, 0.1, 0.5])

@@ -10,10 +10,10 @@ from helpers import QUICK, coverage, measure, rms
 import injflow
 from injflow.inference.fixed_size.linear.initial import InitialEstimator
 from injflow.inference.fixed_size.linear.refinement import _DataConsistency, refine_both_ways
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.model.gaussian import CausalGaussian, neighbourhood
 from injflow.model.unrolled import UnrolledNetwork
 from injflow.phantoms import phantoms
-from injflow.physics.whitened import WhitenedOperator
 from injflow.training.data import channel_units, is_symmetric, validation_mask
 from injflow.training.optimiser import orthogonalised
 from injflow.training.split import split

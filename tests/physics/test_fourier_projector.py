@@ -9,7 +9,6 @@ from injflow.physics.projection import back_projection, projector
 from injflow.physics.projection.ray_weights import Rays
 from injflow.physics.protocol import Protocol
 from injflow.physics.specs import Ct
-from injflow.physics.whitened import WhitenedOperator
 
 CPU = torch.device("cpu")
 ANGLES = np.array([0, 0.01, 4, 13.7, 45, 45, 90, 91, 133, 200, -30, 725.5])
@@ -164,17 +163,15 @@ def test_it_is_chosen_for_large_parallel_beams(side, views, geometry, fourier, m
 
 
 def test_a_protocol_made_with_one_projector_fits_the_other_and_no_other_geometry():
-    def whitened(physics):
-        return WhitenedOperator(
-            physics.operator(torch.zeros(())), torch.tensor(0.2), torch.zeros(1, 64, 64), torch.tensor(0.5)
-        )
+    def protocol(physics):
+        return Protocol.of(physics.operator(torch.zeros(())), torch.tensor(0.2), torch.full((1, 64, 64), 0.5))
 
     (fourier, stored), (shifted, _) = both(64, {}), both(64, {"centre_offset": 0.05})
     white = noise(1, 1, 64, 64)
     before = fourier.A(white)
-    assert Protocol.of([whitened(stored)], {}).difference(whitened(fourier), {}) is None
-    assert Protocol.of([whitened(fourier)], {}).difference(whitened(stored), {}) is None
-    assert Protocol.of([whitened(fourier)], {}).difference(whitened(shifted), {}) == "another operator"
+    assert protocol(stored).difference(protocol(fourier), {}) is None
+    assert protocol(fourier).difference(protocol(stored), {}) is None
+    assert protocol(fourier).difference(protocol(shifted), {}) == "another operator"
     assert torch.equal(fourier.A(white), before)
 
 

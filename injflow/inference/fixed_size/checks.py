@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from injflow.inference.calibration import Calibration
 from injflow.inference.compatibility import check_protocols
 from injflow.inference.fixed_size.setup import setup_for
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.model.base import BasePrior
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened import WhitenedOperator
 
 
 def check(prior: BasePrior, scans: ScanBatch, calibration: Calibration | None) -> None:
@@ -15,7 +15,8 @@ def check(prior: BasePrior, scans: ScanBatch, calibration: Calibration | None) -
     setup = setup_for(prior)
     setup.whitener.check_size(scans)
     if setup.guide is not None or calibration is not None:
-        check_protocols(setup.guide, calibration, setup.operators(scans), scans.operator.describe())
+        protocols = (operator.protocol() for operator in setup.operators(scans))
+        check_protocols(setup.guide, calibration, protocols, scans.operator.describe())
 
 
 def protocol_of(prior: BasePrior, batches: Iterable[ScanBatch]) -> tuple[list[WhitenedOperator], dict[str, str]]:

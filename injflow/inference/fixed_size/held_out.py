@@ -9,7 +9,7 @@ from injflow.core.batching import batch_size
 from injflow.inference.fixed_size.linear.initial import InitialEstimate, InitialEstimator
 from injflow.inference.fixed_size.linear.refinement import refine_both_ways
 from injflow.inference.fixed_size.synthetic import held_out_images
-from injflow.physics.whitened import WhitenedOperator
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 
 _DEVIATIONS = 3.0
 """The threshold lies this many standard deviations above the held-out images' mean log score, or at their highest

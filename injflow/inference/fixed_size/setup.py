@@ -18,12 +18,12 @@ from injflow.inference.fixed_size.held_out import HeldOutStatistics, held_out_st
 from injflow.inference.fixed_size.linear.initial import InitialEstimator
 from injflow.inference.fixed_size.variational.search import StoredCodes
 from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.inference.fixed_size.whitening import Whitener
 from injflow.inference.guide import Guide, GuidedPrior
 from injflow.model.base import BasePrior
 from injflow.model.prior import Prior
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened import WhitenedOperator
 
 # Round numbers that bound memory, not tuned. 2²⁴ drawn pixels are 64 MB in single precision.
 _MAX_IMAGES_AT_ONCE = 32

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from injflow.core.arrays import derived_seed
 from injflow.core.noise_table import normal_rows
-from injflow.physics.whitened import WhitenedOperator
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 
 _PIXELS_IN_A_GROUP = 2**20
 """A CPU is quicker with tensors of a few MB than with larger ones, for which it must ask for fresh memory."""

@@ -17,11 +17,11 @@ from injflow.core.tensors import matching, per_scan
 from injflow.inference.fixed_size.gain import estimate_gains
 from injflow.inference.fixed_size.stand_ins import stand_in, typical_noise
 from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.model.prior import Prior
 from injflow.physics.operators.base import LinearOperator
 from injflow.physics.scans import ScanBatch
 from injflow.physics.specs import OperatorSpec
-from injflow.physics.whitened import WhitenedOperator
 
 _OPERATORS_KEPT = 16
 """A round number, not tuned. It bounds memory."""

@@ -13,11 +13,11 @@ from injflow.inference.fixed_size.setup import Setup, in_chunks
 from injflow.inference.fixed_size.start import first_pass, flagged
 from injflow.inference.fixed_size.summary import summarise
 from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.inference.guide import Guide, GuidedPrior
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.prior import Prior
 from injflow.physics.scans import ScanBatch
-from injflow.physics.whitened import WhitenedOperator
 
 _ELBO_DRAWS = 2
 """The ELBO is only reported, and each draw for it costs a pass of the residual network."""

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from injflow.core.arrays import Shape
+from injflow.inference.fixed_size.lines import COLUMNS, ROWS, Lines, by_lines, from_lines
 from injflow.model.gaussian import CausalGaussian
-from injflow.physics.lines import COLUMNS, ROWS, Lines, by_lines, from_lines
 
 DEPTH = {ROWS: 2, COLUMNS: 4}
 """How many lines apart two pixels of one causal 5×5 window can be."""

@@ -8,9 +8,9 @@ from torch import Tensor
 from injflow.core.arrays import derived_seed
 from injflow.inference.fixed_size.linear.solver import Solved, solve
 from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator, normal_draws
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.prior import Prior
-from injflow.physics.whitened import WhitenedOperator, normal_draws
 
 TOLERANCE_PER_PIXEL = 2e-3
 """A solve's squared error, as a share of the posterior's variance. Sparse CT's draws are left about 2% too small."""

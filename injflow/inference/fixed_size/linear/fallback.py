@@ -15,10 +15,11 @@ from injflow.core.arrays import derived_seed
 from injflow.core.conjugate_gradients import SmallProgress, Solution, conjugate_gradients, joined
 from injflow.core.noise_table import normal_numbers
 from injflow.core.tensors import gradient, gradient_transposed
+from injflow.inference.cross_validation import prediction_loss
 from injflow.inference.fixed_size.linear.draws import Draws
 from injflow.inference.fixed_size.linear.initial import InitialEstimator
 from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
-from injflow.physics.whitened import WhitenedOperator
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 
 # Round numbers, with no recorded tuning. Images are standardised.
 _FAR = 2.0
@@ -63,9 +64,7 @@ def is_better(estimator: InitialEstimator, scans: WhitenedBatch, index: int, sco
     data = scan.data * ~left_out
     smooth = smooth_posterior(replace(scan, operator=thinned, data=data), 1, solver_steps).mean
     images = torch.cat([smooth, estimator.estimate(thinned, data).image])
-    # Under squared errors, the few lowest frequencies that were left out would decide.
-    errors = (scan.operator.forward(images) - scan.data).square().log1p() * left_out
-    smooth_error, prior_error = errors.sum(1)
+    smooth_error, prior_error = prediction_loss(scan.operator.forward(images) - scan.data, left_out)
     return bool(smooth_error < prior_error * _MARGIN ** (1 if score > _FAR else -1))
 
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from injflow.core.conjugate_gradients import SmallProgress, conjugate_gradients
 from injflow.inference.fixed_size.linear.solver import solve
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.model.gaussian import CausalGaussian
 from injflow.model.prior import Prior
 from injflow.model.residual import MIN_SCALE
-from injflow.physics.whitened import WhitenedOperator
 
 _CODES = 1024
 """Stored codes from which G's linear stand-in is fitted. A round number, not tuned."""

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from injflow.inference.fixed_size.linear.initial import InitialEstimate, InitialEstimator
 from injflow.inference.fixed_size.linear.solver import solve_ridge
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.model.unrolled import UnrolledNetwork
-from injflow.physics.whitened import WhitenedOperator
 
 _SHORT_SOLVE = 6
 """Conjugate-gradient steps for data consistency. Few make training quick, and the network learns to allow for it."""

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from injflow.core.conjugate_gradients import SmallProgress, SmallResidual, conjugate_gradients, dot
 from injflow.inference.fixed_size.linear.banded import DEPTH, solve_banded
+from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.model.gaussian import CausalGaussian
-from injflow.physics.whitened import WhitenedOperator
 
 _LINE_PIXELS_PER_ROW = 8
 """With lines of b pixels, a factor costs a CPU about as much as conjugate gradients for b/8 rows."""

@@ -12,13 +12,14 @@ from torch import Tensor
 
 from injflow.core.arrays import derived_seed
 from injflow.core.batching import batch_size
-from injflow.core.errors import InputError
 from injflow.core.noise_table import normal_numbers, normal_rows
 from injflow.core.product import Product
 from injflow.core.tensors import flat
-from injflow.physics.linear_model import MIN_NOISE
-from injflow.physics.lines import Lines, line_blocks, separate_axis
+from injflow.inference.cross_validation import SHARE_LEFT_OUT
+from injflow.inference.fixed_size.lines import Lines, line_blocks, separate_axis
+from injflow.physics.noise_weights import noise_weights
 from injflow.physics.operators.base import LinearOperator, stack
+from injflow.physics.protocol import Protocol
 
 _PROBES = 64
 """Random probes of diag(AᵀA). It only preconditions, so a rough estimate serves. Not tuned."""
@@ -26,8 +27,6 @@ _PROBES_AT_ONCE = 8
 """It bounds memory. A round number, not tuned."""
 _ROUNDING = 1e-5
 """The relative error, about 100 times single precision's, within which AᵀA counts as a convolution."""
-_SHARE_LEFT_OUT = 0.15
-"""Of the measurements, for the fallback's cross-validation. Not tuned."""
 _FOR_EACH_SCAN = ("weight", "counts", "white_response", "signal_to_noise", "_offset_response")
 """A stack's tensors whose first axis is the scan."""
 _DERIVED = ("spectrum", "gram_diagonal", "line_axis", "lines", "mirrored", "thinned", "_weighted", "_singles")
@@ -70,22 +69,11 @@ class WhitenedOperator:
         """If given, a typical operator for each scan, whose statistics are used in place of those of its own."""
         offset_response = unwhitened.forward(offset[None])
         self._offset_response = offset_response.expand(scans, *offset_response.shape[1:])
-
-        # The mean square of each measurement for white images shows which entries are measured, and how strongly.
-        probes = self.random("operator", 8, self.pixels).repeat(unwhitened.scans, 1)
-        responses = self.respond(probes).unflatten(0, (unwhitened.scans, -1))
-        power = responses.double().square().mean(1).expand(scans, -1)
-        measured = power > 0
-        counts = measured.sum(1)
-        if not counts.all():
-            raise InputError("the operator measures nothing: it maps every image to zero.")
-        white_response = (power.sum(1) / counts).sqrt().to(offset.dtype)
-        noise_std = flat(noise_std.expand(self._offset_response.shape))
-        weight = torch.where(measured, 1 / noise_std.maximum(MIN_NOISE * white_response[:, None]), 0)
-        self.weight = weight.squeeze(0)
-        self.counts = counts.squeeze(0)
-        self.white_response = white_response.squeeze(0)
-        self.signal_to_noise = (power * weight.double().square()).sum(1).to(offset.dtype).squeeze(0) / self.counts
+        weights = noise_weights(unwhitened, noise_std, scale.expand(self.shape), scans)
+        self.weight = weights.weight.squeeze(0)
+        self.counts = weights.counts.squeeze(0)
+        self.white_response = weights.white_response.squeeze(0)
+        self.signal_to_noise = weights.signal_to_noise.squeeze(0)
         """The mean variance of a measurement, were x white noise of unit variance."""
 
     @staticmethod
@@ -123,6 +111,11 @@ class WhitenedOperator:
         """The operator of each of a stack's scans."""
         return self._singles if self.scans > 1 else [self]
 
+    def protocol(self) -> Protocol:
+        """The scans' operators and noise, as a guide or a calibration knows them."""
+        noise_std = 1 / self.weight.view(self._offset_response.shape)
+        return Protocol.of(self.unwhitened, noise_std, self.scale.expand(self.shape), self.scans)
+
     def with_noise(self, factor: float) -> WhitenedOperator:
         """The same operator, with `factor` times the noise."""
         other = self._copy()
@@ -144,7 +137,7 @@ class WhitenedOperator:
     @cached_property
     def thinned(self) -> WhitenedOperator:
         """The same operator, with no weight on a fixed random share of its measurements."""
-        kept = self.random("thinned", self.weight.shape[-1]) > NormalDist().inv_cdf(_SHARE_LEFT_OUT)
+        kept = self.random("thinned", self.weight.shape[-1]) > NormalDist().inv_cdf(SHARE_LEFT_OUT)
         return self.weighted(kept)
 
     def weighted(self, factor: Tensor) -> WhitenedOperator:

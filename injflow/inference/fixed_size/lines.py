@@ -11,7 +11,7 @@ from torch import Tensor
 from injflow.core.arrays import Shape
 
 if TYPE_CHECKING:
-    from injflow.physics.whitened import WhitenedOperator
+    from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 
 ROWS, COLUMNS = 1, 2
 """The axis of (C, H, W) that numbers the lines."""

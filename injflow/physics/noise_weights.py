@@ -1,0 +1,53 @@
+"""Which of an operator's samples are measured, and how far its signal stands above their noise."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from injflow.core.arrays import derived_seed
+from injflow.core.errors import InputError
+from injflow.core.noise_table import normal_numbers
+from injflow.physics.linear_model import MIN_NOISE
+from injflow.physics.operators.base import LinearOperator
+
+_PROBES = 8
+"""White images whose response is averaged. Stored protocols depend on it, so it must not change."""
+
+
+@dataclass(frozen=True)
+class NoiseWeights:
+    """`weight` (B, M) is 1/σ, or 0 where nothing is measured, and `counts` (B,) is the number of the others.
+
+    `white_response` (B,) is the root mean square of a measurement of white images, and `signal_to_noise` (B,) is the
+    mean square of that measurement over σ.
+    """
+
+    weight: Tensor
+    counts: Tensor
+    white_response: Tensor
+    signal_to_noise: Tensor
+
+
+def noise_weights(operator: LinearOperator, noise_std: Tensor, scale: Tensor, scans: int = 1) -> NoiseWeights:
+    """For an operator between real images and real y, and white images of standard deviation `scale` (C, H, W).
+
+    `noise_std` broadcasts to the y of so many `scans`, and is raised to `MIN_NOISE` where it is less.
+    """
+    responses = white_responses(operator, scale, "operator", _PROBES)
+    noise_std = noise_std.expand(scans, *responses.shape[2:]).flatten(1)
+    power = responses.flatten(2).double().square().mean(0).expand(scans, -1)
+    measured = power > 0
+    counts = measured.sum(1)
+    if not counts.all():
+        raise InputError("the operator measures nothing: it maps every image to zero.")
+    white_response = (power.sum(1) / counts).sqrt().to(scale.dtype)
+    weight = torch.where(measured, 1 / noise_std.maximum(MIN_NOISE * white_response[:, None]), 0)
+    signal_to_noise = (power * weight.double().square()).sum(1).to(scale.dtype) / counts
+    return NoiseWeights(weight, counts, white_response, signal_to_noise)
+
+
+def white_responses(operator: LinearOperator, scale: Tensor, purpose: str, count: int) -> Tensor:
+    """Each scan's measurements (count, B, …) of white images that depend on the purpose alone."""
+    images = scale * normal_numbers(derived_seed(purpose), (count, 1, *scale.shape), scale)
+    return operator.forward(images.expand(-1, operator.scans, -1, -1, -1))
