@@ -3,20 +3,18 @@
 import csv
 import io
 import sqlite3
-import stat
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 from injflow.core.errors import FileError, InputError
 from injflow.dashboard.catalogue import Entry
 from injflow.dashboard.results import open_result
 from injflow.dashboard.workspace import Workspace
-from injflow.service.access import create_private
+from injflow.service.access import create_private, keep_private
 
 FILE_NAME = "decisions.sqlite"
 SCHEMA_VERSION = 1
@@ -154,22 +152,16 @@ def _inert(cell: str) -> str:
 @contextmanager
 def _connect(workspace: Workspace) -> Iterator[sqlite3.Connection]:
     path = workspace.path(FILE_NAME)
+    # It holds notes on patients' scans. One that is another user's cannot be changed, but may still be used.
+    with suppress(OSError, FileError):
+        if not path.exists():
+            create_private(path)
+        keep_private(path, shareable=True)
     try:
-        _keep_private(path)
         with closing(sqlite3.connect(path, timeout=_SECONDS_TO_WAIT, isolation_level=None)) as database:
             yield database
     except sqlite3.Error as error:
         raise FileError(f"{FILE_NAME}: the decisions cannot be read or saved: {error}.") from None
-
-
-def _keep_private(path: Path) -> None:
-    """It holds notes on patients' scans. A group that may write it shares it on purpose, and keeps its rights."""
-    with suppress(OSError):
-        if not path.exists():
-            create_private(path)
-        mode = stat.S_IMODE(path.stat().st_mode)
-        if mode != (private := mode & (0o770 if mode & stat.S_IWGRP else 0o700)):
-            path.chmod(private)
 
 
 def _schema_version(database: sqlite3.Connection) -> int:

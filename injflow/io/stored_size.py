@@ -3,10 +3,21 @@
 import math
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import h5py
+import numpy as np
 
+from injflow.core.in_memory import Input
 from injflow.core.limits import SMALL_BYTES, check_unpacked
+
+
+def check_array(array: Any, file: Input, name: str | None = None) -> None:
+    """`check_unpacked`, for an array of this file that is about to be read. What is already in memory passes."""
+    if isinstance(array, h5py.Dataset):
+        check_dataset(array, name)
+    elif isinstance(file, Path) and not isinstance(array, np.ndarray | str):
+        check_unpacked(array.shape, array.dtype.itemsize, file.stat().st_size, name or "an array")
 
 
 def check_dataset(dataset: h5py.Dataset, name: str | None = None) -> None:

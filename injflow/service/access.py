@@ -50,12 +50,17 @@ def needs_login(address: object) -> str:
     )
 
 
-def keep_private(*paths: Path) -> None:
-    """Leave those of these files and folders that exist to their owner alone."""
+def keep_private(*paths: Path, shareable: bool = False) -> None:
+    """Leave those of these files and folders that exist to their owner alone.
+
+    If they are `shareable`, a group that may write one is taken to share it on purpose, and keeps its rights.
+    """
     for path in paths:
         with writing(path), suppress(FileNotFoundError):
-            if (mode := path.stat().st_mode) & _GROUP_AND_OTHERS:
-                path.chmod(mode & ~_GROUP_AND_OTHERS)
+            mode = path.stat().st_mode
+            barred = stat.S_IRWXO if shareable and mode & stat.S_IWGRP else _GROUP_AND_OTHERS
+            if mode & barred:
+                path.chmod(mode & ~barred)
 
 
 def create_private(path: Path) -> None:

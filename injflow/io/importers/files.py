@@ -11,13 +11,13 @@ import numpy as np
 
 from injflow.core.errors import InputError, about, dimensions, reading
 from injflow.core.in_memory import Input, NamedArray
-from injflow.core.limits import check_array_shape, check_unpacked
+from injflow.core.limits import check_array_shape
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.mapped import Mapped
 from injflow.io.readers.matlab import open_variables
 from injflow.io.readers.source import printable
 from injflow.io.readers.streams import open_numpy
-from injflow.io.stored_size import check_dataset
+from injflow.io.stored_size import check_array
 
 NPY, NPZ, MATLAB, HDF5, BART = "a NumPy array", "a NumPy archive", "a MATLAB file", "an HDF5 file", "a BART file"
 ARRAY_ENDINGS = (".npy", ".npz", ".mat", ".h5", ".hdf5")
@@ -64,11 +64,8 @@ class Arrays(dict[str, Any]):
 
     def checked(self, name: str) -> str:
         """The name of an array that is about to be read, unless the file is far too small to hold it."""
-        array = self[name]
-        if isinstance(array, h5py.Dataset):
-            check_dataset(array, name)
-        elif isinstance(self.path, Path) and not isinstance(array, Mapped | np.ndarray | str):
-            check_unpacked(array.shape, array.dtype.itemsize, self.path.stat().st_size, name)
+        if not isinstance(self[name], Mapped):
+            check_array(self[name], self.path, name)
         return name
 
     def whole(self, name: str) -> np.ndarray:

@@ -12,12 +12,12 @@ import numpy as np
 
 from injflow.core.arrays import MAX_COLOUR_CHANNELS
 from injflow.core.errors import InputError, dimensions
-from injflow.core.limits import check_stack_shape, check_unpacked
+from injflow.core.limits import check_stack_shape
 from injflow.io.readers.damage import decoding
 from injflow.io.readers.matlab import open_variables
 from injflow.io.readers.source import BLOCK_VALUES, RAW_SCAN, NoImages, Source, batches, printable
 from injflow.io.readers.streams import StreamArray, open_idx, open_numpy
-from injflow.io.stored_size import check_dataset
+from injflow.io.stored_size import check_array
 
 Arrays = Mapping[str, Any]
 """Each has a `shape` and a `dtype`, and takes a tuple of slices. MATLAB's text is `str`."""
@@ -63,7 +63,8 @@ def survey(path: Path, form: str, variable: str | None, in_folder: bool) -> Sour
         try:
             names = _choose(arrays, variable, least_axes, notes)
             layouts = [_layout(arrays[name], least_axes, form == _MATLAB, notes) for name in names]
-            _check_sizes(path, [arrays[name] for name in names])
+            for name in names:
+                check_array(arrays[name], path)
             subjects = _subjects(path, arrays, names[0], sum(shape[0] for shape, _ in layouts))
         except NoImages as error:
             problem = error
@@ -140,14 +141,6 @@ def _layout(array: Any, least_axes: int, matlab: bool, notes: set[str]) -> tuple
     return shape, count_last
 
 
-def _check_sizes(path: Path, arrays: list[Any]) -> None:
-    for array in arrays:
-        if isinstance(array, h5py.Dataset):
-            check_dataset(array)
-        elif not isinstance(array, np.ndarray):
-            check_unpacked(array.shape, array.dtype.itemsize, path.stat().st_size, "an array")
-
-
 def _count_is_last(shape: tuple[int, ...], notes: set[str]) -> bool:
     """MATLAB's habit is H×W×B or H×W×C×B, but what SciPy saves keeps NumPy's order."""
     if len(shape) == 4:
@@ -189,7 +182,8 @@ def _subjects(path: Path, arrays: Arrays, images: str, count: int) -> np.ndarray
         raise InputError(f"subject has {entries} entries, but there are {count} images.")
     if any(isinstance(array, StreamArray) and array.dtype.hasobject for array in stored):
         raise InputError("subject is pickled, and is never unpickled. Save it as numpy.array(subject, dtype=str).")
-    _check_sizes(path, stored)
+    for array in stored:
+        check_array(array, path)
     subjects = np.concatenate([np.ravel(array[()]) for array in stored])
     if subjects.dtype.kind in "OS":
         subjects = np.array([name.decode(errors="backslashreplace") for name in subjects])
