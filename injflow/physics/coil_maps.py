@@ -24,11 +24,11 @@ _PHASE_WIDTH = 12
 """The width of the centre of k-space, in samples, whose phase goes into the maps."""
 _FADE_START, _OVERLAP_EIGENVALUE = 0.6, 0.9
 """The second map fades in as its eigenvalue rises from one to the other."""
-_LEAST_SEAM = 0.05
-"""An object crosses an edge whose mean brightness is above this share of the peak. Simulated wraps had 0.08 or more."""
-_WRAPPED_SHARE, _GHOSTED_SHARE = 0.01, 0.05
-"""A second map is used above this share of ambiguous power: the first if the object crosses an edge, else the second.
-Real heads above the second share had ghosts, which one map cannot represent."""
+_LEAST_OVERLAP = 0.002
+"""A second map is used above this share of ambiguous power, as where a head wraps round or has ghosts.
+
+It is the lowest share at which two sets were seen to beat one, on simulated scans of validation brains with and without
+ghosts (`benchmarks/map_sets.py`). They won on all 24 above it, by 0.3 dB or more, and tied on those with none."""
 _SMOOTHNESS, _RIDGE, _STEPS = 8.0, 0.03, 5
 """A correction to the maps is damped beyond this many cycles across the field of view, with this ridge."""
 _CYCLES = 16
@@ -78,26 +78,17 @@ def _one_set(
     coarse = tuple(min(side, _COARSE) for side in sides)
     eigenvalues, maps = espirit.eigenmaps(projector, coarse)
     image = espirit.root_sum_of_squares(espirit.blurred_views(kspace, centre, coarse))
-    overlap = _overlaps(image, eigenvalues[:, 1] > _OVERLAP_EIGENVALUE)
+    overlap = _overlap(image, eigenvalues[:, 1] > _OVERLAP_EIGENVALUE) > _LEAST_OVERLAP
     # An eigenvector's phase is arbitrary, so it is made smooth before the maps are interpolated.
     smooth = espirit.in_phase(maps[:, 0], espirit.blurred_views(kspace, widths, coarse))
     fine = espirit.unit(interpolated(smooth, sides))
     return espirit.in_phase(fine, espirit.blurred_views(kspace, widths, sides)), overlap
 
 
-def _overlaps(image: Tensor, ambiguous: Tensor) -> Tensor:
-    """Whether each blurred image (B, h, w) wraps round or has ghosts, given where its maps are `ambiguous`.
-
-    A narrow centre or few coils leave a little ambiguity too, but only an object that crosses an edge can wrap.
-    """
+def _overlap(image: Tensor, ambiguous: Tensor) -> Tensor:
+    """The share (B,) of each blurred image's power (B, h, w) that lies where its maps are `ambiguous`."""
     power = image.square()
-    share = (power * ambiguous).sum((1, 2)) / power.sum((1, 2))
-    ambiguous_part = image * ambiguous
-    top_and_bottom = ambiguous_part[:, 0].minimum(ambiguous_part[:, -1]).mean(1)
-    left_and_right = ambiguous_part[:, :, 0].minimum(ambiguous_part[:, :, -1]).mean(1)
-    seam = top_and_bottom.maximum(left_and_right)
-    crosses = seam > _LEAST_SEAM * image.flatten(1).quantile(0.99, 1)
-    return share > torch.where(crosses, _WRAPPED_SHARE, _GHOSTED_SHARE)
+    return (power * ambiguous).sum((1, 2)) / power.sum((1, 2))
 
 
 def _two_sets(projector: Tensor, kspace: Tensor, sides: tuple[int, ...]) -> Tensor:

@@ -36,6 +36,14 @@ def test_a_second_set_lies_where_an_object_overlaps_itself():
     assert sets.tolist() == [2] and second[:, :3].min() > 0.95 and second[:, 16:20].max() < 0.9
 
 
+def test_a_ghost_that_falls_on_a_little_of_the_object_gets_a_second_set():
+    """The object crosses no edge, and the ghost of one small spot overlaps it."""
+    views = MAPS * IMAGE
+    spot = torch.zeros(SIDES)
+    spot[22:26, 10:14] = 1
+    assert maps_from(views + 0.2 * (views * spot).roll(28, 2))[1].tolist() == [2]
+
+
 @pytest.mark.parametrize(
     "sampling",
     [
