@@ -57,7 +57,7 @@ def gains(scan: Scan, truths: tuple[np.ndarray, ...]) -> list[float]:
         with patch.object(coil_maps, "_LEAST_OVERLAP", share):
             mean = injflow.reconstruct(scan, draws=2).mean[0, 0].numpy()
         errors.append([np.square(mean - truth).mean() for truth in truths])
-    return (10 * np.log10(np.divide(*errors))).tolist()
+    return [10 * np.log10(one / two) for one, two in zip(*errors, strict=True)]
 
 
 def main() -> None:

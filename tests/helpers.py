@@ -7,11 +7,17 @@ import numpy as np
 import torch
 
 from injflow.core.settings import SimulateSettings
+from injflow.io.storage.measurement import writing_measurements
 from injflow.physics.simulation import simulate
 
 RECONSTRUCT = "reconstruct scan.h5 --prior prior.h5 --config quick.toml --out "
 TRAIN = "train images.npy --config train.toml --out "
 QUICK = {"draws": 8, "projection_steps": 20, "svi_steps": 10, "device": "cpu"}
+
+
+def save_measurements(path, scans, truth, origin, image_id=None, affine=None):
+    with writing_measurements(path, len(scans), origin) as writer:
+        writer.add(scans, truth, image_id, affine)
 
 
 def perturbed(module, size=0.2):

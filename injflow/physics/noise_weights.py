@@ -1,7 +1,5 @@
 """Which of an operator's samples are measured, and how far its signal stands above their noise."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
@@ -15,24 +13,12 @@ _PROBES = 8
 """White images whose response is averaged. Stored protocols depend on it, so it must not change."""
 
 
-@dataclass(frozen=True)
-class NoiseWeights:
-    """`weight` (B, M) is 1/σ, or 0 where nothing is measured, and `counts` (B,) is the number of the others.
+def noise_weights(operator: LinearOperator, noise_std: Tensor, scale: Tensor, scans: int = 1) -> tuple[Tensor, ...]:
+    """The weights 1/σ (B, M), the root mean square of white images' measurements (B,), and their power over σ² (B,).
 
-    `white_response` (B,) is the root mean square of a measurement of white images, and `signal_to_noise` (B,) is the
-    mean square of that measurement over σ.
-    """
-
-    weight: Tensor
-    counts: Tensor
-    white_response: Tensor
-    signal_to_noise: Tensor
-
-
-def noise_weights(operator: LinearOperator, noise_std: Tensor, scale: Tensor, scans: int = 1) -> NoiseWeights:
-    """For an operator between real images and real y, and white images of standard deviation `scale` (C, H, W).
-
-    `noise_std` broadcasts to the y of so many `scans`, and is raised to `MIN_NOISE` where it is less.
+    The operator is between real images and real y, and the white images have the standard deviation `scale` (C, H, W).
+    `noise_std` broadcasts to the y of so many `scans`, and is raised to `MIN_NOISE` where it is less. What is not
+    measured has no weight, and is left out of the means.
     """
     responses = white_responses(operator, scale, "operator", _PROBES)
     noise_std = noise_std.expand(scans, *responses.shape[2:]).flatten(1)
@@ -44,7 +30,7 @@ def noise_weights(operator: LinearOperator, noise_std: Tensor, scale: Tensor, sc
     white_response = (power.sum(1) / counts).sqrt().to(scale.dtype)
     weight = torch.where(measured, 1 / noise_std.maximum(MIN_NOISE * white_response[:, None]), 0)
     signal_to_noise = (power * weight.double().square()).sum(1).to(scale.dtype) / counts
-    return NoiseWeights(weight, counts, white_response, signal_to_noise)
+    return weight, white_response, signal_to_noise
 
 
 def white_responses(operator: LinearOperator, scale: Tensor, purpose: str, count: int) -> Tensor:

@@ -40,12 +40,12 @@ class Protocol:
 
         A signature is R A v, scaled to length 1, for a fixed white image v and a fixed random matrix R.
         """
-        weights = noise_weights(operator, noise_std, scale, scans)
+        _, white_response, signal_to_noise = noise_weights(operator, noise_std, scale, scans)
         with every_alias():
-            response = white_responses(operator, scale, "signature", 1)[0].flatten(1) / weights.white_response[:, None]
+            response = white_responses(operator, scale, "signature", 1)[0].flatten(1) / white_response[:, None]
         sketch = response @ normal_numbers(derived_seed("sketch"), (SIGNATURE_SIZE, response.shape[1]), scale).T
         signatures = (sketch / sketch.norm(dim=1, keepdim=True)).float().cpu()
-        levels = weights.signal_to_noise.rsqrt().cpu()
+        levels = signal_to_noise.rsqrt().cpu()
         return cls(signatures, (float(levels.min()), float(levels.max())))
 
     @classmethod

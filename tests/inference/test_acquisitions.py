@@ -5,12 +5,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from helpers import save_measurements
 from mri_files import flag, lines_of, noise, spectrum, views, write_bart, write_ismrmrd
 from scanning import folder, fourier  # noqa: F401
 
 from injflow.cli import main
 from injflow.core.settings import SimulateSettings
-from injflow.io.storage.measurement import save_measurements
 from injflow.physics.nonuniform import to_samples
 from injflow.physics.simulation import simulate
 from injflow.physics.specs.mri import sampled_points

@@ -7,11 +7,12 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from helpers import save_measurements
 
 import injflow
 from injflow.core.settings import ReconstructSettings, SimulateSettings
 from injflow.inference.counts import with_counts
-from injflow.io.storage.measurement import load_measurements, save_measurements
+from injflow.io.storage.measurement import load_measurements
 from injflow.physics.noise import PoissonNoise, TransmissionNoise
 from injflow.physics.simulation import simulate
 

@@ -169,9 +169,9 @@ def test_a_protocol_made_with_one_projector_fits_the_other_and_no_other_geometry
     (fourier, stored), (shifted, _) = both(64, {}), both(64, {"centre_offset": 0.05})
     white = noise(1, 1, 64, 64)
     before = fourier.A(white)
-    assert protocol(stored).difference(protocol(fourier), {}) is None
-    assert protocol(fourier).difference(protocol(stored), {}) is None
-    assert protocol(fourier).difference(protocol(shifted), {}) == "another operator"
+    assert Protocol.covering([protocol(stored)], {}).difference(protocol(fourier), {}) is None
+    assert Protocol.covering([protocol(fourier)], {}).difference(protocol(stored), {}) is None
+    assert Protocol.covering([protocol(fourier)], {}).difference(protocol(shifted), {}) == "another operator"
     assert torch.equal(fourier.A(white), before)
 
 

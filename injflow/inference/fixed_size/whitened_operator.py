@@ -46,6 +46,7 @@ class WhitenedOperator:
     For the scanner's operator A₀ and noise level σ, A = diag(1/σ) A₀ diag(scale) and data = (y − A₀ offset)/σ, as real
     rows (K, M). Entries that were not measured have zero weight, and `counts` is the number of the others. So nothing
     else depends on units, noise or masks. In the formulas of inference and training, A is this operator.
+    `white_response` and `signal_to_noise` are those of `noise_weights`, were x white noise of unit variance.
 
     A stack holds the operators of B `scans`. Its rows are then (B·K, …), with each scan's K together, and `weight`,
     `counts`, `white_response`, `signal_to_noise`, `spectrum` and `gram_diagonal` gain a first axis of B.
@@ -70,11 +71,8 @@ class WhitenedOperator:
         offset_response = unwhitened.forward(offset[None])
         self._offset_response = offset_response.expand(scans, *offset_response.shape[1:])
         weights = noise_weights(unwhitened, noise_std, scale.expand(self.shape), scans)
-        self.weight = weights.weight.squeeze(0)
-        self.counts = weights.counts.squeeze(0)
-        self.white_response = weights.white_response.squeeze(0)
-        self.signal_to_noise = weights.signal_to_noise.squeeze(0)
-        """The mean variance of a measurement, were x white noise of unit variance."""
+        self.weight, self.white_response, self.signal_to_noise = (each.squeeze(0) for each in weights)
+        self.counts = (self.weight > 0).sum(-1)
 
     @staticmethod
     def stack(singles: Sequence[WhitenedOperator]) -> WhitenedOperator:
@@ -138,12 +136,8 @@ class WhitenedOperator:
     def thinned(self) -> WhitenedOperator:
         """The same operator, with no weight on a fixed random share of its measurements."""
         kept = self.random("thinned", self.weight.shape[-1]) > NormalDist().inv_cdf(SHARE_LEFT_OUT)
-        return self.weighted(kept)
-
-    def weighted(self, factor: Tensor) -> WhitenedOperator:
-        """The same operator, with each measurement's weight multiplied by `factor`, which broadcasts to (M,)."""
         other = self._copy()
-        other.weight = self.weight * factor
+        other.weight = self.weight * kept
         return other
 
     def flip(self, images: Tensor) -> Tensor:

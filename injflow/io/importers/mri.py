@@ -63,7 +63,7 @@ class _Plan:
     calibration: tuple[int, int] | None
     own_masks: bool
     own_maps: bool
-    mapped: bool
+    estimate_maps: bool
 
     def read(self, number: int) -> _Slice:
         source, sides, mixing = self.source, self.sides, self.noise.mixing
@@ -73,7 +73,7 @@ class _Plan:
         if source.calibration is not None and self.calibration is not None:
             block = coils.centred(finite_complex(source.calibration(number)[0], "a calibration line"), self.calibration)
         centre = whole if block is None else coils.centred(block, sides)
-        parts = samples, self._given_maps(number), block
+        parts = samples, self.given_maps(number), block
         # Mixed alike, so that the image keeps the shading of the coils' root sum of squares.
         samples, maps, block = (
             part if part is None or mixing is None else np.tensordot(mixing, part, 1) for part in parts
@@ -97,13 +97,13 @@ class _Plan:
         )
         y = np.stack([one.samples.real, one.samples.imag])[None]
         scan = ScanBatch(y, GaussianNoise(self.noise.floor(one.samples, one.mask)), operator, gain)
-        if not (estimated and self.mapped):
+        if not (estimated and self.estimate_maps):
             return scan
         from injflow.io.importers.coil_maps import with_maps
 
         return with_maps(scan, self.own_maps)
 
-    def _given_maps(self, number: int) -> np.ndarray | None:
+    def given_maps(self, number: int) -> np.ndarray | None:
         if self.source.maps is None:
             return None
         from injflow.io.importers.coil_maps import resampled
@@ -130,7 +130,7 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report, maps: b
     noise = MriNoise(source, survey.edge.covariance, settings.noise_std, report)
     calibration = None if source.maps else _calibration(source, slices, sides, mask & kept, report)
     stacked = not survey.same_masks, len(slices) > 1
-    plan = _Plan(source, sides, kept, noise, calibration, *stacked, maps or source.maps is not None)
+    plan = _Plan(source, sides, kept, noise, calibration, *stacked, maps)
     gain = scanner_gain(settings, report)
 
     def pieces() -> Iterator[Piece]:
@@ -145,7 +145,7 @@ def import_mri(source: KSpace, settings: ImportSettings, report: Report, maps: b
             truth, info = None, source.scan_info(number)
             if source.full or not kept.all():
                 whole = coils.centred(source.whole(number), sides)
-                truth, most = _full_image(whole / (gain or 1), source, number, sides)
+                truth, most = _full_image(whole / (gain or 1), plan.given_maps(number))
                 level = min(most, float(scan.noise_std.min()) / abs(gain or 1))
                 info = info if source.maps else info.model_copy(update={"truth_noise": (level, source.coils)})
             yield Piece(scan, truth, [source.name(number)], source.affine(number, sides), [info])
@@ -168,7 +168,7 @@ def _sides(source: KSpace, settings: ImportSettings, report: Report) -> tuple[in
     return sides
 
 
-def _full_image(samples: np.ndarray, source: KSpace, number: int, sides: tuple[int, ...]) -> tuple[np.ndarray, float]:
+def _full_image(samples: np.ndarray, maps: np.ndarray | None) -> tuple[np.ndarray, float]:
     """The truth (1, C, H, W) where --accelerate or --mask thins, and the most noise that the coils can have.
 
     It is their root sum of squares, or the least-squares image of the user's maps.
@@ -176,11 +176,8 @@ def _full_image(samples: np.ndarray, source: KSpace, number: int, sides: tuple[i
     peak = float(np.abs(samples).max()) or 1.0
     views = coils.to_image(samples / peak)
     noise = peak * noise_at_most(views)
-    if source.maps is None:
+    if maps is None:
         return peak * np.linalg.norm(views, axis=0)[None, None], noise
-    from injflow.io.importers.coil_maps import resampled
-
-    maps = resampled(source.maps(number), sides)
     power = np.square(np.abs(maps), dtype=float).sum(0)
     image = peak * (maps.conj().astype(complex) * views).sum(0) / power.clip(min=1e-6 * (power.max() or 1))
     return np.stack([image.real, image.imag])[None].astype(np.float32), noise

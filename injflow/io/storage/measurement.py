@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import MISSING, fields
-from pathlib import Path
 from typing import Any
 
 import h5py
@@ -95,19 +94,6 @@ def writing_measurements(path: Stored, count: int, origin: hdf5.Provenance) -> I
         writer = MeasurementWriter(file, count)
         yield writer
         assert writer.done == count, "rows that were never written would read as zeros"
-
-
-def save_measurements(
-    path: Path,
-    measurements: ScanBatch,
-    truth: np.ndarray | None,
-    origin: hdf5.Provenance,
-    image_id: Sequence[str] | None = None,
-    affine: np.ndarray | None = None,
-) -> None:
-    """Write a whole batch as a measurement file, with its true images (B, C, H, W) if there are any."""
-    with writing_measurements(path, len(measurements.y), origin) as writer:
-        writer.add(measurements, truth, image_id, affine)
 
 
 def measurement_layout(path: Stored) -> tuple[int, tuple[int, ...]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from helpers import rewrite, set_attribute
+from helpers import rewrite, save_measurements, set_attribute
 from mri_files import noise, spectrum, views
 from scanning import folder, fourier, imported, refused  # noqa: F401
 
@@ -15,7 +15,7 @@ import injflow
 from injflow.cli import main
 from injflow.core.registry import METHODS
 from injflow.core.settings import ImportSettings
-from injflow.io.storage.measurement import load_measurements, save_measurements
+from injflow.io.storage.measurement import load_measurements
 from injflow.io.storage.result import read_result
 from injflow.physics.specs.coils import ring_of_coils
 

@@ -6,7 +6,7 @@ import h5py
 import nibabel
 import numpy as np
 import pytest
-from helpers import rewrite, set_attribute
+from helpers import rewrite, save_measurements, set_attribute
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scanning import folder  # noqa: F401
@@ -14,7 +14,7 @@ from scanning import folder  # noqa: F401
 from injflow.cli import main
 from injflow.core.errors import FileError
 from injflow.core.settings import SimulateSettings
-from injflow.io.storage.measurement import load_companions, load_measurements, save_measurements
+from injflow.io.storage.measurement import load_companions, load_measurements
 from injflow.physics.noise import GaussianNoise
 from injflow.physics.scans import ScanBatch
 from injflow.physics.simulation import simulate
