@@ -53,7 +53,9 @@ def coil_images(kspace: np.ndarray, recipe: Recipe, threads: int | None = None) 
     return np.moveaxis((maps * image).sum(3), 2, 0)
 
 
-def best(kspace: np.ndarray, score: Callable[[np.ndarray], float], sets: int | None) -> tuple[Recipe, np.ndarray]:
+def best(
+    kspace: np.ndarray, score: Callable[[np.ndarray], float], sets: int | None, weights: tuple[float, ...] = _WEIGHTS
+) -> tuple[Recipe, np.ndarray]:
     """The recipe whose coil images score highest, and those. Each penalty's weight is climbed to its peak."""
     tried: dict[Recipe, tuple[float, np.ndarray]] = {}
 
@@ -64,9 +66,9 @@ def best(kspace: np.ndarray, score: Callable[[np.ndarray], float], sets: int | N
         return tried[recipe][0]
 
     if sets is None:
-        sets = max([1, 2][: len(kspace)], key=lambda count: value(Recipe("W", _WEIGHTS[_FIRST_TRIED], count)))
+        sets = max([1, 2][: len(kspace)], key=lambda count: value(Recipe("W", weights[_FIRST_TRIED], count)))
     for penalty in "WT":
-        recipes, index = [Recipe(penalty, weight, sets) for weight in _WEIGHTS], _FIRST_TRIED
+        recipes, index = [Recipe(penalty, weight, sets) for weight in weights], _FIRST_TRIED
         for step in (-1, 1):
             while 0 <= index + step < len(recipes) and value(recipes[index + step]) > value(recipes[index]):
                 index += step
