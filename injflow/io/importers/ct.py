@@ -1,6 +1,7 @@
 """From sinograms to measurements: the geometry in pixels, the rotation centre and the noise level."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from injflow.core.errors import InputError
 from injflow.core.limits import check_enlargement, check_image_shape, check_measured
 from injflow.core.scan_info import ScanInfo
 from injflow.core.settings import ImportSettings
-from injflow.io.importers.ct_noise import left_over, roughness
+from injflow.io.importers.ct_noise import left_over, noise_law
 from injflow.io.importers.rotation import rotation_centre
 from injflow.io.importers.scan import (
     MATRIX_FLAGS,
@@ -28,6 +29,9 @@ from injflow.physics.noise import GaussianNoise, TransmissionNoise
 from injflow.physics.projection.geometry import Geometry
 from injflow.physics.scans import ScanBatch
 from injflow.physics.specs import Ct
+
+_NEGLIGIBLE_OFFSET, _WORST_ERROR, _WORST_SHARE = 0.05, 0.5, 0.002
+"""Of the axis, in detectors. Its standard error may reach the second, or the third's share of all detectors."""
 
 
 def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> ImportedScans:
@@ -53,21 +57,24 @@ def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> Im
     pixel = source.field / side
     width = f"{pixel * source.unit_mm:.6g} mm" if source.unit_mm else f"{pixel:.4g} of the detector's"
     report.did(f"The image is {side}×{side} about the axis, and a pixel spans {width} (--size changes this).")
-    beam, level, densest = _beam(source, settings), settings.noise_std, int(np.argmax(np.sum(samples, (1, 2))))
+    beam, densest = _beam(source, settings), int(np.argmax(np.sum(samples, (1, 2))))
+    noise: GaussianNoise | TransmissionNoise
     if beam is not None:
         photons = beam(spread[densest], spread[densest] + 1)[0]
-        level = _level_beyond_counts(samples[densest][:, views], photons, operator, report)
-    elif level is None:
-        level = _level(samples[densest], views, operator, report)
+        noise = _counted_noise(samples[densest][:, views], photons, operator, report)
+    elif settings.noise_std is None:
+        noise = _estimated_noise(samples[densest], degrees, views, operator, report)
+    else:
+        noise = GaussianNoise(np.array(settings.noise_std))
     gain = scanner_gain(settings, report)
     full = _operator(source, side, centre, degrees).geometry if len(views) < len(degrees) else None
 
     def pieces() -> Iterator[Piece]:
         for chunk in in_chunks(slices, source.detectors * len(degrees), source.packed_slices):
-            every, noise_std = _gathered(source.read, chunk), np.array(level)
-            noise = GaussianNoise(noise_std) if beam is None else TransmissionNoise(_gathered(beam, chunk), noise_std)
+            every = _gathered(source.read, chunk)
+            own = noise if beam is None else TransmissionNoise(_gathered(beam, chunk), noise.level)
             yield Piece(
-                ScanBatch(np.ascontiguousarray(every[..., views]), noise, operator, gain),
+                ScanBatch(np.ascontiguousarray(every[..., views]), own, operator, gain),
                 truth=None if full is None else _back_projected(every / (gain or 1), full),
                 names=[f"slice {index}" for index in chunk],
                 affines=_affines(source, side, chunk),
@@ -92,7 +99,7 @@ def _gathered(rows: Rows, chunk: np.ndarray) -> np.ndarray:
 
 
 def _beam(source: Sinograms, settings: ImportSettings) -> Rows | None:
-    """The photons of the open beam, unless the noise has one level."""
+    """The photons of the open beam, where the file or the settings give them."""
     if settings.noise_std is not None:
         return None
     if source.beam is None and settings.photons:
@@ -108,17 +115,21 @@ def _centre(source: Sinograms, samples: list[np.ndarray], settings: ImportSettin
         return settings.centre
     if source.centre is not None:
         return source.centre
-    if found := rotation_centre(np.mean(samples, 0), source.degrees):
-        centre, method = found
+    found, error = rotation_centre(np.mean(samples, 0), source.degrees)
+    centre = found if abs(found - middle) > max(2 * error, _NEGLIGIBLE_OFFSET) else middle
+    if error < max(_WORST_ERROR, _WORST_SHARE * source.detectors):
+        taken = "so the middle was taken" if centre == middle else f"{centre - middle:+.2f} from the middle"
         report.did(
-            f"Estimated, {method}, that the axis falls on detector {centre:.2f}, "
-            f"{centre - middle:+.2f} from the middle (--centre states it)."
+            f"Estimated, from the views' moments, that the axis falls on detector {found:.2f} ± {error:.2f}, "
+            f"{taken} (--centre states it)."
         )
-        return centre
-    report.doubt(
-        f"these views do not show where the axis falls, so the middle, {middle:g}, was assumed. Give --centre."
-    )
-    return middle
+    elif centre == middle:
+        report.doubt(
+            f"these views do not show where the axis falls, so the middle, {middle:g}, was assumed. Give --centre."
+        )
+    else:
+        report.doubt(f"these views show only roughly where the axis falls: {found:.1f} ± {error:.1f}. Give --centre.")
+    return centre
 
 
 def _operator(source: Sinograms, side: int, centre: float, degrees: np.ndarray) -> Ct:
@@ -136,23 +147,40 @@ def _operator(source: Sinograms, side: int, centre: float, degrees: np.ndarray) 
     )
 
 
-def _level(sinogram: np.ndarray, views: np.ndarray, operator: Ct, report: Report) -> float:
-    noise, left = roughness(sinogram), left_over(sinogram[:, views], operator)
-    more = f", raised to {left:.3g} by what an image of this size leaves over" * (left > noise)
-    report.did(f"Estimated a noise level of {noise:.3g}{more} (--noise-std states it).")
-    return max(noise, left)
+def _estimated_noise(
+    sinogram: np.ndarray, degrees: np.ndarray, views: np.ndarray, operator: Ct, report: Report
+) -> GaussianNoise | TransmissionNoise:
+    law, kept = noise_law(sinogram, degrees), sinogram[:, views]
+    if law.growth:
+        left = left_over(kept, operator, law.std(kept))
+        least, most = law.std(np.array([kept.min(), kept.max()]))
+        report.did(
+            f"Estimated a noise level that grows with the line integrals, from {least:.3g} to {most:.3g} "
+            f"(--photons states the open beam's, and --noise-std one level for all).{_added(left)}"
+        )
+        # This is the noise of photons, with the growth as the attenuation in the sinogram's units.
+        beam, level = 1 / (law.open_beam * law.growth**2), np.sqrt(law.floor + left**2)
+        return TransmissionNoise(np.array(beam), np.array(level), np.array(law.growth))
+    level, left = law.floor**0.5, left_over(kept, operator)
+    more = f", raised to {left:.3g} by what an image of this size leaves over" * (left > level)
+    report.did(f"Estimated a noise level of {level:.3g}{more} (--noise-std states it).")
+    return GaussianNoise(np.array(max(level, left)))
 
 
-def _level_beyond_counts(sinogram: np.ndarray, beam: np.ndarray, operator: Ct, report: Report) -> float:
+def _counted_noise(sinogram: np.ndarray, beam: np.ndarray, operator: Ct, report: Report) -> TransmissionNoise:
     noise = TransmissionNoise(beam)
     target, std = noise.expansion(sinogram[None, None])
     level = left_over(target[0, 0], operator, std[0, 0])
-    more = f" An image of this size leaves {level:.3g} more over, which is added." * (level > 0)
     report.did(
         f"Each ray's noise is that of its photons: {np.median(beam):,.0f} in the open beam, and down to "
-        f"{noise.photons(sinogram).min():,.0f} (--photons states the first, and --noise-std one level for all).{more}"
+        f"{noise.photons(sinogram).min():,.0f} (--photons states the first, and --noise-std one level for all)."
+        + _added(level)
     )
-    return level
+    return replace(noise, level=np.array(level))
+
+
+def _added(level: float) -> str:
+    return f" An image of this size leaves {level:.3g} more over, which is added." * (level > 0)
 
 
 def _affines(source: Sinograms, side: int, slices: np.ndarray) -> np.ndarray | None:

@@ -1,6 +1,14 @@
-"""The noise of a CT scan: one level for all rays, or that of each ray's photons."""
+"""The noise of a CT scan: how it grows with the line integrals, or what one photon adds to the counts.
+
+Both are read from the finest differences between rays, where the object has least. A scintillator spreads each photon
+over several detectors, which hides noise from those differences, so they are scaled to the noise of broad features.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
+import scipy  # It loads a submodule on first use.
+from numpy.lib.stride_tricks import sliding_window_view
 
 from injflow.physics.noise.counts import neighbours_mean
 from injflow.physics.specs import Ct
@@ -8,20 +16,52 @@ from injflow.physics.specs import Ct
 _FITTED_VOLUME = 2**22
 """The most pixels times views for which the model's own error is measured."""
 _LEAST_FREEDOM = 0.2
-_SHADOW = 0.1
 _MEDIAN_OF_NORMAL = 0.6745
 _ABOUT_ONE = 1.4
 """Whole counts whose variance is within this factor of their mean are taken for single photons."""
+_DETECTOR_ORDER, _VIEW_ORDER = 12, 10
+"""Of the differences that find fine noise along the detector, and broad noise across the views."""
+_MOST_RAYS, _BANDS, _LEAST_IN_BAND = 30_000, 12, 20
+_QUIET_SHARE = 0.3
+_TAILS, _SCALE_OF_NORMAL = 6, 0.8753
+"""The degrees of freedom of the Student's t that is fitted, and the scale that it finds in a standard normal."""
+_MOST_GROWTH = 14.0
+"""Of the variance's logarithm, from the least line integral to the largest."""
+_CLEAR_GAIN, _CLEAR_RISE = 30.0, 1.2
+"""Noise grows if that gains so much log-likelihood, and if its level rises by this factor."""
+_BROAD, _PER_STEP = 4.0, 2.0
+"""A broad feature's least width: in detectors, and in the distances that the field's edge moves between views."""
+_WORST_ERROR = 0.15
+"""The relative error beyond which views are too few to show the noise of broad features."""
 
 
-def roughness(sinogram: np.ndarray) -> float:
-    """The noise level of line integrals (detectors, angles), from second differences in the object's shadow."""
-    rough, values = _differences(sinogram, sinogram)
-    shadow = np.abs(values) >= _SHADOW * np.abs(values).max()
-    return _spread(rough[shadow]) if max(sinogram.shape) > 2 else 0.0
+@dataclass(frozen=True)
+class NoiseLaw:
+    """The variance floor + open_beam·exp(growth·p) of a ray whose line integral is p."""
+
+    floor: float
+    open_beam: float = 0.0
+    growth: float = 0.0
+
+    def std(self, integrals: np.ndarray) -> np.ndarray:
+        return np.sqrt(self.floor + self.open_beam * np.exp(self.growth * np.asarray(integrals, float)))
 
 
-def photon_size(through: np.ndarray, beam: np.ndarray) -> float | None:
+def noise_law(sinogram: np.ndarray, degrees: np.ndarray) -> NoiseLaw:
+    """The noise of line integrals (detectors, angles) in any units. It is flat unless it clearly grows."""
+    if max(sinogram.shape) < 3:
+        return NoiseLaw(0.0)
+    order = np.argsort(degrees, kind="stable")
+    sinogram = sinogram[:, order].astype(float)
+    smooth = scipy.ndimage.gaussian_filter(sinogram, (1.5, 0.6))
+    law = _fitted(*_quiet_differences(sinogram, smooth))
+    if not law.floor + law.open_beam:
+        return law
+    factor = _hidden_by_blur(sinogram[None], law.std(smooth)[None], degrees[order]) ** 2
+    return NoiseLaw(factor * law.floor, factor * law.open_beam, law.growth)
+
+
+def photon_size(through: np.ndarray, beam: np.ndarray, degrees: np.ndarray) -> float | None:
     """What one photon adds to the counts (b, detectors, angles), or None if their noise is not that of photons.
 
     Photons have a variance in proportion to their mean. So the noise is compared between the brighter rays and the
@@ -32,7 +72,8 @@ def photon_size(through: np.ndarray, beam: np.ndarray) -> float | None:
     level = np.median(beam[beam > 0])
     counts = np.divide(through * level, beam, out=np.full_like(through, level), where=beam > 0)
     # The differences all but ignore a mean of nine entries, so that this ratio is not biased by its own divisor.
-    rough, mean = _differences(counts, (8 * neighbours_mean(counts) + counts) / 9)
+    smooth = (8 * neighbours_mean(counts) + counts) / 9
+    rough, mean = _differences(counts, smooth)
     lit = mean > 0
     if not lit.any():
         return None
@@ -45,7 +86,10 @@ def photon_size(through: np.ndarray, beam: np.ndarray) -> float | None:
         return 1.0
     contrast = np.median(mean[dim]) / np.median(mean[bright])
     starved = np.mean(through < size / 2) > 0.01 and level < 1e3 * size
-    return float(size) if starved or (contrast < 0.7 and dim_size > size * np.sqrt(contrast)) else None
+    if not starved and (contrast >= 0.7 or dim_size <= size * np.sqrt(contrast)):
+        return None
+    order, std = np.argsort(degrees, kind="stable"), np.sqrt(size * smooth.clip(min=size))
+    return float(size * _hidden_by_blur(counts[..., order], std[..., order], degrees[order]) ** 2)
 
 
 def left_over(sinogram: np.ndarray, operator: Ct, noise_std: np.ndarray | None = None) -> float:
@@ -72,12 +116,93 @@ def left_over(sinogram: np.ndarray, operator: Ct, noise_std: np.ndarray | None =
     return float(np.sqrt((left - sum(rest)) / freedom)) if left > 1.5 * sum(rest) else 0.0
 
 
+def _quiet_differences(sinogram: np.ndarray, smooth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some of the finest differences, and the line integral about each.
+
+    Among rays of like integrals, those are kept where the object is plainest. That is judged at a coarser scale, whose
+    noise is independent of theirs.
+    """
+    # Air that was masked or clipped holds no noise, and nor do rays that all lost their last photon.
+    clipped = scipy.ndimage.uniform_filter(np.isin(sinogram, [0, sinogram.max()]).astype(float), (9, 3)) > 0.25
+    detail = scipy.ndimage.uniform_filter(scipy.ndimage.gaussian_laplace(sinogram, 1.2, axes=0) ** 2, (9, 3))
+    rough, beside = _differences(sinogram, np.stack([smooth, detail, clipped]))
+    usable = np.flatnonzero(beside[2] == 0)
+    usable = np.random.default_rng(0).permutation(usable)[:_MOST_RAYS]
+    rough, integrals, detail = (values.ravel()[usable] for values in (rough, *beside[:2]))
+    if len(usable) < _BANDS * _LEAST_IN_BAND:
+        return rough, integrals
+    bands = np.array_split(np.argsort(integrals), _BANDS)
+    quiet = np.concatenate([band[np.argsort(detail[band])[: int(_QUIET_SHARE * len(band))]] for band in bands])
+    return rough[quiet], integrals[quiet]
+
+
+def _fitted(rough: np.ndarray, integrals: np.ndarray) -> NoiseLaw:
+    """The likeliest law under Student's t, which ignores what edges remain."""
+    unit = _spread(rough) if len(rough) else 0.0
+    if len(rough) < _BANDS * _LEAST_IN_BAND or not unit or not np.ptp(integrals):
+        return NoiseLaw(unit**2)
+    middle, span = integrals.mean(), np.ptp(integrals)
+    rays = np.square(rough / unit / _SCALE_OF_NORMAL), (integrals - middle) / span
+    flat, growing = (
+        scipy.optimize.minimize(_cost, [-1, -1, most / 4], rays, jac=True, bounds=[(-12, 8), (-12, 8), (0, most)])
+        for most in (0, _MOST_GROWTH)
+    )
+    growth = float(growing.x[2] / span)
+    # Values far from zero are no line integrals, and their open beam would overflow.
+    if len(rough) * (flat.fun - growing.fun) > _CLEAR_GAIN and growth * abs(middle) < 2 * _MOST_GROWTH:
+        floor, rising = unit**2 * np.exp(growing.x[:2])
+        law = NoiseLaw(float(floor), float(rising * np.exp(-growth * middle)), growth)
+        if law.std(integrals.max()) > _CLEAR_RISE * law.std(integrals.min()):
+            return law
+    return NoiseLaw(float(unit**2 * np.exp(flat.x[:2]).sum()))
+
+
+def _cost(parameters: np.ndarray, squares: np.ndarray, places: np.ndarray) -> tuple[float, np.ndarray]:
+    """The mean negative log-likelihood for the squared scale exp(a) + exp(b + c·place), and its gradient."""
+    floor, rising = np.exp(parameters[0]), np.exp(parameters[1] + parameters[2] * places)
+    ratio = squares / (_TAILS * (floor + rising))
+    slope = (1 - (_TAILS + 1) * ratio / (1 + ratio)) / (floor + rising)
+    value = np.mean(np.log(floor + rising) + (_TAILS + 1) * np.log1p(ratio))
+    return value / 2, np.array([slope.mean() * floor, np.mean(slope * rising), np.mean(slope * rising * places)]) / 2
+
+
+def _hidden_by_blur(values: np.ndarray, std: np.ndarray, degrees: np.ndarray) -> float:
+    """By what factor the noise of broad features exceeds `std`, in (b, detectors, rising angles), or 1 if not clearly.
+
+    A feature that is much broader than its movement from one view to the next changes smoothly with the angle. So
+    whatever a local polynomial in the angle leaves of it is noise.
+    """
+    detectors, windows = values.shape[1], len(degrees) - _VIEW_ORDER
+    if windows < 1:
+        return 1.0
+    width = max(_BROAD, _PER_STEP * detectors / 2 * np.deg2rad(np.quantile(np.diff(degrees), 0.9)))
+    reach = int(3 * width)
+    if detectors <= 3 * reach:
+        return 1.0
+    near = sliding_window_view(degrees.astype(float), _VIEW_ORDER + 1)
+    near = (near - near.mean(1, keepdims=True)) / np.ptp(near, axis=1, keepdims=True).clip(min=1e-9)
+    across = np.linalg.svd(np.polynomial.legendre.legvander(2 * near, _VIEW_ORDER - 1)).U[..., -1]
+    steps = np.arange(-reach, reach + 1) / width
+    along = steps * (1 - (steps / 3) ** 2) ** 4
+
+    def filtered(array: np.ndarray, power: int) -> np.ndarray:
+        left = np.einsum("bdwk,wk->bdw", sliding_window_view(array**power, _VIEW_ORDER + 1, 2), across**power)
+        return scipy.ndimage.correlate1d(left, along**power, 1)[:, reach:-reach]
+
+    ratios = filtered(values, 1) / np.sqrt(filtered(std, 2))
+    # Neighbouring ratios share their noise, so the broader the feature, the fewer samples they are worth.
+    factor, error = _spread(ratios), np.sqrt(6 * width / ratios.size)
+    return factor if error < _WORST_ERROR and np.log(max(factor, 1)) > max(3 * error, 0.1) else 1.0
+
+
 def _differences(values: np.ndarray, beside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Second differences along the last two axes, which keep white noise's level, and `beside` cut to match."""
+    """Differences along the last two axes, which keep white noise's level, and `beside` cut to match."""
     rough = values.astype(float)
-    for axis in (-2, -1):
+    for axis, most in ((-2, _DETECTOR_ORDER), (-1, 2)):
         if values.shape[axis] > 2:
-            rough, beside = np.diff(rough, 2, axis) / np.sqrt(6), np.delete(beside, [0, -1], axis)
+            order = min(most, 2 * max(1, values.shape[axis] // 8))
+            rough = np.diff(rough, order, axis) / np.sqrt(scipy.special.comb(2 * order, order))
+            beside = np.take(beside, order // 2 + np.arange(rough.shape[axis]), axis)
     return rough, beside
 
 

@@ -51,7 +51,8 @@ def line_integrals(scan: Radiographs, settings: ImportSettings, report: Report) 
     _check_faulty(beam <= 0)
     kept = _unblocked(views - dark, beam, report)
     through = (views - dark)[..., kept]
-    photon = float(beam.mean()) / settings.photons if settings.photons else photon_size(through, beam)
+    degrees = scan.degrees[kept]
+    photon = float(beam.mean()) / settings.photons if settings.photons else photon_size(through, beam, degrees)
     frames = "the mean dark and white frames" if scan.darks else "the mean white frame, and no dark frame"
     report.did(f"Counts become −ln((data − dark)/(white − dark)), with {frames}.")
     warned = False
@@ -71,15 +72,13 @@ def line_integrals(scan: Radiographs, settings: ImportSettings, report: Report) 
             warned = True
             report.warn("some counts are no brighter than the dark frame, and were interpolated from their neighbours.")
         transmission = np.divide(np.maximum(through, least), beam, out=np.ones_like(through), where=beam > 0)
-        return _repaired(-np.log(transmission), faulty, scan.degrees[kept]).astype(np.float32)
+        return _repaired(-np.log(transmission), faulty, degrees).astype(np.float32)
 
     def photons(first: int, last: int) -> np.ndarray:
         beam = fields(scan.flats(first, last), dark_rows(first, last))[0]
         return (np.where(beam > 0, beam, np.median(beam)) / photon).astype(np.float32)
 
-    return Sinograms(
-        scan.count, scan.degrees[kept], scan.detectors, read, scan.detectors, beam=photons if photon else None
-    )
+    return Sinograms(scan.count, degrees, scan.detectors, read, scan.detectors, beam=photons if photon else None)
 
 
 def _usable_frames(flats: np.ndarray, darks: np.ndarray, report: Report) -> tuple[np.ndarray, np.ndarray]:

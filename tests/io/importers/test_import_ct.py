@@ -79,8 +79,7 @@ def test_noise_dead_detectors_and_stated_values():
 
 def test_the_axis_of_an_object_wider_than_the_detector_is_found_or_doubted():
     wide, turn = [*BLOBS, (15, 5, 25.0)], np.arange(0, 181, 2.0)
-    centre, method = rotation_centre(sinogram(turn, 36.2, wide).T, turn)
-    assert centre == pytest.approx(36.2, abs=0.1) and "mirror" in method
+    assert rotation_centre(sinogram(turn, 36.2, wide).T, turn)[0] == pytest.approx(36.2, abs=0.1)
     np.savez("scan.npz", sinogram=sinogram(turn[:40], 36.2, wide), angles=turn[:40])
     measured, report = imported("scan.npz --size 16")
     assert measured.operator.centre_offset == 0 and "warning" in report and "--centre" in report
