@@ -32,7 +32,7 @@ _CLEAR_GAIN, _CLEAR_RISE = 30.0, 1.2
 _BROAD, _PER_STEP = 4.0, 2.0
 """A broad feature's least width: in detectors, and in the distances that the field's edge moves between views."""
 _WORST_ERROR = 0.15
-"""The relative error beyond which views are too few to show the noise of broad features."""
+"""The relative error of the noise of broad features beyond which only its lower bound is taken."""
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,9 @@ def _hidden_by_blur(values: np.ndarray, std: np.ndarray, degrees: np.ndarray) ->
     ratios = filtered(values, 1) / np.sqrt(filtered(std, 2))
     # Neighbouring ratios share their noise, so the broader the feature, the fewer samples they are worth.
     factor, error = _spread(ratios), np.sqrt(6 * width / ratios.size)
-    return factor if error < _WORST_ERROR and np.log(max(factor, 1)) > max(3 * error, 0.1) else 1.0
+    if (least := float(factor * np.exp(-max(3 * error, 0.1)))) <= 1:
+        return 1.0
+    return factor if error < _WORST_ERROR else least
 
 
 def _differences(values: np.ndarray, beside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

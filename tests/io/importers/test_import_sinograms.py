@@ -98,6 +98,14 @@ def test_white_noise_gets_one_level(views, masked):
     assert isinstance(scans.noise, GaussianNoise) and scans.noise_std == pytest.approx(0.03, rel=0.15)
 
 
+def test_few_views_of_a_blurring_detector_still_bound_its_noise():
+    clean = integrals(half_turn(30))
+    blurred = scipy.ndimage.gaussian_filter1d(
+        clean + 0.03 * np.random.default_rng(2).standard_normal(clean.shape), 1, 0
+    )
+    assert 0.01 < np.median(noise_law(blurred, half_turn(30)).std(clean)) < 0.036
+
+
 @pytest.mark.parametrize("blur", [0.6, 1.2])
 def test_a_detector_that_spreads_each_photon_hides_none_of_the_noise(blur):
     degrees = half_turn(180)
