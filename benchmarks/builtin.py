@@ -47,7 +47,7 @@ _SCANS = (
     (
         0.64,
         Mixture(varied=1, real=0.04, ct=0, mri=1, shots=0.1, any_pose=True, lesions=0.25),
-        {"brains": 22, "head": 12, "mri": 45, "ct": 3, "leaves": 9, "made": 9},
+        {"brains": 22, "head": 12, "mri": 44, "ct": 2, "leaves": 7, "made": 13},
     ),
     (
         0.36,
