@@ -45,13 +45,13 @@ ARCHITECTURE, IMAGE_SHAPE = GridArchitecture(any_pose=True), (1, 256, 256)
 _COLIN = Path("/usr/share/mricron/templates/ch2.nii.gz")
 _SCANS = (
     (
-        0.64,
-        Mixture(varied=1, real=0.04, ct=0, mri=1, shots=0.1, any_pose=True, lesions=0.25),
+        0.68,
+        Mixture(varied=1, real=0.1, ct=0, mri=1, shots=0.1, any_pose=True, lesions=0.25),
         {"brains": 22, "head": 12, "mri": 44, "ct": 2, "leaves": 7, "made": 13},
     ),
     (
-        0.36,
-        Mixture(varied=1, real=1, ct=0.83, mri=0, any_pose=True, lesions=0.2),
+        0.32,
+        Mixture(varied=1, real=1, ct=0.78, mri=0, any_pose=True, lesions=0.2),
         {"brains": 5, "head": 3, "mri": 12, "ct": 42, "leaves": 10, "made": 28},
     ),
 )

@@ -43,9 +43,16 @@ def variation(images: np.ndarray, inside: np.ndarray) -> float:
     return float(np.hypot(down, across)[..., inside[1:, 1:]].mean())
 
 
+def thresholds(values: np.ndarray) -> np.ndarray:
+    """Each lies between two of the values that occur, since an image of whole numbers has many pixels at each."""
+    distinct = np.unique(values)
+    above = np.searchsorted(distinct, np.quantile(values, THRESHOLDS), "right")
+    return (distinct[above - 1] + distinct[above]) / 2
+
+
 def scores(truth: np.ndarray, mean: np.ndarray, half_width: np.ndarray, draws: np.ndarray) -> dict[str, float]:
     inside = ndimage.binary_fill_holes(ndimage.gaussian_filter(truth, 2) > 0.12)
-    error, levels = abs(mean - truth)[inside], np.quantile(truth[inside], THRESHOLDS)
+    error, levels = abs(mean - truth)[inside], thresholds(truth[inside])
     lowest, highest = np.quantile((draws[..., None] > levels).sum((1, 2)), [0.05, 0.95], axis=0)
     areas = (truth[..., None] > levels).sum((0, 1))
     return {

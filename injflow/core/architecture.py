@@ -154,6 +154,7 @@ class Corrections(Record):
     density_power: PositiveFloat
     share_factor: PositiveFloat
     scale_factor: PositiveFloat
+    scale_spread: PositiveFloat
     least_band_factor: PositiveFloat
     shift_blur: PositiveFloat
 

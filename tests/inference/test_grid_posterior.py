@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import measure, rms
+from pyro.distributions import Normal
 
 import injflow
 from injflow.inference.grid.basis import WaveletBasis
@@ -14,7 +15,7 @@ from injflow.inference.grid.estimate import Estimate
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.held_back import HeldBack
 from injflow.inference.grid.iteration import _DataConsistency
-from injflow.inference.grid.scales import fit_scales
+from injflow.inference.grid.scales import Priors, fit_scales
 from injflow.phantoms import phantoms
 from injflow.physics.linear_model import LinearModel
 from injflow.physics.operators.fourier import Fourier
@@ -120,10 +121,11 @@ def test_svi_finds_the_scales_that_the_closed_form_gives(truth):
     """Without noise the model is linear and Gaussian in the logarithms."""
     expected, none = torch.ones(1, 4), torch.zeros(0)
     held = HeldBack(none, none, truth**2 * expected, expected, 1e-12 * expected, none)
-    prior = 0.3**2 + 0.15**2 * torch.eye(4)
-    mean = prior @ torch.linalg.solve(prior + 0.15**2 * torch.eye(4), np.log(truth) * expected[0])
-    found = fit_scales(held, torch.ones(1), 40)
-    torch.testing.assert_close(found.bands[0], mean.exp(), atol=0, rtol=0.005)
+    prior, error = 0.3**2 + 0.15**2 * torch.eye(4), 0.2**2 + 0.15**2 * torch.eye(4)
+    gain = prior @ torch.linalg.inv(prior + error)
+    found = fit_scales(held, torch.ones(1), 40, Priors(Normal(0.0, 0.3), 0.2))
+    torch.testing.assert_close(found.bands[0], (gain @ (np.log(truth) * expected[0])).exp(), atol=0, rtol=0.005)
+    assert float(found.doubt) == pytest.approx(float((prior - gain @ prior).mean().sqrt()), rel=0.25)
     assert found.elbo[0, -5:].mean() > found.elbo[0, 0]
 
 

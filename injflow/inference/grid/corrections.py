@@ -7,11 +7,13 @@ likelihood as it is, but makes that ridge count 1/f² times as much. The numbers
 from dataclasses import replace
 
 import torch
+from pyro.distributions import Normal
 from torch import Tensor
 
 from injflow.core.architecture import Corrections
 from injflow.core.tensors import flat
 from injflow.inference.grid.gaussian import LocalGaussian
+from injflow.inference.grid.scales import Priors
 from injflow.inference.prepared import PreparedScans
 from injflow.model.grid.frame import blurred
 from injflow.physics.linear_model import OTHER_STEPS, LinearModel
@@ -26,6 +28,11 @@ def damped(scans: PreparedScans, numbers: Corrections) -> LinearModel:
     if scans.groups.name == "shots":
         return _for_shots(model, numbers.density_power)
     return _for_uneven_noise(model)
+
+
+def priors(numbers: Corrections) -> Priors:
+    """For the scales' fit, which takes the held-back measurements to be typical."""
+    return Priors(Normal(0.0, numbers.scale_spread), 0)
 
 
 def widened(gaussian: LocalGaussian, numbers: Corrections) -> LocalGaussian:

@@ -36,6 +36,7 @@ _FEATURE_BLUR, _FIELD_BLUR = 1.0, 8.0
 """Gaussian widths in pixels, of f and of u. Chosen on discs and rings added to validation brains."""
 _CACHED_PIXELS, _DRAWS_AT_ONCE = 2**18, 128
 """Limits on the draws that are solved together: on a CPU for its cache, and elsewhere for memory."""
+_GOLDEN = (5**0.5 - 1) / 2
 _TOLERANCE = 0.001
 """The mean square of the residual at which a draw is finished. It bounds the draw's error, in posterior variances."""
 
@@ -59,6 +60,8 @@ class LocalGaussian:
     steps: int
     share: Tensor | None = None
     feature: Tensor | None = None
+    doubt: Tensor | None = None
+    """The standard deviation (B,) of the logarithm of a factor on s and κ, of which each draw takes its own value."""
 
     @classmethod
     def about(cls, prior: GridPrior, estimate: Estimate, inferred: Tensor) -> "LocalGaussian":
@@ -98,14 +101,18 @@ class LocalGaussian:
         noise = per_scan(self.noise, self.phase)
         solve = self._solver()
         # A draw takes three seeds in a row, for ξ, u and e.
-        draw_seeds = seeds + 3 * torch.arange(count, device=seeds.device)[:, None]
         blocks = []
-        for block_seeds in draw_seeds.split(block_size):
+        for numbers in torch.arange(count, device=seeds.device)[:, None].split(block_size):
+            block_seeds = seeds + 3 * numbers
             draws = self._from_prior(block_seeds)
             if self.share is not None and self.feature is not None:
                 field = smooth_noise(block_seeds + 1, draws, _FIELD_BLUR).to(draws.dtype)
                 draws = draws.addcmul(self.share * self.feature, field)
                 draws = draws.real.to(draws.dtype) if self.model.real else draws
+            if self.doubt is not None:
+                # The golden ratio's multiples spread any number of draws evenly over the factor's quantiles.
+                normal = 2**0.5 * torch.erfinv(2 * ((0.5 + _GOLDEN * numbers) % 1) - 1)
+                draws = draws * (normal * self.doubt).exp()[..., None, None, None]
             perturbed_gram = partial(self.model.perturbed_gram, seeds=block_seeds + 2)
             residuals = Product.apply(draws * (1 / noise), perturbed_gram, self.model.gram) * noise
             blocks.append(draws - solve(residuals))

@@ -1,13 +1,14 @@
 """Each scan's own scale for every band of the posterior, and its noise level, by SVI in Pyro.
 
-    log κ ~ N(0, ·)            a factor on every band's s
-    log τ_b ~ N(log κ, ·)      one for each band
+    log κ ~ Gumbel(·)          a factor on every band's s. A scan can be far harder than it looks, but not far easier
+    log τ_b ~ N(log κ, ·)      one for each band, written as log κ + δ_b
     log ν ~ N(0, ·)            and one on the noise
-    log E_b ~ N(log(τ_b² P_b + ν² N_b), ·)     the energy of the held-back errors in band b
+    log λ ~ N(0, ·)            how much harder the few held-back measurements are to predict than the rest
+    log E_b ~ N(log(τ_b² P_b + ν² N_b) + 2 log λ, ·)     the energy of the held-back errors in band b
     log R ~ N(log ν, ·)        the estimate's residual on all the data, over the noise level
 
-P and N are the energies that the posterior and the noise predict. Given τ and ν, the image's posterior is
-`gaussian.LocalGaussian`, so the variational distribution covers only these six numbers.
+P and N are the energies that the posterior and the noise predict. λ is integrated out. Given τ and ν, the image's
+posterior is `gaussian.LocalGaussian`, so the variational distribution covers only six numbers.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from dataclasses import dataclass
 import pyro
 import torch
 from pyro import poutine
-from pyro.distributions import MultivariateNormal, Normal
+from pyro.distributions import Distribution, Gumbel, MultivariateNormal, Normal
 from torch import Tensor
 
 from injflow.core.noise_table import normal_rows
@@ -24,8 +25,20 @@ from injflow.core.pyro_lock import PYRO_LOCK
 from injflow.inference.grid.held_back import HeldBack
 from injflow.model.grid.transform import LEVELS
 
-# The standard deviations of the five lines above. They are round numbers, not tuned.
-_COMMON, _BAND, _NOISE, _ENERGY, _RESIDUAL = 0.3, 0.15, 0.5, 0.3, 0.12
+
+@dataclass(frozen=True)
+class Priors:
+    """That of log κ, and the standard deviation of log λ."""
+
+    common: Distribution
+    ease: float
+
+
+# On 30 simulated scans of validation images, the log of the width that intervals needed had a mean of 0 and a standard
+# deviation of 0.19. The log of the held-back errors' size differed from it by 0.22.
+PRIORS = Priors(Gumbel(-0.085, 0.15, validate_args=False), 0.2)
+# The other standard deviations above are round numbers, not tuned.
+_BAND, _NOISE, _ENERGY, _RESIDUAL = 0.15, 0.5, 0.3, 0.12
 _PARTICLES = 16
 _RATE, _MOMENTUM, _LONGEST_STEP = 0.7, 0.6, 0.3
 _BANDS = LEVELS + 1
@@ -33,10 +46,11 @@ _BANDS = LEVELS + 1
 
 @dataclass(frozen=True)
 class Scales:
-    """The posterior medians of τ (B, 4) and ν (B,), and the ELBO at each step (B, steps)."""
+    """The posterior medians of τ (B, 4) and ν (B,), log κ's standard deviation (B,), and the ELBO (B, steps)."""
 
     bands: Tensor
     noise: Tensor
+    doubt: Tensor
     elbo: Tensor
 
 
@@ -51,7 +65,7 @@ class _NormalFromNoise(Normal):
         return torch.addcmul(self.loc, self.scale, self._white)
 
 
-def fit_scales(held: HeldBack | None, residual: Tensor, steps: int) -> Scales:
+def fit_scales(held: HeldBack | None, residual: Tensor, steps: int, priors: Priors = PRIORS) -> Scales:
     """Fit τ and ν to the held-back errors and to `residual` (B,), each estimate's residual over its noise level.
 
     The fit has only six numbers for each scan, so it is quicker on the CPU.
@@ -60,11 +74,11 @@ def fit_scales(held: HeldBack | None, residual: Tensor, steps: int) -> Scales:
     energies = [unknown] * 3 if held is None else [held.observed, held.of_posterior, held.of_noise]
     # With few measurements an estimate fits some of the noise, so a small residual is no evidence of less noise.
     logs = torch.cat([*energies, residual.clamp(min=1)[:, None]], 1).log().cpu()
-    model = _model(*logs.split(_BANDS, 1))
+    model = _model(logs, priors)
     mean = torch.cat([logs.new_zeros(len(logs), _BANDS + 1), logs[:, -1:].nan_to_num(0)], 1)
     log_std = torch.full_like(mean, -2.3)
     move = torch.zeros_like(mean)
-    trace = []
+    trace, means = [], []
     # The particles are antithetic pairs.
     halves = normal_rows(torch.arange(steps), _PARTICLES // 2 * (_BANDS + 2), logs).view(steps, -1, 1, _BANDS + 2)
     for white in torch.cat([halves, -halves], 1):
@@ -77,33 +91,36 @@ def fit_scales(held: HeldBack | None, residual: Tensor, steps: int) -> Scales:
         mean = mean + move
         log_std = log_std + (_RATE / 4 * log_std_gradient).clamp(-_LONGEST_STEP, _LONGEST_STEP)
         trace.append(elbo.detach())
-    medians = mean.exp().to(residual)
-    return Scales(medians[:, :_BANDS], medians[:, -1], torch.stack(trace, 1).to(residual))
+        means.append(mean)
+    # The later steps only wander with the particles' noise, which their average removes.
+    offsets, common, noise = torch.stack(means[steps // 2 :]).mean(0).to(residual).split([_BANDS, 1, 1], 1)
+    doubt = log_std[:, _BANDS].exp().to(residual)
+    return Scales((common + offsets).exp(), noise[:, 0].exp(), doubt, torch.stack(trace, 1).to(residual))
 
 
-def _model(observed: Tensor, of_posterior: Tensor, of_noise: Tensor, residual: Tensor) -> Callable[[], None]:
-    """Pyro's model of log τ, κ and ν, given the logarithms of E, P and N (B, 4) and of R (B, 1). NaN is unobserved."""
-    values = torch.cat([observed, residual], 1)
-    seen = values.isfinite()
-    spread = values.new_tensor([*[_ENERGY] * _BANDS, _RESIDUAL])
-    values, of_posterior, of_noise = (part.nan_to_num(0, 0, 0) for part in (values, of_posterior, of_noise))
-    covariance = values.new_tensor([*[_BAND] * _BANDS, 0, _NOISE]).square().diag()
-    covariance[:-1, :-1] += _COMMON**2
-    prior = MultivariateNormal(values.new_zeros(_BANDS + 2), covariance, validate_args=False)
+def _model(logs: Tensor, priors: Priors) -> Callable[[], None]:
+    """Pyro's model of δ, log κ and log ν, given the `logs` of E, P, N and R (B, 13). NaN is unobserved."""
+    seen_energies, seen_residual = logs[:, :_BANDS].isfinite().all(1), logs[:, -1].isfinite()
+    observed, of_posterior, of_noise, residual = logs.nan_to_num(0, 0, 0).split(_BANDS, 1)
+    factor = torch.linalg.cholesky(logs.new_full((_BANDS,), _ENERGY**2).diag() + (2 * priors.ease) ** 2)
 
     def model() -> None:
-        bands, _, noise = pyro.sample("logs", prior).split([_BANDS, 1, 1], -1)
-        expected = torch.cat([torch.logaddexp(2 * bands + of_posterior, 2 * noise + of_noise), noise], -1)
-        pyro.sample("seen", Normal(expected, spread, validate_args=False).mask(seen).to_event(1), obs=values)
+        offsets = pyro.sample("offsets", Normal(logs.new_zeros(_BANDS), _BAND, validate_args=False).to_event(1))
+        common = pyro.sample("common", priors.common)
+        noise = pyro.sample("noise", Normal(0.0, _NOISE, validate_args=False))
+        expected = torch.logaddexp(2 * (common[..., None] + offsets) + of_posterior, 2 * noise[..., None] + of_noise)
+        energies = MultivariateNormal(expected, scale_tril=factor, validate_args=False)
+        pyro.sample("energies", energies.mask(seen_energies), obs=observed)
+        pyro.sample("residual", Normal(noise, _RESIDUAL, validate_args=False).mask(seen_residual), obs=residual[:, 0])
 
     return model
 
 
 def _elbo(model: Callable[[], None], guide: Normal) -> Tensor:
     """(B,). Pyro's own ELBOs sum over the scans, but each needs its own."""
+    drawn = guide.rsample()
+    values = {"offsets": drawn[..., :_BANDS], "common": drawn[..., _BANDS], "noise": drawn[..., -1]}
     with PYRO_LOCK:
-        drawn = poutine.trace(lambda: pyro.sample("logs", guide.to_event(1))).get_trace()
-        scored = poutine.trace(poutine.replay(model, trace=drawn)).get_trace()
-    sites = scored.nodes["logs"], scored.nodes["seen"], drawn.nodes["logs"]
-    log_prior, log_data, log_q = (site["fn"].log_prob(site["value"]) for site in sites)
-    return (log_prior + log_data - log_q).mean(0)
+        sites = poutine.trace(poutine.condition(model, values)).get_trace().nodes.values()
+    log_joint = sum(site["fn"].log_prob(site["value"]) for site in sites if site["type"] == "sample")
+    return (log_joint - guide.log_prob(drawn).sum(-1)).mean(0)

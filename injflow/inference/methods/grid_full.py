@@ -13,7 +13,7 @@ from injflow.inference.grid import corrections, held_back
 from injflow.inference.grid.doubts import SURPRISING, doubts
 from injflow.inference.grid.estimate import plug_and_play
 from injflow.inference.grid.gaussian import LocalGaussian
-from injflow.inference.grid.scales import fit_scales
+from injflow.inference.grid.scales import PRIORS, fit_scales
 from injflow.inference.grid.summary import summarise
 from injflow.inference.guide import GuidedGridPrior
 from injflow.inference.preparation import Preparation
@@ -52,11 +52,12 @@ def _posterior(prior: GridPrior, scans: PreparedScans, settings: ReconstructSett
 
     held = held_back.check(prior, scans, estimate) if settings.self_check else None
     misfit = model.residual_std(image) / estimate.noise
-    scales = fit_scales(held, misfit, settings.svi_steps)
+    stored = prior.architecture.corrections
+    scales = fit_scales(held, misfit, settings.svi_steps, PRIORS if stored is None else corrections.priors(stored))
 
     gaussian = LocalGaussian.about(prior, compressed, inferred)
-    if (stored := prior.architecture.corrections) is None:
-        gaussian, mean = gaussian.rescaled(scales.bands, scales.noise), image
+    if stored is None:
+        gaussian, mean = replace(gaussian.rescaled(scales.bands, scales.noise), doubt=scales.doubt), image
     else:
         gaussian = gaussian.rescaled(scales.bands.clamp(min=stored.least_band_factor), scales.noise)
         mean = corrections.centred(gaussian, image, stored)

@@ -175,7 +175,7 @@ def _ct(batch: _Batch) -> Problem:
     sides = batch.sides((side, side))
     truth = batch.patches(sides)
     operator = on_complex_images(operators.radon(sides[0], batch.device), paired=False)
-    integrals, lengths = operator.forward(torch.stack([_as_scanned(truth), torch.ones_like(truth)]))
+    integrals, lengths = operator.forward(torch.stack([truth, torch.ones_like(truth)]))
     depth = integrals / integrals.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-6)
     attenuation = depth.clamp(min=0) * per_scan(torch.rand(batch.count, device=batch.device), depth) * _DEEPEST
     true_std = (attenuation / 2).exp()
@@ -189,17 +189,6 @@ def _ct(batch: _Batch) -> Problem:
     brightness = depth.abs() + 1e-6
     power = (noise.square() * brightness).sum((1, 2, 3), keepdim=True) / brightness.sum((1, 2, 3), keepdim=True)
     return Problem(truth, with_noise(model, batch.levels(*_CT_NOISE), noise * power.rsqrt()))
-
-
-def _as_scanned(truth: Tensor) -> Tensor:
-    """The image whose projections are those of the object, of which `truth` holds the mean over each pixel.
-
-    The projector interpolates between pixels, which blurs, and a real object is not so blurred. An estimate that took
-    the projector at its word would show a bright rim at every edge. Some users' scans are simulated with it, though.
-    """
-    down, across = (torch.fft.fftfreq(side, device=truth.device).sinc() for side in truth.shape[2:])
-    sharpening = (down[:, None] * across) ** (-2 * one_of([0, 0.5, 0.75, 1]))
-    return torch.fft.ifft2(torch.fft.fft2(truth) * sharpening).real.to(truth.dtype)
 
 
 def _patch(example: Example, sides: Sides, real: bool, mixture: Mixture) -> Tensor:
