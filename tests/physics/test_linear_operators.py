@@ -16,7 +16,7 @@ from injflow.physics.operators.channels import FromChannels, ToChannels
 from injflow.physics.operators.fourier import Fourier
 from injflow.physics.operators.nufft import Nufft
 from injflow.physics.operators.sense import Sense, Sensitivities
-from injflow.physics.specs import OPERATORS, Mri
+from injflow.physics.specs import OPERATORS, Ct, Mri
 from injflow.physics.specs.coils import ring_of_coils
 from injflow.physics.specs.non_cartesian import radial
 
@@ -49,6 +49,7 @@ def theirs():
 
 BUILDERS = {
     **{kind: lambda kind=kind: designed(kind) for kind in OPERATORS if kind not in ("mri", "non_cartesian")},
+    "pixel means": lambda: Ct((2, *SIDES), np.arange(0.0, 180, 20), pixel_means=1).build(LIKE),
     "stored lines": lambda: designed("mri", True, coils=3),
     "stored lines of one coil": lambda: designed("mri", True),
     "stored spokes": lambda: designed("non_cartesian", True, coils=2),
@@ -182,3 +183,15 @@ def test_compression_leaves_few_coils_and_nearly_the_same_equations(pattern):
     assert small.maps.shape[2] <= 5
     torch.testing.assert_close(small.forward(x), y)
     assert (small.adjoint(y) - operator.gram(x)).norm() < 0.01 * operator.gram(x).norm()
+
+
+def test_pixel_means_project_as_the_object_does_in_closed_form():
+    """A Gaussian's mean over a pixel, and its line integral's over a detector, both gain a variance of 1/12."""
+    variance, places = 1.5 + 1 / 12, torch.arange(21).double() - 10
+    profile = torch.exp(-(places**2) / (2 * variance)) / (2 * torch.pi * variance) ** 0.5
+    image, angles = (profile[:, None] * profile)[None, None], np.array([20.0, 35, 70, 110])
+    plain, means = (
+        (Ct((1, 21, 21), angles, 21, axis_position=10, pixel_means=flag).build(LIKE).forward(image) - profile[:, None])
+        for flag in (None, 1)
+    )
+    assert means.norm() < 0.3 * plain.norm()

@@ -144,6 +144,7 @@ def _operator(source: Sinograms, side: int, centre: float, degrees: np.ndarray) 
         source_distance=before and before * scale,
         detector_distance=behind and behind * scale,
         axis_position=(side - 1) / 2,
+        pixel_means=True,
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from injflow.core.tensors import gradient, gradient_transposed
 from injflow.physics.cubic import keys_kernel
 from injflow.physics.operators.base import Groups, LinearOperator
 from injflow.physics.projection.back_projection import filtered_back_projection, ramp_filtered
@@ -24,15 +25,20 @@ class Radon(LinearOperator):
 
     The image is multiplied by any `support`, and the projector's rays by any `interpolation` (detectors, rays).
     In the default geometry it is deepinv's `Tomography(angles, side, normalize=False)`.
+
+    The projector interpolates between pixels, which blurs with a variance of 1/6 pixel². A real object is not blurred
+    so, and its estimate would show a bright rim at every edge. So a `prefiltered` image is first sharpened by as much,
+    with 1 − ∇²/12 (quasi-interpolation; Blu and Unser, 1999).
     """
 
     geometry: Geometry
     projector: Projector
     support: Tensor | None
     interpolation: Tensor | None
+    prefiltered: bool = False
 
     @classmethod
-    def of(cls, geometry: Geometry, like: Tensor) -> Self:
+    def of(cls, geometry: Geometry, like: Tensor, prefiltered: bool = False) -> Self:
         """On the device of `like`, and at its precision."""
         side, crossings = geometry.side, geometry.crossings
         support = interpolation = None
@@ -46,17 +52,15 @@ class Radon(LinearOperator):
             # In single precision, as deepinv decides for the pixels on the circle itself.
             squares = (2 * torch.arange(side, dtype=torch.float32, device="cpu") / max(1, side - 1) - 1).square()
             support = (squares + squares[:, None] <= 1).to(like)
-        return cls(geometry, projector(geometry, crossings).to(like), support, interpolation)
+        return cls(geometry, projector(geometry, crossings).to(like), support, interpolation, prefiltered)
 
     def forward(self, x: Tensor) -> Tensor:
-        views = self.projector(self._on_support(x).reshape(-1, self.geometry.side**2))
+        views = self.projector(self._on_support(self._sharpened(x)).reshape(-1, self.geometry.side**2))
         views = views.reshape(*x.shape[:-2], len(self.geometry.degrees), -1).mT
         return views.contiguous() if self.interpolation is None else self.interpolation @ views
 
     def adjoint(self, y: Tensor) -> Tensor:
-        views = y.mT if self.interpolation is None else y.mT @ self.interpolation
-        images = self.projector.transposed(views.flatten(0, -3).flatten(1))
-        return self._on_support(images.reshape(*y.shape[:-2], self.geometry.side, -1)).contiguous()
+        return self._sharpened(self._back_projected(y))
 
     def precondition(self, y: Tensor) -> Tensor:
         """The ramp filter. Each view has the same weight, as suits a half turn, or a fan's whole turn."""
@@ -64,7 +68,7 @@ class Radon(LinearOperator):
 
     def naive(self, y: Tensor) -> Tensor:
         if self.geometry.source_distance == math.inf and self.geometry.pitch <= 1:
-            return super().naive(y)
+            return self._back_projected(self.precondition(y))
         return filtered_back_projection(y, self.geometry)
 
     def groups(self, y: Tensor) -> Groups:
@@ -73,6 +77,14 @@ class Radon(LinearOperator):
     @property
     def least_batch(self) -> int:
         return 8
+
+    def _back_projected(self, y: Tensor) -> Tensor:
+        views = y.mT if self.interpolation is None else y.mT @ self.interpolation
+        images = self.projector.transposed(views.flatten(0, -3).flatten(1))
+        return self._on_support(images.reshape(*y.shape[:-2], self.geometry.side, -1)).contiguous()
+
+    def _sharpened(self, x: Tensor) -> Tensor:
+        return x + gradient_transposed(gradient(x)) / 12 if self.prefiltered else x
 
     def _on_support(self, x: Tensor) -> Tensor:
         return x if self.support is None else x * self.support

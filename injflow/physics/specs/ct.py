@@ -30,12 +30,13 @@ class Ct(OperatorSpec):
     """Line integrals of a square image, at the angles in `array` (degrees). y is (B, C, detectors, angles).
 
     Lengths are in pixels, so y is in the image's units times pixels. `projection.geometry` gives the geometry. With
-    `circle`, only the image's inscribed circle is measured, as in deepinv's `Tomography(circle=True)`.
+    `circle`, only the image's inscribed circle is measured, as in deepinv's `Tomography(circle=True)`. With
+    `pixel_means`, a pixel is a real object's mean over its square, and not a point between which rays interpolate.
     """
 
     kind = "ct"
     dataset = "angles"
-    attributes = (*_DETECTOR, "axis_position", "circle")
+    attributes = (*_DETECTOR, "axis_position", "circle", "pixel_means")
     flags = ("angles", "arc", "fan", "photons", "attenuation", *_DETECTOR)
     default_noise_std = 0.2
 
@@ -50,6 +51,7 @@ class Ct(OperatorSpec):
         detector_distance: float | None = None,
         axis_position: float | None = None,
         circle: float | None = None,
+        pixel_means: float | None = None,
     ) -> None:
         side = image_shape[2]
         if image_shape[1] != side:
@@ -67,6 +69,7 @@ class Ct(OperatorSpec):
         self.detector_distance = None if detector_distance is None else float(detector_distance)
         self.axis_position = default_axis(side) if axis_position is None else float(axis_position)
         self.circle = 1 if circle else None
+        self.pixel_means = 1 if pixel_means else None
         self._check_geometry(side)
 
     def _check_geometry(self, side: int) -> None:
@@ -126,4 +129,4 @@ class Ct(OperatorSpec):
     def build(self, like: Tensor) -> LinearOperator:
         from injflow.physics.operators.radon import Radon
 
-        return Radon.of(self.geometry, like)
+        return Radon.of(self.geometry, like, bool(self.pixel_means))
