@@ -125,16 +125,21 @@ class Architecture(Record):
     """A network that corrects the posterior's mean, for any operator."""
 
 
-Widths = Annotated[list[Annotated[int, Field(ge=2, le=1024)]], Field(min_length=3, max_length=3)]
+Width = Annotated[int, Field(ge=2, le=1024)]
+Widths = Annotated[list[Width], Field(min_length=3, max_length=3)]
 
 
 class GridArchitecture(Record):
-    """The prior of any size. A network's widths are its channels at each of the flow's three levels."""
+    """The prior of any size. A network's widths are its channels at each level of its wavelet transform."""
 
     kind: Literal["grid"] = "grid"
     widths: Widths = [48, 80, 112]
     """Of the soft projection's network. As wide as a CPU can train in two hours; not compared with wider ones."""
     spread_widths: Widths = [32, 32, 48]
+    flow_widths: Annotated[list[Width], Field(min_length=2, max_length=8)] = [32, 16, 16, 16]
+    """Of the flow's couplings at each of its levels, from the finest. Every draw passes through all but the first."""
+    former_fingerprints: dict[str, str] = {}
+    """For weights that were read from an earlier format: their digest now, and the one that they had there."""
     couplings: bool = True
     any_pose: bool = False
     """Whether it was trained on images turned every way, so that a reconstruction may turn them too."""

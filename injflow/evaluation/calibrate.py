@@ -85,7 +85,7 @@ def calibrate(
     if region_factor is not None:
         before, after = _coverage(regions, t), _coverage(regions, t * region_factor)
         report["regions"] = {"factor": round(region_factor, 4), "coverage_before": before, "coverage_after": after}
-    prior_fingerprint, guide_fingerprint = fingerprints(prior)
+    prior_fingerprint, guide_fingerprint = fingerprints(prior, settings.method)
     return Calibration(
         factor=factor,
         level=settings.level,

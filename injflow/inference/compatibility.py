@@ -11,11 +11,11 @@ from injflow.model.fingerprint import fingerprint
 from injflow.physics.whitened import WhitenedOperator
 
 
-def fingerprints(prior: BasePrior) -> tuple[str, str | None]:
-    """Those of the prior's weights, and of its guide's if it has one."""
+def fingerprints(prior: BasePrior, method: str) -> tuple[str, str | None]:
+    """Those of the prior's weights, and of its guide's if it has one, for a calibration of that `method`."""
     if isinstance(prior, GuidedPrior | GuidedGridPrior):
         return fingerprint(prior.prior), fingerprint(prior.guide)
-    return fingerprint(prior), None
+    return fingerprint(prior, method), None
 
 
 def check_models(prior: BasePrior, calibration: Calibration | None, settings: ReconstructSettings) -> None:
@@ -25,7 +25,9 @@ def check_models(prior: BasePrior, calibration: Calibration | None, settings: Re
             raise MadeForOther("guide", "another prior")
         if settings.method != "full":
             raise MadeForOther("guide", f"the method full, not {settings.method}")
-    if calibration is not None and (reason := _calibration_difference(calibration, *fingerprints(prior), settings)):
+    if calibration is None:
+        return
+    if reason := _calibration_difference(calibration, *fingerprints(prior, calibration.method), settings):
         raise MadeForOther("calibration", reason)
 
 

@@ -54,21 +54,21 @@ class Lifting(nn.Module):
         self.predict = nn.Parameter(torch.zeros(3, 1, 3, 3))
         self.update = nn.Parameter(torch.zeros(1, 3, 3, 3))
 
-    def analyse(self, x: Tensor, present: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """From x (B, C, H, W) to c and d. Details that are not `present` must be zero after Haar, and stay so."""
+    def analyse(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """From x (B, C, H, W) to c and d."""
         coarse, details = haar(x).tensor_split([x.shape[1]], 1)
         if self.couplings:
             predict, update = self._kernels(x.shape[1])
-            details = details - _masked(conv2d(coarse, predict, padding=1), present)
+            details = details - conv2d(coarse, predict, padding=1)
             coarse = coarse + conv2d(details, update, padding=1)
         return coarse, details
 
-    def synthesise(self, coarse: Tensor, details: Tensor, present: Tensor | None = None) -> Tensor:
+    def synthesise(self, coarse: Tensor, details: Tensor) -> Tensor:
         """The inverse of `analyse`."""
         if self.couplings:
             predict, update = self._kernels(coarse.shape[1])
             coarse = coarse - conv2d(details, update, padding=1)
-            details = details + _masked(conv2d(coarse, predict, padding=1), present)
+            details = details + conv2d(coarse, predict, padding=1)
         return inverse_haar(torch.cat([coarse, details], 1))
 
     def _kernels(self, channels: int) -> tuple[Tensor, Tensor]:
@@ -81,43 +81,55 @@ class Lifting(nn.Module):
         return predict, update
 
 
-def _masked(details: Tensor, present: Tensor | None) -> Tensor:
-    return details if present is None else details * present
-
-
 def halved(shape: Shape) -> Shape:
     """The shape of the coarse image, for an image (C, H, W)."""
     return shape[0], -(-shape[1] // 2), -(-shape[2] // 2)
 
 
-class Wavelet(Layer):
-    """A bijection from c and d, flattened and joined in that order, to an image of `shape`.
+class Haar(Layer):
+    """A bijection from Haar's c and d, flattened and joined in that order, to an image of `shape`.
 
     An odd side is made even by repeating its last line. The differences across that line are then zero, and are no
-    part of d. The repeated line counts twice, so the log-volume is −½ log 2 for each of its pixels.
+    part of d. The repeated line counts twice, so the `log_volume` is −½ log 2 for each of its pixels.
     """
 
-    present: Tensor
-    places: Tensor
-
-    def __init__(self, shape: Shape, lifting: Lifting) -> None:
+    def __init__(self, shape: Shape) -> None:
         super().__init__((math.prod(shape),), require_image(shape))
         channels, height, width = shape
-        self.lifting, self.coarse_shape = lifting, halved(shape)
-        present = torch.ones(3, *self.coarse_shape, dtype=torch.bool)
-        present[[0, 2], :, :, width // 2 :] = present[[1, 2], :, height // 2 :] = False
-        self.register_buffer("present", present.flatten(0, 1), persistent=False)
-        self.register_buffer("places", present.flatten().nonzero()[:, 0], persistent=False)
-        self._log_volume = -channels * (height % 2 * width + width % 2 * height) * math.log(2) / 2
+        self.coarse_shape = halved(shape)
+        _, rows, columns = self.coarse_shape
+        self.log_volume = -channels * (height % 2 * width + width % 2 * height) * math.log(2) / 2
+        self._bands = [(channels, *sides) for sides in ((rows, width // 2), (height // 2, columns))]
+        self._bands.append((channels, height // 2, width // 2))
 
     def push(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        coarse, kept = x.tensor_split([math.prod(self.coarse_shape)], 1)
-        details = x.new_zeros(len(x), self.present.numel()).index_copy(1, self.places, kept)
-        bands = coarse.unflatten(1, self.coarse_shape), details.unflatten(1, self.present.shape)
-        image = self.lifting.synthesise(*bands, self.present)
-        return image[..., : self.shape_out[1], : self.shape_out[2]], x.new_full((len(x),), self._log_volume)
+        coarse, details = x.tensor_split([math.prod(self.coarse_shape)], 1)
+        image = self.synthesise(coarse.unflatten(1, self.coarse_shape), self.unflattened(details))
+        return image, x.new_full((len(x),), self.log_volume)
 
     def pseudo_inverse(self, y: Tensor) -> Tensor:
-        even = pad(y, (0, y.shape[3] % 2, 0, y.shape[2] % 2), "replicate")
-        coarse, details = self.lifting.analyse(even, self.present)
-        return torch.cat([coarse.flatten(1), details.flatten(1).index_select(1, self.places)], 1)
+        coarse, details = self.analyse(y)
+        return torch.cat([coarse.flatten(1), self.flattened(details)], 1)
+
+    def analyse(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """From (B, C, H, W) to c (B, C, h, w) and d (B, 3C, h, w)."""
+        if image.shape[2] % 2 or image.shape[3] % 2:
+            image = pad(image, (0, image.shape[3] % 2, 0, image.shape[2] % 2), "replicate")
+        coarse, details = haar(image).tensor_split([image.shape[1]], 1)
+        return coarse, details
+
+    def synthesise(self, coarse: Tensor, details: Tensor) -> Tensor:
+        """The inverse of `analyse`."""
+        return inverse_haar(torch.cat([coarse, details], 1))[..., : self.shape_out[1], : self.shape_out[2]]
+
+    def flattened(self, details: Tensor) -> Tensor:
+        """From (B, 3C, h, w) to rows, without the entries that an odd side lacks."""
+        bands = zip(details.chunk(3, 1), self._bands, strict=True)
+        return torch.cat([band[..., :rows, :columns].flatten(1) for band, (_, rows, columns) in bands], 1)
+
+    def unflattened(self, details: Tensor) -> Tensor:
+        """The inverse of `flattened`, with zeros for the entries that an odd side lacks."""
+        _, rows, columns = self.coarse_shape
+        parts = zip(details.split([math.prod(band) for band in self._bands], 1), self._bands, strict=True)
+        grids = [pad(part.reshape(len(part), *band), (0, columns - band[2], 0, rows - band[1])) for part, band in parts]
+        return torch.cat(grids, 1)

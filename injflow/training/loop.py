@@ -24,6 +24,8 @@ _KERNEL_RATE = 4
 """Muon's learning rate, as a multiple of Adam's."""
 _KERNEL_DECAY = 0.02
 """Muon's weight decay."""
+ENDLESS = 2**40
+"""The `count` of a set that never repeats, so that the loop need not validate after each pass over it."""
 
 
 @dataclass(frozen=True)

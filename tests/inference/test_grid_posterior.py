@@ -150,16 +150,6 @@ def test_deepinvs_mri_gives_a_magnitude_and_a_phase(builtin):
     assert rms(result.mean - magnitude) < 0.03 and rms((result.phase - phase)[magnitude > 0.3]) < 0.06
 
 
-@pytest.mark.parametrize("method", ["projection", "csgm", "range"])
-def test_the_range_methods_recover_a_point_of_the_range(builtin, method):
-    flow = builtin.flow_for((1, 27, 36))
-    truth = flow.project(torch.rand(1, 1, 27, 36))
-    y, physics, noise_std = measure(truth, "structured", noise_std=1e-3)
-    result = injflow.reconstruct(y, physics, builtin, noise_std=noise_std, method=method, draws=4, device="cpu")
-    assert rms(result.mean - truth) < 2e-3 and result.converged.all() and (result.draws is None) == (method != "range")
-    torch.testing.assert_close(flow.project(result.mean), result.mean, atol=1e-4, rtol=0)
-
-
 def test_a_blank_scan_gives_a_blank_image(builtin):
     physics = deepinv.physics.Inpainting((1, 16, 16), 0.5)
     result = injflow.reconstruct(torch.zeros(1, 1, 16, 16), physics, builtin, noise_std=0.01, draws=2, steps=4)

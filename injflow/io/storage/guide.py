@@ -38,11 +38,13 @@ def read_guide(path: Path) -> AnyGuide:
     from injflow.inference.guide import GridGuide, Guide
 
     with hdf5.open_file(path, "guide") as file:
-        weights, made_for = read_tensors(hdf5.group(file, "weights")), (hdf5.text(file, "prior"), read_protocol(file))
+        made_for = hdf5.text(file, "prior"), read_protocol(file)
         guide: AnyGuide
         if is_grid(file):
-            guide = GridGuide(blank_grid_prior(file), *made_for)
+            adapted, weights = blank_grid_prior(file, "adapted.")
+            guide = GridGuide(adapted, *made_for)
         else:
+            weights = read_tensors(hdf5.group(file, "weights"))
             architecture = checked(UnrolledSpec, json_object(file, "architecture"))
             with torch.random.fork_rng([]):
                 guide = Guide(architecture, hdf5.image_shape(file), *made_for)

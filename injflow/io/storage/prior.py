@@ -6,7 +6,7 @@ import filecmp
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import h5py
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 BUILTIN = Path(__file__).parents[2] / "model" / "builtin.h5"
 """The prior that the package ships."""
+_FIRST_WITH_FLOW = {"prior": 4, "guide": 3}
 
 
 def prior_file(path: Path | None) -> Path:
@@ -61,8 +62,7 @@ def write_prior(path: Path, prior: Prior | GridPrior, origin: hdf5.Provenance) -
 def read_prior(path: Path) -> Prior | GridPrior:
     """Read and check a prior file, on the CPU."""
     with hdf5.open_file(path, "prior") as file:
-        weights = read_tensors(hdf5.group(file, "weights"))
-        prior = blank_grid_prior(file) if is_grid(file) else _blank_prior(file, weights)
+        prior, weights = blank_grid_prior(file) if is_grid(file) else _blank_prior(file)
         check_weights(weights, prior.state_dict())
         prior.to(weights["scale" if is_grid(file) else "codes"].dtype).load_state_dict(weights)
         prior.report = json.loads(hdf5.text(file, "training"))
@@ -90,27 +90,43 @@ def is_grid(file: h5py.File) -> bool:
     return json_object(file, "architecture").get("kind") == "grid"
 
 
-def blank_grid_prior(file: h5py.File) -> GridPrior:
-    """An untrained prior of the architecture that the file describes."""
+def blank_grid_prior(file: h5py.File, prefix: str = "") -> tuple[GridPrior, dict[str, Tensor]]:
+    """An untrained prior of the file's architecture, and the weights for it, whose names all start with `prefix`.
+
+    Both are in the present format, whichever the file's is.
+    """
     import torch
 
+    from injflow.io.storage.migrations import migrated
     from injflow.model.grid.prior import GridPrior
 
+    architecture, weights = _networks(file)
+    if hdf5.format_version(file) < _FIRST_WITH_FLOW[hdf5.kind_of(file)]:
+        with hdf5.open_file(BUILTIN, "prior") as other:
+            builtin = _networks(other)
+        bare = {name.removeprefix(prefix): weight for name, weight in weights.items()}
+        architecture, bare = migrated(architecture, bare, builtin)
+        weights = {prefix + name: weight for name, weight in bare.items()}
     with torch.random.fork_rng([]):
-        return GridPrior(checked(GridArchitecture, json_object(file, "architecture")), hdf5.image_shape(file))
+        return GridPrior(checked(GridArchitecture, architecture), hdf5.image_shape(file)), weights
 
 
-def _blank_prior(file: h5py.File, weights: dict[str, Tensor]) -> Prior:
-    """Version 1 held no images, so `weights` gains an empty set of them."""
+def _networks(file: h5py.File) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    return json_object(file, "architecture"), read_tensors(hdf5.group(file, "weights"))
+
+
+def _blank_prior(file: h5py.File) -> tuple[Prior, dict[str, Tensor]]:
+    """An untrained fixed-size prior, and its weights. Version 1 held no images, so it gains an empty set of them."""
     import torch
 
     from injflow.model.prior import Prior
 
-    architecture, shape = checked(Architecture, json_object(file, "architecture")), hdf5.image_shape(file)
+    description, weights = _networks(file)
+    architecture, shape = checked(Architecture, description), hdf5.image_shape(file)
     if hdf5.format_version(file) == 1:
         weights["held_out"] = torch.zeros(0, *shape)
     with torch.random.fork_rng([]):
-        return Prior(architecture, shape, _rows(weights.get("codes")), _rows(weights.get("held_out")))
+        return Prior(architecture, shape, _rows(weights.get("codes")), _rows(weights.get("held_out"))), weights
 
 
 def _rows(weight: Tensor | None) -> int:

@@ -1,7 +1,6 @@
 """A prior for images of any size, real or complex."""
 
 import copy
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +12,9 @@ from injflow.core.architecture import GridArchitecture
 from injflow.core.arrays import Shape
 from injflow.core.batching import batch_size
 from injflow.core.graphs import Replay
-from injflow.layers.base import Chain, Layer
-from injflow.layers.shaping import ZeroPad
-from injflow.layers.wavelet import Wavelet, halved
 from injflow.model.base import BasePrior
 from injflow.model.flow import InjectiveFlow
-from injflow.model.grid.density import CodeDensity
+from injflow.model.grid.density import ImageDensity
 from injflow.model.grid.frame import Pose, channels, complex_image, smooth_phase
 from injflow.model.grid.network import LevelNetwork
 from injflow.model.grid.transform import Transform
@@ -35,10 +31,10 @@ _MOST_SHARE = 3.0
 
 
 class GridPrior(BasePrior):
-    """An injective flow whose latent is a grid, and two networks for what its range misses.
+    """An injective flow with its density, a gated denoiser in a learned wavelet basis, and that denoiser's spread.
 
-        x ↔ (d1, d2, d3, c)        `transform`, a bijection
-        F(z) = x at c = T0(z), d = 0
+        x = F(z) + r               `density`, which gives log p(x)
+        x ↔ (d1, d2, d3, c)        `transform`, a linear bijection
         d ~ N(b, s²)               b from `soft_project`, and s from `scales`
 
     Images reach the networks as complex (B, H, W), scaled so that their peak is near 1. `image_shape` and `scale`
@@ -54,7 +50,7 @@ class GridPrior(BasePrior):
         self.architecture = architecture
         self.image_shape = tuple(image_shape)
         self.transform = Transform(architecture.couplings)
-        self.density = CodeDensity()
+        self.density = ImageDensity(architecture.flow_widths)
         self.gates = LevelNetwork(architecture.widths)
         self.spread = LevelNetwork(architecture.spread_widths)
         self.register_buffer("scale", torch.ones(()))
@@ -71,12 +67,7 @@ class GridPrior(BasePrior):
 
     def flow_for(self, shape: Shape, scale: Tensor | None = None) -> InjectiveFlow:
         """F, as Eq. 1's stack for images of `shape` (C, H, W) and of peak `scale`. It shares this prior's weights."""
-        layers: list[Layer] = []
-        coarse = tuple(shape)
-        for lifting in self.transform:
-            layers = [ZeroPad(halved(coarse), (math.prod(coarse),)), Wavelet(coarse, lifting), *layers]
-            coarse = halved(coarse)
-        flow = InjectiveFlow(self.density.sized(coarse), Chain((math.prod(coarse),), layers), shape).to(self.scale)
+        flow = self.density.flow(shape).to(self.scale)
         flow.scale.copy_(self.scale if scale is None else scale)
         return flow
 
@@ -94,7 +85,7 @@ class GridPrior(BasePrior):
     def soft_project(
         self, image: Tensor, hints: Sequence[Tensor], level: Tensor, noise: Tensor, real: bool, pose: Pose
     ) -> Tensor:
-        """The soft form of F∘F†, which would set every d to zero: d ← g·d + b, with gates g between 0 and 1.
+        """The gated denoiser: d ← g·d + b, with gates g between 0 and 1.
 
         `hints` are two images of its shape: the data-consistency step that led to `image`, and the move before that.
         `level` (B,) is the size of the error to expect, and `noise` (B,) that of the scan's noise.

@@ -1,9 +1,9 @@
-"""What each phase of training fits: the soft projection, the spread about its estimates, and the code's density."""
+"""What each phase of training fits: the soft projection, the spread about its estimates, and the flow's density."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Generic, TypeVar
 
 import torch
@@ -13,8 +13,8 @@ from injflow.core.tensors import per_scan
 from injflow.inference.grid.estimate import Estimate, plug_and_play
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.iteration import State, advance, pose_at
-from injflow.model.flow import InjectiveFlow
 from injflow.model.grid.prior import GridPrior
+from injflow.training.grid import density
 from injflow.training.grid.chance import one_of
 from injflow.training.grid.problems import Problem, Source
 from injflow.training.loop import Objective
@@ -65,7 +65,7 @@ def plan(
     objectives = {
         "projection": partial(_projection, prior, source, held_out, batch, rate),
         "spread": partial(_spread, prior, source, held_out, batch),
-        "density": partial(_density, prior, source, held_out, batch),
+        "density": partial(density.objective, prior, _ReplayBuffer(source, 3, prior.device), held_out, batch),
     }
     phases = zip(objectives.items(), _SHARES, steps, strict=False)
     return [Phase(name, share, count, objective) for (name, objective), share, count in phases]
@@ -187,31 +187,6 @@ def _spread(prior: GridPrior, source: Source, held_out: Sequence[Problem], batch
         return float(torch.stack(scores).mean())
 
     return Objective(prior.spread, loss, validate, _ENDLESS, batch, 1e-3, prior.spread.kernels())
-
-
-def _density(prior: GridPrior, source: Source, held_out: Sequence[Problem], batch: int) -> Objective:
-    """Maximum likelihood of the codes. A little noise keeps an empty background from having infinite density."""
-
-    @cache
-    def flow_for(shape: tuple[int, ...]) -> InjectiveFlow:
-        return prior.flow_for(shape, prior.scale.new_ones(()))
-
-    def negative_log_density(problem: Problem, noise: Tensor) -> Tensor:
-        images = problem.truth.real if problem.model.real else problem.truth.abs()
-        flow = flow_for(tuple(images.shape[1:]))
-        codes = flow.encode(images + _FLOOR * 4 * noise.to(images))
-        return -flow.code_log_prob(codes).mean() / flow.latent_dim
-
-    def loss(_: Tensor) -> Tensor:
-        problem = recent()
-        return negative_log_density(problem, torch.randn(problem.truth.shape, device=prior.device))
-
-    def validate() -> float:
-        noises = (torch.randn(problem.truth.shape, generator=torch.Generator().manual_seed(0)) for problem in held_out)
-        return float(torch.stack(list(map(negative_log_density, held_out, noises))).mean())
-
-    recent = _ReplayBuffer(source, 3, prior.device)
-    return Objective(prior.density, loss, validate, _ENDLESS, batch, 3e-3)
 
 
 def _seeds(seed: int, images: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from injflow.io.storage.checkpoint import read_checkpoint
 from injflow.io.storage.describe import describe
 from injflow.io.storage.measurement import load_measurements
 from injflow.io.storage.result import read_result
+from injflow.model.fingerprint import fingerprint
 
 V1 = Path(__file__).parents[2] / "formats" / "v1"
 
@@ -93,3 +94,15 @@ def test_a_prior_of_any_size_still_fits_its_guide_and_calibration_and_gives_the_
     result = injflow.reconstruct(y, physics, prior, guide=guide, calibration=calibration, **given)
     assert calibration.settings["draws"] == 4 and result.region_factor == pytest.approx(150.372)
     assert float(result.mean.std()) == pytest.approx(0.1433, rel=0.01)
+
+
+def test_a_prior_from_before_the_flow_gets_the_builtin_one_and_keeps_its_fingerprint_while_its_weights_last(tmp_path):
+    prior = injflow.load_prior(V1.with_name("v3") / "prior.h5")
+    former = injflow.load_guide(V1.with_name("v2") / "guide.h5").prior
+    torch.testing.assert_close(prior.density.state_dict(), injflow.load_prior().density.state_dict())
+    injflow.save_prior(prior, tmp_path / "again.h5")
+    again = injflow.load_prior(tmp_path / "again.h5")
+    assert describe(tmp_path / "again.h5")["format_version"] == 4
+    assert fingerprint(prior) == fingerprint(again) == former != fingerprint(again, "range")
+    again.gates.heads[0].bias.add_(1)
+    assert fingerprint(again) != former
