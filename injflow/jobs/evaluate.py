@@ -30,7 +30,7 @@ from injflow.physics.centre import central
 log = logging.getLogger(__name__)
 
 _DRAWN = 8
-_PATCH = 24
+_PATCH = 32
 """The flow of the prior of any size is judged on patches of this side, since the exact likelihood costs n passes."""
 
 

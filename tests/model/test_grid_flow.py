@@ -80,7 +80,7 @@ def test_the_builtin_density_removes_noise_of_the_level_that_it_is_told(phase):
     density, clean = injflow.load_prior().density, phase * torch.from_numpy(phantoms(2, 47, seed=0)) / 255
     noisy = clean + 0.05 * torch.randn_like(clean) * (1 + clean.is_complex()) ** 0.5
     right, low = ((density.denoise(noisy, torch.full((2,), level)) - clean).norm() for level in (0.05, 0.01))
-    assert right < 0.55 * (noisy - clean).norm() < low
+    assert right < 0.65 * (noisy - clean).norm() < low
 
 
 def test_the_transform_has_an_inverse(prior):

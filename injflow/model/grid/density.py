@@ -81,7 +81,7 @@ class ImageDensity(nn.Module):
 
 
 class _Level(Layer):
-    """From latents to an image: the `coarser` layer makes c from the first of them, and the couplings d from the rest."""
+    """From latents to an image: `coarser` makes c from the first of them, and the couplings make d from the rest."""
 
     def __init__(self, shape: Shape, coarser: Layer, couplings: DetailCouplings, noise: Tensor) -> None:
         super().__init__((math.prod(shape),), shape)
