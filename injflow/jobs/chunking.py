@@ -56,4 +56,5 @@ def gaps(rows: range, finished: Iterable[range], size: int) -> Iterator[range]:
 
 
 def _result_bytes(image_shape: tuple[int, ...], draws: int) -> int:
-    return 4 * math.prod(image_shape) * (draws + _MAPS)
+    """Each draw comes with its latent, which is a quarter of its size."""
+    return math.prod(image_shape) * (5 * draws + 4 * _MAPS)

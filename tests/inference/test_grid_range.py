@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import deepinv
 import pyro
 import pytest
 import torch
@@ -50,6 +51,17 @@ def test_the_projection_has_the_finest_details_and_range_starts_from_it(builtin,
     assert point.draws is None and torch.equal(point.mean, search.mean)
     assert torch.equal(posterior.projection, point.mean) and torch.equal(posterior.draws, again.draws)
     assert not pyro.get_param_store().keys()
+
+
+def test_range_takes_colour_in_any_units_and_a_blank_scan(builtin):
+    truth = torch.from_numpy(phantoms(3, 24, seed=3))[None, :, :, 3:22] / 255
+    physics = deepinv.physics.Blur(torch.ones(1, 1, 3, 3) / 9, padding="circular")
+    y = physics.A(truth) + 0.01 * torch.randn_like(truth)
+    given = {"method": "range", "draws": 3, "steps": 12, "svi_steps": 6, "device": "cpu"}
+    tiny = injflow.reconstruct(1e-20 * y, physics, builtin, noise_std=1e-22, **given)
+    blank = injflow.reconstruct(0 * y, physics, builtin, noise_std=0.01, **given)
+    assert rms(1e20 * tiny.mean - truth) < 0.7 * rms(y - truth) and tiny.draws.shape[1] == 3
+    assert blank.mean.abs().max() < 0.01 and blank.upper.isfinite().all()
 
 
 def test_a_scan_that_the_model_cannot_explain_is_not_to_be_used(builtin, truth):

@@ -38,7 +38,7 @@ def machine(monkeypatch):
 def test_a_chunk_holds_batches_for_several_cores_unless_its_draws_would_fill_memory():
     assert [batched_chunk_size(shape, "mri", 64) for shape in (SLICE, (2, 256, 256))] == [8, 8]
     assert batched_chunk_size(SLICE, "ct", 64) == 16
-    assert [batched_chunk_size(SLICE, "mri", draws) for draws in (2000, 100_000)] == [2, 1]
+    assert [batched_chunk_size(SLICE, "mri", draws) for draws in (1500, 100_000)] == [2, 1]
 
 
 def test_on_a_gpu_a_chunk_follows_the_free_memory(run, monkeypatch):
@@ -51,7 +51,7 @@ def test_on_a_gpu_a_chunk_follows_the_free_memory(run, monkeypatch):
             Path("scan.h5"), Models(BUILTIN), Path("x.h5"), ReconstructSettings(draws=64), "auto"
         ).chunk_size
 
-    assert [size(free * MEGABYTE) for free in (1, 1000, 2000, 80_000)] == [1, 13, 27, 56]
+    assert [size(free * MEGABYTE) for free in (1, 1000, 2000, 80_000)] == [1, 11, 22, 46]
 
 
 def test_what_is_left_is_split_between_the_finished_chunks():

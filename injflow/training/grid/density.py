@@ -26,7 +26,7 @@ def objective(prior: GridPrior, source: Source, held_out: Sequence[Problem], bat
         return negative_log_likelihood(prior.density, patches)
 
     def validate() -> float:
-        generator = torch.Generator(prior.device).manual_seed(0)
+        generator = torch.Generator().manual_seed(0)
         losses = [negative_log_likelihood(prior.density, _patches(problem), generator) for problem in held_out]
         return float(torch.stack(losses).mean())
 
@@ -37,9 +37,10 @@ def negative_log_likelihood(density: ImageDensity, patches: Tensor, generator: t
     """Of patches (B, H, W) with noise of random levels, in nats for each real number beyond the noise's own entropy."""
     parts = 1 + patches.is_complex()
     low, high = map(math.log, NOISE_LEVELS)
-    noise = patches.real.new_empty(len(patches)).uniform_(low, high, generator=generator).exp()
+    device = patches.device if generator is None else generator.device
+    noise = (low + (high - low) * torch.rand(len(patches), generator=generator, device=device)).exp().to(patches.real)
     # Each part of torch's complex numbers has a variance of ½.
-    white = torch.empty_like(patches).normal_(generator=generator) * parts**0.5
+    white = torch.randn(patches.shape, generator=generator, dtype=patches.dtype, device=device).to(patches) * parts**0.5
     log_prob = density.log_prob(patches + per_scan(noise, patches) * white, noise) / (parts * patches[0].numel())
     return -(log_prob + noise.log()).mean() - math.log(2 * math.pi * math.e) / 2
 
