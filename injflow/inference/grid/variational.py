@@ -36,10 +36,11 @@ from injflow.model.grid.prior import GridPrior
 _PRIOR_NOISE = 0.015
 """The σ of p(x | σ), as a share of the peak. It stands for the fine texture that the flow does not model. On validation
 images, less gave intervals that were too narrow, and more a worse mean."""
-_FITTING_STEPS, _DRAWING_STEPS = 12, 40
-"""Of conjugate gradients. On validation images, twice as many changed neither the mean nor the coverage."""
+_MEAN_RATE, _SCALE_RATE = 0.2, 0.25
+"""Chosen on validation images. At a lower rate, s is still too small after the default steps."""
 # Round numbers, not tuned.
-_MEAN_RATE, _SCALE_RATE = 0.2, 0.1
+_FITTING_STEPS, _DRAWING_STEPS = 16, 50
+"""Of conjugate gradients. A solve that stops short leaves its draw a little too near the mean."""
 _KNOT_SPACING = 4
 """In pixels. One draw in each step is too noisy to fit every s apart."""
 _TOLERANCE = 1e-6
