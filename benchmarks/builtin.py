@@ -41,7 +41,9 @@ CREDIT = (
     "all CC BY 3.0, Hanke et al. (PDDL), the SCI Institute, NeuroPoly and the QIM centre (MIT), FNNDSC (Apache-2.0), "
     "and Shan C Young, Paul Morgan and Chris Rorden (BSD-2-Clause). These weights are under CC BY-SA 3.0."
 )
-ARCHITECTURE, IMAGE_SHAPE = GridArchitecture(any_pose=True), (1, 256, 256)
+_RELEASED = ["636636eab316d4b250e5bd4271be632b005e163ff04a082c7d21caeb4403851f"]
+"""The fingerprints of the built-in priors of earlier releases, whose guides go on working."""
+ARCHITECTURE, IMAGE_SHAPE = GridArchitecture(any_pose=True, replaces=_RELEASED), (1, 256, 256)
 _COLIN = Path("/usr/share/mricron/templates/ch2.nii.gz")
 _SCANS = (
     (
@@ -140,6 +142,7 @@ def main() -> None:
     examples = load_examples(arguments)
     prior = GridPrior(ARCHITECTURE, IMAGE_SHAPE) if arguments.start is None else read_prior(arguments.start)
     assert isinstance(prior, GridPrior)
+    prior.architecture = ARCHITECTURE
     inputs = {"images": arguments.training, "validation": arguments.validation, "head": arguments.head}
     origin = hdf5.provenance({"minutes": arguments.minutes}, inputs)
     origin["fingerprint"] = digest(str([origin, arguments.start, arguments.phases]))

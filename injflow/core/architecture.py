@@ -171,6 +171,8 @@ class GridArchitecture(Record):
     """Of the flow's couplings at each of its levels, from the finest. Every draw passes through all but the first."""
     former_fingerprints: dict[str, str] = {}
     """For weights that were read from an earlier format: their digest now, and the one that they had there."""
+    replaces: list[str] = []
+    """For the built-in prior: the fingerprints of those that earlier releases shipped."""
     couplings: bool = True
     constants: Constants = Constants()
     corrections: Corrections | None = None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from injflow.core.errors import MadeForOther
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.calibration import Calibration
-from injflow.inference.guide import AnyGuide, GuidedGridPrior, GuidedPrior
+from injflow.inference.guide import AnyGuide, GuidedGridPrior, GuidedPrior, grid_prior_in
 from injflow.model.base import BasePrior
 from injflow.model.fingerprint import fingerprint
 from injflow.physics.protocol import Protocol
@@ -14,19 +14,22 @@ from injflow.physics.protocol import Protocol
 def fingerprints(prior: BasePrior, method: str) -> tuple[str, str | None]:
     """Those of the prior's weights, and of its guide's if it has one, for a calibration of that `method`."""
     if isinstance(prior, GuidedPrior | GuidedGridPrior):
-        return fingerprint(prior.prior), fingerprint(prior.guide)
+        return prior.guide.prior, fingerprint(prior.guide)
     return fingerprint(prior, method), None
 
 
 def check_models(prior: BasePrior, calibration: Calibration | None, settings: ReconstructSettings) -> None:
     """Raise `MadeForOther` unless the guide and the calibration belong to this prior, method and level."""
     if isinstance(prior, GuidedPrior | GuidedGridPrior):
-        if prior.guide.prior != fingerprint(prior.prior):
+        # A guide for a prior of any size holds all its networks, so it outlives the built-in prior that it came from.
+        if prior.guide.prior not in (fingerprint(prior.prior), *_replaced_by(prior)):
             raise MadeForOther("guide", "another prior")
         if settings.method != "full":
             raise MadeForOther("guide", f"the method full, not {settings.method}")
     if calibration is None:
         return
+    if calibration.guide is None and calibration.prior in _replaced_by(prior):
+        raise MadeForOther("calibration", "the built-in prior of an earlier release, so calibrate again")
     if reason := _calibration_difference(calibration, *fingerprints(prior, calibration.method), settings):
         raise MadeForOther("calibration", reason)
 
@@ -43,6 +46,11 @@ def check_protocols(
             raise MadeForOther("guide", reason)
         if calibration is not None and (reason := calibration.protocol.difference(given, parts)):
             raise MadeForOther("calibration", reason)
+
+
+def _replaced_by(model: BasePrior) -> list[str]:
+    prior = grid_prior_in(model)
+    return [] if prior is None else prior.architecture.replaces
 
 
 def _calibration_difference(

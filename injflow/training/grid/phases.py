@@ -18,12 +18,12 @@ from injflow.training.grid import density
 from injflow.training.grid.chance import one_of
 from injflow.training.grid.problems import Problem, Source
 from injflow.training.grid.scores import draw_score
-from injflow.training.loop import Objective
+from injflow.training.loop import ENDLESS, Objective
 from injflow.training.schedule import Phase
 
 T = TypeVar("T")
 
-_SHARES = 0.87, 0.11, 0.02
+_SHARES = 0.7, 0.2, 0.1
 """Of the time, for the three phases. Round numbers, not tuned."""
 _UNROLLED_STEPS = 3
 """Steps that one gradient goes back through, in truncated backpropagation."""
@@ -41,8 +41,6 @@ _FLOOR = 0.004
 """An error below this share of the peak earns little more, so that empty patches do not rule the loss."""
 _REUSES = 6
 """The spread's steps for each new estimate, which costs several of them."""
-_ENDLESS = 2**40
-"""Simulated scans never repeat, so the loop need not validate after each pass over the images."""
 
 
 def plan(
@@ -126,7 +124,7 @@ def _projection(prior: GridPrior, source: Source, held_out: Sequence[Problem], b
 
     fitted = nn.ModuleList([prior.transform, prior.gates, prior.ridge])
     validate = partial(validation_error, prior, held_out)
-    return Objective(fitted, loss, validate, _ENDLESS, batch, rate, prior.gates.kernels())
+    return Objective(fitted, loss, validate, ENDLESS, batch, rate, prior.gates.kernels())
 
 
 class _ReplayBuffer(Generic[T]):
@@ -165,7 +163,7 @@ def _spread(prior: GridPrior, source: Source, held_out: Sequence[Problem], batch
     def validate() -> float:
         return float(torch.stack([score(*case, 0) for case in validation]).mean())
 
-    return Objective(prior.spread, loss, validate, _ENDLESS, batch, 1e-3, prior.spread.kernels())
+    return Objective(prior.spread, loss, validate, ENDLESS, batch, 1e-3, prior.spread.kernels())
 
 
 def _seeds(seed: int, images: Tensor) -> Tensor:

@@ -55,7 +55,7 @@ def train_grid_prior(
         torch.manual_seed(settings.seed)
         prior = GridPrior(GridArchitecture(real_images=real), shape) if start is None else copy.deepcopy(start)
         # Both networks are trained here, so an older prior needs its corrections no longer.
-        current = {"any_pose": few, "constants": Constants(), "corrections": None}
+        current = {"any_pose": few, "constants": Constants(), "corrections": None, "replaces": []}
         prior.architecture = prior.architecture.model_copy(update=current)
         prior.image_shape = shape
         prior.to(device, torch.float32)

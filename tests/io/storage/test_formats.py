@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -106,3 +107,18 @@ def test_a_prior_from_before_the_flow_gets_the_builtin_one_and_keeps_its_fingerp
     assert fingerprint(prior) == fingerprint(again) == former != fingerprint(again, "range")
     again.gates.heads[0].bias.add_(1)
     assert fingerprint(again) != former
+
+
+def test_a_guide_for_the_former_builtin_prior_still_works_and_its_plain_calibration_says_to_calibrate_again():
+    measured, second = load_measurements(V1 / "measurement.h5"), V1.with_name("v2")
+    [former] = injflow.load_prior().architecture.replaces
+    guide, calibration = injflow.load_guide(second / "guide.h5"), injflow.load_calibration(second / "calibration.h5")
+    scan = torch.from_numpy(measured.y), measured.operator.physics()
+    given = {"noise_std": measured.noise_std, "level": 0.8, "device": "cpu", **calibration.settings}
+    with pytest.raises(injflow.InputError, match="another prior"):
+        injflow.reconstruct(*scan, guide=guide, **given)
+    guide.prior, calibration = former, replace(calibration, prior=former)
+    result = injflow.reconstruct(*scan, guide=guide, calibration=calibration, **given)
+    assert float(result.mean.std()) == pytest.approx(0.1433, rel=0.01)
+    with pytest.raises(injflow.InputError, match="calibrate again"):
+        injflow.reconstruct(*scan, calibration=replace(calibration, guide=None), **given)
