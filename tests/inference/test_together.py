@@ -44,7 +44,8 @@ def test_a_scan_gets_the_same_in_a_batch_as_alone(builtin, monkeypatch, kind):
             found, values = 1.0 * together.tensors()[name][row], 1.0 * values[0]
             if name == "phase":
                 found, values = (alone.mean[0] * (1j * phase).exp() for phase in (found, values))
-            assert (found - values).norm() <= 0.01 * values.norm(), name
+            # A log-density can be near zero by chance, so it is judged in nats.
+            assert (found - values).norm() <= (1 if name == "log_prior" else 0.01 * values.norm()), name
 
 
 @pytest.mark.slow

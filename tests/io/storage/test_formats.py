@@ -111,9 +111,11 @@ def test_a_prior_from_before_the_flow_gets_the_builtin_one_and_keeps_its_fingerp
 
 def test_a_guide_for_the_former_builtin_prior_still_works_and_its_plain_calibration_says_to_calibrate_again():
     measured, second = load_measurements(V1 / "measurement.h5"), V1.with_name("v2")
-    [former] = injflow.load_prior().architecture.replaces
+    builtin = injflow.load_prior()
+    [former] = builtin.architecture.replaces
     guide, calibration = injflow.load_guide(second / "guide.h5"), injflow.load_calibration(second / "calibration.h5")
-    scan = torch.from_numpy(measured.y), measured.operator.physics()
+    builtin.scale.copy_(guide.adapted.scale)
+    scan = torch.from_numpy(measured.y), measured.operator.physics(), builtin
     given = {"noise_std": measured.noise_std, "level": 0.8, "device": "cpu", **calibration.settings}
     with pytest.raises(injflow.InputError, match="another prior"):
         injflow.reconstruct(*scan, guide=guide, **given)
