@@ -1,5 +1,6 @@
 """`projection`, `csgm` and `range` with the prior of any size."""
 
+import warnings
 from types import SimpleNamespace
 
 import deepinv
@@ -69,6 +70,17 @@ def test_a_scan_that_the_model_cannot_explain_is_not_to_be_used(builtin, truth):
     spoilt = y.roll(5, -2).where(torch.arange(y.shape[-1]) % 2 == 0, y)
     result = injflow.reconstruct(spoilt, physics, builtin, noise_std=noise_std, method="projection", device="cpu")
     assert result.verdict == ("do not use",)
+
+
+@pytest.mark.parametrize("sharpness", [1e4, torch.nan])
+def test_a_fit_that_runs_wild_gets_a_verdict(builtin, truth, monkeypatch, sharpness):
+    y, physics, noise_std = measure(truth, "mri")
+    log_prob = builtin.density.log_prob
+    monkeypatch.setattr(builtin.density, "denoise", lambda images, _: images)
+    monkeypatch.setattr(builtin.density, "log_prob", lambda *given: sharpness * log_prob(*given))
+    given = {"method": "range", "draws": 2, "steps": 4, "svi_steps": 6, "device": "cpu"}
+    with warnings.catch_warnings(action="ignore"):
+        assert injflow.reconstruct(y, physics, builtin, noise_std=noise_std, **given).verdict == ("do not use",)
 
 
 def test_svi_finds_the_closed_form_posterior_of_a_gaussian_prior():

@@ -44,6 +44,8 @@ _FITTING_STEPS, _DRAWING_STEPS = 16, 50
 _KNOT_SPACING = 4
 """In pixels. One draw in each step is too noisy to fit every s apart."""
 _TOLERANCE = 1e-6
+_LARGEST_GRADIENT = 0.5
+"""Of the mean, as a share of the peak. Where the density is far sharper than s, an unbounded step would diverge."""
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,10 @@ def fit_posterior(prior: GridPrior, start: Estimate, seed: Tensor, steps: int, d
 
     burn_in = steps // 2
     total = torch.zeros_like(mean)
-    with PYRO_LOCK, pyro.get_param_store().scope():
-        svi = SVI(model, guide, PyroOptim(_optimiser, lambda name: {"name": name}), Trace_ELBO())
+    # A fit that diverges gets a verdict, where Pyro's validation would raise.
+    with PYRO_LOCK, pyro.get_param_store().scope(), pyro.validation_enabled(False):
+        optimiser = PyroOptim(_optimiser, lambda name: {"name": name}, _clipping)
+        svi = SVI(model, guide, optimiser, Trace_ELBO())
         for step in range(steps):
             with torch.enable_grad():
                 svi.step(step)
@@ -209,3 +213,7 @@ def _optimiser(parameters: list[Tensor], name: str) -> torch.optim.Optimizer:
     if name == "mean":
         return torch.optim.SGD(parameters, _MEAN_RATE)
     return torch.optim.Adam(parameters, _SCALE_RATE, (0.7, 0.95))
+
+
+def _clipping(_module: str, name: str) -> dict[str, float]:
+    return {"clip_value": _LARGEST_GRADIENT} if name == "mean" else {}
