@@ -132,7 +132,7 @@ def train(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_data_flags(parser)
-    parser.add_argument("--minutes", type=float, default=90)
+    parser.add_argument("--minutes", type=float, default=240)
     parser.add_argument("--from", dest="start", type=Path, help="go on from this prior")
     parser.add_argument("--batch", type=int, help="patches in a step (default: by the device)")
     parser.add_argument("--phases", nargs="+", default=(), choices=["projection", "spread", "density"])

@@ -15,6 +15,7 @@ from injflow.inference.grid.variational import fit_posterior
 from injflow.inference.preparation import Preparation
 from injflow.inference.prepared import PreparedScans
 from injflow.model.grid.prior import GridPrior
+from injflow.physics.conditioning import conditioned
 from injflow.physics.scans import ScanBatch
 
 _UNSETTLED = 0.05
@@ -28,7 +29,8 @@ def reconstruct(prior: GridPrior, scans: ScanBatch, settings: ReconstructSetting
 
 
 def _posterior(prior: GridPrior, scan: PreparedScans, settings: ReconstructSettings) -> Posterior:
-    projection = project(prior, scan.model, settings.steps, raw=scan.coils is not None)
+    model = scan.model if scan.groups.cartesian else conditioned(scan.model)
+    projection = project(prior, model, settings.steps, raw=scan.coils is not None)
     estimate, deviations = projection, None
     if settings.method == "range":
         fit = fit_posterior(prior, projection, scan.seeds, settings.svi_steps, settings.draws)

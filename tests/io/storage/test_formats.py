@@ -124,3 +124,12 @@ def test_a_guide_for_the_former_builtin_prior_still_works_and_its_plain_calibrat
     assert float(result.mean.std()) == pytest.approx(0.1433, rel=0.01)
     with pytest.raises(injflow.InputError, match="calibrate again"):
         injflow.reconstruct(*scan, calibration=replace(calibration, guide=None), **given)
+
+
+def test_a_prior_with_a_flow_still_fits_its_guide_and_gives_the_same_image_and_spread():
+    measured = load_measurements(V1 / "measurement.h5")
+    prior = injflow.load_prior(V1.with_name("v4") / "prior.h5")
+    guide, y = injflow.load_guide(V1.with_name("v3") / "guide.h5"), torch.from_numpy(measured.y)
+    given = {"noise_std": measured.noise_std, "draws": 4, "device": "cpu"}
+    result = injflow.reconstruct(y, measured.operator.physics(), prior, guide=guide, **given)
+    assert [float(result.mean.std()), float(result.std.mean())] == pytest.approx([0.1257, 0.0366], rel=0.02)
