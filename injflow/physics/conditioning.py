@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from injflow.core.noise_table import normal_numbers
+from injflow.core.noise_table import normal_rows
 from injflow.core.tensors import flat, per_scan
 from injflow.physics.linear_model import OTHER_STEPS, LinearModel
 from injflow.physics.operators.base import unweighted
@@ -53,7 +53,8 @@ def _spectrum(model: LinearModel) -> tuple[Tensor, Tensor]:
     tr GMG/tr MG, where M undoes the crowding so that the few central frequencies do not rule it.
     """
     like = model.noise
-    probe = torch.fft.fft2(normal_numbers(0, (1, *model.shape), like)).sgn()
+    white = normal_rows(like.new_zeros(1, dtype=torch.long), math.prod(model.shape), like)
+    probe = torch.fft.fft2(white.view(1, *model.shape)).sgn()
     image = torch.fft.ifft2(probe).real.to(probe.dtype)
     response = torch.fft.fft2(model.gram(image.expand(len(like), -1, -1, -1)))
     diagonal = (response * probe.conj()).real.mean(1).flatten(1)

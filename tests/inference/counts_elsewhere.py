@@ -113,7 +113,8 @@ if __name__ == "__main__":
     with Factories(), Literals():
         builtin, found = injflow.load_prior().to(DEVICE), {}
         # What is made once for a process is not counted.
-        reconstruct(builtin, batches["given"][0].to(DEVICE), SETTINGS)
+        for kind in ("given", "raw"):
+            reconstruct(builtin, batches[kind][0].to(DEVICE), SETTINGS)
         for kind, (single, many) in batches.items():
             found[kind] = {"1": counted(builtin, single), "16": counted(builtin, many, expected=on_cpu[kind])}
         found["more draws"] = counted(builtin, batches["given"][1], SETTINGS.model_copy(update={"draws": 64}))
