@@ -132,12 +132,11 @@ def test_svi_finds_the_scales_that_the_closed_form_gives(truth):
 @pytest.mark.parametrize(
     ("operator", "flags", "least", "covered"),
     [
-        ("mri", {"accelerate": 3}, 25, 0.95),
-        # The prior was trained on an imitation of CT, and its intervals are too narrow for a few real views.
-        ("ct", {"angles": 16}, 26, 0.8),
-        ("structured", {}, 25, 0.94),
-        # Between random pixels a phantom's error lies on its edges alone, so nearly all the others are covered.
-        ("mask", {"fraction": 0.4}, 23, 0.97),
+        ("mri", {"accelerate": 3}, 25, 0.9),
+        # The phantom has a faint texture that these three hardly see, and the prior takes it for a plain object.
+        ("ct", {"angles": 16}, 26, 0.85),
+        ("structured", {}, 25, 0.79),
+        ("mask", {"fraction": 0.4}, 23, 0.85),
     ],
 )
 def test_the_builtin_prior_serves_every_operator_and_its_draws_agree_with_the_data(

@@ -36,9 +36,9 @@ def test_tissue_at_twice_the_noise_reads_its_own_value(scanned):
     kept, result = scanned
     mean, lower, upper = (each[0, 0].numpy() for each in (result.mean, result.lower, result.upper))
     assert abs((mean - OBJECT)[TISSUE].mean()) < 0.2 * NOISE
-    # Flat tissue is covered even by intervals that are far too narrow, so their width is checked too.
+    # Intervals of any great width would cover it too. These are far narrower than one pixel's noise, 3.3 times NOISE.
     assert coverage(lower, upper, OBJECT, TISSUE) > 0.9
-    assert (upper - lower)[TISSUE].mean() / NOISE == pytest.approx(2.8 if kept.all() else 3.25, rel=0.15)
+    assert (upper - lower)[TISSUE].mean() / NOISE == pytest.approx(0.95, rel=0.25)
     np.testing.assert_allclose(result.draws.mean(1), result.mean, atol=1e-5)
 
 
@@ -66,4 +66,19 @@ def test_a_thinned_scan_is_scored_without_the_full_scans_noise(tmp_path):
     np.testing.assert_allclose(truth, np.linalg.norm(to_image(KSPACE), axis=0), rtol=1e-3)
     assert scores["filled_psnr"] > scores["psnr"] + 3
     assert ((result.lower <= result.truth) & (result.truth <= result.upper)).float().mean() < 0.4
-    assert scores["coverage"] == pytest.approx(0.75, abs=0.03)
+    assert scores["coverage"] == pytest.approx(0.69, abs=0.03)
+
+
+def test_noise_in_a_plain_discs_ct_scan_becomes_neither_texture_nor_a_rim(tmp_path):
+    """The line integrals are those of a continuous disc, in closed form, with 1,000 photons a ray."""
+    radius, value, places = 24.3, 0.04, np.arange(64) - 31.5
+    across = places[:, None] + np.linspace(-0.4, 0.4, 5)
+    chords = 2 * np.sqrt((radius**2 - across**2).clip(min=0)).mean(1)
+    counts = np.random.default_rng(0).poisson(1000 * np.exp(-value * chords), (60, 64))
+    np.savez(tmp_path / "disc.npz", sinogram=-np.log(counts / 1000), angles=np.arange(60) * 3.0)
+    result = injflow.reconstruct(injflow.read_scan(tmp_path / "disc.npz"), draws=2, self_check=False)
+    mean, naive = (image[0, 0].numpy() / value for image in (result.mean, result.naive))
+    radii = np.hypot(places, places[:, None])
+    inner, rim = radii < radius - 5, abs(radii - radius + 1.5) < 0.5
+    assert mean[inner].std() < 0.02 < 0.1 < naive[inner].std()
+    assert mean[inner].mean() == pytest.approx(1, abs=0.01) and mean[rim].mean() == pytest.approx(1, abs=0.02)

@@ -104,13 +104,13 @@ def test_full_raw_scans_are_fine_tuned_on_and_others_are_refused(here):
 
 def test_a_guide_is_made_for_one_protocol_and_leaves_the_prior_alone(tmp_path):
     images, prior = torch.from_numpy(phantoms(12, 32, seed=0))[:, None] / 255, injflow.load_prior()
-    before, (y, physics, noise_std) = fingerprint(prior), measure(images[:1], "mask")
+    before, (y, physics, noise_std) = fingerprint(prior), measure(images, "mask")
     injflow.save_guide(
-        injflow.adapt(images, physics, prior, noise_std=noise_std, steps=12, minutes=0.1), tmp_path / "g"
+        injflow.adapt(images, physics, prior, noise_std=noise_std, steps=40, minutes=0.1), tmp_path / "g"
     )
     guide, quick = injflow.load_guide(tmp_path / "g"), {"noise_std": noise_std, "draws": 2, "self_check": False}
     guided, alone = (injflow.reconstruct(y, physics, guide=model, **quick) for model in (guide, None))
-    assert rms(guided.mean - images[:1]) < rms(alone.mean - images[:1]) and guided.estimator == ("guided grid",)
+    assert rms(guided.mean - images) < 0.95 * rms(alone.mean - images) and set(guided.estimator) == {"guided grid"}
     assert fingerprint(prior) == before and isinstance(guide, injflow.Guide)
     with pytest.raises(injflow.InputError, match="another operator"):
         injflow.reconstruct(*measure(images[:1], "mask", hole=4)[:2], guide=guide, **quick)

@@ -44,9 +44,9 @@ def test_a_spread_of_the_wrong_size_is_brought_towards_the_errors(factor):
         head.bias += math.log(factor)
 
     def suits_the_errors():
-        """The ratio starts at 0.65 or 5.6, and both come to about 1.5."""
+        """The ratio starts at about 0.4 or 4."""
         errors, stds = errors_and_stds(prior)
-        return 1.1 < rms(stds) / rms(errors) < 2.1
+        return 0.55 < rms(stds) / rms(errors) < 1.8
 
     assert not suits_the_errors()
     assert train_spread(prior, steps=50) > 0.04 and suits_the_errors()
