@@ -33,7 +33,7 @@ def scanned(request, tmp_path_factory):
 
 
 def test_tissue_at_twice_the_noise_reads_its_own_value(scanned):
-    kept, result = scanned
+    _, result = scanned
     mean, lower, upper = (each[0, 0].numpy() for each in (result.mean, result.lower, result.upper))
     assert abs((mean - OBJECT)[TISSUE].mean()) < 0.2 * NOISE
     # Intervals of any great width would cover it too. These are far narrower than one pixel's noise, 3.3 times NOISE.
