@@ -122,8 +122,9 @@ def errors_after_going_astray():
 if __name__ == "__main__":
     with Factories(), Literals(), torch.no_grad():
         # Constants are copied over once, at their first use.
+        torch.manual_seed(0)
         for real in (0, 1):
-            random_problem(EXAMPLES, replace(MIXTURE, real=real), DEVICE)
+            random_problem(EXAMPLES, replace(MIXTURE, real=real, ct=0), DEVICE)
         for _ in range(300):
             operators.radon(16, DEVICE)
         random_problem(EXAMPLES, replace(MIXTURE, real=1, ct=1), DEVICE)
