@@ -11,6 +11,7 @@ from torch import Tensor
 
 from injflow.core.tensors import flat, peak_of
 from injflow.inference.grid.iteration import LEAST_NOISE, State, advance, first_image, pose_at
+from injflow.inference.prepared import Display
 from injflow.model.grid.prior import GridPrior
 from injflow.physics.coil_maps import refined
 from injflow.physics.linear_model import LinearModel
@@ -25,6 +26,8 @@ _INFERRED_STEPS = 12
 """Conjugate-gradient steps that split an estimate into its measured and inferred parts. Not tuned."""
 _REFINING_STEPS = (5, 8, 11)
 """The steps before which estimated maps are fitted to the image. Earlier, its aliasing would get into them."""
+_UNSETTLED = 0.05
+"""The oscillation, as a share of the peak, beyond which an iteration has not converged."""
 _NOISE_MARGIN = 1.1
 """The noise level over an estimate's residual. The residual corrects import's level, which is too high where the edge
 of k-space holds signal."""
@@ -46,6 +49,10 @@ class Estimate:
     def noise(self) -> Tensor:
         """The noise level that inference assumes, (B,)."""
         return self.model.noise.maximum(LEAST_NOISE * self.peak)
+
+    def settled(self, display: Display) -> Tensor:
+        """Whether the iteration has converged (B,), by what its oscillation adds to the reported image."""
+        return display.change(self.oscillation).square().mean((1, 2, 3)).sqrt() < _UNSETTLED * self.peak
 
     def inferred(self) -> Tensor:
         """The part of the image that the measurements do not fix: ρ (AᴴA + ρ)⁻¹ x, with ρ = noise²/mean x².

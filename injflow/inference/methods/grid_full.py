@@ -23,9 +23,6 @@ from injflow.physics.conditioning import conditioned
 from injflow.physics.linear_model import LinearModel
 from injflow.physics.scans import ScanBatch
 
-_UNSETTLED = 0.05
-"""The oscillation, as a share of the peak, beyond which the iteration has not converged."""
-
 
 def reconstruct(prior: GridPrior | GuidedGridPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
     """Each scan's posterior, in the scanner's units. With a guide, its adapted networks stand in for the prior's."""
@@ -66,8 +63,7 @@ def _posterior(prior: GridPrior, scans: PreparedScans, settings: ReconstructSett
     display = scans.display(model, mean)
     posterior = summarise(prior, scans, display, deviations, inferred, settings.level)
 
-    oscillation = display.change(estimate.oscillation).square().mean((1, 2, 3)).sqrt()
-    converged = (oscillation < _UNSETTLED * estimate.peak) & posterior.converged
+    converged = estimate.settled(display) & posterior.converged
     unknown = torch.full_like(misfit, torch.nan)
     error = unknown if held is None else held.error
     coverage = unknown if held is None else held.coverage(settings.level)

@@ -18,9 +18,6 @@ from injflow.model.grid.prior import GridPrior
 from injflow.physics.conditioning import conditioned
 from injflow.physics.scans import ScanBatch
 
-_UNSETTLED = 0.05
-"""The projection's last oscillation, as a share of the peak, beyond which it has not converged."""
-
 
 def reconstruct(prior: GridPrior, scans: ScanBatch, settings: ReconstructSettings) -> Posterior:
     """The range projection under the flow's density and, for `range`, the posterior that SVI fits from there."""
@@ -38,11 +35,10 @@ def _posterior(prior: GridPrior, scan: PreparedScans, settings: ReconstructSetti
     model, image = estimate.model, estimate.image
     display = scan.display(model, image)
     posterior = summarise(prior, scan, display, deviations, estimate.inferred(), settings.level)
-    oscillation = display.change(projection.oscillation).square().mean((1, 2, 3)).sqrt()
     return replace(
         posterior,
         projection=per_scan(scan.unit, image) * scan.display(model, projection.image).centre,
         filled=scan.filled(model, image),
         misfit=model.residual_std(image) / estimate.noise,
-        converged=posterior.converged & (oscillation < _UNSETTLED * estimate.peak),
+        converged=posterior.converged & projection.settled(display),
     )
