@@ -23,7 +23,7 @@ class HeldBack:
     """The errors in predicting the held-back measurements, and their expected size.
 
     `entries` marks those measurements in the data, and `prediction` has the data's shape. Each energy (B, 4) is that
-    of the back-projected errors in the four bands of the flow's transform: `observed` is expected to be `of_posterior`
+    of the back-projected errors in the four bands of the posterior's basis: `observed` is expected to be `of_posterior`
     + `of_noise`. `ratios` (B, M) holds each error over the root mean square of `_DRAWS` simulated ones, and NaN at
     other entries. A scan with too few measurements to spare any has NaN throughout.
     """

@@ -81,7 +81,7 @@ class _DataConsistency(torch.autograd.Function):
 
 
 def pose_at(step: int, any_pose: bool) -> Pose:
-    """Cycle spinning (Coifman and Donoho, 1995): each step takes another shift against the flow's 8×8 grid.
+    """Cycle spinning (Coifman and Donoho, 1995): each step takes another shift against the wavelet's 8×8 grid.
 
     With `any_pose` the image is also transposed and flipped, and otherwise it is at most mirrored.
     """

@@ -55,7 +55,7 @@ def smooth_phase(z: Tensor) -> Tensor:
 class Pose:
     """A shift in pixels, then perhaps a transposition, then a flip of some axes, which also conjugates.
 
-    The flow's grid favours some positions and directions. A new pose at each step averages that out (cycle spinning).
+    Haar's grid favours some positions and directions. A new pose at each step averages that out (cycle spinning).
     """
 
     shift: tuple[int, int] = (0, 0)

@@ -1,4 +1,4 @@
-"""The U-Net that reads an image in the flow's coordinates, and gives numbers for each of its coefficients."""
+"""The U-Net that reads an image's wavelet coefficients, and gives numbers for each of them."""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""The flow's coordinates: x ↔ (d1, d2, d3, c), the details of three levels and the code."""
+"""The soft projection's learned wavelet: x ↔ (d1, d2, d3, c), three levels of details and the coarse image."""
 
 from collections.abc import Iterator, Sequence
 from typing import cast
