@@ -1,7 +1,7 @@
 """What every method returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from statistics import NormalDist
 from typing import Any, Self
 
@@ -66,6 +66,10 @@ class Posterior:
     """(B,): the size of the error in predicting those measurements."""
     inferred: Tensor | None = None
     """(B, C, H, W): the part of the mean that comes from the prior. The measurements fix the rest, mean − inferred."""
+    corrections: tuple[str, ...] | None = None
+    """For each image, what was corrected in the instrument, as sentences in one string. It is empty if nothing was."""
+    instrument: dict[str, Tensor] = field(default_factory=dict)
+    """Each fitted quantity (B, …) by its name, and its standard deviation as NAME_std. Both are 0 where not fitted."""
     region_factor: float | None = None
     """A calibration's factor on the deviations of a region's mean over the draws."""
 
@@ -85,7 +89,7 @@ class Posterior:
 
     def words(self) -> dict[str, tuple[str, ...]]:
         """The fields that hold a string for each image, by name."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, tuple)}
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -95,7 +99,7 @@ class Posterior:
 
     def tensors(self) -> dict[str, Tensor]:
         """The fields that are tensors, by name."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
     def to(self, device: torch.device) -> Self:

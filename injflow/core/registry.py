@@ -40,6 +40,19 @@ METHODS = (
     Method("tv", None, "tv"),
 )
 
+QUANTITY_NAMES = (
+    "translation",
+    "rotation",
+    "delay",
+    "spikes",
+    "axis",
+    "dose",
+    "view_shift",
+    "detector_gain",
+    "zingers",
+)
+"""What a scan can show of its own instrument. `physics.instrument` declares each."""
+
 PRIOR_CHECKS = {
     "fixed_size": "fixed_size.checks",
     "guided": "fixed_size.checks",

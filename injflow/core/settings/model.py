@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from injflow.core.architecture import Architecture, Record
-from injflow.core.registry import METHOD_NAMES
+from injflow.core.registry import METHOD_NAMES, QUANTITY_NAMES
 from injflow.core.settings.base import SEED, SIZE, VARIABLE, Seed, flag
 
 if TYPE_CHECKING:
     MethodName = str
+    QuantityName = str
 else:
     MethodName = Literal[METHOD_NAMES]
+    QuantityName = Literal[QUANTITY_NAMES]
 
 
 class Steps(Record):
@@ -79,6 +81,11 @@ class ReconstructSettings(Record):
     draws: Annotated[int, Field(ge=2, le=4096)] = flag(64, "posterior draws for each image")
     steps: Annotated[int, Field(ge=1, le=10_000)] = 24
     self_check: bool = flag(True, "test on held-back measurements; --no-self-check is quicker", negatable=True)
+    correct: bool = flag(True, "fit and correct the instrument's faults, such as motion and rings", negatable=True)
+    fixed: list[QuantityName] | None = flag(None, "quantities of the instrument to leave as they are", metavar="NAME")
+    shots: Annotated[int, Field(ge=2, le=256)] | None = flag(
+        None, "mri: number of interleaved shots, between which the object may have moved"
+    )
     projection_steps: NonNegativeInt = 100
     rounds: PositiveInt = 6
     svi_steps: PositiveInt = 40

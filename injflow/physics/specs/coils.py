@@ -32,7 +32,7 @@ class WithCoils(OperatorSpec):
     `phase_reference` has such a shape too. It is the k-space of the weights on the scanner's coils that set the phase.
     """
 
-    optional_datasets = ("coil_maps", "coil_mixing", "calibration", "phase_reference")
+    optional_datasets: ClassVar[tuple[str, ...]] = ("coil_maps", "coil_mixing", "calibration", "phase_reference")
     attributes = ("estimated_maps", "unmapped_coils")
     stacked_ndim: ClassVar[Mapping[str, int]] = dict.fromkeys(("coil_maps", "calibration", "phase_reference"), 4)
     default_noise_std = 0.01

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -48,13 +48,19 @@ def sampled_points(sides: tuple[int, ...], acceleration: float, rng: np.random.G
 class Mri(WithCoils):
     """y_k = M F(S_k x), for the mask M in `array`. F is centred and orthonormal, so y has the image's units.
 
-    y is (B, 2, K, H, W), or (B, 2, H, W) without maps.
+    y is (B, 2, K, H, W), or (B, 2, H, W) without maps. `shots` numbers each sample's shot from 0, in the order of
+    acquisition. It is (H, W) or (B, H, W), and may have a length of 1 along the readout.
     """
 
     kind = "mri"
     dataset = "mask"
-    stacked_ndim: ClassVar[Mapping[str, int]] = {"mask": 3, **WithCoils.stacked_ndim}
+    optional_datasets = (*WithCoils.optional_datasets, "shots")
+    stacked_ndim: ClassVar[Mapping[str, int]] = {"mask": 3, "shots": 3, **WithCoils.stacked_ndim}
     flags = ("accelerate", "coils", "mask_per_image")
+
+    def __init__(self, *parts: Any, shots: np.ndarray | None = None, **named: Any) -> None:
+        super().__init__(*parts, **named)
+        self.shots = shots
 
     def checked(self, array: np.ndarray) -> np.ndarray:
         return checked_mask(array, self.image_shape[1:])
