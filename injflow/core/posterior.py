@@ -10,6 +10,8 @@ import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
+Rows = int | slice | list[int] | np.ndarray | Tensor
+
 
 @dataclass(frozen=True, kw_only=True)
 class Posterior:
@@ -93,8 +95,9 @@ class Posterior:
         return {name: value for name, value in values.items() if isinstance(value, tuple)}
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Every field that has a value for each image, as a plain array."""
-        numbers = {name: tensor.detach().cpu().numpy() for name, tensor in self.tensors().items()}
+        """Every field that has a value for each image, as a plain array. A fitted quantity is `instrument/NAME`."""
+        tensors = self.tensors() | {f"instrument/{name}": values for name, values in self.instrument.items()}
+        numbers = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
         return numbers | {name: np.array(words) for name, words in self.words().items()}
 
     def tensors(self) -> dict[str, Tensor]:
@@ -103,18 +106,47 @@ class Posterior:
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
     def to(self, device: torch.device) -> Self:
-        moved: dict[str, Any] = {name: tensor.to(device) for name, tensor in self.tensors().items()}
-        return replace(self, **moved)
+        return self._with_tensors(lambda values: values.to(device))
+
+    def __getitem__(self, rows: Rows) -> Self:
+        """Those images, in that order, by numbers, a slice or a boolean for each. One number gives a batch of 1."""
+        chosen = self._numbers(rows)
+        words: dict[str, Any] = {name: tuple(each[row] for row in chosen) for name, each in self.words().items()}
+        return replace(self._with_tensors(lambda values: values[chosen]), **words)
+
+    def _numbers(self, rows: Rows) -> list[int]:
+        index = rows.numpy(force=True) if isinstance(rows, Tensor) else rows
+        return np.arange(len(self.mean))[index].ravel().tolist()
+
+    def _with_tensors(self, change: Callable[[Tensor], Tensor]) -> Self:
+        changed: dict[str, Any] = {name: change(values) for name, values in self.tensors().items()}
+        return replace(self, **changed, instrument={name: change(values) for name, values in self.instrument.items()})
 
 
 def concatenate(posteriors: list[Posterior]) -> Posterior:
-    """The images of several posteriors that have the same fields, in order."""
+    """The images of several posteriors, in order. They have the same fields, but may differ in what was corrected."""
     first, parts = posteriors[0], [posterior.tensors() for posterior in posteriors]
     if len(parts) == 1:
         return first
     joined: dict[str, Any] = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-    joined |= {name: tuple(word for each in posteriors for word in each.words()[name]) for name in first.words()}
-    return replace(first, **joined)
+    for name in {name for each in posteriors for name in each.words()}:
+        joined[name] = tuple(word for each in posteriors for word in getattr(each, name) or ("",) * len(each.mean))
+    names = dict.fromkeys(name for each in posteriors for name in each.instrument)
+    return replace(first, **joined, instrument={name: _joined_quantity(posteriors, name) for name in names})
+
+
+def _joined_quantity(posteriors: list[Posterior], name: str) -> Tensor:
+    """(B, …), as long on each later axis as the longest part, and 0 wherever a part has nothing."""
+    found = [each.instrument[name] for each in posteriors if name in each.instrument]
+    shape = [max(lengths) for lengths in zip(*(values.shape[1:] for values in found), strict=True)]
+
+    def padded(posterior: Posterior) -> Tensor:
+        values = posterior.instrument.get(name, found[0][:0])
+        whole = values.new_zeros(len(posterior.mean), *shape)
+        whole[tuple(map(slice, values.shape))] = values
+        return whole
+
+    return torch.cat([padded(each) for each in posteriors])
 
 
 def student_quantile(level: float, freedom: int) -> float:

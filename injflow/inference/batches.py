@@ -45,14 +45,6 @@ def solve_in_groups(
 
     parts = in_parts(solved, len(scans), size, device, threaded)
     rows, posteriors = zip(*(group for part in parts for group in part), strict=True)
-    posterior = _reordered(concatenate(list(posteriors)), np.concatenate(rows).argsort())
+    posterior, order = concatenate(list(posteriors)), np.concatenate(rows).argsort()
+    posterior = posterior if (np.diff(order) > 0).all() else posterior[order]
     return replace(posterior, gain=torch.ones_like(posterior.misfit) if scans.gain is None else None)
-
-
-def _reordered(posterior: Posterior, order: np.ndarray) -> Posterior:
-    if (np.diff(order) > 0).all():
-        return posterior
-    index = torch.tensor(order, device=posterior.mean.device)
-    tensors = {name: values.index_select(0, index) for name, values in posterior.tensors().items()}
-    words = {name: tuple(values[row] for row in order) for name, values in posterior.words().items()}
-    return replace(posterior, **tensors, **words)  # type: ignore[arg-type]
