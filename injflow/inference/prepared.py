@@ -9,7 +9,7 @@ from torch import Tensor
 
 from injflow.core.tensors import per_scan
 from injflow.physics.calibration_region import CalibrationRegion
-from injflow.physics.espirit import mixed, root_sum_of_squares, to_image, to_kspace, unit
+from injflow.physics.espirit import mixed, root_sum_of_squares, unit
 from injflow.physics.linear_model import LinearModel
 from injflow.physics.operators.base import Groups
 from injflow.physics.operators.sense import Sense
@@ -75,6 +75,11 @@ class PreparedScans:
     def groups(self) -> Groups:
         return self.model.operator.groups(self.model.data)
 
+    def as_data(self, samples: Tensor, model: LinearModel) -> Tensor:
+        """Samples (B, …) in the scanner's units and coils, as data of this model or of one made from it."""
+        samples = samples / per_scan(self.unit, samples)
+        return (samples if self.coils is None else mixed(self.coils.expansion.mH, samples)) * model.weights
+
     def display(self, model: LinearModel, image: Tensor) -> Display:
         """What is reported of an `image` of this model, or of one with better maps.
 
@@ -98,7 +103,7 @@ class PreparedScans:
         if self.coils is None or not self.groups.cartesian:
             return None
         assert isinstance(model.operator, Sense)
-        predicted = to_kspace(mixed(self.coils.expansion, model.operator.inner.forward(image)))
-        coil_images = to_image(torch.where(model.measured, self.coils.samples, predicted))
+        sampling, predicted = model.operator.outer, mixed(self.coils.expansion, model.operator.inner.forward(image))
+        coil_images = predicted + sampling.naive(self.coils.samples * model.weights - sampling.forward(predicted))
         magnitude = root_sum_of_squares(mixed(self.coils.unmixing, coil_images))[:, None]
         return per_scan(self.unit, magnitude) * magnitude

@@ -14,9 +14,10 @@ from injflow.physics.espirit import to_kspace
 from injflow.physics.nonuniform import in_band
 from injflow.physics.operators.nufft import Nufft
 from injflow.physics.specs.coils import WithCoils
+from injflow.physics.specs.mri import DisplacedMri
 from injflow.physics.specs.non_cartesian import NonCartesian
 
-_STEPS = 20
+_STEPS, _RIDGE = 20, 1e-3
 _COVERED = 0.6
 """The distance in cycles within which a sample covers a grid point. At the Nyquist rate it is never above 0.5."""
 
@@ -41,8 +42,11 @@ def calibration_region(spec: WithCoils, samples: Tensor, unit: np.ndarray) -> Ca
         return CalibrationRegion(kspace, np.ones((1, *block.shape[2:]), bool))
     if isinstance(spec, NonCartesian):
         return _gridded(samples, spec.array.reshape(-1, *spec.array.shape[-3:]), sides)
-    masks = spec.array.reshape(-1, *samples.shape[2:])
-    return CalibrationRegion(central(samples, sides), central(masks, sides) != 0)
+    masks = central(spec.array.reshape(-1, *samples.shape[2:]), sides) != 0
+    if isinstance(spec, DisplacedMri):
+        points = np.moveaxis(central(np.moveaxis(spec.points, -1, 0), sides), 0, -1)
+        return CalibrationRegion(_regridded(central(samples, sides), points, masks), masks)
+    return CalibrationRegion(central(samples, sides), masks)
 
 
 def covered(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
@@ -51,6 +55,13 @@ def covered(points: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
     cells = np.moveaxis(np.indices(tuple(grid)), 0, -1) - grid // 2
     distances, _ = spatial.KDTree(points.reshape(-1, 2)).query(cells, p=np.inf)
     return distances <= _COVERED
+
+
+def _regridded(samples: Tensor, points: np.ndarray, masks: np.ndarray) -> Tensor:
+    """The k-space of the coil images that fit the displaced samples, by least squares."""
+    like = samples.real
+    sampling = Nufft(like.new_tensor(points[None]), like.new_tensor(masks[:, None]), masks.shape[1:])
+    return to_kspace(solve_with_ridge(sampling.gram, sampling.adjoint(samples), _RIDGE, _STEPS).value)
 
 
 def _gridded(samples: Tensor, trajectories: np.ndarray, sides: tuple[int, ...]) -> CalibrationRegion:

@@ -72,6 +72,19 @@ class LinearModel:
         """Aᴴ data."""
         return self.adjoint(self.data)
 
+    def __getitem__(self, rows: slice) -> Self:
+        """The model of some of the scans."""
+        if len(self.data) == 1:
+            return self
+        return replace(
+            self,
+            operator=self.operator[rows],
+            data=self.data[rows],
+            weights=self.weights if len(self.weights) == 1 else self.weights[rows],
+            noise=self.noise[rows],
+            spectrum=None if self.spectrum is None else self.spectrum[rows],
+        )
+
     def weighted(self, factor: Tensor) -> Self:
         """The model with A and `data` multiplied by `factor`, which has their axes. Zero leaves an entry out."""
         factor = factor.to(self.noise)

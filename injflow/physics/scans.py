@@ -82,15 +82,15 @@ class ScanBatch:
         std = std.reshape((1,) * (self.y.ndim - std.ndim) + std.shape)
         noise = GaussianNoise((std if len(std) == 1 else std[rows]) / abs(gain))
         y = self.y[rows] if gain == 1 else self.y[rows] / gain
-        return self._with(y=y, noise=noise, operator=self.operator.take(rows), gain=self.gain and 1.0)
+        return self.changed(y=y, noise=noise, operator=self.operator.take(rows), gain=self.gain and 1.0)
 
     def with_noise(self, noise: NoiseModel) -> ScanBatch:
-        return self._with(noise=noise)
+        return self.changed(noise=noise)
 
     def to(self, device: torch.device) -> ScanBatch:
-        return self if device == self.device else self._with(device=device)
+        return self if device == self.device else self.changed(device=device)
 
-    def _with(self, **changes: object) -> ScanBatch:
+    def changed(self, **changes: object) -> ScanBatch:
         """Like `dataclasses.replace`, but without checking the arrays again or importing torch for the device."""
         other = copy.copy(self)
         vars(other).update(changes)

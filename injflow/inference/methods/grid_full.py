@@ -2,25 +2,25 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from injflow.core.posterior import Posterior
+from injflow.core.posterior import Posterior, concatenate
 from injflow.core.settings import ReconstructSettings
-from injflow.core.verdict import Finding, conclude, findings
+from injflow.core.verdict import CHECK, conclude, findings
 from injflow.inference.batches import solve_in_groups
-from injflow.inference.grid import corrections, held_back
+from injflow.inference.grid import corrections
+from injflow.inference.grid.checked import Checked
 from injflow.inference.grid.doubts import SURPRISING, doubts
-from injflow.inference.grid.estimate import plug_and_play
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.scales import PRIORS, fit_scales
 from injflow.inference.grid.summary import summarise
 from injflow.inference.guide import GuidedGridPrior
+from injflow.inference.instrument.correct import Outcome, correct, doubt
 from injflow.inference.preparation import Preparation
 from injflow.inference.prepared import PreparedScans
 from injflow.model.grid.prior import GridPrior
-from injflow.physics.conditioning import conditioned
-from injflow.physics.linear_model import LinearModel
 from injflow.physics.scans import ScanBatch
 
 
@@ -29,25 +29,36 @@ def reconstruct(prior: GridPrior | GuidedGridPrior, scans: ScanBatch, settings: 
     networks, name = (prior, "grid") if isinstance(prior, GridPrior) else (prior.guide.adapted, "guided grid")
     networks = networks.for_inference()
     preparation = Preparation(scans, networks.scale, settings.seed)
-    posterior = solve_in_groups(lambda group: _posterior(networks, group, settings), preparation, scans, settings.draws)
+    posterior = solve_in_groups(
+        lambda group: _solved(networks, scans, group, settings), preparation, scans, settings.draws
+    )
     return replace(posterior, estimator=(name,) * len(scans))
 
 
-def model_for(prior: GridPrior, scans: PreparedScans) -> LinearModel:
-    """The scans' model in the form that the prior was trained on. Cartesian MRI has it already."""
-    if scans.groups.cartesian:
-        return scans.model
-    stored = prior.architecture.corrections
-    return conditioned(scans.model) if stored is None else corrections.damped(scans, stored)
+def _solved(prior: GridPrior, batch: ScanBatch, group: PreparedScans, settings: ReconstructSettings) -> Posterior:
+    """The posterior of a `group` of the `batch`. Each scan that was corrected is summarised alone."""
+    checked = Checked.of(prior, group, settings)
+    singles = (batch.take(slice(row, row + 1)) for row in group.rows)
+    outcomes = [correct(prior, scan, checked.residuals(place), settings) for place, scan in enumerate(singles)]
+    parts = {
+        place: _posterior(prior, outcome.checked, [outcome], settings)
+        for place, outcome in enumerate(outcomes)
+        if outcome.checked is not None
+    }
+    if len(parts) < len(outcomes):
+        uncorrected = _posterior(prior, checked, [Outcome(each.faults) for each in outcomes], settings)
+        if not parts:
+            return uncorrected
+        parts |= {place: uncorrected[np.array([place])] for place in range(len(outcomes)) if place not in parts}
+    return concatenate([parts[place] for place in sorted(parts)])
 
 
-def _posterior(prior: GridPrior, scans: PreparedScans, settings: ReconstructSettings) -> Posterior:
-    estimate = plug_and_play(prior, model_for(prior, scans), settings.steps, raw=scans.coils is not None)
+def _posterior(prior: GridPrior, checked: Checked, outcomes: list[Outcome], settings: ReconstructSettings) -> Posterior:
+    scans, estimate, held = checked.scans, checked.estimate, checked.held
     model, image = estimate.model, estimate.image
     compressed = replace(estimate, model=model.compressed(image))
     inferred = compressed.inferred()
 
-    held = held_back.check(prior, scans, estimate) if settings.self_check else None
     misfit = model.residual_std(image) / estimate.noise
     stored = prior.architecture.corrections
     scales = fit_scales(held, misfit, settings.svi_steps, PRIORS if stored is None else corrections.priors(stored))
@@ -60,6 +71,9 @@ def _posterior(prior: GridPrior, scans: PreparedScans, settings: ReconstructSett
         mean = corrections.centred(gaussian, image, stored)
         gaussian = gaussian if scans.groups.name is None else corrections.widened(gaussian, stored)
     deviations = _deviations(gaussian, scans, settings)
+    if outcomes[0].corrections:
+        half = doubt(prior, outcomes[0], (settings.draws + 1) // 2, settings.seed)
+        deviations = deviations + torch.cat([half, -half])[: settings.draws]
     display = scans.display(model, mean)
     posterior = summarise(prior, scans, display, deviations, inferred, settings.level)
 
@@ -67,7 +81,7 @@ def _posterior(prior: GridPrior, scans: PreparedScans, settings: ReconstructSett
     unknown = torch.full_like(misfit, torch.nan)
     error = unknown if held is None else held.error
     coverage = unknown if held is None else held.coverage(settings.level)
-    verdict, reasons = _verdicts(converged, misfit, doubts(scans, estimate, held))
+    verdict, reasons = _verdicts(converged, misfit, error, outcomes)
     return replace(
         posterior,
         filled=scans.filled(model, image),
@@ -80,6 +94,8 @@ def _posterior(prior: GridPrior, scans: PreparedScans, settings: ReconstructSett
         held_back_coverage=coverage,
         verdict=verdict,
         reasons=reasons,
+        corrections=tuple(" ".join(each.words() for each in outcome.corrections) for outcome in outcomes),
+        instrument={name: part[None] for each in outcomes[0].corrections for name, part in each.reported().items()},
     )
 
 
@@ -91,10 +107,14 @@ def _deviations(gaussian: LocalGaussian, scans: PreparedScans, settings: Reconst
 
 
 def _verdicts(
-    converged: Tensor, misfit: Tensor, other_findings: list[list[Finding]]
+    converged: Tensor, misfit: Tensor, error: Tensor, outcomes: list[Outcome]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Each scan's verdict, and its reasons."""
-    rows = zip(converged.tolist(), misfit.tolist(), other_findings, strict=True)
-    conclusions = (conclude(findings(settled, fit, False, "") + others) for settled, fit, others in rows)
+    conclusions = []
+    for settled, fit, surprise, outcome in zip(
+        converged.tolist(), misfit.tolist(), error.tolist(), outcomes, strict=True
+    ):
+        faults = [(CHECK, fault.finding()) for fault in outcome.faults]
+        conclusions.append(conclude(findings(settled, fit, False, "") + doubts(surprise) + faults))
     verdicts, reasons = zip(*conclusions, strict=True)
     return verdicts, reasons

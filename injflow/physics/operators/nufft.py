@@ -13,6 +13,7 @@ from torch import Tensor
 from injflow.core.product import Product
 from injflow.physics.nonuniform import density_weights, to_images, to_samples
 from injflow.physics.operators.base import Groups, LinearOperator, unweighted
+from injflow.physics.operators.fourier import Fourier
 
 _LEAST_SHOTS = 5
 """With fewer shots, each is too large a share of the scan to hold back, so every sample is a group."""
@@ -123,6 +124,17 @@ class Nufft(LinearOperator):
             derivative = self._to_samples(x * positions * (-2j * math.pi / side))
             change = change + displacement[..., axis] * derivative
         return change
+
+
+@dataclass(frozen=True, eq=False)
+class DisplacedGrid(Nufft):
+    """Samples that lie near a Cartesian grid, and are laid out and grouped as `Fourier`'s are. `weights` has the mask."""
+
+    def precondition(self, y: Tensor) -> Tensor:
+        return Fourier(self.weights, self.sides).precondition(y)
+
+    def groups(self, y: Tensor) -> Groups:
+        return Fourier(self.weights, self.sides).groups(y)
 
 
 def _for_each_scan(

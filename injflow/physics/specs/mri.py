@@ -84,3 +84,22 @@ class Mri(WithCoils):
         from injflow.physics.operators.fourier import Fourier
 
         return Fourier.of(self.array.reshape(-1, *self.image_shape[1:]), like)
+
+
+class DisplacedMri(Mri):
+    """Cartesian MRI whose samples lie at `points` (H, W, 2), in cycles per field of view, as after the object turns.
+
+    Only a correction makes one, so no file holds it.
+    """
+
+    optional_datasets = (*Mri.optional_datasets, "points")
+
+    def __init__(self, *parts: Any, points: np.ndarray, **named: Any) -> None:
+        super().__init__(*parts, **named)
+        self.points = points
+
+    def sampling(self, like: Tensor) -> LinearOperator:
+        from injflow.physics.operators.nufft import DisplacedGrid
+
+        sides = self.image_shape[1:]
+        return DisplacedGrid(like.new_tensor(self.points[None]), like.new_tensor(self.array).view(1, 1, *sides), sides)

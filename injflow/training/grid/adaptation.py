@@ -15,9 +15,9 @@ from torch import Tensor
 from injflow.core.settings import AdaptSettings, ReconstructSettings
 from injflow.core.tensors import peak_of
 from injflow.evaluation.rehearsal import Rehearsal
+from injflow.inference.grid.checked import model_for
 from injflow.inference.grid.iteration import first_image
 from injflow.inference.guide import GridGuide, GuidedGridPrior
-from injflow.inference.methods.grid_full import model_for
 from injflow.inference.preparation import Preparation
 from injflow.inference.prepared import PreparedScans
 from injflow.model.fingerprint import fingerprint

@@ -1,0 +1,184 @@
+"""The posterior of an instrument's quantities θ, by stochastic variational inference in Pyro.
+
+    θ ~ p(θ)                                     each fault's priors
+    x(θ) = x₀ + (AᴴA + ρ)⁻¹ Aᴴ(y − A x₀)         the image that fits the scan, where A and y depend on θ
+    log p(y | θ) ≈ log p(x(θ) | σ) − M/2 · log(‖y − A x(θ)‖²/M + ν²)
+
+The first term is the flow's density, which is what sees ghosts, streaks and rings. The second is the likelihood of the
+M measured numbers, for a noise level that is unknown but at least ν. x₀ fills in what the scan does not measure. After
+each step it becomes the flow's denoised x(θ), and σ falls as θ improves.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import pyro
+import torch
+from pyro.distributions import Delta
+from pyro.infer import SVI, Trace_ELBO
+from pyro.optim import ClippedAdam
+from torch import Tensor
+
+from injflow.core.noise_table import normal_numbers
+from injflow.core.pyro_lock import PYRO_LOCK
+from injflow.core.tensors import flat
+from injflow.inference.grid.checked import model_for
+from injflow.inference.grid.iteration import LEAST_NOISE, pose_at
+from injflow.inference.grid.range_projection import project
+from injflow.inference.preparation import Preparation
+from injflow.model.grid.prior import GridPrior
+from injflow.physics.instrument.base import Fault, Quantity, Round, Values
+from injflow.physics.instrument.readings import Readings
+from injflow.physics.linear_model import LinearModel
+from injflow.physics.scans import ScanBatch
+
+# Chosen on simulated scans of validation images.
+_RIDGE, _SOLVER_STEPS = 0.03, 5
+_STARTING_STEPS = 8
+"""Of the range projection that gives each round its x₀, and refines its coil maps."""
+_LAST_RATE = 0.15
+"""The learning rate at the end of a round, over that at its start."""
+_STD_RATE, _FIRST_STD = 0.15, 0.1
+"""The rate for the logarithm of a standard deviation, and its first value in the quantity's own steps."""
+_BETAS = 0.7, 0.9
+
+
+@dataclass(frozen=True)
+class Correction:
+    """Some `faults` of a `scan`, each with the names of its quantities, and those quantities' `means` and `stds`."""
+
+    scan: ScanBatch
+    readings: Readings
+    faults: dict[Fault, Sequence[str]]
+    means: Values
+    stds: Values
+
+    def undone(self, values: Values) -> Readings:
+        """The readings without faults of these sizes."""
+
+        def step(readings: Readings, fault: Fault) -> Readings:
+            return fault.undone(readings, self._own(fault, values))
+
+        return reduce(step, self.faults, self.readings)
+
+    def corrected(self, sides: tuple[int, ...] | None = None) -> ScanBatch:
+        return self.undone(self.means).as_scan(self.scan, sides)
+
+    def words(self) -> str:
+        return " ".join(f"Corrected {fault.words(self._own(fault, self.means))}." for fault in self.faults)
+
+    def reported(self) -> dict[str, Tensor]:
+        parts = (fault.reported(self._own(fault, self.means), self._own(fault, self.stds)) for fault in self.faults)
+        return {name: values for part in parts for name, values in part.items()}
+
+    def _own(self, fault: Fault, values: Values) -> Values:
+        return {name: values[name] for name in self.faults[fault]}
+
+
+def fit(
+    prior: GridPrior, scan: ScanBatch, faults: Sequence[Fault], fixed: Sequence[str], seed: int
+) -> Correction | None:
+    """Fit the faults' quantities, but for the `fixed` ones, to one scan. It is None if that leaves nothing to fit."""
+    readings = Readings.of(scan, prior.scale)
+    declared = {fault: fault.quantities(readings) for fault in faults}
+    quantities = {name: each for own in declared.values() for name, each in own.items() if name not in fixed}
+    if not quantities:
+        return None
+    names: dict[Fault, Sequence[str]] = {
+        fault: free for fault, own in declared.items() if (free := [name for name in own if name in quantities])
+    }
+    means = {name: each.start for name, each in quantities.items()}
+    stds = {name: torch.full_like(each.start, _FIRST_STD * each.step) for name, each in quantities.items()}
+    correction = Correction(scan, readings, names, means, stds)
+    for plan in max((fault.rounds for fault in names), key=lambda rounds: sum(each.steps for each in rounds)):
+        correction = _round(_Likelihood(prior, correction, plan, seed), quantities, seed)
+    return correction
+
+
+class _Likelihood:
+    """log p(y | θ) of this file's formulas, through one round. It holds the coil maps, and x₀."""
+
+    def __init__(self, prior: GridPrior, correction: Correction, plan: Round, seed: int) -> None:
+        self.prior, self.correction, self.plan = prior, correction, plan
+        sides = correction.scan.image_shape[1:]
+        shrink = 1 if plan.side is None else min(1, plan.side / max(sides))
+        self._sides = (
+            sides if shrink == 1 else tuple(min(side, max(16, 8 * round(side * shrink / 8))) for side in sides)
+        )
+        # A second set of maps would explain the ghosts that the fit is to remove.
+        [self._prepared] = Preparation(correction.corrected(self._sides), prior.scale, seed, most_sets=1)()
+        start = project(prior, model_for(prior, self._prepared), _STARTING_STEPS, self._prepared.coils is not None)
+        self._model, self._start, self._peak = start.model, start.image, start.peak
+        self._noise = start.model.noise.maximum(LEAST_NOISE * start.peak)
+
+    def __call__(self, values: Values, step: int) -> Tensor:
+        """Its gradient in θ is by implicit differentiation of x(θ), which takes one more solve."""
+        readings = self.correction.undone(values).cut(self.correction.scan, self._sides)
+        data = self._prepared.as_data(readings.samples, self._model)
+        operator = readings.in_operator(self._model.operator)
+        model = replace(self._model, operator=readings.detached().in_operator(operator), data=data.detach())
+        with torch.no_grad():
+            x = self._start + model.solve(model.backprojection - model.gram(self._start), _RIDGE, _SOLVER_STEPS)
+        errors = data - operator.forward(x)
+        variance = flat(errors.detach()).square().sum() / model.counts + self._noise.square()
+        level = self._level(step)
+        log_density, score = self._density(x, level, step, model)
+        with torch.no_grad():
+            self._start = x + (level * self._peak).square() * score
+            pull = model.solve(score + model.adjoint(errors) / variance, _RIDGE, _SOLVER_STEPS)
+        # With λ = `pull` and x held fixed, the gradient through x(θ) is that of Re⟨A λ, y − A x⟩.
+        surrogate = (flat(operator.forward(pull) - errors / (2 * variance)) * flat(errors)).sum()
+        return (log_density - model.counts / 2 * variance.log()).sum() + surrogate - surrogate.detach()
+
+    def _level(self, step: int) -> Tensor:
+        first, last = self.plan.levels
+        return (self._noise / self._peak).clamp(min=first * (last / first) ** (step / self.plan.steps))
+
+    def _density(self, x: Tensor, level: Tensor, step: int, model: LinearModel) -> tuple[Tensor, Tensor]:
+        """log p(x | σ), and its gradient in x."""
+        x = x.detach().requires_grad_()
+        posed = pose_at(step, self.prior.architecture.any_pose).apply(x[0] / self._peak)
+        log_density = self.prior.density.log_prob(posed.real if model.real else posed, level.expand(len(posed))).sum()
+        return log_density.detach(), torch.autograd.grad(log_density, x)[0]
+
+
+def _round(likelihood: _Likelihood, quantities: dict[str, Quantity], seed: int) -> Correction:
+    """The guide is normal, with a mean and a standard deviation for each number. Its later iterates are averaged."""
+    correction, plan = likelihood.correction, likelihood.plan
+
+    def model(step: int) -> None:
+        values = {name: pyro.sample(name, _as_event(each)) for name, each in quantities.items()}
+        pyro.factor("scan", likelihood(values, step))
+
+    def guide(step: int) -> None:
+        for index, name in enumerate(quantities):
+            mean = pyro.param(f"{name}_mean", correction.means[name].clone())
+            log_std = pyro.param(f"{name}_log_std", correction.stds[name].log())
+            # Consecutive steps take opposite noise, which cancels in the mean.
+            white = normal_numbers(seed + len(quantities) * (step // 2) + index, mean.shape, mean) * (-1) ** step
+            pyro.sample(name, Delta(mean + log_std.exp() * white, -log_std.sum(), mean.ndim))
+
+    def rates(parameter: str) -> dict[str, object]:
+        quantity = quantities.get(parameter.removesuffix("_mean"))
+        rate = _STD_RATE if quantity is None else plan.rate * quantity.step
+        decay = 1 if quantity is None else _LAST_RATE ** (1 / plan.steps)
+        return {"lr": rate, "lrd": decay, "betas": _BETAS, "clip_norm": float("inf")}
+
+    iterates = []
+    with PYRO_LOCK, pyro.get_param_store().scope(), pyro.validation_enabled(False):
+        svi = SVI(model, guide, ClippedAdam(rates), Trace_ELBO())
+        for step in range(plan.steps):
+            with torch.enable_grad():
+                svi.step(step)
+            iterates.append({name: value.detach().clone() for name, value in pyro.get_param_store().items()})
+
+    def average(parameter: str) -> Tensor:
+        return torch.stack([each[parameter] for each in iterates[2 * plan.steps // 3 :]]).mean(0)
+
+    means = {name: average(f"{name}_mean") for name in quantities}
+    return replace(correction, means=means, stds={name: average(f"{name}_log_std").exp() for name in quantities})
+
+
+def _as_event(quantity: Quantity) -> torch.distributions.Distribution:
+    return pyro.distributions.Independent(quantity.prior, quantity.start.ndim)

@@ -1,0 +1,111 @@
+"""Cheap statistics for what a spike, a delay or motion leaves in one scan's k-space.
+
+Samples are complex, with the coils on the third axis from the end. An `axis` is 0 or 1, for the last two.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from injflow.physics.instrument.base import Residuals
+from injflow.physics.operators.sense import Sense
+
+CENTRE = 6
+"""The distance from the centre of k-space, in cycles, within which no spike is looked for. Not tuned."""
+_NEIGHBOURHOODS = (9, 31)
+"""The sides of the blocks that a sample is compared with. Not tuned."""
+_LEAST_NEIGHBOURS = 8
+_LEAST_SHARE = 0.01
+"""The share of a line's residual that its error must explain. Even a still head gives a small one."""
+_LAGS_PER_PIXEL = 4
+
+
+def power(samples: Tensor) -> Tensor:
+    """The mean of |s|² over the coils."""
+    return (samples.real.square() + samples.imag.square()).mean(-3)
+
+
+def background(samples: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
+    """The mean `power` (H, W) of each sample's neighbours, and at least the noise's. With too few, it is infinite."""
+    own = power(samples) * mask
+    most = noise.square()
+    for side in _NEIGHBOURHOODS:
+        counts = _block_sums(mask.to(own), side)
+        most = most.maximum((_block_sums(own, side) - own) / (counts - 1).clamp(min=1))
+    return most.where(counts > _LEAST_NEIGHBOURS, torch.inf)
+
+
+def changes(residuals: Residuals, moves: Tensor) -> Tensor:
+    """To first order, how A x changes (n, K, …) if the samples' points make each of n `moves` (n, …, 2).
+
+    ∂(F v)/∂k = F(−2πi r v/N), along each axis.
+    """
+    operator, image = residuals.model.operator, residuals.image
+    rows, columns = ((torch.arange(side).to(moves) - side // 2) * (-2j * math.pi / side) for side in image.shape[2:])
+    if isinstance(operator, Sense):
+        down, across = operator.forward(torch.stack([image * rows[:, None], image * columns]))
+    else:
+        # The operator of a real image would drop the imaginary factor.
+        down, across = 1j * operator.forward(-1j * torch.stack([image * rows[:, None], image * columns]))
+    return down * moves[:, None, ..., 0] + across * moves[:, None, ..., 1]
+
+
+def line_scores(residuals: Residuals, changes: Tensor, axis: int) -> Tensor:
+    """For each of n `changes` to A x and each line along `axis`, a t statistic for it in the residual: (n, lines)."""
+    # Strong samples are weighted down, so that the middle of a line does not decide alone.
+    weights = (power(changes) + 9 * residuals.noise.square() * _gain(changes, residuals)).rsqrt()[:, None]
+    products = changes.conj() * residuals.errors * weights
+    variances = power(products).sum(axis + 1) * products.shape[1] / 2
+    return products.real.sum((1, axis + 2)) / variances.sqrt().clamp(min=1e-30)
+
+
+def jitter(residuals: Residuals, changes: Tensor, axis: int) -> float:
+    """The root mean square of the measured lines' `line_scores`, for whichever change has the most.
+
+    Noise alone scores about 1, and errors too small to matter score 0.
+    """
+    data = residuals.model.data
+    lines = residuals.model.measured[0].any(0).expand(data.shape[2:]).any(axis)
+    statistic = float(line_scores(residuals, changes, axis)[:, lines].square().mean(1).max())
+    return math.sqrt(statistic) * (statistic > _LEAST_SHARE * 2 * data.shape[1] * data.shape[axis + 2])
+
+
+def line_shift(residuals: Residuals, axis: int) -> float:
+    """The evidence that a held-back line matches its prediction better after a shift or a change of phase.
+
+    It is the peak of their cross-correlation, which counts only if its power is twice that of the line as it is.
+    Noise alone scores more than x with a probability of about exp(−x).
+    """
+    if residuals.held is None or residuals.predicted is None:
+        return 0.0
+    data, predicted = residuals.model.data[0], residuals.predicted[0]
+    held = residuals.held[0].any(0).expand(data.shape[1:])
+    data_power, predicted_power = (len(data) * power(part) + residuals.noise.square() for part in (data, predicted))
+    weights = held / (data_power * predicted_power) ** 0.25
+    cross_spectra = ((predicted.conj() * data).sum(0) * weights).movedim(axis, 1)
+    length = cross_spectra.shape[1]
+    at_each_lag = torch.fft.fft(cross_spectra, _LAGS_PER_PIXEL * length).abs().square()
+    unmoved = cross_spectra.real.sum(1, keepdim=True).clamp(min=0).square()
+    by_chance = cross_spectra.abs().square().sum(1, keepdim=True)
+    scores = (at_each_lag - unmoved) * (at_each_lag > 2 * unmoved) / by_chance.clamp(min=1e-30)
+    # Bonferroni's correction: a change of phase is one test for each line, and a shift about two for each sample.
+    best = max(float(scores[:, 0].max()), float(scores.max()) - math.log(2 * length))
+    return best - math.log(max(1, int(held.any(axis).sum())))
+
+
+def _gain(changes: Tensor, residuals: Residuals) -> Tensor:
+    """How much more power each change (n, 1, 1) has than A x, at a typical sample."""
+    fitted = power(residuals.fitted)[0]
+    seen = fitted > 0
+    if not seen.any():
+        return fitted.new_ones(())
+    return (power(changes)[:, seen] / fitted[seen]).median(1).values.clamp(min=1e-12)[:, None, None]
+
+
+def _block_sums(values: Tensor, side: int) -> Tensor:
+    values = values[None]
+    for kernel in ((side, 1), (1, side)):
+        values = avg_pool2d(values, kernel, 1, (kernel[0] // 2, kernel[1] // 2), divisor_override=1)
+    return values[0]

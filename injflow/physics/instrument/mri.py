@@ -1,0 +1,231 @@
+"""MRI's faults: spikes, gradient delays, and rigid motion between shots."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Cauchy, Normal
+
+from injflow.physics.centre import readout_axis
+from injflow.physics.instrument import kspace_tests
+from injflow.physics.instrument.base import Fault, Quantity, Round, Values
+from injflow.physics.instrument.readings import Readings
+from injflow.physics.specs.mri import Mri
+
+# Each limit is exceeded by one clean simulated scan in a hundred (benchmarks/instrument.py).
+SPIKE, DELAY, JITTER, SHIFT = 24.0, 4.0, 2.5, 4.0
+_MOST_SPIKES = 256
+
+
+class _OfMri(Fault):
+    """Samples are (1, K, H, W) on a Cartesian grid, and otherwise (1, K, shots, samples)."""
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """Which samples were measured, in the last two axes."""
+        model = self.residuals.model
+        return model.measured[0].any(0).expand(model.data.shape[2:])
+
+    @cached_property
+    def sides(self) -> Tensor:
+        return self.residuals.noise.new_tensor(self.scan.image_shape[1:])
+
+    @cached_property
+    def points(self) -> Tensor:
+        """Where the samples should lie, (…, 2), in cycles per field of view."""
+        spec, like = self.scan.operator, self.residuals.noise
+        if not isinstance(spec, Mri):
+            return like.new_tensor(spec.array.reshape(spec.array.shape[-3:]))
+        return like.new_tensor(np.moveaxis(np.indices(spec.image_shape[1:]), 0, -1)) - self.sides // 2
+
+    @cached_property
+    def readout(self) -> int | None:
+        """The axis of `mask` along which a line or a shot runs, or None if the scan has no lines."""
+        return readout_axis(self.mask.cpu().numpy()) if isinstance(self.scan.operator, Mri) else 1
+
+
+class Spikes(_OfMri):
+    """A spark adds a large error to a few samples. Each suspect sample gets an error whose prior has heavy tails."""
+
+    rounds = (Round(16, (0.03, 0.015)),)
+    hides_others = True
+
+    def score(self) -> float:
+        return float(self._ratios.max()) / SPIKE
+
+    def finding(self) -> str:
+        return (
+            "Some samples of k-space stand far out from their neighbours, as spikes do. "
+            "Look for stripes across the image, and set those samples to zero or scan again."
+        )
+
+    def quantities(self, readings: Readings) -> dict[str, Quantity]:
+        """The errors (K, spikes, 2) are in units of the neighbours' size. The fit starts with the samples at zero."""
+        start = torch.view_as_real(readings.samples[0, :, *self._places] / self._sizes)
+        return {"spikes": Quantity(Cauchy(torch.zeros_like(start), 1.0), start, 0.3)}
+
+    def undone(self, readings: Readings, values: Values) -> Readings:
+        samples = readings.samples.clone()
+        samples[0, :, *self._places] -= torch.view_as_complex(values["spikes"]) * self._sizes
+        return Readings(samples, readings.points)
+
+    def words(self, values: Values) -> str:
+        count = values["spikes"].shape[1]
+        return f"{count} spike{'s' * (count > 1)} in k-space"
+
+    def reported(self, values: Values, stds: Values) -> dict[str, Tensor]:
+        """Each spike's root sum of squares over the coils, in y's units, and its place in y's last two axes."""
+        return {
+            "spikes": values["spikes"].norm(dim=(0, 2)) * self._sizes,
+            "spikes_std": stds["spikes"].square().mean((0, 2)).sqrt() * self._sizes,
+            "spikes_at": torch.stack(self._places, 1).to(self._sizes),
+        }
+
+    @cached_property
+    def _backgrounds(self) -> Tensor:
+        return kspace_tests.background(self.residuals.model.data[0], self.mask, self.residuals.noise)
+
+    @cached_property
+    def _ratios(self) -> Tensor:
+        """Each sample's power over its neighbours', in the data or in the residual, whichever is more."""
+        residuals, errors = self.residuals, self.residuals.errors[0]
+        in_data = kspace_tests.power(residuals.model.data[0]) / self._backgrounds
+        in_errors = kspace_tests.power(errors) / kspace_tests.background(errors, self.mask, residuals.noise)
+        # The signal itself is peaked at the centre.
+        return in_data.maximum(in_errors) * self.mask * (self.points.abs().amax(-1) > kspace_tests.CENTRE)
+
+    @cached_property
+    def _places(self) -> tuple[Tensor, ...]:
+        ratios, places = self._ratios.flatten().topk(min(_MOST_SPIKES, self._ratios.numel()))
+        return torch.unravel_index(places[ratios > SPIKE].sort().values, self._ratios.shape)
+
+    @cached_property
+    def _sizes(self) -> Tensor:
+        """The root mean square of each spike's neighbours, in y's units."""
+        model = self.residuals.model
+        weights = model.weights[0].amax(0).expand(self.mask.shape)
+        return (self._backgrounds.sqrt() / weights)[self._places] * self.residuals.unit
+
+
+class Delays(_OfMri):
+    """The gradients lag behind the samples, so each sample lies behind its place on the trajectory.
+
+    `delay` is in samples: that of the rows' gradient, that of the columns', and their cross term (Peters et al., 2003).
+    """
+
+    rounds = (Round(30, (0.08, 0.04), 1, 48), Round(20, (0.04, 0.02), 0.3, 64), Round(20, (0.02, 0.01), 0.1, 96))
+
+    def score(self) -> float:
+        moves = torch.stack([self._moves(delay) for delay in torch.eye(3).to(self.points)])
+        by_shot = kspace_tests.line_scores(self.residuals, kspace_tests.changes(self.residuals, moves), 1)
+        return float((by_shot.sum(1) / by_shot.norm(dim=1).clamp(min=1e-30)).abs().max()) / DELAY
+
+    def finding(self) -> str:
+        return (
+            "The samples do not lie where the trajectory says, as with gradient delays. "
+            "Look for streaks and uneven brightness, and give a measured trajectory if they matter."
+        )
+
+    def quantities(self, readings: Readings) -> dict[str, Quantity]:
+        zeros = self.points.new_zeros(3)
+        return {"delay": Quantity(Normal(zeros, 2.0), zeros, 0.2)}
+
+    def undone(self, readings: Readings, values: Values) -> Readings:
+        points = self.points if readings.points is None else readings.points
+        return Readings(readings.samples, points + self._moves(values["delay"]))
+
+    def words(self, values: Values) -> str:
+        return f"gradient delays of up to {values['delay'].abs().max():.2f} samples"
+
+    def _moves(self, delay: Tensor) -> Tensor:
+        (steps,) = torch.gradient(self.points, dim=1)
+        return -(steps * delay[:2] + steps.flip(-1) * delay[2])
+
+
+class Motion(_OfMri):
+    """The object moves in the plane between shots, and what each coil sees moves with it.
+
+    In a shot it is turned by `rotation` degrees about the middle pixel, anticlockwise as displayed, and then moved by
+    `translation` pixels down and across. Both are from its pose in the first shot.
+    """
+
+    rounds = (Round(40, (0.08, 0.04), 1, 48), Round(30, (0.04, 0.02), 0.4, 80), Round(30, (0.02, 0.01), 0.12, 128))
+
+    def score(self) -> float:
+        if self.readout is None:
+            return 0.0
+        residuals = self.residuals
+        along = self.points[..., self.readout] if isinstance(self.scan.operator, Mri) else self._radii
+        turn = kspace_tests.changes(residuals, self._turned(self.points, self.points.new_tensor(90.0))[None])
+        changes = torch.cat([1j * residuals.fitted, 1j * along * residuals.fitted, turn])
+        jitter = kspace_tests.jitter(residuals, changes, self.readout) / JITTER
+        return max(jitter, kspace_tests.line_shift(residuals, self.readout) / SHIFT)
+
+    def finding(self) -> str:
+        remedy = "If the lines were taken in interleaved shots, give --shots." if self._labels is None else ""
+        return (
+            "Some lines of k-space are shifted against the others, as when the object moves. "
+            f"Look for ghosts along the phase direction, and scan again if they matter. {remedy}"
+        ).strip()
+
+    def quantities(self, readings: Readings) -> dict[str, Quantity]:
+        if self._labels is None or not self._labels.any():
+            return {}
+        zeros = self.points.new_zeros(int(self._labels.max()) + 1, 2)
+        pixel = float(self.sides.max()) / 256
+        return {
+            "translation": Quantity(Normal(zeros, 4.0), zeros, 0.25 * max(1, pixel)),
+            "rotation": Quantity(Normal(zeros[:, 0], 4.0), zeros[:, 0], 0.4),
+        }
+
+    def undone(self, readings: Readings, values: Values) -> Readings:
+        samples, points = readings.samples, readings.points
+        labels, values = self._labels, self._relative(values)
+        placed = self.points if points is None else points
+        if "translation" in values:
+            phase = 2 * math.pi * (placed / self.sides * values["translation"][labels]).sum(-1)
+            samples = samples * torch.polar(torch.ones_like(phase), phase)
+        if "rotation" in values:
+            points = self._turned(placed, -values["rotation"][labels])
+        return Readings(samples, points)
+
+    def words(self, values: Values) -> str:
+        values = self._relative(values)
+        sizes = [f"{values['translation'].norm(dim=1).max():.1f} pixels"] if "translation" in values else []
+        sizes += [f"{values['rotation'].abs().max():.1f}°"] if "rotation" in values else []
+        return f"motion of up to {' and '.join(sizes)} in {len(next(iter(values.values())))} shots"
+
+    def reported(self, values: Values, stds: Values) -> dict[str, Tensor]:
+        stds = {name: torch.cat([torch.zeros_like(std[:1]), std[1:].hypot(std[:1])]) for name, std in stds.items()}
+        return super().reported(self._relative(values), stds)
+
+    @staticmethod
+    def _relative(values: Values) -> dict[str, Tensor]:
+        """The fit moves every shot, the first too, which converges far sooner than moving the rest against it."""
+        return {name: value - value[0] for name, value in values.items()}
+
+    def _turned(self, points: Tensor, degrees: Tensor) -> Tensor:
+        cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
+        down, across = (points / self.sides).unbind(-1)
+        return torch.stack([cos * down - sin * across, sin * down + cos * across], -1) * self.sides
+
+    @cached_property
+    def _radii(self) -> Tensor:
+        """Each sample's distance along its shot from the one nearest to the centre."""
+        places = torch.arange(self.points.shape[1], device=self.points.device)
+        return (places - self.points.norm(dim=-1).argmin(1, keepdim=True)).to(self.points)
+
+    @cached_property
+    def _labels(self) -> Tensor | None:
+        """Each sample's shot, from 0 and with no gaps. The k-th measured line is in the user's shot k mod `shots`."""
+        spec = self.scan.operator
+        if self.shots is not None and self.readout is not None:
+            labels = (self.mask.any(self.readout, keepdim=True).cumsum(1 - self.readout) - 1) % self.shots
+        elif isinstance(spec, Mri) and spec.shots is not None:
+            labels = torch.tensor(spec.shots.reshape(spec.shots.shape[-2:]).astype(int), device=self.mask.device)
+        else:
+            return None
+        labels = labels.expand(self.mask.shape)
+        return torch.searchsorted(labels[self.mask].unique(), labels.contiguous()) * self.mask
