@@ -1,4 +1,4 @@
-"""Raw MRI scans with simulated motion and gradient delays, made from coil images by code that the product does not use."""
+"""Raw MRI scans with simulated motion and gradient delays, made without the product's operators."""
 
 import finufft
 import numpy as np

@@ -101,11 +101,7 @@ class _Likelihood:
 
     def __init__(self, prior: GridPrior, correction: Correction, plan: Round, seed: int) -> None:
         self.prior, self.correction, self.plan = prior, correction, plan
-        sides = correction.scan.image_shape[1:]
-        shrink = 1 if plan.side is None else min(1, plan.side / max(sides))
-        self._sides = (
-            sides if shrink == 1 else tuple(min(side, max(16, 8 * round(side * shrink / 8))) for side in sides)
-        )
+        self._sides = plan.sides(correction.scan.image_shape[1:])
         # A second set of maps would explain the ghosts that the fit is to remove.
         [self._prepared] = Preparation(correction.corrected(self._sides), prior.scale, seed, most_sets=1)()
         start = project(prior, model_for(prior, self._prepared), _STARTING_STEPS, self._prepared.coils is not None)

@@ -65,6 +65,12 @@ class Round:
     rate: float = 1.0
     side: int | None = None
 
+    def sides(self, whole: tuple[int, ...]) -> tuple[int, ...]:
+        """Those of this round's image, for a scan whose own are `whole`."""
+        if self.side is None or self.side >= max(whole):
+            return whole
+        return tuple(min(each, max(16, 8 * round(each * self.side / max(whole) / 8))) for each in whole)
+
 
 class Fault(ABC):
     """One kind of fault, in one `scan` with these `residuals`. `shots` is the user's number of interleaved shots."""

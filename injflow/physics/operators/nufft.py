@@ -128,7 +128,7 @@ class Nufft(LinearOperator):
 
 @dataclass(frozen=True, eq=False)
 class DisplacedGrid(Nufft):
-    """Samples that lie near a Cartesian grid, and are laid out and grouped as `Fourier`'s are. `weights` has the mask."""
+    """Samples near a Cartesian grid, laid out and grouped as `Fourier`'s are. `weights` holds the mask."""
 
     def precondition(self, y: Tensor) -> Tensor:
         return Fourier(self.weights, self.sides).precondition(y)
