@@ -65,6 +65,14 @@ class Correction:
     def corrected(self, sides: tuple[int, ...] | None = None) -> ScanBatch:
         return self.undone(self.means).as_scan(self.scan, sides)
 
+    def anchored(self) -> "Correction":
+        means, stds = dict(self.means), dict(self.stds)
+        for fault in self.faults:
+            own_means, own_stds = fault.anchored(self._own(fault, means), self._own(fault, stds))
+            means.update(own_means)
+            stds.update(own_stds)
+        return replace(self, means=means, stds=stds)
+
     def words(self) -> str:
         return " ".join(f"Corrected {fault.words(self._own(fault, self.means))}." for fault in self.faults)
 
@@ -93,7 +101,7 @@ def fit(
     correction = Correction(scan, readings, names, means, stds)
     for plan in max((fault.rounds for fault in names), key=lambda rounds: sum(each.steps for each in rounds)):
         correction = _round(_Likelihood(prior, correction, plan, seed), quantities, seed)
-    return correction
+    return correction.anchored()
 
 
 class _Likelihood:

@@ -103,6 +103,10 @@ class Fault(ABC):
     def words(self, values: Values) -> str:
         """What was corrected, to follow "Corrected"."""
 
+    def anchored(self, values: Values, stds: Values) -> tuple[Values, Values]:
+        """The fitted values and their standard deviations, without any part that only moves the whole image."""
+        return values, stds
+
     def reported(self, values: Values, stds: Values) -> dict[str, Tensor]:
         """What a result stores of this fault's fitted quantities."""
         return {**values, **{f"{name}_std": std for name, std in stds.items()}}

@@ -182,7 +182,7 @@ class Motion(_OfMri):
 
     def undone(self, readings: Readings, values: Values) -> Readings:
         samples, points = readings.samples, readings.points
-        labels, values = self._labels, self._relative(values)
+        labels = self._labels
         placed = self.points if points is None else points
         if "translation" in values:
             phase = 2 * math.pi * (placed / self.sides * values["translation"][labels]).sum(-1)
@@ -192,19 +192,17 @@ class Motion(_OfMri):
         return Readings(samples, points)
 
     def words(self, values: Values) -> str:
-        values = self._relative(values)
         sizes = [f"{values['translation'].norm(dim=1).max():.1f} pixels"] if "translation" in values else []
         sizes += [f"{values['rotation'].abs().max():.1f}°"] if "rotation" in values else []
         return f"motion of up to {' and '.join(sizes)} in {len(next(iter(values.values())))} shots"
 
-    def reported(self, values: Values, stds: Values) -> dict[str, Tensor]:
-        stds = {name: torch.cat([torch.zeros_like(std[:1]), std[1:].hypot(std[:1])]) for name, std in stds.items()}
-        return super().reported(self._relative(values), stds)
-
-    @staticmethod
-    def _relative(values: Values) -> dict[str, Tensor]:
-        """The fit moves every shot, the first too, which converges far sooner than moving the rest against it."""
-        return {name: value - value[0] for name, value in values.items()}
+    def anchored(self, values: Values, stds: Values) -> tuple[Values, Values]:
+        """The fit moves the first shot too, which converges far sooner than moving all the others against it."""
+        relative = {name: value - value[0] for name, value in values.items()}
+        if len(values) == 2:
+            first = values["translation"][0] * self.sides
+            relative["translation"] = values["translation"] - self._turned(first, relative["rotation"]) / self.sides
+        return relative, {name: torch.cat([0 * std[:1], std[1:].hypot(std[:1])]) for name, std in stds.items()}
 
     def _turned(self, points: Tensor, degrees: Tensor) -> Tensor:
         cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
