@@ -99,9 +99,14 @@ def fit(
     means = {name: each.start for name, each in quantities.items()}
     stds = {name: torch.full_like(each.start, _FIRST_STD * each.step) for name, each in quantities.items()}
     correction = Correction(scan, readings, names, means, stds)
+    by_round = []
     for plan in max((fault.rounds for fault in names), key=lambda rounds: sum(each.steps for each in rounds)):
         correction = _round(_Likelihood(prior, correction, plan, seed), quantities, seed)
-    return correction.anchored()
+        by_round.append(correction.anchored())
+    last, before = by_round[-1], by_round[-2:][0]
+    # The guide's spread is for given coil maps and x₀. Each round has its own, so the last move shows what they add.
+    moves = {name: (last.means[name] - before.means[name]).square().mean().sqrt() for name in quantities}
+    return replace(last, stds={name: std.hypot(moves[name]) * (std > 0) for name, std in last.stds.items()})
 
 
 class _Likelihood:

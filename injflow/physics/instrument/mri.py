@@ -151,7 +151,14 @@ class Motion(_OfMri):
     `translation` pixels down and across. Both are from its pose in the first shot.
     """
 
-    rounds = (Round(40, (0.08, 0.04), 1, 48), Round(30, (0.04, 0.02), 0.4, 80), Round(30, (0.02, 0.01), 0.12, 128))
+    rounds = (
+        Round(25, (0.015, 0.01), 1, 32),
+        Round(25, (0.015, 0.01), 1, 48),
+        Round(20, (0.015, 0.01), 0.5, 80),
+        Round(16, (0.012, 0.01), 0.15, 112),
+        Round(16, (0.01, 0.008), 0.06, 160),
+    )
+    """On validation images, a first image of 48 pixels or a σ of 0.08 left most single-coil fits in a wrong minimum."""
 
     def score(self) -> float:
         if self.readout is None:
