@@ -27,7 +27,7 @@ def register(command: flags.Command) -> None:
     parser = command(calibrate)
     _protocol(parser, "clean images or full raw MRI scans, unseen by the prior and the guide", "CAL.h5")
     parser.add_argument("--guide", type=Path, metavar="GUIDE.h5", help="calibrate this guide's intervals")
-    flags.settings(parser, CalibrateSettings, without=["method", "draws", "self_check"])
+    flags.settings(parser, CalibrateSettings, without=["method", "draws", "self_check", "correct", "fixed", "shots"])
     _common(parser)
 
     parser = command(evaluate)

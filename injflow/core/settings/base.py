@@ -29,6 +29,11 @@ VARIABLE = flag(None, "the array of images, in a file that holds several", metav
 """Flags that several kinds of settings share."""
 
 
+def words_of(items: list[str] | None) -> list[str]:
+    """Lists may be typed with commas or with spaces."""
+    return " ".join(items or ()).replace(",", " ").split()
+
+
 def checked(kind: type[R], values: dict[str, Any]) -> R:
     """Settings from plain values, with the first fault as an `InputError`."""
     try:

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from injflow.core.architecture import Architecture, Record
 from injflow.core.registry import METHOD_NAMES, QUANTITY_NAMES
-from injflow.core.settings.base import SEED, SIZE, VARIABLE, Seed, flag
+from injflow.core.settings.base import SEED, SIZE, VARIABLE, Seed, flag, words_of
 
 if TYPE_CHECKING:
     MethodName = str
@@ -82,7 +82,9 @@ class ReconstructSettings(Record):
     steps: Annotated[int, Field(ge=1, le=10_000)] = 24
     self_check: bool = flag(True, "test on held-back measurements; --no-self-check is quicker", negatable=True)
     correct: bool = flag(True, "fit and correct the instrument's faults, such as motion and rings", negatable=True)
-    fixed: list[QuantityName] | None = flag(None, "quantities of the instrument to leave as they are", metavar="NAME")
+    fixed: list[QuantityName] | None = flag(
+        None, f"quantities of the instrument to leave as they are, of {', '.join(QUANTITY_NAMES)}", metavar="NAME"
+    )
     shots: Annotated[int, Field(ge=2, le=256)] | None = flag(
         None, "mri: number of interleaved shots, between which the object may have moved"
     )
@@ -92,6 +94,12 @@ class ReconstructSettings(Record):
     solver_steps: PositiveInt = 1000
     csgm_steps: PositiveInt = 100
     dpi_steps: Annotated[int, Field(ge=10)] = 600
+
+    @field_validator("fixed", mode="before")
+    @classmethod
+    def _split_names(cls, names: object) -> object:
+        items = [names] if isinstance(names, str) else names
+        return (words_of(list(map(str, items))) or None) if isinstance(items, list) else items
 
 
 class EvaluateSettings(Record):

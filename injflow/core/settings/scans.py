@@ -10,7 +10,7 @@ from injflow.core.architecture import Record
 from injflow.core.in_memory import Input, NamedArray
 from injflow.core.ranges import python_range
 from injflow.core.registry import OPERATOR_CLASSES
-from injflow.core.settings.base import SIZE, VARIABLE, Fraction, Seed, flag
+from injflow.core.settings.base import SIZE, VARIABLE, Fraction, Seed, flag, words_of
 
 if TYPE_CHECKING:
     OperatorName = str
@@ -170,13 +170,15 @@ class ImportSettings(Record):
     @field_validator("axes")
     @classmethod
     def _name_axes(cls, items: list[str] | None) -> list[str] | None:
-        words = [word.lower().removesuffix("s") for word in _words(items)]
+        words = [word.lower().removesuffix("s") for word in words_of(items)]
         return [_AXIS_NAMES.get(word, word) for word in words] or None
 
     @field_validator("roll", "hybrid", mode="before")
     @classmethod
     def _split_axes(cls, items: object) -> object:
-        return [word.removesuffix("s") for word in _words(list(map(str, items)))] if isinstance(items, list) else items
+        return (
+            [word.removesuffix("s") for word in words_of(list(map(str, items)))] if isinstance(items, list) else items
+        )
 
     @field_validator("angles")
     @classmethod
@@ -188,14 +190,9 @@ class ImportSettings(Record):
     @field_validator("slices")
     @classmethod
     def _check_slices(cls, items: list[str] | None) -> list[str] | None:
-        return [python_range(word) for word in _words(items)] or None
+        return [python_range(word) for word in words_of(items)] or None
 
 
 def bart_name(path: Path) -> Path:
     """The path, with `.cfl` added if only that exists: BART's commands leave the extension out."""
     return Path(f"{path}.cfl") if not path.exists() and Path(f"{path}.cfl").exists() else path
-
-
-def _words(items: list[str] | None) -> list[str]:
-    """Lists may be typed with commas or with spaces."""
-    return " ".join(items or ()).replace(",", " ").split()
