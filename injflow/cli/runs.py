@@ -18,7 +18,8 @@ from injflow.jobs.cluster import choose_cluster
 log = logging.getLogger(__name__)
 
 _NOT_TRUSTED = 3
-_BATCH_COLUMNS = ("file", "result", "images", "trusted", "check", "do_not_use", "estimator", "psnr", "coverage")
+_COUNTS = ("images", "trusted", "check", "do_not_use", "corrected")
+_BATCH_COLUMNS = ("file", "result", *_COUNTS, "estimator", "psnr", "coverage")
 
 
 def register(command: flags.Command) -> None:

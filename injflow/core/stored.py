@@ -26,6 +26,7 @@ class StoredResult:
     verdict: tuple[str, ...] = ()
     reasons: tuple[str, ...] = ()
     """A file gives these three for every image, even one that was written without them."""
+    corrections: tuple[str, ...] | None = None
     phase: np.ndarray | None = None
     inferred: np.ndarray | None = None
     filled: np.ndarray | None = None

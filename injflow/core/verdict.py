@@ -1,10 +1,12 @@
-"""One verdict for each image, with its reasons in words."""
+"""One verdict for each image, with its reasons and its corrections in words."""
 
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
+
+from injflow.core.errors import printable
 
 TRUSTED, CHECK, DO_NOT_USE = VERDICTS = ("trusted", "check", "do not use")
 """From the best to the worst."""
@@ -63,18 +65,30 @@ def judge(
 
 
 def doubts(judged: Iterable[tuple[str, str]], numbers: Iterable[int] | None = None) -> list[str]:
-    """Lines that name the images that are not trusted, the worst first, from each image's verdict and reasons.
+    """Lines that name the images that are not trusted, the worst first, from each image's verdict and reasons."""
+    images = list(zip(count() if numbers is None else numbers, judged, strict=False))
+    return [
+        f"{verdict} {line}"
+        for verdict in (DO_NOT_USE, CHECK)
+        for line in _grouped((number, reasons) for number, (own, reasons) in images if own == verdict)
+    ]
 
-    Images whose reasons differ only in their figures share a line, which gives the first one's.
-    """
-    groups: dict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
-    for number, (verdict, reasons) in zip(count() if numbers is None else numbers, judged, strict=False):
-        if verdict != TRUSTED:
-            groups[verdict, re.sub(r"\d[\d.e+-]*", "", reasons)].append((number, reasons))
+
+def corrected(corrections: Iterable[str] | None, numbers: Iterable[int] | None = None) -> list[str]:
+    """Lines that name the images whose instrument was corrected, and say how."""
+    images = zip(count() if numbers is None else numbers, corrections or (), strict=False)
+    return _grouped((number, sentences) for number, sentences in images if sentences)
+
+
+def _grouped(numbered: Iterable[tuple[int, str]]) -> list[str]:
+    """Images whose sentences differ only in their figures share a line, which gives the first one's."""
+    groups: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    for number, sentences in numbered:
+        groups[re.sub(r"\d[\d.e+-]*", "", sentences)].append((number, sentences))
     lines = []
-    for (verdict, _), images in sorted(groups.items(), key=lambda group: -VERDICTS.index(group[0][0])):
+    for images in groups.values():
         named = ", ".join(str(number) for number, _ in images[:_IMAGES_NAMED])
         more = f" and {len(images) - _IMAGES_NAMED} more" if len(images) > _IMAGES_NAMED else ""
-        whose = f"Image {images[0][0]}: " if len({reasons for _, reasons in images}) > 1 else ""
-        lines.append(f"{verdict} image{'s' * (len(images) > 1)} {named}{more}. {whose}{images[0][1]}")
+        whose = f"Image {images[0][0]}: " if len({sentences for _, sentences in images}) > 1 else ""
+        lines.append(printable(f"image{'s' * (len(images) > 1)} {named}{more}. {whose}{images[0][1]}"))
     return lines

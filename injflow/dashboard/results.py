@@ -108,7 +108,7 @@ class ResultFile:
 
     @cached_property
     def words(self) -> dict[str, tuple[str, ...]]:
-        """Each slice's `estimator`, `verdict` and `reasons`."""
+        """Each slice's `estimator`, `verdict` and `reasons`, and any `corrections`."""
         return read_verdicts(self._file)
 
     def scan_hash(self) -> str | None:

@@ -59,6 +59,7 @@ def _caption(summary: Summary, index: int) -> dict[str, Any]:
         "label": f"{label}: {summary.names[index]}" if summary.names and summary.names[index] != label else label,
         "badges": [(verdict, verdict_style(verdict)), *concerns, (summary.intervals, "")],
         "reasons": summary.reasons[index] and f"{verdict.capitalize()}: {summary.reasons[index]}",
+        "corrections": summary.corrections[index],
         "meaning": TRUSTED_IN_WORDS if verdict == TRUSTED else "",
     }
 

@@ -34,6 +34,7 @@ class Summary:
     names: list[str]
     verdicts: list[str]
     reasons: list[str]
+    corrections: tuple[str, ...]
     scan: str | None
     """The SHA-256 of the measurements, where the file records it."""
 
@@ -97,6 +98,7 @@ def summarise(result: ResultFile) -> Summary:
         names=result.names,
         verdicts=verdicts,
         reasons=reasons,
+        corrections=result.words.get("corrections", ("",) * result.count),
         scan=result.scan_hash(),
     )
 

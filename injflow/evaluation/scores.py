@@ -89,12 +89,14 @@ def score_parts(parts: Callable[[], Iterable[StoredResult]]) -> dict[str, Any]:
         estimators.update(part.estimator)
         if part.out_of_distribution is not None:
             sums["flagged"] += np.count_nonzero(part.out_of_distribution)
+        if number := sum(map(bool, part.corrections or ())):
+            sums["corrected"] += number
         if len(truth := _known(part)[0]):
             extremes += [float(truth.min()), float(truth.max())]
     scores: dict[str, Any] = {"images": int(sums["images"])}
     if verdicts:
         scores |= {name.replace(" ", "_"): verdicts[name] for name in VERDICTS} | {"estimator": ", ".join(estimators)}
-    scores |= {name: int(sums[name]) for name in ("converged", "flagged") if name in sums}
+    scores |= {name: int(sums[name]) for name in ("converged", "flagged", "corrected") if name in sums}
     scores |= {"calibrated": part.calibrated, "misfit": round(sums["misfit"] / sums["images"], 3)}
     return scores | _accuracy(parts(), *intensity_range(np.array(extremes))) if extremes else scores
 

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING
 
 from injflow.core.errors import FileError, about
 from injflow.core.settings.figure import FigureSettings
-from injflow.core.verdict import doubts
+from injflow.core.verdict import corrected, doubts
 from injflow.io.exporters.formats import ARRAYS, PHASE_APART, PICTURES
 from injflow.io.exporters.selection import Selection, checked_shape, select
 from injflow.io.storage.access import Limits, limited, limits_of
@@ -135,6 +135,8 @@ def _export_set(result: Path, out: Path, as_dicom: bool, images: Images, setting
 
 def _report(chosen: Selection, paths: list[Path], maps: str = "mean, std, lower and upper") -> None:
     count, facts, flags = len(chosen.rows), chosen.facts, chosen.per_image
+    for line in corrected(list(flags.get("corrections", ())), chosen.rows.tolist()):
+        log.info("%s: %s", chosen.path, line)
     # A viewer shows the maps without the verdicts, so this may be the last time that anyone sees them.
     for line in doubts(zip(flags["verdict"].tolist(), flags["reasons"].tolist(), strict=True), chosen.rows.tolist()):
         log.warning("%s: %s", chosen.path, line)

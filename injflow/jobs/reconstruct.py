@@ -25,7 +25,7 @@ from injflow.core.halving import Halving
 from injflow.core.heap import tidy_heap
 from injflow.core.registry import needs_prior
 from injflow.core.settings import ImportSettings, ReconstructSettings
-from injflow.core.verdict import TRUSTED, TRUSTED_MEANS, doubts
+from injflow.core.verdict import TRUSTED, TRUSTED_MEANS, corrected, doubts
 from injflow.io.storage import hdf5
 from injflow.io.storage.access import current_limits, derived_from, restrict
 from injflow.io.storage.atomic import check_output
@@ -117,6 +117,8 @@ def reconstruct(
             _compute(plan, cluster and replace(cluster, device=device), spread)
     with hdf5.open_file(out, "result") as file:
         words = read_verdicts(file)
+    for line in corrected(words.get("corrections")):
+        log.info("%s: %s", out, line)
     for line in doubts(zip(words["verdict"], words["reasons"], strict=True)):
         log.warning("%s: %s", out, line)
     if TRUSTED in words["verdict"]:

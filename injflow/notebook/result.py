@@ -5,9 +5,9 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -15,14 +15,15 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from injflow.core.errors import dimensions
-from injflow.core.posterior import Posterior
+from injflow.core.posterior import Posterior, Rows
 from injflow.core.ranges import chosen_images
 from injflow.core.settings import checked
 from injflow.core.settings.figure import FigureSettings
-from injflow.core.verdict import TRUSTED, TRUSTED_MEANS, doubts
+from injflow.core.verdict import TRUSTED, TRUSTED_MEANS, corrected, doubts
 from injflow.evaluation.region import MAPS, Region, summarise_region
 from injflow.io.storage import hdf5
 from injflow.io.storage.access import Limits, limited, limits_of
+from injflow.io.storage.instrument import read_instrument
 from injflow.io.storage.result import like_maps, read_coil_maps, read_companions, read_draws, read_result, write_result
 from injflow.notebook.arguments import Name, array_of
 from injflow.notebook.display import png, showable
@@ -54,6 +55,10 @@ class Result(Posterior):
     def complex_image(self) -> Tensor | None:
         """`mean`·exp(i `phase`), (B, 1, H, W), where there is a phase."""
         return None if self.phase is None else self.mean * torch.exp(1j * self.phase)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        companions = {name: values[self._numbers(rows)] for name, values in self.companions.items()}
+        return replace(super().__getitem__(rows), companions=companions)
 
     def region(
         self,
@@ -120,7 +125,9 @@ class Result(Posterior):
             f"verdict: {verdicts}",
             *[TRUSTED_MEANS] * (TRUSTED in (self.verdict or ())),
             *doubts(zip(self.verdict or (), self.reasons or (), strict=False)),
+            *corrected(self.corrections),
             f"arrays: {', '.join(self.tensors())}",
+            *[f"instrument: {', '.join(self.instrument)}"] * bool(self.instrument),
         ]
         return "\n  ".join(lines)
 
@@ -161,6 +168,7 @@ def load_result(path: Name) -> Result:
     with hdf5.open_file(Path(path), "result") as file:
         values |= stored.maps | draws | {"coil_maps": read_coil_maps(file)}
         tensors: dict[str, Any] = {name: torch.tensor(v) for name, v in values.items() if isinstance(v, np.ndarray)}
+        tensors["instrument"] = {name: torch.tensor(v) for name, v in read_instrument(file, stored.total).items()}
         return Result(
             **values | tensors,
             provenance=hdf5.read_provenance(file),

@@ -140,6 +140,21 @@ def test_a_colleague_with_the_secret_gets_the_view_of_a_link(page, served, folde
         assert in_address(other, "slice") == "2"
 
 
+def test_each_slice_says_what_was_corrected_as_plain_text(page, folder):
+    motion = "Corrected motion of up to 1.8 pixels in 8 shots."
+    corrections = {"diagnostics/corrections": np.array([motion, "", MARKUP], h5py.string_dtype())}
+    make_result(folder / "moved.h5", misfit=np.array([2.0, 1, 1]), **corrections)
+    make_result(folder / "old.h5")
+    said = page.locator("#reasons p:not(.hint)")
+    open_result(page, "moved.h5", "&slice=0")
+    expect(said).to_have_text([re.compile("^Check: It misses the measurements"), motion])
+    for index, expected in ((1, []), (2, [MARKUP])):
+        enter(page, "slice", index)
+        expect(said).to_have_text(expected)
+    open_result(page, "old.h5", "&slice=2&compare=moved.h5")
+    expect(said).to_have_text([f"B{MARKUP}"])
+
+
 def test_the_queue_fills_sorts_and_searches(page, folder):
     visit(page, "/")
     expect(page.locator("main")).to_contain_text("injflow reconstruct SCAN")

@@ -91,9 +91,10 @@ export class Board {
       const words = [element("h1", {}, slice.name), element("span", {}, slice.label)];
       return element("div", { className: "caption" }, ...letter(side), ...words, ...badges);
     };
-    const why = (slice, side) => (slice.reasons ? element("p", {}, ...letter(side), slice.reasons) : "");
+    const said = (slice, side) =>
+      [slice.reasons, slice.corrections].filter(Boolean).map((text) => element("p", {}, ...letter(side), text));
     this.captions.replaceChildren(...slices.map(caption));
     const meaning = slices.find((slice) => slice.meaning)?.meaning;
-    this.reasons.replaceChildren(...slices.map(why), meaning ? element("p", { className: "hint" }, meaning) : "");
+    this.reasons.replaceChildren(...slices.flatMap(said), meaning ? element("p", { className: "hint" }, meaning) : "");
   }
 }

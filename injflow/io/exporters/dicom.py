@@ -132,8 +132,9 @@ def _write_series(chosen: Selection, name: str, shared: dict[str, object], folde
             own = _geometry(volume, place, placed) | _position(dict(zip(names[1:], grid.shape[1:], strict=True)), order)
             for keyword, value in (shared | series | own | {"InstanceNumber": instance}).items():
                 setattr(data, keyword, value)
-            verdict, reasons = (volume.per_image[part][place] for part in ("verdict", "reasons"))
-            data.ImageComments = f"{_WARNING}. Verdict: {verdict}. {reasons}".strip()
+            said = [volume.per_image[part][place] for part in ("reasons", "corrections") if part in volume.per_image]
+            verdict = f"{_WARNING}. Verdict: {volume.per_image['verdict'][place]}."
+            data.ImageComments = " ".join([verdict, *filter(None, said)])
             data.SOPInstanceUID = uid.generate_uid(None)
             data.set_pixel_data(np.rint(image[0] / slope).astype("<i2"), "MONOCHROME2", 16, generate_instance_uid=False)
             path = folder / f"{name}_{instance:0{max(4, len(str(len(chosen.rows))))}}.dcm"

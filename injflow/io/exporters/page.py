@@ -91,7 +91,8 @@ def _heading(result: StoredResult) -> str:
 
 def _caption(result: StoredResult, index: int) -> str:
     name = result.names[index][:80]
-    verdict = f"{result.verdict[index]}. {result.reasons[index]}".removesuffix(". ")
+    sentences = filter(None, [result.reasons[index], result.corrections[index] if result.corrections else ""])
+    verdict = f"{result.verdict[index]}. {' '.join(sentences)}".removesuffix(". ")
     return f"{'image ' * name.isdecimal()}{name}  ·  estimator: {result.estimator[index]}  ·  verdict: {verdict}"
 
 

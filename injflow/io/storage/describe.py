@@ -7,7 +7,9 @@ from typing import Any
 import h5py
 
 from injflow.core.errors import InputError, about, reading
+from injflow.core.verdict import corrected
 from injflow.io.storage import hdf5
+from injflow.io.storage.instrument import read_instrument
 from injflow.io.storage.result import read_verdicts, result_shape
 
 _NETWORK_GROUPS = ("weights", "best", "moments")
@@ -120,7 +122,11 @@ def _result(file: h5py.File) -> dict[str, Any]:
     }
     if "out_of_distribution" in diagnostics:
         facts["out_of_distribution"] = hdf5.numeric(diagnostics, "out_of_distribution").nonzero()[0].tolist()
-    facts |= {name: list(words) for name, words in read_verdicts(file).items()}
+    words = read_verdicts(file)
+    corrections = corrected(words.pop("corrections", None))
+    facts |= {name: list(each) for name, each in words.items()} | ({"corrected": corrections} if corrections else {})
+    if quantities := read_instrument(file, count):
+        facts["instrument"] = [name for name in quantities if not name.endswith("_std")]
     if "gain" in diagnostics:
         gain = hdf5.numeric(diagnostics, "gain")
         facts["estimated_gain"] = {"min": float(f"{gain.min():.4g}"), "max": float(f"{gain.max():.4g}")}

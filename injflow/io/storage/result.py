@@ -14,7 +14,7 @@ from injflow.core.errors import InputError, dimensions
 from injflow.core.scan_info import parse_scan_info
 from injflow.core.stored import StoredResult
 from injflow.core.verdict import VERDICTS, judge
-from injflow.io.storage import hdf5
+from injflow.io.storage import hdf5, instrument
 
 _MAPS = {
     "mean": "summary/mean",
@@ -27,7 +27,7 @@ _MAPS = {
 _OPTIONAL_MAPS = {"phase": "summary/phase", "inferred": "summary/inferred", "filled": "summary/filled"}
 _COIL_MAPS = "reconstruction/coil_maps"
 _OPTIONAL = ("out_of_distribution", "ood_score", "gain", "held_back_coverage", "held_back_error")
-_WORDS = ("estimator", "verdict", "reasons")
+_WORDS = ("estimator", "verdict", "reasons", "corrections")
 _DIAGNOSTICS = {name: f"diagnostics/{name}" for name in ("elbo", "misfit", "converged", *_OPTIONAL, *_WORDS)}
 _DRAWS = {"draws": "posterior/image", "latent": "posterior/latent", "log_prior": "posterior/log_prior"}
 _COMPANIONS = ("x_true", "image_id", "affine", "scan_info")
@@ -124,6 +124,8 @@ def _write_rows(file: h5py.File, name: str, values: np.ndarray, rows: slice, cou
         else:
             for row, draws in enumerate(values, rows.start):
                 stored[0, :, row] = draws
+    elif name.startswith(f"{instrument.GROUP}/"):
+        instrument.write_quantity(file, name, values, rows.start, count)
     else:
         place = name if name in _COMPANIONS else _PLACES[name]
         file.require_dataset(place, (count, *values.shape[1:]), dtype)[rows] = values
@@ -138,8 +140,9 @@ def _name_axes(file: h5py.File) -> None:
                 group.create_dataset(axis, data=np.arange(stored.shape[index])).make_scale(axis)
             stored.dims[index].attach_scale(group[axis])
 
-    for place in filter(file.__contains__, _AXES):
-        attach(file[place], ("scan", *_AXES[place]), file)
+    for place, axes in (_AXES | instrument.quantity_axes(file)).items():
+        if place in file:
+            attach(file[place], ("scan", *axes), file)
     for name in filter(file.get("posterior", {}).__contains__, _DRAW_AXES):
         attach(file["posterior"][name], ("chain", "draw", "scan", *_DRAW_AXES[name]), file["posterior"])
 
@@ -221,7 +224,10 @@ def read_companions(file: h5py.File) -> dict[str, np.ndarray]:
 
 
 def read_verdicts(file: h5py.File, rows: slice | Sequence[int] = _ALL) -> dict[str, tuple[str, ...]]:
-    """Those images' `estimator`, `verdict` and `reasons`. What an older file lacks follows from its diagnostics."""
+    """Those images' `estimator`, `verdict` and `reasons`, and their `corrections` where the file has any.
+
+    What an older file lacks of the first three follows from its diagnostics.
+    """
     diagnostics, count = hdf5.group(file, "diagnostics"), _checked_shape(file)[0]
     misfit, converged = (_rows(diagnostics[name], rows).tolist() for name in ("misfit", "converged"))
     flagged = [False] * len(misfit)
@@ -229,6 +235,8 @@ def read_verdicts(file: h5py.File, rows: slice | Sequence[int] = _ALL) -> dict[s
         flagged = _rows(diagnostics["out_of_distribution"], rows).tolist()
     stored = {name: hdf5.dataset(diagnostics, name) for name in _WORDS if name in diagnostics}
     words = {name: tuple(_texts(_rows(each, rows))) for name, each in stored.items() if each.shape == (count,)}
+    if "corrections" in stored.keys() - words.keys():
+        raise InputError(f"/diagnostics/corrections must hold one piece of text for each of the {count} images.")
     if len(words) < len(stored) or set(words.get("verdict", ())) - set(VERDICTS):
         raise InputError(f"/diagnostics must give each image one verdict ({', '.join(VERDICTS)}) and its reasons.")
     if "estimator" not in words:
