@@ -54,7 +54,17 @@ def lines_of(kspace, counters=(), **fields):
 
 
 def write_ismrmrd(
-    lines, sides, matrix=None, shown=None, centre=0, depth=1, thickness=(5, 5), bandwidth=1, kind="cartesian", more=""
+    lines,
+    sides,
+    matrix=None,
+    shown=None,
+    centre=0,
+    depth=1,
+    thickness=(5, 5),
+    bandwidth=1,
+    kind="cartesian",
+    more="",
+    echo_train=1,
 ):
     def space(name, matrix, field, thickness):
         sizes = f"<x>{matrix[1]}</x><y>{matrix[0]}</y><z>{depth}</z>"
@@ -66,7 +76,7 @@ def write_ismrmrd(
     <encoding>{space("encodedSpace", matrix or sides, sides, thickness[0])}
     {space("reconSpace", shown or sides, shown or sides, thickness[1])}<trajectory>{kind}</trajectory>
     <encodingLimits><kspace_encoding_step_1><center>{centre}</center></kspace_encoding_step_1></encodingLimits>
-    </encoding></ismrmrdHeader>"""
+    <echoTrainLength>{echo_train}</echoTrainLength></encoding></ismrmrdHeader>"""
     records = np.zeros(len(lines), acquisition_dtype)
     for record, (samples, counters, fields) in zip(records, lines, strict=True):
         fields, head = dict(fields), record["head"]

@@ -6,6 +6,7 @@ import numpy as np
 
 from injflow.core.errors import InputError
 from injflow.core.scan_info import ScanInfo
+from injflow.io.importers.line_order import report_shots, shots_of
 from injflow.io.importers.mri_source import KSpace, Sampled, check_layout
 from injflow.io.importers.records import Records, flagged
 from injflow.io.importers.scan import Report
@@ -36,6 +37,8 @@ def ismrmrd_kspace(records: Records, report: Report) -> KSpace:
     records.check_grid(len(records.images), sides)
     if any(len(np.unique(rows[numbers] * depth + layers[numbers])) < len(numbers) for numbers in records.images):
         report.did("Lines that were measured more than once are averaged.")
+    if not is_volume:
+        report_shots(header.echo_train, report)
 
     def read(groups: list[np.ndarray], number: int) -> Sampled:
         total = np.zeros((records.coils, height, depth, width), np.complex64)
@@ -47,6 +50,10 @@ def ismrmrd_kspace(records: Records, report: Report) -> KSpace:
         total /= repeats.clip(min=1)
         return total.reshape(-1, *sides), repeats.reshape(sides) > 0
 
+    def shots(number: int) -> np.ndarray:
+        own = records.images[number]
+        return shots_of(heads[own], rows[own], height, header.echo_train)[:, None]
+
     # The header's field of view belongs to its own matrix. Longer records are oversampled beyond it.
     stretch = width / header.matrix[0] if 0 < header.matrix[0] < lengths[lines].max() else 1
     readout_mm, over = header.field_mm[0] * stretch, header.oversampling
@@ -56,6 +63,7 @@ def ismrmrd_kspace(records: Records, report: Report) -> KSpace:
         sides=sides,
         read=partial(read, records.images),
         calibration=partial(read, records.calibration) if len(records.calibration[0]) else None,
+        shots=None if is_volume else shots,
         readout_axis=1,
         oversampling=(over[1], *[over[2]] * is_volume, over[0] * stretch),
         field_mm=(*header.field_mm[1:], readout_mm)

@@ -50,6 +50,7 @@ class _Slice:
     block: np.ndarray | None
     whole: np.ndarray
     centre: np.ndarray
+    shots: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -79,12 +80,12 @@ class _Plan:
             part if part is None or mixing is None else np.tensordot(mixing, part, 1) for part in parts
         )
         assert samples is not None
-        return _Slice(samples, mask, maps, block, whole, centre)
+        return _Slice(samples, mask, maps, block, whole, centre, self.shots(number))
 
     def scan(self, one: _Slice, reference: np.ndarray | None, gain: float | None) -> ScanBatch:
         """At the slice's floor of noise, and with estimated maps where they are wanted."""
-        estimated, parts = self.source.maps is None, (one.maps, one.block, reference)
-        maps, block, reference = (part[None] if part is not None and self.own_maps else part for part in parts)
+        estimated, parts = self.source.maps is None, (one.maps, one.block, reference, one.shots)
+        maps, block, reference, shots = (part[None] if part is not None and self.own_maps else part for part in parts)
         operator = Mri(
             (1 if estimated else 2, *self.sides),
             one.mask[None] if self.own_masks else one.mask,
@@ -94,6 +95,7 @@ class _Plan:
             calibration=block,
             unmapped_coils=self.source.coils if estimated else None,
             phase_reference=reference,
+            shots=shots,
         )
         y = np.stack([one.samples.real, one.samples.imag])[None]
         scan = ScanBatch(y, GaussianNoise(self.noise.floor(one.samples, one.mask)), operator, gain)
@@ -102,6 +104,12 @@ class _Plan:
         from injflow.io.importers.coil_maps import with_maps
 
         return with_maps(scan, self.own_maps)
+
+    def shots(self, number: int) -> np.ndarray | None:
+        if self.source.shots is None:
+            return None
+        sides = tuple(1 if axis == self.source.readout_axis else side for axis, side in enumerate(self.sides))
+        return coils.centred(self.source.shots(number), sides)
 
     def given_maps(self, number: int) -> np.ndarray | None:
         if self.source.maps is None:

@@ -22,6 +22,7 @@ def as_stated(source: KSpace, settings: ImportSettings, report: Report) -> KSpac
         raise InputError("its images are slices, so --hybrid and --roll take row and column, and not readout.")
     for axis in hybrid:
         source = source.mapped(partial(_transformed, axis), maps_too=False)
+        source = source if axis == source.readout_axis else replace(source, shots=None)
         report.did(f"The {AXES[axis]} axis is transformed back to k-space.")
     for axis in rolled:
         source = source.mapped(partial(_rolled, axis, -(source.sides[axis] // 2)), maps_too=False)
@@ -44,10 +45,10 @@ def trimmed(source: KSpace, first: int, settings: ImportSettings, report: Report
             report.warn(f"the {what} has gaps, so the image needs all of its field of view, and keeps it.")
         elif settings.trim:
             field, sides = list(source.field_mm), list(source.sides)
+            nearest = _places(sides[axis], lengths[axis]).round().astype(int).clip(0, sides[axis] - 1)
             field[axis], sides[axis] = field[axis] * lengths[axis] / sides[axis], lengths[axis]
-            source = replace(
-                source.mapped(partial(_cropped, axis, tuple(sides))), sides=tuple(sides), field_mm=tuple(field)
-            )
+            cropped = source.mapped(partial(_cropped, axis, tuple(sides))).with_lines(axis, nearest)
+            source = replace(cropped, sides=tuple(sides), field_mm=tuple(field))
             report.did(f"The {what} is trimmed to {lengths[axis]} samples.")
     return source
 
@@ -56,18 +57,13 @@ def upright(source: KSpace, report: Report) -> KSpace:
     """Flipped and transposed to the view that training images have, as far as the file tells."""
     if source.upside_down:
         report.did("The image is flipped along its readout, since fastMRI stores it upside down.")
-        return source.mapped(partial(_flipped, source.readout_axis or 0))
+        return _flip(source, source.readout_axis or 0)
     if (change := _change(source, report)) is None:
         return source
     turned = source
     for axis in np.flatnonzero(change[:2, 1] < 0):
-        turned = turned.mapped(partial(_flipped, int(axis)))
-    if change[0, 0] == 1:
-        readout_axis = None if source.readout_axis is None else 1 - source.readout_axis
-        turned = replace(
-            turned.mapped(lambda samples, mask: (samples.swapaxes(1, 2), mask.T)), readout_axis=readout_axis
-        )
-    return _placed(turned, change)
+        turned = _flip(turned, int(axis))
+    return _placed(_transpose(turned) if change[0, 0] == 1 else turned, change)
 
 
 def upright_shots(source: Shots, report: Report) -> Shots:
@@ -131,11 +127,29 @@ def _rolled(axis: int, shift: int, samples: np.ndarray, mask: np.ndarray) -> Sam
     return samples * np.expand_dims(ramp, 1 - axis), mask
 
 
-def _flipped(axis: int, samples: np.ndarray, mask: np.ndarray) -> Sampled:
+def _flip(source: KSpace, axis: int) -> KSpace:
     """The k-space of `numpy.flip` of the image. An even side has its centre off the middle, by half a pixel."""
-    side = mask.shape[axis]
+    side = source.sides[axis]
     opposite = (2 * (side // 2) - np.arange(side)) % side
-    return _rolled(axis, side % 2 - 1, samples.take(opposite, axis + 1), mask.take(opposite, axis))
+
+    def flipped(samples: np.ndarray, mask: np.ndarray) -> Sampled:
+        return _rolled(axis, side % 2 - 1, samples.take(opposite, axis + 1), mask.take(opposite, axis))
+
+    return source.mapped(flipped).with_lines(axis, opposite)
+
+
+def _transpose(source: KSpace) -> KSpace:
+    shots = source.shots
+    return replace(
+        source.mapped(lambda samples, mask: (samples.swapaxes(1, 2), mask.T)),
+        readout_axis=None if source.readout_axis is None else 1 - source.readout_axis,
+        shots=None if shots is None else lambda number: shots(number).T,
+    )
+
+
+def _places(old: int, new: int) -> np.ndarray:
+    """Where the samples of a field of view that is trimmed to `new` pixels lie among the `old` ones."""
+    return (np.arange(new) - new // 2) * old / new + old // 2
 
 
 def _is_one_run(mask: np.ndarray, axis: int) -> bool:
@@ -151,7 +165,7 @@ def _cropped(axis: int, sides: tuple[int, ...], samples: np.ndarray, mask: np.nd
     if not _is_one_run(mask, axis):
         raise InputError("--trim needs whole lines, but some of these have samples missing.")
     old, new, measured = mask.shape[axis], sides[axis], np.flatnonzero(mask.any(1 - axis))
-    places = (np.arange(new) - new // 2) * old / new + old // 2
+    places = _places(old, new)
     low, high = measured.min(initial=old), measured.max(initial=-1)
     along = ((places >= low + old / new) | (low == 0)) & ((places <= high - old / new) | (high == old - 1))
     kept = mask.any(axis, keepdims=True) & np.expand_dims(along, 1 - axis)

@@ -26,6 +26,8 @@ class Header:
     """The matrix and the field of view of the image that the scanner would show."""
     centre: tuple[int, ...]
     """The counters' values at the centre of k-space, for the two phase encodings."""
+    echo_train: int
+    """The number of lines that follow one excitation."""
     noise_bandwidth: float
     """The mean power of the noise over the receiver's band, as a share of its power where the image lies."""
     identifiers: dict[str, str]
@@ -68,6 +70,7 @@ def read_header(stored: Any) -> Header:
     if (trajectory := text("encoding[1]/trajectory").lower()[:40]) == "epi":
         raise InputError("it is an echo-planar scan, which cannot be imported.")
     bandwidth = float(text("acquisitionSystemInformation/relativeReceiverNoiseBandwidth") or 1)
+    echo_train = text("encoding[1]/echoTrainLength")
     return Header(
         trajectory=trajectory,
         matrix=tuple(map(int, triple("encodedSpace/matrixSize"))),
@@ -75,6 +78,7 @@ def read_header(stored: Any) -> Header:
         shown_matrix=tuple(map(int, triple("reconSpace/matrixSize"))),
         shown_mm=triple("reconSpace/fieldOfView_mm"),
         centre=tuple(int(text(f"encoding[1]/encodingLimits/kspace_encoding_step_{n}/center") or 0) for n in (1, 2)),
+        echo_train=int(echo_train) if echo_train.isdecimal() else 0,
         noise_bandwidth=bandwidth if 0 < bandwidth < np.inf else 1.0,
         identifiers={name: value[:256] for name, path in IDENTIFIERS.items() if (value := text(path))},
     )

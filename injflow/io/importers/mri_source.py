@@ -78,6 +78,8 @@ class KSpace(MriSource):
     """Lines that were measured for the coil maps alone, with those of the image that are marked as serving both."""
     full: Callable[[int], Sampled] | None = None
     """All the samples of a full scan, where the user's mask has thinned those of `read`."""
+    shots: Callable[[int], np.ndarray] | None = None
+    """Each line's shot, with a length of 1 along the readout, where the file tells the order of acquisition."""
     upside_down: bool = False
 
     def finite(self, number: int) -> Sampled:
@@ -105,6 +107,13 @@ class KSpace(MriSource):
             full=None if full is None else lambda number: change(*full(number)),
             maps=changed_maps if maps is not None and maps_too else maps,
         )
+
+    def with_lines(self, axis: int, places: np.ndarray) -> Self:
+        """With the shots of samples that were taken from these places along that axis."""
+        shots = self.shots
+        if shots is None or axis == self.readout_axis:
+            return self
+        return replace(self, shots=lambda number: shots(number).take(places, axis))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from injflow.core.errors import InputError, dimensions
 from injflow.core.settings import SimulateSettings
 from injflow.physics.specs.coils import WithCoils, ring_of_coils
 from injflow.physics.specs.mask import checked_mask
@@ -49,7 +50,8 @@ class Mri(WithCoils):
     """y_k = M F(S_k x), for the mask M in `array`. F is centred and orthonormal, so y has the image's units.
 
     y is (B, 2, K, H, W), or (B, 2, H, W) without maps. `shots` numbers each sample's shot from 0, in the order of
-    acquisition. It is (H, W) or (B, H, W), and may have a length of 1 along the readout.
+    acquisition. It is (H, W) or (B, H, W), and may have a length of 1 along the readout. It is kept as 0 wherever
+    nothing was measured, and a shot may have no samples.
     """
 
     kind = "mri"
@@ -60,10 +62,14 @@ class Mri(WithCoils):
 
     def __init__(self, *parts: Any, shots: np.ndarray | None = None, **named: Any) -> None:
         super().__init__(*parts, **named)
-        self.shots = shots
+        self.shots = None if shots is None else _checked_shots(np.asarray(shots), self.array)
 
     def checked(self, array: np.ndarray) -> np.ndarray:
         return checked_mask(array, self.image_shape[1:])
+
+    def describe(self) -> dict[str, str]:
+        """The order of the samples is no part of a protocol."""
+        return {name: words for name, words in super().describe().items() if name != "shots"}
 
     @classmethod
     def design(cls, image_shape: tuple[int, ...], settings: SimulateSettings, rng: np.random.Generator) -> Self:
@@ -84,3 +90,25 @@ class Mri(WithCoils):
         from injflow.physics.operators.fourier import Fourier
 
         return Fourier.of(self.array.reshape(-1, *self.image_shape[1:]), like)
+
+
+def _checked_shots(shots: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    name, sides = "/operator/shots", mask.shape[-2:]
+    if shots.ndim not in (2, 3) or shots.shape[-2:] not in (sides, (sides[0], 1), (1, sides[1])):
+        size = dimensions(sides)
+        raise InputError(
+            f"{name} is {dimensions(shots.shape)}, but it must be {size} or B×{size}, "
+            "or have a length of 1 along the readout."
+        )
+    if shots.ndim == mask.ndim == 3 and len(shots) != len(mask):
+        raise InputError(f"{name} describes {len(shots)} images, but /operator/mask describes {len(mask)}.")
+    if shots.dtype.kind not in "iuf":
+        raise InputError(f"{name} holds values of type {shots.dtype}, but whole numbers are needed.")
+    measured = mask.any(0) if mask.ndim > shots.ndim else mask
+    measured = measured.any(tuple(axis for axis in (-2, -1) if shots.shape[axis] == 1), keepdims=True)
+    numbers, most = np.where(measured, shots, 0), sides[0] * sides[1] - 1
+    if not (sound := (numbers >= 0) & (numbers <= most) & (numbers == numbers.round())).all():
+        raise InputError(
+            f"{name} holds {numbers[~sound][0]:g} at a measured sample, but needs whole numbers from 0 to {most:,}."
+        )
+    return numbers.astype(np.int32)
