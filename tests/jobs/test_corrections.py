@@ -86,7 +86,10 @@ def test_a_resumed_run_and_a_clusters_keep_them(run, fit):
 
 @pytest.mark.slow
 def test_a_flow_takes_the_settings_and_tells_the_corrections(run, fit):
-    shown = run(RECONSTRUCT + "result.h5 --track --fixed rotation --shots 4")
+    from prefect.testing.utilities import prefect_test_harness
+
+    with prefect_test_harness(server_startup_timeout=120):
+        shown = run(RECONSTRUCT + "result.h5 --track --fixed rotation --shots 4")
     assert_stored("result.h5")
     assert (fit.settings.fixed, fit.settings.shots) == (["rotation"], 4)
     assert all(line in shown.out for line in LINES)

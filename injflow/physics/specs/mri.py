@@ -104,8 +104,8 @@ def _checked_shots(shots: np.ndarray, mask: np.ndarray) -> np.ndarray:
         raise InputError(f"{name} describes {len(shots)} images, but /operator/mask describes {len(mask)}.")
     if shots.dtype.kind not in "iuf":
         raise InputError(f"{name} holds values of type {shots.dtype}, but whole numbers are needed.")
-    measured = mask.any(0) if mask.ndim > shots.ndim else mask
-    measured = measured.any(tuple(axis for axis in (-2, -1) if shots.shape[axis] == 1), keepdims=True)
+    measured = np.any(mask, 0) if mask.ndim > shots.ndim else mask
+    measured = np.any(measured, tuple(axis for axis in (-2, -1) if shots.shape[axis] == 1), keepdims=True)
     numbers, most = np.where(measured, shots, 0), sides[0] * sides[1] - 1
     if not (sound := (numbers >= 0) & (numbers <= most) & (numbers == numbers.round())).all():
         raise InputError(
