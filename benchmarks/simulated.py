@@ -24,9 +24,13 @@ def raw_case(image: np.ndarray, coils: int, noise_std: float, rng: np.random.Gen
     return Case(f"{coils} coils", (kspace + real + 1j * imaginary).astype(np.complex64), mask)
 
 
-def imported(kspace: np.ndarray, noise_std: float | None = None) -> ScanBatch:
-    """What `injflow import` makes of one slice's k-space (K, H, W)."""
+def imported(kspace: np.ndarray, noise_std: float | None = None, trajectory: np.ndarray | None = None) -> ScanBatch:
+    """What `injflow import` makes of one slice's k-space (K, H, W), or of its samples on a `trajectory`."""
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder, "scan.npy"), kspace)
-        with open_scan(path, None, ImportSettings(kind="mri", noise_std=noise_std), Report(), maps=False) as (found, _):
+        settings = ImportSettings(kind="mri", noise_std=noise_std)
+        if trajectory is not None:
+            np.save(points := Path(folder, "trajectory.npy"), trajectory)
+            settings = settings.model_copy(update={"trajectory": str(points)})
+        with open_scan(path, None, settings, Report(), maps=False) as (found, _):
             return next(found.pieces).measured

@@ -7,6 +7,7 @@ from importlib import import_module
 import torch
 
 from injflow.core.devices import without_tf32
+from injflow.core.errors import InputError
 from injflow.core.posterior import Posterior
 from injflow.core.registry import PRIOR_CHECKS, load_method
 from injflow.core.settings import ReconstructSettings
@@ -17,6 +18,7 @@ from injflow.inference.counts import with_counts
 from injflow.inference.phase import with_common_phase
 from injflow.model.base import BasePrior
 from injflow.physics.scans import ScanBatch
+from injflow.physics.specs.coils import WithCoils
 
 
 @torch.no_grad()
@@ -32,6 +34,8 @@ def reconstruct(
 
     Trials on scans that were made for the purpose need not be `checked` against a guide's protocol.
     """
+    if settings.shots is not None and not isinstance(scans.operator, WithCoils):
+        raise InputError(f"--shots is for MRI, but this scan's operator is {scans.operator.kind}.")
     if prior is not None and checked:
         check(prior, scans, settings, calibration)
     method = load_method(settings.method, None if prior is None else prior.kind)

@@ -87,7 +87,7 @@ class Correction:
 def fit(
     prior: GridPrior, scan: ScanBatch, faults: Sequence[Fault], fixed: Sequence[str], seed: int
 ) -> Correction | None:
-    """Fit the faults' quantities, but for the `fixed` ones, to one scan. It is None if that leaves nothing to fit."""
+    """Fit the faults' quantities, but for the `fixed` ones, to one scan. It is None if none of them changes."""
     readings = Readings.of(scan, prior.scale)
     declared = {fault: fault.quantities(readings) for fault in faults}
     quantities = {name: each for own in declared.values() for name, each in own.items() if name not in fixed}
@@ -104,6 +104,8 @@ def fit(
         correction = _round(_Likelihood(prior, correction, plan, seed), quantities, seed)
         by_round.append(correction.anchored())
     last, before = by_round[-1], by_round[-2:][0]
+    if not any(mean.any() for mean in last.means.values()):
+        return None
     # The guide's spread is for given coil maps and x₀. Each round has its own, so the last move shows what they add.
     moves = {name: (last.means[name] - before.means[name]).square().mean().sqrt() for name in quantities}
     return replace(last, stds={name: std.hypot(moves[name]) * (std > 0) for name, std in last.stds.items()})

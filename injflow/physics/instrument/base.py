@@ -104,7 +104,7 @@ class Fault(ABC):
         """What was corrected, to follow "Corrected"."""
 
     def anchored(self, values: Values, stds: Values) -> tuple[Values, Values]:
-        """The fitted values and their standard deviations, without any part that only moves the whole image."""
+        """The fitted values and their standard deviations, as they are applied and reported."""
         return values, stds
 
     def reported(self, values: Values, stds: Values) -> dict[str, Tensor]:

@@ -10,15 +10,15 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from injflow.physics.instrument.base import Residuals
-from injflow.physics.operators.sense import Sense
 
 CENTRE = 6
 """The distance from the centre of k-space, in cycles, within which no spike is looked for. Not tuned."""
 _NEIGHBOURHOODS = (9, 31)
 """The sides of the blocks that a sample is compared with. Not tuned."""
 _LEAST_NEIGHBOURS = 8
-_LEAST_SHARE = 0.01
-"""The share of a line's residual that its error must explain. Even a still head gives a small one."""
+_LEAST_SHARE = 0.006
+"""The share of a line's residual that its error must explain, since even a still head gives a small one. Nine in ten
+simulated single-coil scans that motion cost 3 dB or more gave more than this."""
 _LAGS_PER_PIXEL = 4
 
 
@@ -28,13 +28,22 @@ def power(samples: Tensor) -> Tensor:
 
 
 def background(samples: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
-    """The mean `power` (H, W) of each sample's neighbours, and at least the noise's. With too few, it is infinite."""
-    own = power(samples) * mask
-    most = noise.square()
-    for side in _NEIGHBOURHOODS:
-        counts = _block_sums(mask.to(own), side)
-        most = most.maximum((_block_sums(own, side) - own) / (counts - 1).clamp(min=1))
-    return most.where(counts > _LEAST_NEIGHBOURS, torch.inf)
+    """The `power` (H, W) of each sample's neighbours, and at least the noise's. With too few, it is infinite.
+
+    It is the largest of their means over two blocks, and along the row and the column, where straight edges put their
+    power. Those two means are geometric, so that the samples of one long spike do not hide each other.
+    """
+    own, present = power(samples).maximum(noise.square()), mask.to(noise)
+
+    def mean(values: Tensor, sides: tuple[int, int]) -> Tensor:
+        counts = _block_sums(present, sides) - present
+        return ((_block_sums(values * present, sides) - values * present) / counts).where(counts > 0, -torch.inf)
+
+    small, large = _NEIGHBOURHOODS
+    blocks = [mean(own, (side, side)) for side in _NEIGHBOURHOODS]
+    lines = [mean(own.log(), sides).exp() for sides in ((1, small), (small, 1))]
+    most = torch.stack([*blocks, *lines]).amax(0)
+    return most.where(_block_sums(present, (large, large)) > _LEAST_NEIGHBOURS, torch.inf)
 
 
 def changes(residuals: Residuals, moves: Tensor) -> Tensor:
@@ -44,11 +53,7 @@ def changes(residuals: Residuals, moves: Tensor) -> Tensor:
     """
     operator, image = residuals.model.operator, residuals.image
     rows, columns = ((torch.arange(side).to(moves) - side // 2) * (-2j * math.pi / side) for side in image.shape[2:])
-    if isinstance(operator, Sense):
-        down, across = operator.forward(torch.stack([image * rows[:, None], image * columns]))
-    else:
-        # The operator of a real image would drop the imaginary factor.
-        down, across = 1j * operator.forward(-1j * torch.stack([image * rows[:, None], image * columns]))
+    down, across = operator.forward(torch.stack([image * rows[:, None], image * columns]))
     return down * moves[:, None, ..., 0] + across * moves[:, None, ..., 1]
 
 
@@ -104,8 +109,8 @@ def _gain(changes: Tensor, residuals: Residuals) -> Tensor:
     return (power(changes)[:, seen] / fitted[seen]).median(1).values.clamp(min=1e-12)[:, None, None]
 
 
-def _block_sums(values: Tensor, side: int) -> Tensor:
+def _block_sums(values: Tensor, sides: tuple[int, int]) -> Tensor:
     values = values[None]
-    for kernel in ((side, 1), (1, side)):
+    for kernel in ((sides[0], 1), (1, sides[1])):
         values = avg_pool2d(values, kernel, 1, (kernel[0] // 2, kernel[1] // 2), divisor_override=1)
     return values[0]

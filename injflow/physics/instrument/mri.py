@@ -15,7 +15,7 @@ from injflow.physics.instrument.readings import Readings
 from injflow.physics.specs.mri import Mri
 
 # Each limit is exceeded by one clean simulated scan in a hundred (benchmarks/instrument.py).
-SPIKE, DELAY, JITTER, SHIFT = 24.0, 4.0, 2.5, 4.0
+SPIKE, DELAY, JITTER, SHIFT = 24.0, 4.0, 1.4, 4.0
 _MOST_SPIKES = 256
 
 
@@ -40,16 +40,12 @@ class _OfMri(Fault):
             return like.new_tensor(spec.array.reshape(spec.array.shape[-3:]))
         return like.new_tensor(np.moveaxis(np.indices(spec.image_shape[1:]), 0, -1)) - self.sides // 2
 
-    @cached_property
-    def readout(self) -> int | None:
-        """The axis of `mask` along which a line or a shot runs, or None if the scan has no lines."""
-        return readout_axis(self.mask.cpu().numpy()) if isinstance(self.scan.operator, Mri) else 1
-
 
 class Spikes(_OfMri):
     """A spark adds a large error to a few samples. Each suspect sample gets an error whose prior has heavy tails."""
 
-    rounds = (Round(16, (0.03, 0.015)),)
+    rounds = (Round(12, (0.02, 0.015), 5), Round(8, (0.015, 0.01)))
+    """The first steps are long enough to restore a peak that belongs to the object."""
     hides_others = True
 
     def score(self) -> float:
@@ -72,11 +68,16 @@ class Spikes(_OfMri):
         return Readings(samples, readings.points)
 
     def words(self, values: Values) -> str:
-        count = values["spikes"].shape[1]
+        count = int(values["spikes"].any(2).any(0).sum())
         return f"{count} spike{'s' * (count > 1)} in k-space"
 
+    def anchored(self, values: Values, stds: Values) -> tuple[Values, Values]:
+        """A suspect whose error is no larger than a clean sample might be is left as it was measured."""
+        large = values["spikes"].square().sum(2, keepdim=True).mean(0) > SPIKE / 2
+        return {"spikes": values["spikes"] * large}, {"spikes": stds["spikes"] * large}
+
     def reported(self, values: Values, stds: Values) -> dict[str, Tensor]:
-        """Each spike's root sum of squares over the coils, in y's units, and its place in y's last two axes."""
+        """Each suspect's error over the coils (the root sum of squares) in y's units, and its place in y's last two axes."""
         return {
             "spikes": values["spikes"].norm(dim=(0, 2)) * self._sizes,
             "spikes_std": stds["spikes"].square().mean((0, 2)).sqrt() * self._sizes,
@@ -161,14 +162,14 @@ class Motion(_OfMri):
     """On validation images, a first image of 48 pixels or a σ of 0.08 left most single-coil fits in a wrong minimum."""
 
     def score(self) -> float:
-        if self.readout is None:
-            return 0.0
-        residuals = self.residuals
-        along = self.points[..., self.readout] if isinstance(self.scan.operator, Mri) else self._radii
-        turn = kspace_tests.changes(residuals, self._turned(self.points, self.points.new_tensor(90.0))[None])
-        changes = torch.cat([1j * residuals.fitted, 1j * along * residuals.fitted, turn])
-        jitter = kspace_tests.jitter(residuals, changes, self.readout) / JITTER
-        return max(jitter, kspace_tests.line_shift(residuals, self.readout) / SHIFT)
+        return max(self.scores)
+
+    @property
+    def scores(self) -> tuple[float, float]:
+        """For errors in many lines' residuals, and for a shift of one held-back line."""
+        if (axis := self._readout) is None:
+            return 0.0, 0.0
+        return self._jitters[axis] / JITTER, kspace_tests.line_shift(self.residuals, axis) / SHIFT
 
     def finding(self) -> str:
         remedy = "If the lines were taken in interleaved shots, give --shots." if self._labels is None else ""
@@ -217,17 +218,37 @@ class Motion(_OfMri):
         return torch.stack([cos * down - sin * across, sin * down + cos * across], -1) * self.sides
 
     @cached_property
-    def _radii(self) -> Tensor:
-        """Each sample's distance along its shot from the one nearest to the centre."""
-        places = torch.arange(self.points.shape[1], device=self.points.device)
-        return (places - self.points.norm(dim=-1).argmin(1, keepdim=True)).to(self.points)
+    def _jitters(self) -> dict[int, float]:
+        """For each axis that the lines may run along. The mask of a full scan does not say which it is."""
+        residuals, mask = self.residuals, self.mask
+        if not isinstance(self.scan.operator, Mri):
+            places = torch.arange(mask.shape[1], device=mask.device) - self.points.norm(dim=-1).argmin(1, keepdim=True)
+            along = {1: places.to(self.points)}
+        elif (axis := readout_axis(mask.cpu().numpy())) is not None:
+            along = {axis: self.points[..., axis]}
+        elif torch.equal(mask, mask.any(1, keepdim=True) & mask.any(0)):
+            along = dict(enumerate(self.points.unbind(-1)))
+        else:
+            return {}
+        # A line's residual is compared with what a move across it, a move along it and a turn would leave.
+        turn = kspace_tests.changes(residuals, self._turned(self.points, self.points.new_tensor(90.0))[None])
+        phase = 1j * residuals.fitted
+        return {
+            axis: kspace_tests.jitter(residuals, torch.cat([phase, places * phase, turn]), axis)
+            for axis, places in along.items()
+        }
+
+    @property
+    def _readout(self) -> int | None:
+        """The axis of `mask` along which a line or a shot runs, or None if the scan has no lines."""
+        return max(self._jitters, key=self._jitters.__getitem__, default=None)
 
     @cached_property
     def _labels(self) -> Tensor | None:
         """Each sample's shot, from 0 and with no gaps. The k-th measured line is in the user's shot k mod `shots`."""
         spec = self.scan.operator
-        if self.shots is not None and self.readout is not None:
-            labels = (self.mask.any(self.readout, keepdim=True).cumsum(1 - self.readout) - 1) % self.shots
+        if self.shots is not None and self._readout is not None:
+            labels = (self.mask.any(self._readout, keepdim=True).cumsum(1 - self._readout) - 1) % self.shots
         elif isinstance(spec, Mri) and spec.shots is not None:
             labels = torch.tensor(spec.shots.reshape(spec.shots.shape[-2:]).astype(int), device=self.mask.device)
         else:
