@@ -136,7 +136,7 @@ def moved(kspace):
 
 @pytest.mark.parametrize(
     ("spoil", "flags"),
-    [(spiked, ""), (moved, ""), (lambda kspace: kspace + noisy(0 * kspace, 0.03), "--noise-std 0.008")],
+    [(spiked, "--no-correct"), (moved, ""), (lambda kspace: kspace + noisy(0 * kspace, 0.03), "--noise-std 0.008")],
     ids=["spike", "motion", "understated noise"],
 )
 def test_a_spoilt_scan_is_not_trusted(reconstructed, spoil, flags):

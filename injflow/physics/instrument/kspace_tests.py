@@ -15,7 +15,7 @@ CENTRE = 6
 """The distance from the centre of k-space, in cycles, within which no spike is looked for. Not tuned."""
 _NEIGHBOURHOODS = (9, 31)
 """The sides of the blocks that a sample is compared with. Not tuned."""
-_LEAST_NEIGHBOURS = 8
+_LEAST_NEIGHBOURS, _CLIP = 8, 10
 _LEAST_SHARE = 0.006
 """The share of a line's residual that its error must explain, since even a still head gives a small one. Nine in ten
 simulated single-coil scans that motion cost 3 dB or more gave more than this."""
@@ -31,7 +31,7 @@ def background(samples: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
     """The `power` (H, W) of each sample's neighbours, and at least the noise's. With too few, it is infinite.
 
     It is the largest of their means over two blocks, and along the row and the column, where straight edges put their
-    power. Those two means are geometric, so that the samples of one long spike do not hide each other.
+    power. Spikes must not hide each other, so those two means are geometric, and the blocks' are of clipped powers.
     """
     own, present = power(samples).maximum(noise.square()), mask.to(noise)
 
@@ -40,8 +40,9 @@ def background(samples: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
         return ((_block_sums(values * present, sides) - values * present) / counts).where(counts > 0, -torch.inf)
 
     small, large = _NEIGHBOURHOODS
-    blocks = [mean(own, (side, side)) for side in _NEIGHBOURHOODS]
-    lines = [mean(own.log(), sides).exp() for sides in ((1, small), (small, 1))]
+    typical, *lines = (mean(own.log(), sides).exp() for sides in ((small, small), (1, small), (small, 1)))
+    clipped = own.minimum(_CLIP * typical.maximum(noise.square()))
+    blocks = [mean(clipped, (side, side)) for side in _NEIGHBOURHOODS]
     most = torch.stack([*blocks, *lines]).amax(0)
     return most.where(_block_sums(present, (large, large)) > _LEAST_NEIGHBOURS, torch.inf)
 

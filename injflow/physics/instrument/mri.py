@@ -77,7 +77,7 @@ class Spikes(_OfMri):
         return {"spikes": values["spikes"] * large}, {"spikes": stds["spikes"] * large}
 
     def reported(self, values: Values, stds: Values) -> dict[str, Tensor]:
-        """Each suspect's error over the coils (the root sum of squares) in y's units, and its place in y's last two axes."""
+        """Each suspect's error in y's units, as a root sum of squares over the coils, and its place in y."""
         return {
             "spikes": values["spikes"].norm(dim=(0, 2)) * self._sizes,
             "spikes_std": stds["spikes"].square().mean((0, 2)).sqrt() * self._sizes,
