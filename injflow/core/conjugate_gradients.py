@@ -18,14 +18,14 @@ _STEPS_UNWATCHED = 25
 
 @dataclass(frozen=True)
 class Solution:
-    """`met` says whether the solve met its tolerance within its steps. It stays on the device until it is asked for."""
+    """`met` (K,) says which rows met their tolerance within the steps. It stays on the device until it is asked for."""
 
     value: Tensor
-    met: Tensor | bool
+    met: Tensor
 
     @property
     def converged(self) -> bool:
-        return bool(self.met)
+        return bool(self.met.all())
 
 
 class StoppingRule(Protocol):
@@ -96,11 +96,11 @@ def conjugate_gradients(
         preconditioned = residual if precondition is None else precondition(residual)
         previous, size = size, dot(residual, preconditioned)
         if (error := rule.error(length * previous, size)) is not None:
-            active, met = active & (error > rule.tolerance), error <= rule.tolerance
+            active, met = active & (error > rule.tolerance), met | (error <= rule.tolerance)
         if step == max_steps or ((rhs.is_cpu or step % _STEPS_UNWATCHED == 0) and not active.any()):
             break
         direction = torch.addcmul(preconditioned, size / previous.clamp(min=1e-30), direction)
-    return Solution(x, met.all())
+    return Solution(x, met[..., 0])
 
 
 def solve_with_ridge(
@@ -136,7 +136,7 @@ def solve_with_ridge(
 
 def joined(parts: list[Solution]) -> Solution:
     """The solutions for consecutive batches of rows, as one."""
-    return Solution(torch.cat([part.value for part in parts]), all(part.converged for part in parts))
+    return Solution(torch.cat([part.value for part in parts]), torch.cat([part.met for part in parts]))
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:

@@ -51,7 +51,7 @@ def point_estimates(estimator: Estimator | None, scans: ScanBatch, settings: Rec
     """The estimator's image of each scan, or else the naive one, in the scanner's units."""
 
     def solve(scan: PreparedScans) -> Posterior:
-        solution = Solution(scan.start, True) if estimator is None else estimator(scan.model, scan.start)
+        solution = estimator(scan.model, scan.start) if estimator else Solution(scan.start, torch.tensor([True]))
         display = scan.display(scan.model, solution.value)
         misfit = scan.model.residual_std(solution.value)
         verdict, reasons = conclude([*findings(solution.converged, float(misfit), False, settings.method), _NO_PRIOR])
@@ -62,7 +62,7 @@ def point_estimates(estimator: Estimator | None, scans: ScanBatch, settings: Rec
             phase=display.phase,
             coil_maps=display.coil_maps,
             misfit=misfit,
-            converged=torch.tensor([solution.converged], device=misfit.device),
+            converged=solution.met.to(misfit.device),
             verdict=(verdict,),
             reasons=(reasons,),
         )

@@ -57,5 +57,5 @@ class _Admm:
             change = solve_with_ridge(matrix, rhs, 0.0, _STEPS_IN_A_ROUND, 0.0).value
             self.image = self.image + change
             if change.abs().square().mean() < _TOLERANCE**2 * (1 if model.real else 2):
-                return Solution(self.image, True)
-        return Solution(self.image, False)
+                return Solution(self.image, torch.tensor([True]))
+        return Solution(self.image, torch.tensor([False]))

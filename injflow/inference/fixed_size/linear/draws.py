@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from injflow.core.arrays import derived_seed
-from injflow.inference.fixed_size.linear.solver import Solved, solve
+from injflow.core.conjugate_gradients import Solution
+from injflow.inference.fixed_size.linear.solver import solve
 from injflow.inference.fixed_size.whitened_batch import WhitenedBatch
 from injflow.inference.fixed_size.whitened_operator import WhitenedOperator, normal_draws
 from injflow.model.gaussian import CausalGaussian
@@ -43,7 +44,7 @@ def on_manifold(prior: Prior, codes: Tensor) -> Draws:
 
 def fluctuations(
     operator: WhitenedOperator, residual: CausalGaussian, seed: int | Tensor, count: int, steps: int
-) -> Solved:
+) -> Solution:
     """Draws of N(0, P⁻¹), for P = S⁻¹ + AᵀA: `count` rows for one seed, or for each of the scans' seeds (B,)."""
     return _solve(operator, residual, perturbations(operator, residual, seed, count), steps)
 
@@ -83,5 +84,5 @@ def around_manifold(prior: Prior, scans: WhitenedBatch, codes: Tensor, solver_st
     return Draws(centre + fluctuation, centre.mean(1), centre.var(1) + fluctuation.square().mean(1), met.all(1))
 
 
-def _solve(operator: WhitenedOperator, residual: CausalGaussian, rhs: Tensor, steps: int) -> Solved:
+def _solve(operator: WhitenedOperator, residual: CausalGaussian, rhs: Tensor, steps: int) -> Solution:
     return solve(operator, residual, rhs, TOLERANCE_PER_PIXEL * operator.pixels, steps, patient=True)

@@ -87,8 +87,7 @@ def smooth_posterior(scan: WhitenedBatch, count: int, solver_steps: int) -> Draw
         gradient_variance = _squared_gradient(errors, operator).mean(0, keepdim=True)
         gradient_variance = avg_pool2d(pad(gradient_variance, (1, 1, 1, 1), mode="replicate"), 3, 1)
         weight = 1 / (_squared_gradient(mean, operator) + gradient_variance + _LEAST_GRADIENT**2)
-    solved = torch.tensor([step.converged]).to(mean.device)
-    return Draws((mean + errors)[None], mean, errors.square().mean(0)[None], solved)
+    return Draws((mean + errors)[None], mean, errors.square().mean(0)[None], step.met.all(0, keepdim=True))
 
 
 def _solve(operator: WhitenedOperator, weight: Tensor, rhs: Tensor, steps: int) -> Solution:

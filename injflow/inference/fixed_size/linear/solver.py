@@ -1,13 +1,12 @@
 """The linear systems of Gaussian posteriors. Neither a covariance nor A is ever formed."""
 
 import math
-from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from injflow.core.conjugate_gradients import SmallProgress, SmallResidual, conjugate_gradients, dot
+from injflow.core.conjugate_gradients import SmallProgress, SmallResidual, Solution, conjugate_gradients, dot, joined
 from injflow.inference.fixed_size.linear.banded import DEPTH, solve_banded
 from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
 from injflow.model.gaussian import CausalGaussian
@@ -20,31 +19,12 @@ _USUAL_STEPS, _MOST_TIGHTENING = 32, 10.0
 """Beyond these steps a patient tolerance falls as their square, like P's least eigenvalue, by up to that factor."""
 
 
-@dataclass(frozen=True)
-class Solved:
-    """Rows (K, d), and whether each met its tolerance (K,)."""
-
-    value: Tensor
-    met: Tensor
-
-
-class _EachRow(SmallProgress):
-    """A stopping rule that judges each row alone, so that no row's value depends on the others."""
-
-    def __init__(self, tolerance: Tensor, patient: bool) -> None:
-        super().__init__(tolerance, apart=True)
-        self.least = torch.full_like(tolerance, torch.inf)
-        self._patient = patient
-        self._taken = 0
+class _Patient(SmallProgress):
+    """A stopping rule whose tolerance tightens as the solve drags on."""
 
     def error(self, decrease: Tensor, size: Tensor) -> Tensor | None:
-        self._taken += 1
-        if (error := super().error(decrease, size)) is None:
-            return None
-        if self._patient:
-            error = error * min(max(self._taken / _USUAL_STEPS, 1) ** 2, _MOST_TIGHTENING)
-        self.least = self.least.minimum(error)
-        return error
+        error = super().error(decrease, size)
+        return None if error is None else error * min(max(self._steps / _USUAL_STEPS, 1) ** 2, _MOST_TIGHTENING)
 
 
 def solve(
@@ -54,7 +34,7 @@ def solve(
     tolerance: Tensor | float,
     max_steps: int,
     patient: bool = False,
-) -> Solved:
+) -> Solution:
     """Solve P x = rhs for each row of rhs (K, d), where P = S⁻¹ + AᵀA.
 
     `residual` holds R Gaussians, each for K/R consecutive rows. Where many rows share a P that is banded, the solve is
@@ -64,7 +44,7 @@ def solve(
     rows_per_gaussian = len(rhs) // len(residual.scale)
     if operator.scans in (1, len(residual.scale)) and _repays_a_factor(operator, rows_per_gaussian):
         value, positive_definite = solve_banded(operator.lines, residual, rhs, operator.shape)
-        return Solved(value, positive_definite.repeat_interleave(rows_per_gaussian))
+        return Solution(value, positive_definite.repeat_interleave(rows_per_gaussian))
     return _iterate(operator, residual, rhs, torch.ones_like(rhs[:, :1]) * tolerance, max_steps, patient)
 
 
@@ -92,7 +72,7 @@ def _repays_a_factor(operator: WhitenedOperator, rows: int) -> bool:
 
 def _iterate(
     operator: WhitenedOperator, residual: CausalGaussian, rhs: Tensor, tolerance: Tensor, max_steps: int, patient: bool
-) -> Solved:
+) -> Solution:
     """Conjugate gradients. A GPU takes the rows together, and a CPU as many as its cache holds."""
     count, rows = len(residual.scale), len(rhs)
     if rhs.is_cpu and rows > operator.batch_size:
@@ -104,16 +84,15 @@ def _iterate(
             gaussians, chosen = (slice(first * n // units, last * n // units) for n in (count, rows))
             priors = residual if count == 1 else residual[gaussians]
             parts.append(_iterate(operator[first:last], priors, rhs[chosen], tolerance[chosen], max_steps, patient))
-        return Solved(torch.cat([part.value for part in parts]), torch.cat([part.met for part in parts]))
+        return joined(parts)
 
     grouped = rhs.unflatten(0, (count, -1))
     prior_term = residual[:, None].precision_product(grouped)
-    rule = _EachRow(tolerance, patient)
+    rule = (_Patient if patient else SmallProgress)(tolerance, apart=True)
 
     def precision(x: Tensor) -> Tensor:
         return operator.gram(x).view_as(grouped).add_(prior_term(x.view_as(grouped))).view_as(x)
 
     diagonal = residual.precision_diagonal().unflatten(0, (operator.scans, -1)) + operator.gram_diagonal[..., None, :]
     preconditioner = (1 / diagonal).view(count, 1, -1).expand_as(grouped).flatten(0, 1)
-    value = conjugate_gradients(precision, rhs, rule, max_steps, preconditioner).value
-    return Solved(value, (rule.least <= tolerance)[:, 0])
+    return conjugate_gradients(precision, rhs, rule, max_steps, preconditioner)
