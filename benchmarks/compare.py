@@ -68,7 +68,7 @@ class Case:
     def supervised(self, budgets: int = 1) -> Method:
         training, validation = self._data
         offset, scale = training.offset.expand(validation.shape[1:]), training.scale
-        whitened = WhitenedOperator(self.physics.operator(scale), torch.tensor(self.noise_std), offset, scale)
+        whitened = WhitenedOperator.of(self.physics.operator(scale), torch.tensor(self.noise_std), offset, scale)
         network = peers.Supervised(whitened, budgets * self.minutes)
         objective = partial(network.objective, training, validation)
         peers.trained(network, self.out / f"supervised_{budgets}.pt", objective, budgets * self.minutes)

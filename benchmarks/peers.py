@@ -104,10 +104,10 @@ class _FastL2(L2):
 
     def __init__(self, physics: LinearPhysics, blank: Tensor) -> None:
         super().__init__()
-        self._plain = WhitenedOperator(physics.operator(blank), blank.new_ones(()), blank, blank.new_ones(()))
+        self._plain = WhitenedOperator.of(physics.operator(blank), blank.new_ones(()), blank, blank.new_ones(()))
 
     def prox(self, x: Tensor, y: Tensor, physics: LinearPhysics, *args: Any, gamma: Any = 1.0, **kwargs: Any) -> Tensor:
-        rhs = self._plain.adjoint(self._plain.data(y) - self._plain.forward(x.flatten(1)))
+        rhs = self._plain.adjoint(y.flatten(1) * self._plain.weights.flatten(1) - self._plain.forward(x.flatten(1)))
         return x + solve_ridge(self._plain, rhs, 1 / torch.as_tensor(gamma).to(x), 20).view_as(x)
 
 

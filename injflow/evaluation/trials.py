@@ -28,7 +28,7 @@ def trials(
     setup = setup_for(prior)
     solve: Solve = load_method(settings.method, prior.kind).solve
     flow = setup.prior.flow
-    size = setup.chunk_size(settings, len(operators[0].weight))
+    size = setup.chunk_size(settings, operators[0].samples)
     order = torch.randperm(len(operators), generator=torch.Generator().manual_seed(settings.seed)).tolist()
     for first in range(0, len(images), size):
         truth = images[first : first + size].to(flow.scale)

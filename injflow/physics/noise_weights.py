@@ -14,7 +14,7 @@ _PROBES = 8
 
 
 def noise_weights(operator: LinearOperator, noise_std: Tensor, scale: Tensor, scans: int = 1) -> tuple[Tensor, ...]:
-    """The weights 1/σ (B, M), the root mean square of white images' measurements (B,), and their power over σ² (B,).
+    """The weights 1/σ (B, …), the root mean square of white images' measurements (B,), and their power over σ² (B,).
 
     The operator is between real images and real y, and the white images have the standard deviation `scale` (C, H, W).
     `noise_std` broadcasts to the y of so many `scans`, and is raised to `MIN_NOISE` where it is less. What is not
@@ -30,7 +30,7 @@ def noise_weights(operator: LinearOperator, noise_std: Tensor, scale: Tensor, sc
     white_response = (power.sum(1) / counts).sqrt().to(scale.dtype)
     weight = torch.where(measured, 1 / noise_std.maximum(MIN_NOISE * white_response[:, None]), 0)
     signal_to_noise = (power * weight.double().square()).sum(1).to(scale.dtype) / counts
-    return weight, white_response, signal_to_noise
+    return weight.view(scans, *responses.shape[2:]), white_response, signal_to_noise
 
 
 def white_responses(operator: LinearOperator, scale: Tensor, purpose: str, count: int) -> Tensor:

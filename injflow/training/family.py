@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 
 from injflow.core.settings import SimulateSettings
 from injflow.inference.fixed_size.whitened_operator import WhitenedOperator
@@ -48,9 +47,7 @@ class Family:
         if kind == "mri" and prior.image_shape[1] == prior.image_shape[2] and rng.random() < 0.2:
             operator = operator.from_parts(prior.image_shape, {"mask": operator.array.T})
         units = prior.flow.offset.expand(prior.image_shape), prior.flow.scale
-        physics = operator.as_stored(prior.flow.scale)
-        response = WhitenedOperator(physics, torch.zeros_like(prior.projection_error), *units).white_response
-        return WhitenedOperator(physics, _between(*_NOISE, rng.random()) * response, *units)
+        return WhitenedOperator.at_level(operator.as_stored(prior.flow.scale), _between(*_NOISE, rng.random()), *units)
 
 
 def _flags(kind: str, place: float, side: int, rng: np.random.Generator) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def test_too_low_a_noise_level_is_flagged_but_keeps_the_prior(large_prior, monke
 
 def test_the_fallbacks_perturbations_have_its_precision_as_their_covariance():
     _, physics, _ = measure(torch.zeros(1, 1, 4, 5), "matrix")
-    whitened = WhitenedOperator(
+    whitened = WhitenedOperator.of(
         physics.operator(torch.zeros(())), torch.tensor(1.0), torch.zeros(1, 4, 5), torch.tensor(1.0)
     )
     weight, basis = torch.rand(1, 1, 4, 5) + 1, torch.eye(20).view(20, 4, 5)

@@ -22,7 +22,7 @@ def stack_and_matrices(operator):
     shape, pixels = operator.image_shape, np.prod(operator.image_shape)
     noise = NOISE.view(-1, *[1] * len(operator.measurement_shape))
     units = torch.full(shape, 0.2), torch.tensor(0.5)
-    stack = WhitenedOperator(operator.as_stored(torch.zeros(())), noise, *units, SCANS)
+    stack = WhitenedOperator.of(operator.as_stored(torch.zeros(())), noise, *units, SCANS)
     basis, own = torch.eye(pixels).view(-1, *shape), (operator.take(slice(k, k + 1)).physics() for k in range(SCANS))
     return stack, torch.stack([physics.A(basis).flatten(1).T for physics in own]) * 0.5 / NOISE[:, None, None]
 
@@ -67,7 +67,7 @@ def test_a_stack_is_each_scans_own_matrix(name):
             assert rms(method(rows.flatten(0, 1)) - expected.flatten(0, 1)) < 1e-3 * rms(expected)
         diagonal = dense.square().sum(1)
         assert rms(operator.gram_diagonal - diagonal) < 0.3 * rms(diagonal)
-        assert operator.counts.reshape(-1).tolist() == (dense.abs().amax(2) > 0).sum(1).tolist()
+        assert operator.counts.tolist() == (dense.abs().amax(2) > 0).sum(1).tolist()
 
 
 def transposed(operator):
@@ -93,7 +93,7 @@ def test_a_solve_is_the_dense_one_and_takes_no_steps_where_the_lines_are_apart(n
     whitening, rhs = residual[:, None].whiten(torch.eye(pixels).repeat(SCANS, 1, 1)), torch.randn(SCANS, 5, pixels)
     expected = torch.linalg.solve(whitening @ whitening.mT + matrices.mT @ matrices, rhs, left=False).flatten(0, 1)
     # Small enough for a CPU to cut across the rows of a scan.
-    stack.batch_size = 2
+    vars(stack)["batch_size"] = 2
     found = solver.solve(stack, residual, rhs.flatten(0, 1), 1e-9, 500 if axis is None else 1)
     assert stack.line_axis == axis and found.met.all()
     assert rms(found.value - expected) < 1e-3 * rms(expected)

@@ -23,7 +23,7 @@ OPERATORS = [("mri", {}), ("mri", {"coils": 2}), ("ct", {"angles": 3}), ("mask",
 
 def whitened_and_matrix(operator, flags):
     _, physics, _ = measure(torch.zeros(1, 1, 8, 8), operator, **flags)
-    whitened = WhitenedOperator(
+    whitened = WhitenedOperator.of(
         physics.operator(torch.zeros(())), torch.tensor(0.3), torch.full((1, 8, 8), 0.2), torch.tensor(0.5)
     )
     return whitened, physics.A(torch.eye(64).view(-1, 1, 8, 8)).flatten(1).T * 0.5 / 0.3
@@ -100,7 +100,7 @@ def truth():
 def test_the_initial_codes_are_those_of_a_dense_gaussian_model(large_prior, truth):
     _, physics, _ = measure(truth, "matrix", fraction=0.02)
     flow, estimator = large_prior.flow, InitialEstimator(large_prior)
-    whitened = WhitenedOperator(
+    whitened = WhitenedOperator.of(
         physics.operator(torch.zeros(())), torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale
     )
     data, images = whitened.simulate(flow.standardise(truth).flatten(1), 0), large_prior.decode(large_prior.codes)
@@ -154,7 +154,7 @@ def test_refining_both_ways_commutes_with_the_mirror(large_prior, truth):
     prior.report["mirrored"] = True
     _, physics, _ = measure(truth, "mask", fraction=0.3)
     flow, estimator = prior.flow, InitialEstimator(prior)
-    whitened = WhitenedOperator(
+    whitened = WhitenedOperator.of(
         physics.operator(torch.zeros(())), torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale
     )
     data = whitened.simulate(flow.standardise(truth).flatten(1), 0)
@@ -168,7 +168,7 @@ def test_refining_both_ways_commutes_with_the_mirror(large_prior, truth):
 def test_a_code_that_blows_up_gives_way_to_a_stored_one(prior, unseen, monkeypatch):
     _, physics, _ = measure(unseen, "matrix")
     flow, estimator, encode = prior.flow, InitialEstimator(prior), prior.encode
-    whitened = WhitenedOperator(
+    whitened = WhitenedOperator.of(
         physics.operator(torch.zeros(())), torch.tensor(0.02), flow.offset.expand(flow.image_shape), flow.scale
     )
     truth = flow.standardise(unseen).flatten(1)

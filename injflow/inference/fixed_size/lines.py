@@ -54,7 +54,7 @@ def line_blocks(operator: WhitenedOperator, axis: int) -> Lines:
     """AᵀA's matrix for each line along `axis`. One probe gives a column of every line's matrix."""
     shape, count = operator.shape, operator.shape[axis]
     size = operator.pixels // count
-    identity = torch.eye(size, dtype=operator.weight.dtype, device=operator.weight.device)
+    identity = torch.eye(size, dtype=operator.scale.dtype, device=operator.scale.device)
     probes = from_lines(identity[:, None].expand(-1, count, -1), shape, axis).repeat(operator.scans, 1)
     responses = by_lines(operator.gram(probes), shape, axis)
     return Lines(axis, responses.unflatten(0, (operator.scans, size)).transpose(1, 2))

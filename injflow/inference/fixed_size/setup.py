@@ -56,7 +56,7 @@ class Setup:
         """The scans' operators, a stack at a time."""
         whitened = self.whitener.parts(scans)
         size = self.chunk_size(ReconstructSettings(), scans.y[0].size)
-        return (whitened(slice(first, first + size)).batch.operator for first in range(0, len(scans), size))
+        return (whitened(slice(first, first + size))[0].operator for first in range(0, len(scans), size))
 
     @cached_property
     def stored_codes(self) -> StoredCodes:
@@ -102,9 +102,8 @@ def in_chunks(solve: Solve, prior: BasePrior, scans: ScanBatch, settings: Recons
     whiten = setup.whitener.parts(scans, settings.seed)
 
     def solve_part(rows: slice) -> Posterior:
-        part = whiten(rows)
-        naive = part.batch.operator.unwhitened.naive(part.y)
-        return replace(solve(setup, part.batch, settings), naive=naive, gain=part.gain)
+        batch, y, gain = whiten(rows)
+        return replace(solve(setup, batch, settings), naive=batch.operator.physics.naive(y), gain=gain)
 
     size = setup.chunk_size(settings, scans.y[0].size)
     return concatenate(in_parts(solve_part, len(scans), size, setup.prior.device, scans.operator.threaded))

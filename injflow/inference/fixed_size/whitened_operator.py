@@ -1,16 +1,17 @@
-"""An operator with its noise level, on the standardised and flattened images of a prior of one size."""
+"""A weighted `LinearOperator` as the matrix that a prior of one size works with, and the structure of its AᵀA."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from statistics import NormalDist
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from injflow.core.arrays import derived_seed
+from injflow.core.arrays import Shape, derived_seed
 from injflow.core.batching import batch_size
 from injflow.core.noise_table import normal_numbers, normal_rows
 from injflow.core.product import Product
@@ -27,10 +28,8 @@ _PROBES_AT_ONCE = 8
 """It bounds memory. A round number, not tuned."""
 _ROUNDING = 1e-5
 """The relative error, about 100 times single precision's, within which AᵀA counts as a convolution."""
-_FOR_EACH_SCAN = ("weight", "counts", "white_response", "signal_to_noise", "_offset_response")
-"""A stack's tensors whose first axis is the scan."""
-_DERIVED = ("spectrum", "gram_diagonal", "line_axis", "lines", "mirrored", "thinned", "_weighted", "_singles")
-"""The cached properties, which a copy with other weights must drop."""
+_FOR_EACH_SCAN = ("weights", "white_response", "signal_to_noise")
+"""The tensors whose first axis is the scan."""
 
 
 def normal_draws(seed: int | Tensor, count: int, size: int, like: Tensor) -> Tensor:
@@ -40,69 +39,105 @@ def normal_draws(seed: int | Tensor, count: int, size: int, like: Tensor) -> Ten
     return normal_rows(seed[:, None] + torch.arange(count, device=seed.device), size, like).flatten(0, 1)
 
 
+@dataclass(frozen=True, eq=False)
+class _Scaled(LinearOperator):
+    """Each channel times its `scale` (C, 1, 1), and `flipped` from left to right if so. It is its own adjoint."""
+
+    scale: Tensor
+    flipped: bool
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.flip(-1) if self.flipped else x) * self.scale
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return self.forward(y)
+
+
+@dataclass(frozen=True, eq=False)
 class WhitenedOperator:
     """The forward operator in the form data = A x + N(0, I), for standardised and flattened images x (K, d).
 
-    For the scanner's operator A₀ and noise level σ, A = diag(1/σ) A₀ diag(scale) and data = (y − A₀ offset)/σ, as real
-    rows (K, M). Entries that were not measured have zero weight, and `counts` is the number of the others. So nothing
-    else depends on units, noise or masks. In the formulas of inference and training, A is this operator.
-    `white_response` and `signal_to_noise` are those of `noise_weights`, were x white noise of unit variance.
+    The image in its own units is `offset` + `scale`·x, and `offset` has its full shape. For the scanner's `physics` A₀,
+    between real images and real y, A = diag(1/σ) A₀ diag(scale) and data = (y − A₀ offset)/σ, as rows (K, M). So
+    nothing else depends on units, noise or masks. In the formulas of inference and training, A is this operator.
 
-    A stack holds the operators of B `scans`. Its rows are then (B·K, …), with each scan's K together, and `weight`,
-    `counts`, `white_response`, `signal_to_noise`, `spectrum` and `gram_diagonal` gain a first axis of B.
+    `weights` 1/σ, `white_response` and `signal_to_noise` are those of `noise_weights`, were x white noise of unit
+    variance. They have a row for each of B `scans`. One row serves any number of scans. With more, the operator is a
+    stack, whose images are (B·K, d), with each scan's K together.
     """
 
-    def __init__(
-        self, unwhitened: LinearOperator, noise_std: Tensor, offset: Tensor, scale: Tensor, scans: int = 1
-    ) -> None:
-        """`unwhitened` is A₀, between real images and real y. `noise_std` broadcasts to the y of so many `scans`.
+    physics: LinearOperator
+    offset: Tensor
+    scale: Tensor
+    weights: Tensor
+    white_response: Tensor
+    signal_to_noise: Tensor
+    flipped: bool = False
+    stand_ins: tuple[WhitenedOperator, ...] = ()
+    """If given, a typical operator for each scan, whose statistics are used in place of those of its own."""
 
-        The image in its own units is `offset` + `scale`·x. `offset` has the image's full shape.
-        """
-        self.unwhitened = unwhitened
-        self.shape = tuple(offset.shape)
-        self.pixels = offset.numel()
-        self.scale = scale
-        self.scans = scans
-        self._flipped = False
-        self.batch_size = max(batch_size(self.shape, offset.device), unwhitened.least_batch)
-        self.stand_ins: tuple[WhitenedOperator, ...] = ()
-        """If given, a typical operator for each scan, whose statistics are used in place of those of its own."""
-        offset_response = unwhitened.forward(offset[None])
-        self._offset_response = offset_response.expand(scans, *offset_response.shape[1:])
-        weights = noise_weights(unwhitened, noise_std, scale.expand(self.shape), scans)
-        self.weight, self.white_response, self.signal_to_noise = (each.squeeze(0) for each in weights)
-        self.counts = (self.weight > 0).sum(-1)
+    @classmethod
+    def of(
+        cls, physics: LinearOperator, noise_std: Tensor, offset: Tensor, scale: Tensor, scans: int = 1
+    ) -> WhitenedOperator:
+        """For a `noise_std` that broadcasts to the y of so many `scans`."""
+        return cls(physics, offset, scale, *noise_weights(physics, noise_std, scale.expand_as(offset), scans))
+
+    @classmethod
+    def at_level(cls, physics: LinearOperator, level: float, offset: Tensor, scale: Tensor) -> WhitenedOperator:
+        """For uniform noise that is `level` times the `white_response`."""
+        response = cls.of(physics, scale.new_zeros(()), offset, scale).white_response
+        return cls.of(physics, level * response[0], offset, scale)
 
     @staticmethod
     def stack(singles: Sequence[WhitenedOperator]) -> WhitenedOperator:
         """Operators of one kind and size, as one. Where they are all the same, that one serves every scan."""
         if all(single is singles[0] for single in singles):
             return singles[0]
-        other = singles[0]._copy()
-        for name in _FOR_EACH_SCAN:
-            join = torch.cat if name == "_offset_response" else torch.stack
-            setattr(other, name, join([vars(single)[name] for single in singles]))
-        other.scans = len(singles)
-        other.unwhitened = stack([single.unwhitened for single in singles])
-        other.stand_ins = tuple((single.stand_ins or (single,))[0] for single in singles)
-        return other
+        rows: dict[str, Any] = {name: torch.cat([getattr(each, name) for each in singles]) for name in _FOR_EACH_SCAN}
+        stand_ins = tuple((single.stand_ins or (single,))[0] for single in singles)
+        return replace(singles[0], physics=stack([single.physics for single in singles]), stand_ins=stand_ins, **rows)
 
     def __getitem__(self, scans: slice | Tensor) -> WhitenedOperator:
         """The operator of some of a stack's scans. A single operator serves any scans, and is returned as it is."""
         if self.scans == 1 or (isinstance(scans, slice) and scans == slice(None)):
             return self
-        other = self._copy()
-        other.scans = len(self._offset_response[scans])
-        for name in (*_FOR_EACH_SCAN, "spectrum", "gram_diagonal"):
-            if name in vars(self):
-                part = None if vars(self)[name] is None else vars(self)[name][scans]
-                setattr(other, name, part if part is None or name == "_offset_response" else part.squeeze(0))
-        other.unwhitened = self.unwhitened[scans]
+        rows = {name: getattr(self, name)[scans] for name in ("physics", *_FOR_EACH_SCAN)}
         if self.stand_ins:
             chosen = range(self.scans)[scans] if isinstance(scans, slice) else scans.tolist()
-            other.stand_ins = tuple(self.stand_ins[index] for index in chosen)
-        return other
+            rows["stand_ins"] = tuple(self.stand_ins[index] for index in chosen)
+        part = replace(self, **rows)
+        # The solvers take a part at each call, so what is costly and already known is handed down.
+        for name in vars(self).keys() & {"_operator", "spectrum", "gram_diagonal"}:
+            vars(part)[name] = None if vars(self)[name] is None else vars(self)[name][scans]
+        return part
+
+    @property
+    def scans(self) -> int:
+        return len(self.weights)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.offset.shape)
+
+    @property
+    def pixels(self) -> int:
+        """d."""
+        return self.offset.numel()
+
+    @property
+    def samples(self) -> int:
+        """M, which includes the entries that were not measured."""
+        return self.weights.shape[1:].numel()
+
+    @cached_property
+    def counts(self) -> Tensor:
+        """How many entries were measured, (B,). The others have no weight."""
+        return (self.weights > 0).flatten(1).sum(1)
+
+    @cached_property
+    def batch_size(self) -> int:
+        return max(batch_size(self.shape, self.offset.device), self.physics.least_batch)
 
     @property
     def singles(self) -> list[WhitenedOperator]:
@@ -111,34 +146,22 @@ class WhitenedOperator:
 
     def protocol(self) -> Protocol:
         """The scans' operators and noise, as a guide or a calibration knows them."""
-        noise_std = 1 / self.weight.view(self._offset_response.shape)
-        return Protocol.of(self.unwhitened, noise_std, self.scale.expand(self.shape), self.scans)
+        return Protocol.of(self.physics, 1 / self.weights, self.scale.expand(self.shape), self.scans)
 
     def with_noise(self, factor: float) -> WhitenedOperator:
         """The same operator, with `factor` times the noise."""
-        other = self._copy()
-        spectrum = self.spectrum
-        other.weight = self.weight / factor
-        other.signal_to_noise = self.signal_to_noise / factor**2
-        other.spectrum = None if spectrum is None else spectrum / factor**2
-        other.gram_diagonal = self.gram_diagonal / factor**2
-        return other
+        return replace(self, weights=self.weights / factor, signal_to_noise=self.signal_to_noise / factor**2)
 
     @cached_property
     def mirrored(self) -> WhitenedOperator:
         """The operator that takes the same data from each image's left-right mirror image."""
-        other = self._copy()
-        other._flipped = not self._flipped
-        other.gram_diagonal = self.flip(self.gram_diagonal).view_as(self.gram_diagonal)
-        return other
+        return replace(self, flipped=not self.flipped)
 
     @cached_property
     def thinned(self) -> WhitenedOperator:
         """The same operator, with no weight on a fixed random share of its measurements."""
-        kept = self.random("thinned", self.weight.shape[-1]) > NormalDist().inv_cdf(SHARE_LEFT_OUT)
-        other = self._copy()
-        other.weight = self.weight * kept
-        return other
+        kept = self.random("thinned", *self.weights.shape[1:]) > NormalDist().inv_cdf(SHARE_LEFT_OUT)
+        return replace(self, weights=self.weights * kept)
 
     def flip(self, images: Tensor) -> Tensor:
         """The left-right mirror image of each row (K, d)."""
@@ -150,41 +173,38 @@ class WhitenedOperator:
 
     def data(self, y: Tensor) -> Tensor:
         """(y − A₀ offset)/σ, from measurements as the scanner's operator gives them to rows (B, M)."""
-        return (flat(y) - flat(self._offset_response)) * self.weight
+        return (flat(y) - flat(self.physics.forward(self.offset[None]))) * flat(self.weights)
 
     def respond(self, images: Tensor) -> Tensor:
-        """A₀(scale·x), from (K, d) to (K, M): the measurements before they are divided by σ."""
-        return _by_scans(self.unwhitened.forward, self._images(images) * self.scale, self.unwhitened.scans)
+        """A₀(scale·x), from (K, d) to (K, M): the measurements before they are divided by σ. The scans share A₀."""
+        return flat((self.physics @ _Scaled(self.scale, self.flipped)).forward(images.reshape(-1, *self.shape)))
 
     def forward(self, images: Tensor) -> Tensor:
         """A x, from (K, d) to (K, M)."""
-        return self._times_weights(self.respond(images))
-
-    def simulate(self, images: Tensor, seed: int) -> Tensor:
-        """A x + N(0, I) on the measured entries, from (K, d) to (K, M). A stack takes one image for each scan."""
-        clean = self.forward(images)
-        return clean + normal_numbers(seed, clean.shape, clean) * (self.weight > 0)
+        return self._on_rows(self._operator.forward, images, self.shape)
 
     def adjoint(self, measurements: Tensor) -> Tensor:
         """Aᵀ v, from (K, M) to (K, d)."""
-        weighted = self._times_weights(measurements).view(-1, *self._offset_response.shape[1:])
-        images = _by_scans(self.unwhitened.adjoint, weighted, self.unwhitened.scans)
-        return self._images(images.view(-1, *self.shape) * self.scale).flatten(1)
+        return self._on_rows(self._operator.adjoint, measurements, self.weights.shape[1:])
 
     def gram(self, images: Tensor) -> Tensor:
         """AᵀA x, from (K, d) to (K, d)."""
         return self._gram(images) if self.spectrum is None else self.filtered(images, self.spectrum)
 
+    def simulate(self, images: Tensor, seed: int) -> Tensor:
+        """A x + N(0, I) on the measured entries, from (K, d) to (K, M). A stack takes one image for each scan."""
+        clean = self.forward(images)
+        return clean + normal_numbers(seed, clean.shape, clean) * (flat(self.weights) > 0)
+
     def adjoint_noise(self, seed: int | Tensor, count: int) -> Tensor:
         """`count` draws of Aᵀe for standard normal e: for one seed, or for each of the scans' seeds (B,) in turn."""
-        size = self.weight.shape[-1] if self.spectrum is None else self.pixels
-        white = normal_draws(seed, count, size, self.scale)
+        white = normal_draws(seed, count, self.samples if self.spectrum is None else self.pixels, self.scale)
         return self.adjoint(white) if self.spectrum is None else self.filtered(white, self.spectrum.sqrt())
 
     def filtered(self, images: Tensor, spectrum: Tensor) -> Tensor:
         """The circular convolution of rows (K, d) whose eigenvalues are `spectrum`."""
         transformed = torch.fft.rfft2(images.reshape(-1, *self.shape))
-        torch.view_as_real(transformed).unflatten(0, (self.scans, -1)).mul_(spectrum.unsqueeze(-5))
+        torch.view_as_real(transformed).unflatten(0, (self.scans, -1)).mul_(spectrum[:, None])
         return torch.fft.irfft2(transformed, self.shape[1:]).flatten(1)
 
     @cached_property
@@ -197,7 +217,7 @@ class WhitenedOperator:
         impulse[..., 0, 0] = 1
         values = torch.fft.rfft2(self._gram(impulse.flatten(1)).view_as(impulse)).real
         values = torch.where(values > _ROUNDING / 10 * values.amax((1, 2, 3), keepdim=True), values, 0)
-        spectrum = torch.stack([values, values], -1).squeeze(0)
+        spectrum = torch.stack([values, values], -1)
         probe = self.random("spectrum", 1, self.pixels).repeat(self.scans, 1)
         expected = self._gram(probe)
         fits = (self.filtered(probe, spectrum) - expected).norm(dim=1) < _ROUNDING * expected.norm(dim=1)
@@ -221,47 +241,28 @@ class WhitenedOperator:
             kernel = torch.fft.irfft2(torch.complex(self.spectrum[..., 0], 0 * self.spectrum[..., 0]), self.shape[1:])
             return kernel[..., :1, :1].expand_as(kernel).flatten(-3)
         batches = range(_PROBES // _PROBES_AT_ONCE)
-        shape = _PROBES_AT_ONCE, self.weight.shape[-1]
+        shape = _PROBES_AT_ONCE, self.samples
         probes = (self.random(f"diagonal {number}", *shape).sign().repeat(self.scans, 1) for number in batches)
         squares = [self.adjoint(probe).square().unflatten(0, (self.scans, -1)).mean(1) for probe in probes]
-        return torch.stack(squares).mean(0).squeeze(0)
+        return torch.stack(squares).mean(0)
 
     @cached_property
-    def _weighted(self) -> LinearOperator:
-        """diag(1/σ) A₀ times the largest scale. That has no units, so that single precision holds its square."""
-        return self.unwhitened.weighted(self.scale.max() * self.weight.view(self._offset_response.shape))
+    def _operator(self) -> LinearOperator:
+        """A. The weights take the largest scale, which frees them of units, so single precision holds their square."""
+        largest = self.scale.max()
+        return self.physics.weighted(largest * self.weights) @ _Scaled(self.scale / largest, self.flipped)
 
     @cached_property
     def _singles(self) -> list[WhitenedOperator]:
         return [self[index : index + 1] for index in range(self.scans)]
 
-    def _images(self, rows: Tensor) -> Tensor:
-        """Rows (K, d) as images in the operator's own orientation. This map is its own adjoint."""
-        return (self.flip(rows) if self._flipped else rows).reshape(-1, *self.shape)
-
-    def _times_weights(self, measurements: Tensor) -> Tensor:
-        return (measurements.unflatten(0, (self.scans, -1)) * self.weight.unsqueeze(-2)).flatten(0, 1)
-
-    def _copy(self) -> WhitenedOperator:
-        """A shallow copy, without the values that were derived from the weights."""
-        other = copy.copy(self)
-        for name in _DERIVED:
-            vars(other).pop(name, None)
-        return other
-
     def _gram(self, images: Tensor) -> Tensor:
-        relative_scale = self.scale / self.scale.max()
-
-        def product(rows: Tensor) -> Tensor:
-            result = _by_scans(self._weighted.gram, self._images(rows) * relative_scale, self.scans)
-            return self._images(result.view(-1, *self.shape) * relative_scale).flatten(1)
-
+        product = partial(self._on_rows, self._operator.gram, shape=self.shape)
         return Product.apply(images, product, product)
 
-
-def _by_scans(function: Callable[[Tensor], Tensor], rows: Tensor, scans: int) -> Tensor:
-    """An operator's method, on rows (B·K, …) that have each scan's K together. The result is flattened, (B·K, n)."""
-    if scans == 1:
-        return flat(function(rows))
-    by_draw = rows.unflatten(0, (scans, -1)).transpose(0, 1)
-    return flat(function(by_draw).transpose(0, 1).flatten(0, 1))
+    def _on_rows(self, method: Callable[[Tensor], Tensor], rows: Tensor, shape: Shape) -> Tensor:
+        """A method of a `LinearOperator`, which takes (K, B, *shape), from rows (B·K, …) to rows."""
+        if self.scans == 1:
+            return flat(method(rows.reshape(-1, *shape)))
+        by_draw = rows.reshape(self.scans, -1, *shape).transpose(0, 1)
+        return flat(method(by_draw).transpose(0, 1).flatten(0, 1))

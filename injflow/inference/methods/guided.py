@@ -76,7 +76,7 @@ def moments(
     ones = torch.ones_like(mean)
     rows = [mean, 8 * (mean - initial.image), 2 * (initial.image - initial.centre), initial.residual.scale.log() + 2.5]
     levels = (operator.signal_to_noise.log() - 5) / 4, (operator.counts.to(mean) / operator.pixels).log() / 2
-    rows += [ones * level[..., None] for level in levels]
+    rows += [ones * level[:, None] for level in levels]
     return guide.spread([row.view(-1, *operator.shape) for row in rows], initial.residual)
 
 

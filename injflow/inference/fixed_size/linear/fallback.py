@@ -60,7 +60,7 @@ def is_better(estimator: InitialEstimator, scans: WhitenedBatch, index: int, sco
         return False
     scan = scans[index : index + 1]
     thinned = scan.operator.thinned
-    left_out = thinned.weight != scan.operator.weight
+    left_out = (thinned.weights != scan.operator.weights).flatten(1)
     data = scan.data * ~left_out
     smooth = smooth_posterior(replace(scan, operator=thinned, data=data), 1, solver_steps).mean
     images = torch.cat([smooth, estimator.estimate(thinned, data).image])

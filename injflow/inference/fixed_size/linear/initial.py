@@ -68,7 +68,7 @@ class InitialEstimator:
             return operator.gram(x).addcmul_(x, self._ridge).addmm_(x @ self._low_rank.T, self._low_rank, alpha=-1)
 
         rhs = backprojection - operator.gram(self._mean.expand(operator.scans, -1))
-        share = (operator.counts[..., None] / operator.pixels).clamp(max=1)
+        share = (operator.counts[:, None] / operator.pixels).clamp(max=1)
         rule = SmallProgress(_CODE_TOLERANCE * operator.pixels * share**3, apart=True)
         return self._encode(self._mean + conjugate_gradients(precision, rhs, rule, _SOLVER_STEPS).value)
 

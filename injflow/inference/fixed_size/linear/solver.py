@@ -93,6 +93,6 @@ def _iterate(
     def precision(x: Tensor) -> Tensor:
         return operator.gram(x).view_as(grouped).add_(prior_term(x.view_as(grouped))).view_as(x)
 
-    diagonal = residual.precision_diagonal().unflatten(0, (operator.scans, -1)) + operator.gram_diagonal[..., None, :]
+    diagonal = residual.precision_diagonal().unflatten(0, (operator.scans, -1)) + operator.gram_diagonal[:, None]
     preconditioner = (1 / diagonal).view(count, 1, -1).expand_as(grouped).flatten(0, 1)
     return conjugate_gradients(precision, rhs, rule, max_steps, preconditioner)

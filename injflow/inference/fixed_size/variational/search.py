@@ -44,14 +44,14 @@ class StoredCodes:
             return scans.errors(images.expand(len(scans), -1, -1)).T
 
         def shared_errors(rows: Tensor) -> Tensor:
-            return (rows[:, None] * operator.weight - scans.data).square().sum(2)
+            return (rows[:, None] * operator.weights.flatten(1) - scans.data).square().sum(2)
 
-        if operator.unwhitened.scans > 1:
+        if operator.physics.scans > 1:
             errors = in_batches(per_scan_errors, self._images, size)
         else:
-            if operator.unwhitened is not cached_physics:
+            if operator.physics is not cached_physics:
                 responses = in_batches(operator.respond, self._images, size)
-                self._last = operator.unwhitened, responses
+                self._last = operator.physics, responses
             errors = in_batches(shared_errors, responses, size)
         return self._prior.codes[errors.topk(min(_NEAREST, len(errors)), 0, largest=False).indices].mean(0)
 
@@ -89,8 +89,8 @@ def prior_weight(prior: Prior, scans: WhitenedBatch, errors: Tensor) -> Tensor:
     It follows the mean squared misfit, which is mostly what the manifold misses, so it needs no tuning for an
     operator or its noise.
     """
-    usual = 1 + prior.projection_error * scans.operator.signal_to_noise[..., None]
-    return _PRIOR_WEIGHT * (errors.detach() / scans.operator.counts[..., None] + _LEAST_SHARE_OF_USUAL_MISFIT * usual)
+    usual = 1 + prior.projection_error * scans.operator.signal_to_noise[:, None]
+    return _PRIOR_WEIGHT * (errors.detach() / scans.operator.counts[:, None] + _LEAST_SHARE_OF_USUAL_MISFIT * usual)
 
 
 def descend(loss: Callable[[Tensor], Tensor], start: Tensor, steps: int, learning_rate: float) -> Tensor:
