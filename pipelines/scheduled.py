@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from injflow import jobs
 from injflow.core.errors import InputError
 from injflow.core.settings import ReconstructSettings, TrainSettings
 from injflow.io.storage.prior import prior_file
@@ -51,9 +52,7 @@ def inbox(
     if rows:
         leave_table("inbox", "What became of each file", rows)
     if facts:
-        from injflow.jobs import preview
-
-        leave_picture("reconstruction", "The first images of the last result", preview.of_result([*facts][-1]))
+        leave_picture("reconstruction", "The first images of the last result", jobs.preview.of_result([*facts][-1]))
     discard_idle_runs(all(each.state == "waiting" for each in outcomes))
     if failed := [each for each in outcomes if each.state == "failed"]:
         raise InputError(
@@ -71,7 +70,6 @@ def retraining(
     settle_seconds: float = SECONDS_TO_SETTLE,
 ) -> dict[str, Any] | None:
     """Train on `folder`/images if it has changed. The result replaces the serving prior only if it beats it."""
-    from injflow.jobs import preview
     from injflow.service.retraining import retrain
 
     service, makers = ServiceFolder(folder.absolute()), Makers(flows.train, flows.adapt, flows.calibrate)
@@ -80,7 +78,7 @@ def retraining(
     if entry:
         leave_report("retraining", "The decision, and the candidate's gain in dB on scans of held-out images", entry)
         if current := service.current_prior():
-            leave_picture("samples", "Samples of the current prior's manifold", preview.of_prior(current))
+            leave_picture("samples", "Samples of the current prior's manifold", jobs.preview.of_prior(current))
     discard_idle_runs(not entry)
     return entry
 

@@ -1,12 +1,13 @@
 """The tasks. One that another follows returns the path that it wrote, from which Prefect draws the graph.
 
-A job that loads torch is imported by its task, so that registering the flows, or an idle run, does not wait for it.
+A job that loads torch is reached through `jobs`, so that registering the flows, or an idle run, does not wait for it.
 """
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from injflow import jobs
 from injflow.core.settings import (
     AdaptSettings,
     CalibrateSettings,
@@ -77,14 +78,11 @@ def check_task(measurements: Path) -> Path:
 @step("train")
 def train_task(images: Path, out: Path, settings: TrainSettings, device: str, reuse: bool) -> Path:
     """Train a prior, attach its losses and samples to the run, and return its path."""
-    from injflow.jobs import preview
-    from injflow.jobs.train import train
-
     with tracked() as run_id:
-        report = train(images, out, settings, device, reuse, run_id)
+        report = jobs.train.train(images, out, settings, device, reuse, run_id)
     rows = [{"phase": name, **figures} for name, figures in report["phases"].items()]
     leave_table("training", "Validation loss of each phase", rows)
-    leave_picture("samples", "Samples of the prior's manifold", preview.of_prior(out))
+    leave_picture("samples", "Samples of the prior's manifold", jobs.preview.of_prior(out))
     return Path(out)
 
 
@@ -93,13 +91,10 @@ def adapt_task(
     images: Path, prior: Path, like: Path, out: Path, settings: AdaptSettings, device: str
 ) -> dict[str, Any]:
     """Train a guide, attach its scores and first reconstructions to the run, and return its report."""
-    from injflow.jobs import preview
-    from injflow.jobs.adapt import adapt
-
     with tracked() as run_id:
-        report = adapt(images, prior, like, out, settings, device, flow_run_id=run_id)
+        report = jobs.adapt.adapt(images, prior, like, out, settings, device, flow_run_id=run_id)
     leave_report("guide", "Validation scores with the guide, and with the prior alone", report)
-    picture = preview.of_models(like, Models(prior, out), device)
+    picture = jobs.preview.of_models(like, Models(prior, out), device)
     leave_picture("guided", "The first scans of the protocol's file, with the guide", picture)
     return report
 
@@ -109,10 +104,8 @@ def calibrate_task(
     images: Path, prior: Path, like: Path, out: Path, settings: CalibrateSettings, device: str, guide: Path | None
 ) -> dict[str, Any]:
     """Calibrate, attach the coverage and its curve to the run, and return the report."""
-    from injflow.jobs.calibrate import calibrate
-
     with tracked() as run_id:
-        report = calibrate(images, prior, like, out, settings, device, guide=guide, flow_run_id=run_id)
+        report = jobs.calibrate.calibrate(images, prior, like, out, settings, device, guide=guide, flow_run_id=run_id)
     leave_report("calibration", "Coverage before and after calibration", report)
     leave_picture("coverage", "Coverage against level", out.with_suffix(".png").read_bytes())
     return report
@@ -149,11 +142,9 @@ def _spread(plan: Plan, missing: list[range], cluster: Cluster) -> Iterator[rang
 @step("score")
 def score_task(result: Path) -> dict[str, Any]:
     """Score a result, attach the scores and its first images to the run, and return the scores."""
-    from injflow.jobs import preview
-
     scores = score_file(result)
     leave_table("scores", "Scores of the reconstruction", [scores])
-    leave_picture("reconstruction", "The first images of the result", preview.of_result(result))
+    leave_picture("reconstruction", "The first images of the result", jobs.preview.of_result(result))
     return scores
 
 

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
+from injflow import jobs
 from injflow.cli import flags, scans
 from injflow.cli.console import Facts
 from injflow.cli.running import check_inputs, settings_of
@@ -59,31 +60,23 @@ def export(arguments: Namespace) -> None:
     """Write a result as a figure, NIfTI, TIFF, NPZ, BART's .cfl or DICOM, or draw a measurement file."""
     settings = settings_of(FigureSettings, arguments)
     check_inputs(arguments.result)
-    from injflow.jobs.export import export
-
-    export(arguments.result, arguments.out, _chosen(arguments), settings, arguments.format)
+    jobs.export.export(arguments.result, arguments.out, _chosen(arguments), settings, arguments.format)
 
 
 def compare(arguments: Namespace) -> Facts:
     """Put results in one table: PSNR, SSIM and NMSE as in fastMRI, coverage, interval score and CRPS."""
     check_inputs(*arguments.results)
-    from injflow.jobs.compare import compare
-
-    return compare(arguments.results, arguments.out)
+    return jobs.compare.compare(arguments.results, arguments.out)
 
 
 def region(arguments: Namespace) -> Facts:
     """Give a region's mean, its interval, and how much of it was measured."""
     check_inputs(arguments.result, arguments.mask)
-    from injflow.jobs.region import region
-
     question = _chosen(arguments), arguments.channel, arguments.threshold, arguments.level
-    return region(arguments.result, arguments.mask, *question)
+    return jobs.region.region(arguments.result, arguments.mask, *question)
 
 
 def inspect(arguments: Namespace) -> Facts:
     """Check and describe a raw scan, images, or a prior, guide, calibration, checkpoint, measurement or result."""
     settings = settings_of(ImportSettings, arguments)
-    from injflow.jobs.inspect import inspect
-
-    return inspect(bart_name(arguments.file), settings, arguments.operator_file)
+    return jobs.inspect.inspect(bart_name(arguments.file), settings, arguments.operator_file)

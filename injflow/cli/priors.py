@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from injflow import jobs
 from injflow.cli import flags
 from injflow.cli.console import Facts
 from injflow.cli.running import about_the_stack, check_files, check_inputs, configured, launch, settings_of, tracked
@@ -52,6 +53,7 @@ def _common(parser: ArgumentParser) -> None:
 
 
 def _protocol_files(arguments: Namespace) -> tuple[Path, Path, Path]:
+    # HDF5's library would add a third to the time of `--help`.
     from injflow.io.storage.prior import prior_file
 
     return arguments.images, prior_file(arguments.prior), arguments.like
@@ -65,9 +67,7 @@ def train(arguments: Namespace) -> None:
         if tracked(arguments):
             launch("train", arguments.images, arguments.out, settings, arguments.device)
         else:
-            from injflow.jobs.train import train
-
-            train(arguments.images, arguments.out, settings, arguments.device)
+            jobs.train.train(arguments.images, arguments.out, settings, arguments.device)
 
 
 def adapt(arguments: Namespace) -> Facts:
@@ -75,12 +75,7 @@ def adapt(arguments: Namespace) -> Facts:
     settings, files = configured(AdaptSettings, arguments)[0], _protocol_files(arguments)
     given = *files, arguments.out, settings, arguments.device
     check_files(arguments.out, *files, arguments.config)
-    if tracked(arguments):
-        report = launch("adapt", *given)
-    else:
-        from injflow.jobs.adapt import adapt
-
-        report = adapt(*given)
+    report = launch("adapt", *given) if tracked(arguments) else jobs.adapt.adapt(*given)
     return {name: report[name] for name in ("compared_images", "with_guide", "prior_alone")}
 
 
@@ -89,12 +84,7 @@ def calibrate(arguments: Namespace) -> Facts:
     settings, files = configured(CalibrateSettings, arguments)[0], _protocol_files(arguments)
     given = *files, arguments.out, settings, arguments.device, arguments.guide
     check_files(arguments.out, *files, arguments.guide, arguments.config)
-    if tracked(arguments):
-        report = launch("calibrate", *given)
-    else:
-        from injflow.jobs.calibrate import calibrate
-
-        report = calibrate(*given)
+    report = launch("calibrate", *given) if tracked(arguments) else jobs.calibrate.calibrate(*given)
     return {name: value for name, value in report.items() if name != "curve"}
 
 
@@ -103,7 +93,4 @@ def evaluate(arguments: Namespace) -> Facts:
     settings = settings_of(EvaluateSettings, arguments)
     out = arguments.out or arguments.prior.parent / f"{arguments.prior.stem}_evaluation"
     check_inputs(arguments.prior, arguments.images)
-    from injflow.io.storage.prior import prior_file
-    from injflow.jobs.evaluate import evaluate
-
-    return evaluate(prior_file(arguments.prior), arguments.images, out, settings, arguments.device)
+    return jobs.evaluate.evaluate(arguments.prior, arguments.images, out, settings, arguments.device)

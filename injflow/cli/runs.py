@@ -6,6 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from injflow import jobs
 from injflow.cli import flags, scans
 from injflow.cli.console import Facts
 from injflow.cli.running import Incomplete, about_the_stack, check_files, configured, launch, settings_of, tracked
@@ -65,11 +66,9 @@ def demo(arguments: Namespace) -> Facts:
 
 def reconstruct(arguments: Namespace) -> Facts:
     """Turn raw scans or measurement files into images with error bars."""
-    from injflow.jobs.batch import SomeFailed
-
     try:
         facts = _reconstructed(arguments)
-    except SomeFailed as error:
+    except jobs.batch.SomeFailed as error:
         raise Incomplete(str(error), _shown(error.facts, arguments)) from None
     doubted = sum(row["images"] - row["trusted"] for row in facts.get("files", [facts]))
     if arguments.strict and doubted:
@@ -95,16 +94,13 @@ def _reconstructed(arguments: Namespace) -> dict[str, Any]:
         spread = arguments.workers, arguments.scheduler, arguments.chunk
         job = given, prior, out, settings, device, guide, calibration, *spread, importing, operator_file
         return dict(launch("reconstruct", *job))
-    from injflow.jobs.batch import for_each
-    from injflow.jobs.reconstruct import reconstruct
-    from injflow.jobs.score import score_file
 
     def one(scan: Path, result: Path, reuse: bool) -> dict[str, Any]:
         job = scan, prior, result, settings, device, None, guide, calibration, cluster, arguments.chunk
-        reconstruct(*job, importing=importing, operator_file=operator_file, reuse=reuse)
-        return score_file(result)
+        jobs.reconstruct.reconstruct(*job, importing=importing, operator_file=operator_file, reuse=reuse)
+        return jobs.score.score_file(result)
 
-    return for_each(given, out, one, others)
+    return jobs.batch.for_each(given, out, one, others)
 
 
 def _shown(facts: dict[str, Any], arguments: Namespace) -> Facts:

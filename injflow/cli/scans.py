@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Container
 from pathlib import Path
 
+from injflow import jobs
 from injflow.cli import flags
 from injflow.cli.running import check_files, settings_of
 from injflow.core.settings import ImportSettings, SimulateSettings
@@ -28,18 +29,14 @@ def simulate(arguments: Namespace) -> None:
     """Measure clean images, and write a measurement file."""
     settings = settings_of(SimulateSettings, arguments)
     check_files(arguments.out, arguments.images)
-    from injflow.jobs.simulate import simulate
-
-    simulate(arguments.images, arguments.out, settings)
+    jobs.simulate.simulate(arguments.images, arguments.out, settings)
 
 
 def import_(arguments: Namespace) -> None:
     """Turn a scanner's file into a measurement file, and say what was found and assumed."""
     settings, scan = settings_of(ImportSettings, arguments), bart_name(arguments.file)
     check_files(arguments.out, scan, arguments.operator_file)
-    from injflow.jobs.importing import import_scan
-
-    import_scan(scan, arguments.out, settings, arguments.operator_file)
+    jobs.importing.import_scan(scan, arguments.out, settings, arguments.operator_file)
 
 
 def importing(parser: argparse._ActionsContainer, without: Container[str] = ()) -> None:

@@ -9,6 +9,8 @@ from injflow.core.arrays import Shape
 from injflow.core.errors import MadeForOther
 from injflow.model.base import BasePrior
 from injflow.model.grid.prior import GridPrior
+from injflow.model.spread import SpreadNetwork
+from injflow.model.unrolled import UnrolledNetwork
 from injflow.physics.protocol import Protocol
 
 
@@ -29,9 +31,6 @@ class Guide(BaseGuide):
     """A guide for a fixed-size prior: networks for the posterior's `mean` and `spread`."""
 
     def __init__(self, architecture: UnrolledSpec, image_shape: Shape, prior: str, protocol: Protocol) -> None:
-        from injflow.model.spread import SpreadNetwork
-        from injflow.model.unrolled import UnrolledNetwork
-
         super().__init__(image_shape, prior, protocol)
         self.architecture = architecture
         self.mean = UnrolledNetwork(image_shape, architecture)

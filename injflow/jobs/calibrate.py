@@ -22,7 +22,7 @@ from injflow.io.storage.access import derived_from
 from injflow.io.storage.atomic import check_output
 from injflow.io.storage.calibration import write_calibration
 from injflow.jobs.checks import was_trained_on
-from injflow.jobs.export import save_figure
+from injflow.jobs.drawing import save_figure
 from injflow.jobs.like import about_images, scans_like
 from injflow.jobs.solve import Models, load_prior
 from injflow.physics.scans import ScanBatch

@@ -23,7 +23,7 @@ from injflow.io.storage.access import derived_from
 from injflow.io.storage.atomic import check_output, replacing
 from injflow.io.storage.prior import prior_file, read_prior
 from injflow.jobs.checks import check_size, was_trained_on
-from injflow.jobs.export import save_figure
+from injflow.jobs.drawing import save_figure
 from injflow.model.grid.prior import GridPrior
 from injflow.physics.centre import central
 

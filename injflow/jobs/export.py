@@ -1,27 +1,20 @@
 """From a result file to a picture, or to a file that other programs open. A measurement file gives a picture."""
 
-from __future__ import annotations
-
-import io
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
 
-from injflow.core.errors import FileError, about
+from injflow import jobs
+from injflow.core.errors import FileError
 from injflow.core.settings.figure import FigureSettings
 from injflow.core.verdict import doubts
-from injflow.io.exporters.formats import ARRAYS, PHASE_APART, PICTURES
+from injflow.io.exporters.formats import ARRAYS, PHASE_APART, PICTURES, write_bart, write_dicom
 from injflow.io.exporters.selection import Selection, checked_shape, select
 from injflow.io.storage.access import Limits, limited, limits_of
 from injflow.io.storage.atomic import check_output, replacing
 from injflow.io.storage.describe import own_kind
-from injflow.io.storage.measurement import load_measurements, measurement_layout
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
 
@@ -61,49 +54,17 @@ def _export(result: Path, out: Path, images: Images, settings: FigureSettings, f
         return
     if own_kind(result) == "measurement":
         _refuse_flags(settings, result, "dpi")
-        drawn, count = _draw_measurements(result, out, images, settings.dpi)
+        drawn, count = jobs.drawing.draw_measurements(result, out, images, settings.dpi)
     else:
         count = (shape := checked_shape(result))[0]
-        with about(result), _drawn_into(out) as file:
-            drawn = PICTURES[ending](result, shape, images, settings, file)
+        drawn = jobs.drawing.draw_result(result, shape, out, images, settings)
     rest = " Choose others with --images." if images is None and drawn < count else ""
     log.info("Wrote %s: %d of %d images.%s", out, drawn, count, rest)
-
-
-def save_figure(figure: Figure, out: Path) -> None:
-    """Write a figure atomically, in the format of `out`'s ending."""
-    from injflow.io.exporters import pictures
-
-    with _drawn_into(out) as file:
-        figure.savefig(file, format=out.suffix[1:].lower(), dpi=pictures.DPI)
-    log.info("Wrote %s.", out)
-
-
-@contextmanager
-def _drawn_into(out: Path) -> Iterator[IO[bytes]]:
-    """A picture is finished in memory, since matplotlib's PDF writer cannot close a file after a failed write."""
-    yield (content := io.BytesIO())
-    with replacing(out) as temporary:
-        temporary.write_bytes(content.getbuffer())
 
 
 def _refuse_flags(settings: FigureSettings, path: Path, allowed: str) -> None:
     for name in settings.model_dump(exclude_none=True, exclude={allowed}):
         raise FileError(f"{path}: --{name.replace('_', '-')} applies only to the picture of a result.")
-
-
-def _draw_measurements(path: Path, out: Path, images: Images, dpi: int | None) -> tuple[int, int]:
-    """Returns how many images were drawn, and how many there are."""
-    from injflow.io.exporters import pictures
-    from injflow.io.exporters.scan_page import draw_scans
-
-    count, shape = measurement_layout(path)
-    with about(path), _drawn_into(out) as file:
-        rows = pictures.page_rows((count, 1, *shape[1:]), images)
-        figure = draw_scans(path.name, [(row, load_measurements(path, slice(row, row + 1)), 0) for row in rows])
-        figure.set_dpi(dpi or figure.dpi)
-        pictures.save(figure, file, out.suffix[1:].lower())
-    return len(rows), count
 
 
 def _export_arrays(result: Path, out: Path, ending: str, images: Images, settings: FigureSettings) -> None:
@@ -124,12 +85,10 @@ def _export_arrays(result: Path, out: Path, ending: str, images: Images, setting
 
 def _export_set(result: Path, out: Path, as_dicom: bool, images: Images, settings: FigureSettings) -> None:
     """A format of several files."""
-    from injflow.io.exporters import bart, dicom
-
     with select(result, images) as chosen:
         if size := settings.pixel_size:
             chosen = replace(chosen, pixel_size=(size[0], size[-1]))
-        (dicom if as_dicom else bart).write(chosen, out)
+        (write_dicom if as_dicom else write_bart)(chosen, out)
     _report(chosen, [out], "mean and std" if as_dicom else "the mean, and beside it std, lower and upper,")
 
 

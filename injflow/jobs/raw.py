@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from injflow import jobs
 from injflow.core.errors import FileError
 from injflow.core.in_memory import Input, Stored
 from injflow.core.settings import ImportSettings
@@ -43,16 +44,14 @@ def imported(
     It has coil maps only if it is meant for a fixed-size `prior`, and is refused unless it has a size that the prior
     serves. What the block writes is no more readable than the scan.
     """
-    from injflow.jobs.importing import scan_files, write_scan
-
     shape = served_shape(prior) if prior else None
-    files = scan_files(scan, settings, operator_file)
+    files = jobs.importing.scan_files(scan, settings, operator_file)
     check_output(out, files)
     hidden = hidden_beside(out, "imported")
     with derived_from(*files), exclusive(hidden, wait=True):
         try:
             maps = shape is not None
-            write_scan(scan, hidden, settings, operator_file, maps=maps, served=shape, prior=prior)
+            jobs.importing.write_scan(scan, hidden, settings, operator_file, maps=maps, served=shape, prior=prior)
             yield hidden
         finally:
             hidden.unlink(missing_ok=True)

@@ -24,6 +24,8 @@ from injflow.evaluation.region import MAPS, Region, summarise_region
 from injflow.io.storage import hdf5
 from injflow.io.storage.access import Limits, limited, limits_of
 from injflow.io.storage.result import like_maps, read_coil_maps, read_companions, read_draws, read_result, write_result
+from injflow.jobs.export import export
+from injflow.jobs.region import check_channel, masks_for
 from injflow.notebook.arguments import Name, array_of
 from injflow.notebook.display import png, showable
 from injflow.notebook.scan import Scan
@@ -68,8 +70,6 @@ class Result(Posterior):
 
         `mask` is (H, W) or a file. With `threshold`, the answer has the probability that the mean is above it.
         """
-        from injflow.jobs.region import check_channel, masks_for
-
         shape = tuple(self.mean.shape)
         chosen_images([image], shape[0])
         check_channel(channel, shape)
@@ -94,8 +94,6 @@ class Result(Posterior):
 
     def export(self, path: Name, images: Sequence[int] | None = None, **settings: Any) -> None:
         """Write the file that `injflow export` would. The end of the name chooses the format."""
-        from injflow.jobs.export import export
-
         chosen = checked(FigureSettings, settings)
         with self._as_file() as source:
             export(source, Path(path), images, chosen, limits=self.limits)

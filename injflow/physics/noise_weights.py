@@ -13,7 +13,9 @@ _PROBES = 8
 """White images whose response is averaged. Stored protocols depend on it, so it must not change."""
 
 
-def noise_weights(operator: LinearOperator, noise_std: Tensor, scale: Tensor, scans: int = 1) -> tuple[Tensor, ...]:
+def noise_weights(
+    operator: LinearOperator, noise_std: Tensor, scale: Tensor, scans: int = 1
+) -> tuple[Tensor, Tensor, Tensor]:
     """The weights 1/σ (B, …), the root mean square of white images' measurements (B,), and their power over σ² (B,).
 
     The operator is between real images and real y, and the white images have the standard deviation `scale` (C, H, W).

@@ -112,7 +112,7 @@ def test_cartesian_mri_needs_neither_prefect_nor_what_other_scans_do(run, raw):
     assert statuses == [0, 0, 0, 2, 2], errors
     assert "Prefect is not installed" in errors and "Dask, which is not installed" in errors
     others = {"deepinv", "torchvision", "matplotlib", "pydicom", "nibabel", "tifffile", "PIL", "finufft", "ismrmrd"}
-    fixed_size = {f"injflow.{name}" for name in ("model.prior", "model.unrolled", "inference.fixed_size", "training")}
+    fixed_size = {"injflow.inference.fixed_size", "injflow.training"}
     assert not modules & (others | fixed_size)
     assert arrays("direct.h5")["summary/std"].any()
     assert_same_arrays("direct.h5", "later.h5")

@@ -7,12 +7,12 @@ from typing import IO, Any
 from injflow.io.exporters.selection import Selection
 
 
-def _writer(module: str, name: str = "write", **options: Any) -> Callable[..., Any]:
-    """That function of an exporter, which is imported, with its library, only if it is called."""
-    return lambda *given: getattr(import_module(f"{__package__}.{module}"), name)(*given, **options)
+def _writer(module: str, **options: Any) -> Callable[..., Any]:
+    """The `write` of an exporter, which is imported, with its library, only if it is called."""
+    return lambda *given: import_module(f"{__package__}.{module}").write(*given, **options)
 
 
-PICTURES = {".png": _writer("pictures", "write_png"), ".pdf": _writer("pictures", "write_pdf")}
+PICTURES = (".png", ".pdf")
 ARRAYS: dict[str, Callable[[Selection, IO[bytes]], None]] = {
     ".nii.gz": _writer("nifti", compressed=True),
     ".nii": _writer("nifti", compressed=False),
@@ -22,3 +22,5 @@ ARRAYS: dict[str, Callable[[Selection, IO[bytes]], None]] = {
 }
 PHASE_APART = (".nii.gz", ".nii", ".tif", ".tiff")
 """These hold one array, of four maps. A complex image's phase goes into a second file, NAME_phase."""
+write_bart, write_dicom = _writer("bart"), _writer("dicom")
+"""These write several files, and so take a path."""

@@ -6,13 +6,11 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from filelock import BaseFileLock, FileLock
 
 from injflow.core.errors import FileError
 from injflow.io.storage.access import is_limited, make_folder, set_permissions
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
 
 _NAME_BYTES = 200
 """File systems allow 255 bytes in a name, and this leaves room for the dot and the ending."""
@@ -78,10 +76,8 @@ def flush_to_disk(path: Path) -> None:
         os.fsync(written.fileno())
 
 
-def lock_on(marker: Path) -> "BaseFileLock":
+def lock_on(marker: Path) -> BaseFileLock:
     """A lock whose file is `marker`, within the limits of `access.derived_from`."""
-    from filelock import FileLock
-
     return FileLock(marker, mode=0o600) if is_limited(marker) else FileLock(marker)
 
 

@@ -10,7 +10,7 @@ import h5py
 
 from injflow.core.errors import InputError
 from injflow.io.storage import hdf5
-from injflow.io.storage.protocol import json_object, protocol_fields, read_protocol, write_protocol
+from injflow.io.storage.protocol import json_object, protocol_fields, write_protocol
 
 if TYPE_CHECKING:
     from injflow.inference.calibration import Calibration
@@ -35,11 +35,10 @@ def write_calibration(path: Path, calibration: Calibration, origin: hdf5.Provena
 
 def read_calibration(path: Path) -> Calibration:
     """Read and check a calibration file."""
-    from injflow.inference.calibration import Calibration, width_settings
+    from injflow.io.storage.models import calibration_in
 
     with hdf5.open_file(path, "calibration") as file:
-        fields = _fields(file)
-        return Calibration(settings=width_settings(fields.pop("settings")), protocol=read_protocol(file), **fields)
+        return calibration_in(file, **_fields(file))
 
 
 def check_calibration(path: Path) -> None:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from injflow.core.errors import InputError
 from injflow.io.storage import hdf5
-from injflow.io.storage.prior import read_tensors, write_tensors
+from injflow.io.storage.models import read_tensors
+from injflow.io.storage.weights import write_tensors
 from injflow.training.loop import PhaseState
 from injflow.training.schedule import Checkpoint
 

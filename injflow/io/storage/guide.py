@@ -6,12 +6,10 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from injflow.core.architecture import UnrolledSpec
-from injflow.core.settings import checked
 from injflow.io.storage import hdf5
-from injflow.io.storage.prior import blank_grid_prior, check_weights, is_grid, read_tensors, write_tensors
-from injflow.io.storage.protocol import json_object, protocol_fields, read_protocol, write_protocol
-from injflow.io.storage.weights import check_values, has_its_layout, seal_layout
+from injflow.io.storage.prior import BUILTIN
+from injflow.io.storage.protocol import json_object, protocol_fields, write_protocol
+from injflow.io.storage.weights import check_values, has_its_layout, seal_layout, write_tensors
 
 if TYPE_CHECKING:
     from injflow.inference.guide import AnyGuide
@@ -33,25 +31,10 @@ def write_guide(path: Path, guide: AnyGuide, origin: hdf5.Provenance) -> None:
 
 def read_guide(path: Path) -> AnyGuide:
     """Read and check a guide file, on the CPU."""
-    import torch
-
-    from injflow.inference.guide import GridGuide, Guide
+    from injflow.io.storage.models import guide_in
 
     with hdf5.open_file(path, "guide") as file:
-        made_for = hdf5.text(file, "prior"), read_protocol(file)
-        guide: AnyGuide
-        if is_grid(file):
-            adapted, weights = blank_grid_prior(file, "adapted.")
-            guide = GridGuide(adapted, *made_for)
-        else:
-            weights = read_tensors(hdf5.group(file, "weights"))
-            architecture = checked(UnrolledSpec, json_object(file, "architecture"))
-            with torch.random.fork_rng([]):
-                guide = Guide(architecture, hdf5.image_shape(file), *made_for)
-        check_weights(weights, guide.state_dict())
-        guide.to(weights["adapted.scale" if is_grid(file) else "mean.position"].dtype).load_state_dict(weights)
-        guide.report = json_object(file, "report")
-    return guide.requires_grad_(False).eval()
+        return guide_in(file, BUILTIN)
 
 
 def check_guide(path: Path) -> None:

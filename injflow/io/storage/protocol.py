@@ -27,16 +27,6 @@ def write_protocol(file: h5py.File, protocol: Protocol) -> None:
     group.attrs.update(least_noise=low, most_noise=high, parts=json.dumps(dict(protocol.parts)))
 
 
-def read_protocol(file: h5py.File) -> Protocol:
-    """Read and check `/protocol`."""
-    import torch
-
-    from injflow.physics.protocol import Protocol
-
-    signatures, noise, parts = protocol_fields(file)
-    return Protocol(torch.from_numpy(signatures), noise, parts)
-
-
 def protocol_fields(file: h5py.File) -> tuple[np.ndarray, tuple[float, float], dict[str, Any]]:
     """The checked signatures, range of noise and parts of `/protocol`."""
     group = hdf5.group(file, "protocol")

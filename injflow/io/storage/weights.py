@@ -1,8 +1,11 @@
-"""Checking a prior's or a guide's weights without building its networks, which needs torch and so takes seconds.
+"""Writing a prior's or a guide's weights, and checking them without the seconds that torch takes to load.
 
 A file is written with a digest of its architecture and of its weights' names, shapes and types. While that holds, the
 weights still fit the architecture, and only their values are left to check.
 """
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import h5py
 import numpy as np
@@ -10,8 +13,24 @@ import numpy as np
 from injflow.core.arrays import digest
 from injflow.core.errors import InputError
 from injflow.io.storage import hdf5
+from injflow.io.storage.protocol import json_object
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _MAY_BE_INFINITE = ("bounds", "residual.floor")
+
+
+def is_grid(file: h5py.File) -> bool:
+    """Whether a prior's or a guide's file is of the kind that serves any size."""
+    return json_object(file, "architecture").get("kind") == "grid"
+
+
+def write_tensors(group: h5py.Group, tensors: Mapping[str, "Tensor"]) -> None:
+    """Write a dataset for each tensor, under its name."""
+    for name, tensor in tensors.items():
+        # The checksum turns a damaged weight into an error.
+        group.create_dataset(name, data=tensor.detach().cpu().numpy(), fletcher32=tensor.numel() > 1 or None)
 
 
 def seal_layout(file: h5py.File) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 import numpy as np
 
@@ -22,3 +22,10 @@ class NoiseModel(ABC):
     @abstractmethod
     def std(self, y: np.ndarray) -> np.ndarray:
         """σ, in y's units, as an array that broadcasts to y. For complex y, that of each real and imaginary part."""
+
+
+def is_deepinv(model: nn.Module, name: str) -> TypeGuard[Any]:
+    """Whether `model` is of that class of `deepinv.physics`. Only a caller who has loaded deepinv has such a model."""
+    import deepinv
+
+    return isinstance(model, getattr(deepinv.physics, name))

@@ -14,7 +14,7 @@ import numpy as np
 
 from injflow.core.arrays import real
 from injflow.core.errors import InputError
-from injflow.physics.noise.base import NoiseModel
+from injflow.physics.noise.base import NoiseModel, is_deepinv
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -65,11 +65,9 @@ class PoissonNoise(CountingNoise):
 
     @classmethod
     def from_deepinv(cls, model: nn.Module, y: Tensor) -> Self | None:
-        import deepinv
-
-        if isinstance(model, deepinv.physics.PoissonGaussianNoise):
+        if is_deepinv(model, "PoissonGaussianNoise"):
             return cls(_per_image(model.gain.clamp(min=model.min_gain), y), _per_image(model.sigma, y))
-        if not isinstance(model, deepinv.physics.PoissonNoise):
+        if not is_deepinv(model, "PoissonNoise"):
             return None
         gain = _per_image(model.gain, y)
         return cls(gain) if model.normalize else cls(np.ones(()), scale=1 / gain)
@@ -100,9 +98,7 @@ class TransmissionNoise(CountingNoise):
 
     @classmethod
     def from_deepinv(cls, model: nn.Module, y: Tensor) -> Self | None:
-        import deepinv
-
-        if not isinstance(model, deepinv.physics.LogPoissonNoise):
+        if not is_deepinv(model, "LogPoissonNoise"):
             return None
         return cls(_per_image(model.N0, y), attenuation=_per_image(model.mu, y))
 

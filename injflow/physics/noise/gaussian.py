@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from injflow.core.arrays import real
-from injflow.physics.noise.base import NoiseModel
+from injflow.physics.noise.base import NoiseModel, is_deepinv
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -22,11 +22,9 @@ class GaussianNoise(NoiseModel):
 
     @classmethod
     def from_deepinv(cls, model: nn.Module, y: Tensor) -> Self | None:
-        import deepinv
-
-        if isinstance(model, deepinv.physics.ZeroNoise):
+        if is_deepinv(model, "ZeroNoise"):
             return cls(np.zeros((), dtype=np.float32))
-        if not isinstance(model, deepinv.physics.GaussianNoise):
+        if not is_deepinv(model, "GaussianNoise"):
             return None
         # deepinv reads a vector as one level for each image, and shares a complex entry's variance between its parts.
         sigma = model.sigma.reshape(-1, *[1] * (y.ndim - 1)) if model.sigma.ndim == 1 else model.sigma

@@ -12,7 +12,7 @@ import torch
 
 from injflow.core.errors import InputError
 from injflow.io.storage.atomic import check_output, replacing
-from injflow.jobs.export import save_figure
+from injflow.jobs.drawing import save_figure
 from injflow.research.studies import layerwise, trefoil, universality
 from injflow.research.studies.common import table
 
