@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 from PIL import ExifTags, ImageFile, JpegImagePlugin, PngImagePlugin
 
@@ -40,6 +39,8 @@ def survey(path: Path) -> Source:
             image.verify()
         if png and start[_PNG_DEPTH] == 16:
             # Pillow would cut colour down to 8 bits.
+            import imagecodecs
+
             pixels = imagecodecs.png_decode(path.read_bytes())
         else:
             with opener(path) as image:
