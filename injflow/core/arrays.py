@@ -38,9 +38,9 @@ def finite_complex(values: np.ndarray, name: str) -> np.ndarray:
     return np.stack(parts, -1).view(np.complex64)[..., 0]
 
 
-def as_images(values: ArrayLike, name: str = "the image array") -> np.ndarray:
+def as_images(values: ArrayLike) -> np.ndarray:
     """A stack of images as float32 (B, C, H, W). uint8 is divided by 255; all else keeps its values."""
-    array = np.asarray(values)
+    array, name = np.asarray(values), "the image array"
     if array.ndim not in (3, 4) or array.size == 0:
         raise InputError(f"{name} is {dimensions(array.shape)}, but images must be (B, H, W) or (B, C, H, W).")
     if array.shape[-1] <= MAX_COLOUR_CHANNELS < array.shape[-3] and array.shape[-2] > MAX_COLOUR_CHANNELS:

@@ -40,14 +40,14 @@ def check_image_count(count: int, name: str = "it") -> None:
         raise InputError(f"{name} holds {count:,} images, above the limit of {MAX_IMAGES:,}. Use a part of them.")
 
 
-def check_stack_shape(shape: Sequence[int], name: str = "it") -> None:
+def check_stack_shape(shape: Sequence[int]) -> None:
     """A stack of images, as (B, H, W) or (B, C, H, W), which need not fit in memory."""
     sides = _plain(shape)
-    check_image_count(sides[0], name)
+    check_image_count(sides[0])
     check_image_shape(sides[1:])
     if math.prod(sides) > MAX_SET_VALUES:
         raise InputError(
-            f"{name} holds {dimensions(sides)} values, above the limit of {MAX_SET_VALUES:,}. Use a part of them."
+            f"it holds {dimensions(sides)} values, above the limit of {MAX_SET_VALUES:,}. Use a part of them."
         )
 
 

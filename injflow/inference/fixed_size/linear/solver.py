@@ -17,6 +17,8 @@ _MOST_FACTOR_ENTRIES = 2**27
 """512 MB in single precision, which serves 256×256."""
 _USUAL_STEPS, _MOST_TIGHTENING = 32, 10.0
 """Beyond these steps a patient tolerance falls as their square, like P's least eigenvalue, by up to that factor."""
+_RIDGE_TOLERANCE = 1e-2
+"""`solve_ridge` stops a row once its residual is this share of rhs, and its error this much a pixel (rms)."""
 
 
 class _Patient(SmallProgress):
@@ -48,16 +50,11 @@ def solve(
     return _iterate(operator, residual, rhs, torch.ones_like(rhs[:, :1]) * tolerance, max_steps, patient)
 
 
-def solve_ridge(
-    operator: WhitenedOperator, rhs: Tensor, ridge: Tensor, max_steps: int, tolerance: float = 1e-2
-) -> Tensor:
-    """(AᵀA + ridge)⁻¹ rhs, for rows (K, d) in the range of Aᵀ: exact for a convolution, and else in `max_steps`.
-
-    A row stops once its residual is within `tolerance` of rhs, and its error within `tolerance` a pixel (rms).
-    """
+def solve_ridge(operator: WhitenedOperator, rhs: Tensor, ridge: Tensor, max_steps: int) -> Tensor:
+    """(AᵀA + ridge)⁻¹ rhs, for rows (K, d) in the range of Aᵀ: exact for a convolution, and else in `max_steps`."""
     if operator.spectrum is not None:
         return operator.filtered(rhs, (operator.spectrum > 0) / (operator.spectrum + ridge))
-    rule = SmallResidual(tolerance**2 * torch.minimum(dot(rhs, rhs), ridge**2 * operator.pixels))
+    rule = SmallResidual(_RIDGE_TOLERANCE**2 * torch.minimum(dot(rhs, rhs), ridge**2 * operator.pixels))
     return conjugate_gradients(lambda x: operator.gram(x) + ridge * x, rhs, rule, max_steps).value
 
 
