@@ -19,7 +19,12 @@ def modules_after(code):
 
 def test_help_needs_no_heavy_import():
     loaded = modules_after("from injflow.cli.parser import build_parser; build_parser().format_help()")
-    assert not loaded & {"torch", "deepinv", "prefect", "matplotlib"}
+    assert not loaded & {"torch", "deepinv", "prefect", "matplotlib", "h5py"}
+
+
+def test_a_job_is_imported_when_it_is_named():
+    loaded = modules_after("from injflow import jobs; jobs.batch.for_each; assert not hasattr(jobs, 'nothing')")
+    assert "injflow.jobs.batch" in loaded and "injflow.jobs.train" not in loaded
 
 
 def test_the_main_job_imports_neither_prefect_nor_the_research_code():

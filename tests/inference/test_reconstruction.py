@@ -25,7 +25,7 @@ def quality(estimate, truth):
 
 def test_the_posterior_is_accurate_and_its_intervals_hold(result, unseen):
     assert quality(result.mean, unseen) > quality(result.projection, unseen) + 1 > quality(result.naive, unseen) + 10
-    assert 0.84 < coverage(result.lower, result.upper, unseen, unseen > 0.05) < 0.96
+    assert coverage(result.lower, result.upper, unseen, unseen > 0.05) == pytest.approx(0.9, abs=0.03)
     assert result.converged.all()
     assert result.misfit.sub(1).abs().max() < 0.15
     assert result.lower.min() == 0 and result.upper.max() <= 1
