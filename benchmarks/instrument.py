@@ -181,7 +181,8 @@ def main() -> None:
     prior = read_prior(BUILTIN)
     assert isinstance(prior, GridPrior)
     if arguments.density:
-        type(prior.density).log_prob = staticmethod(DENSITIES[arguments.density])
+        vars(prior.density)["log_prob"] = DENSITIES[arguments.density]
+    cases: Iterator[Case]
     if arguments.source.is_dir():
         cases = (case for case in real_cases(arguments.source) if case.name.startswith(tuple(arguments.scans)))
     else:
@@ -191,7 +192,8 @@ def main() -> None:
         return false_alarms(prior, cases)
     if arguments.question == "picture":
         return picture(prior, next(cases), arguments.out)
-    rows, still = [], {}
+    rows: list[dict[str, object]] = []
+    still: dict[object, float] = {}
     for case in cases:
         rng, spoil = np.random.default_rng(len(rows)), versions
         if arguments.question == "radial":

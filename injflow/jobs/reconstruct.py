@@ -241,10 +241,10 @@ def _usual_chunk_size(
         return batched_chunk_size(shape, hdf5.text(file["operator"], "kind"), draws)
 
 
-def check_measurements(path: Path, chunk_size: int | None = None) -> None:
+def check_measurements(path: Path) -> None:
     """Read the whole file, a chunk at a time."""
     count, shape = measurement_layout(path)
-    for rows in split(count, chunk_size or default_chunk_size(shape)):
+    for rows in split(count, default_chunk_size(shape)):
         load_measurements(path, slice(rows.start, rows.stop))
         load_companions(path, count, shape, slice(rows.start, rows.stop))
 

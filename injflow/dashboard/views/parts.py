@@ -10,7 +10,6 @@ from urllib.parse import urlencode
 from dash import dcc, html
 from dash.development.base_component import Component
 
-Figure = dict[str, Any]
 """As a plain dictionary, which is many times quicker to build than Plotly's checked objects."""
 
 COLOURS = ("#1f66b3", "#d9730d")

@@ -106,7 +106,7 @@ def fit(
     last, before = by_round[-1], by_round[-2:][0]
     if not any(mean.any() for mean in last.means.values()):
         return None
-    # The guide's spread is for given coil maps and x₀. Each round has its own, so the last move shows what they add.
+    # The fitted spread is for given coil maps and x₀. Each round has its own, so the last move shows what they add.
     moves = {name: (last.means[name] - before.means[name]).square().mean().sqrt() for name in quantities}
     return replace(last, stds={name: std.hypot(moves[name]) * (std > 0) for name, std in last.stds.items()})
 
@@ -155,7 +155,7 @@ class _Likelihood:
 
 
 def _round(likelihood: _Likelihood, quantities: dict[str, Quantity], seed: int) -> Correction:
-    """The guide is normal, with a mean and a standard deviation for each number. Its later iterates are averaged."""
+    """The variational family is normal, with a mean and a standard deviation for each number. Its later iterates are averaged."""
     correction, plan = likelihood.correction, likelihood.plan
 
     def model(step: int) -> None:

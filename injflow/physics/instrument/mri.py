@@ -15,7 +15,7 @@ from injflow.physics.instrument.readings import Readings
 from injflow.physics.specs.mri import Mri
 
 # Each limit is exceeded by one clean simulated scan in a hundred (benchmarks/instrument.py).
-SPIKE, DELAY, JITTER, SHIFT = 24.0, 4.0, 1.4, 4.0
+SPIKE, DELAY, JITTER, SHIFT = 24.0, 5.0, {"mri": 1.4, "non_cartesian": 1.7}, 4.0
 _MOST_SPIKES = 256
 
 
@@ -59,13 +59,13 @@ class Spikes(_OfMri):
 
     def quantities(self, readings: Readings) -> dict[str, Quantity]:
         """The errors (K, spikes, 2) are in units of the neighbours' size. The fit starts with the samples at zero."""
-        start = torch.view_as_real(readings.samples[0, :, *self._places] / self._sizes)
+        start = torch.view_as_real(readings.samples[0].flatten(1)[:, self._places] / self._sizes)
         return {"spikes": Quantity(Cauchy(torch.zeros_like(start), 1.0), start, 0.3)}
 
     def undone(self, readings: Readings, values: Values) -> Readings:
-        samples = readings.samples.clone()
-        samples[0, :, *self._places] -= torch.view_as_complex(values["spikes"]) * self._sizes
-        return Readings(samples, readings.points)
+        errors = torch.view_as_complex(values["spikes"]) * self._sizes
+        samples = readings.samples.flatten(2).index_add(2, self._places, -errors[None])
+        return Readings(samples.view(readings.samples.shape), readings.points)
 
     def words(self, values: Values) -> str:
         count = int(values["spikes"].any(2).any(0).sum())
@@ -81,7 +81,7 @@ class Spikes(_OfMri):
         return {
             "spikes": values["spikes"].norm(dim=(0, 2)) * self._sizes,
             "spikes_std": stds["spikes"].square().mean((0, 2)).sqrt() * self._sizes,
-            "spikes_at": torch.stack(self._places, 1).to(self._sizes),
+            "spikes_at": torch.stack(torch.unravel_index(self._places, self.mask.shape), 1).to(self._sizes),
         }
 
     @cached_property
@@ -98,16 +98,17 @@ class Spikes(_OfMri):
         return in_data.maximum(in_errors) * self.mask * (self.points.abs().amax(-1) > kspace_tests.CENTRE)
 
     @cached_property
-    def _places(self) -> tuple[Tensor, ...]:
+    def _places(self) -> Tensor:
+        """The suspects' indices in the flattened `mask`."""
         ratios, places = self._ratios.flatten().topk(min(_MOST_SPIKES, self._ratios.numel()))
-        return torch.unravel_index(places[ratios > SPIKE].sort().values, self._ratios.shape)
+        return places[ratios > SPIKE].sort().values
 
     @cached_property
     def _sizes(self) -> Tensor:
         """The root mean square of each spike's neighbours, in y's units."""
         model = self.residuals.model
         weights = model.weights[0].amax(0).expand(self.mask.shape)
-        return (self._backgrounds.sqrt() / weights)[self._places] * self.residuals.unit
+        return (self._backgrounds.sqrt() / weights).flatten()[self._places] * self.residuals.unit
 
 
 class Delays(_OfMri):
@@ -169,7 +170,8 @@ class Motion(_OfMri):
         """For errors in many lines' residuals, and for a shift of one held-back line."""
         if (axis := self._readout) is None:
             return 0.0, 0.0
-        return self._jitters[axis] / JITTER, kspace_tests.line_shift(self.residuals, axis) / SHIFT
+        jitter = self._jitters[axis] / JITTER[self.scan.operator.kind]
+        return jitter, kspace_tests.line_shift(self.residuals, axis) / SHIFT
 
     def finding(self) -> str:
         remedy = "If the lines were taken in interleaved shots, give --shots." if self._labels is None else ""

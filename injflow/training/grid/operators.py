@@ -5,7 +5,6 @@ the plain FFT. CT and other trajectories use the operators that reconstruct user
 """
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -17,8 +16,6 @@ from injflow.physics.operators.radon import Radon
 from injflow.physics.projection.geometry import Geometry, diagonal
 from injflow.training.grid.chance import Sides, field, frequencies, happens, log_uniform, one_of, uniform
 
-Draw = Callable[[Sides], tuple[Tensor, Tensor]]
-"""Gives the maps S and the weights w of one random operator."""
 _VIEWS_PER_PIXEL = (0.08, 0.11, 0.15, 0.2, 0.28, 0.4, 0.7, 1.2)
 """A few choices, so that each projector is built once."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
