@@ -34,9 +34,10 @@ class Priors:
     ease: float
 
 
-# On 30 simulated scans of validation images, the log of the width that intervals needed had a mean of 0 and a standard
-# deviation of 0.19. The log of the held-back errors' size differed from it by 0.22.
-PRIORS = Priors(Gumbel(-0.085, 0.15, validate_args=False), 0.2)
+# On 68 simulated scans of validation images, of which 18 had texture added and 6 were of generated objects, the log of
+# the factor that intervals needed had a mean of 0.03 and a standard deviation of 0.29. These are the Gumbel's moments.
+# The likeliest standard deviation of log λ was 0.19.
+PRIORS = Priors(Gumbel(-0.1, 0.22, validate_args=False), 0.2)
 # The other standard deviations above are round numbers, not tuned.
 _BAND, _NOISE, _ENERGY, _RESIDUAL = 0.15, 0.5, 0.3, 0.12
 _PARTICLES = 16
