@@ -55,11 +55,13 @@ class Coefficients:
     """Lays bands out as rows (N·B, n), for the images (N, B, P, H, W) that they make when multiplied by `phase`.
 
     `phase` is (B, P, H, W), and the bands of one image have the shapes of `like`'s, which are (B·P, channels, h, w).
+    The basis lies `shift` pixels down and across from the image's grid, periodically.
     """
 
-    def __init__(self, like: Sequence[Tensor], phase: Tensor, real: bool) -> None:
+    def __init__(self, like: Sequence[Tensor], phase: Tensor, real: bool, shift: int = 0) -> None:
         self._shapes = [band.movedim(1, -1).shape[1:] for band in like]
         self._phase, self._conjugate, self._real = phase, phase.conj_physical(), real
+        self._shift = shift
 
     def rows(self, bands: Sequence[Tensor]) -> Tensor:
         planes = torch.cat([band.movedim(1, -1).flatten(1) for band in bands], 1)
@@ -73,8 +75,8 @@ class Coefficients:
 
     def images(self, x: Tensor) -> Tensor:
         """The images for a basis's channels x (N·B·P, C, H′, W′), which are cropped to the phase's sides."""
-        x = x[..., : self._phase.shape[2], : self._phase.shape[3]]
-        images = (x[:, 0] if self._real else complex_image(x)).unflatten(0, (-1, *self._phase.shape[:2]))
+        x = _rolled(x[:, 0] if self._real else complex_image(x), self._shift)
+        images = x[..., : self._phase.shape[2], : self._phase.shape[3]].unflatten(0, (-1, *self._phase.shape[:2]))
         return images.to(self._phase.dtype) if self._real else images * self._phase
 
     def channels(self, images: Tensor) -> Tensor:
@@ -82,7 +84,12 @@ class Coefficients:
         x = (images.real if self._real else images * self._conjugate).flatten(0, -3)
         if any(extra := [-side % CELL for side in x.shape[1:]]):
             x = pad(x, (0, extra[1], 0, extra[0]))
+        x = _rolled(x, -self._shift)
         return x[:, None] if self._real else channels(x)
+
+
+def _rolled(x: Tensor, shift: int) -> Tensor:
+    return x.roll((shift, shift), (-2, -1)) if shift else x
 
 
 @lru_cache(8)

@@ -10,6 +10,7 @@ the prior and e from the noise, and solve for the least change to B ξ that make
 
 Errors within a small feature are correlated, and a diagonal Gaussian misses that. So κ·u·f is added to B ξ before the
 solve. f is the part of x̂ that the prior inferred, u is a smooth random field, and κ is f's relative error.
+`shared_errors` adds those that reach across the whole image.
 """
 
 from collections.abc import Callable
@@ -25,6 +26,7 @@ from injflow.core.product import Product
 from injflow.core.tensors import per_scan
 from injflow.inference.grid.basis import Coefficients, WaveletBasis
 from injflow.inference.grid.estimate import Estimate
+from injflow.inference.grid.shared_errors import SharedErrors
 from injflow.model.grid.frame import blurred, channels, smooth_noise, smooth_phase
 from injflow.model.grid.prior import GridPrior
 from injflow.model.grid.transform import Transform, wrapped
@@ -36,6 +38,10 @@ _FEATURE_BLUR, _FIELD_BLUR = 1.0, 8.0
 """Gaussian widths in pixels, of f and of u. Chosen on discs and rings added to validation brains."""
 _CACHED_PIXELS, _DRAWS_AT_ONCE = 2**18, 128
 """Limits on the draws that are solved together: on a CPU for its cache, and elsewhere for memory."""
+_SHIFTS = (-1, 1)
+"""A wavelet's variance ripples with its grid, most of all at a period of four pixels. Shifts two apart cancel that."""
+_SHARED_SEEDS = 2**20
+"""Added to a draw's seeds for its shared errors. No draw's own seeds reach so far."""
 _GOLDEN = (5**0.5 - 1) / 2
 _TOLERANCE = 0.001
 """The mean square of the residual at which a draw is finished. It bounds the draw's error, in posterior variances."""
@@ -62,6 +68,10 @@ class LocalGaussian:
     feature: Tensor | None = None
     doubt: Tensor | None = None
     """The standard deviation (B,) of the logarithm of a factor on s and κ, of which each draw takes its own value."""
+    estimate: Estimate | None = None
+    """What the draws' `SharedErrors` follow. Without it they have none, and without `doubt` only their offsets."""
+    shifts: tuple[int, ...] = (0,)
+    """Of W against the image, in pixels. The draws take them in turn."""
 
     @classmethod
     def about(cls, prior: GridPrior, estimate: Estimate, inferred: Tensor) -> "LocalGaussian":
@@ -75,7 +85,7 @@ class LocalGaussian:
         peak = estimate.peak.repeat_interleave(planes)
         scales, share = prior.scales(image, hints, estimate.noise.repeat_interleave(planes) / peak)
         basis = WaveletBasis(constants.wavelet)
-        return cls(
+        gaussian = cls(
             model=model,
             basis=basis,
             transform=prior.transform if constants.wavelet == "haar" else basis,
@@ -87,6 +97,8 @@ class LocalGaussian:
             share=share.reshape(phase.shape),
             feature=blurred(inferred, _FEATURE_BLUR),
         )
+        has_corrections = prior.architecture.corrections is not None
+        return gaussian if has_corrections else replace(gaussian, estimate=estimate, shifts=_SHIFTS)
 
     def rescaled(self, factors: Tensor, noise_factors: Tensor) -> "LocalGaussian":
         """With each scan's factors (B, 4) on the bands' scales, and its factor (B,) on the noise."""
@@ -99,48 +111,60 @@ class LocalGaussian:
         """Draws of x − x̂ (count, B, P, H, W), from each scan's seed (B,). Gradients reach s and κ."""
         block_size = max(1, _CACHED_PIXELS // self.phase.numel()) if seeds.is_cpu else _DRAWS_AT_ONCE
         noise = per_scan(self.noise, self.phase)
-        solve = self._solver()
-        # A draw takes three seeds in a row, for ξ, u and e.
-        blocks = []
-        for numbers in torch.arange(count, device=seeds.device)[:, None].split(block_size):
-            block_seeds = seeds + 3 * numbers
-            draws = self._from_prior(block_seeds)
-            if self.share is not None and self.feature is not None:
-                field = smooth_noise(block_seeds + 1, draws, _FIELD_BLUR).to(draws.dtype)
-                draws = draws.addcmul(self.share * self.feature, field)
-                draws = draws.real.to(draws.dtype) if self.model.real else draws
-            if self.doubt is not None:
-                # The golden ratio's multiples spread any number of draws evenly over the factor's quantiles.
-                normal = 2**0.5 * torch.erfinv(2 * ((0.5 + _GOLDEN * numbers) % 1) - 1)
-                draws = draws * (normal * self.doubt).exp()[..., None, None, None]
-            perturbed_gram = partial(self.model.perturbed_gram, seeds=block_seeds + 2)
-            residuals = Product.apply(draws * (1 / noise), perturbed_gram, self.model.gram) * noise
-            blocks.append(draws - solve(residuals))
-        return torch.cat(blocks)
+        numbers = torch.arange(count, device=seeds.device)[:, None]
+        deviations = self.phase.new_empty(count, *self.phase.shape)
+        for turn, shift in enumerate(self.shifts[:count]):
+            coefficients = self._coefficients(shift)
+            solve = self._solver(coefficients)
+            for first in range(turn, count, len(self.shifts) * block_size):
+                block = slice(first, first + len(self.shifts) * block_size, len(self.shifts))
+                # A draw takes three seeds in a row, for ξ, u and e.
+                block_seeds = seeds + 3 * numbers[block]
+                draws = self._from_prior(coefficients, block_seeds, numbers[block])
+                perturbed_gram = partial(self.model.perturbed_gram, seeds=block_seeds + 2)
+                residuals = Product.apply(draws * (1 / noise), perturbed_gram, self.model.gram) * noise
+                deviations[block] = draws - solve(residuals)
+        return deviations
 
     def nearest(self, start: Tensor) -> Tensor:
         """`start` + B w, for the w that minimises ‖A(start + B w) − y‖²/σ² + ‖w‖²."""
         residual = self.model.backprojection - self.model.gram(start)
-        return start + self._solver()(residual[None])[0]
+        return start + self._solver(self._coefficients(0))(residual[None])[0]
 
     def bands(self, images: Tensor) -> list[Tensor]:
         """The coefficients of images (…, B, P, H, W), laid out as `scales` is."""
         x = wrapped(images * self.phase.conj()).flatten(0, -3)
         return self.transform.analyse(x.real[:, None] if self.model.real else channels(x))
 
+    def _coefficients(self, shift: int) -> Coefficients:
+        return Coefficients(self.scales, self.phase, self.model.real, shift)
+
     @cached_property
-    def _coefficients(self) -> Coefficients:
-        return Coefficients(self.scales, self.phase, self.model.real)
+    def _shared(self) -> SharedErrors | None:
+        if self.estimate is None:
+            return None
+        return SharedErrors(self.estimate.image * self.phase.conj(), self.estimate.peak, self.scales)
 
-    def _from_prior(self, seeds: Tensor) -> Tensor:
-        """B ξ (N, B, P, H, W), for seeds (N, B)."""
-        scales = self._coefficients.rows(self.scales)
+    def _from_prior(self, coefficients: Coefficients, seeds: Tensor, numbers: Tensor) -> Tensor:
+        """B ξ with every other term of the prior, (N, B, P, H, W), for the draws' seeds (N, B) and numbers (N, 1)."""
+        scales = coefficients.rows(self.scales)
         rows = normal_rows(seeds, scales.shape[1], self.noise) * scales
-        return self._coefficients.images(self.transform.synthesise(self._coefficients.bands(rows)))
+        draws = coefficients.images(self.transform.synthesise(coefficients.bands(rows)))
+        if self.share is not None and self.feature is not None:
+            field = smooth_noise(seeds + 1, draws, _FIELD_BLUR).to(draws.dtype)
+            draws = draws.addcmul(self.share * self.feature, field)
+        if self._shared is not None:
+            if self.doubt is not None:
+                draws = draws * self._shared.factors(seeds + _SHARED_SEEDS + 1)
+            draws = draws.addcmul(self._shared.offsets(seeds + _SHARED_SEEDS), self.phase)
+        if self.doubt is not None:
+            # The golden ratio's multiples spread any number of draws evenly over the factor's quantiles.
+            normal = 2**0.5 * torch.erfinv(2 * ((0.5 + _GOLDEN * numbers) % 1) - 1)
+            draws = draws * (normal * self.doubt).exp()[..., None, None, None]
+        return draws.real.to(draws.dtype) if self.model.real else draws
 
-    def _solver(self) -> Callable[[Tensor], Tensor]:
+    def _solver(self, coefficients: Coefficients) -> Callable[[Tensor], Tensor]:
         """B (σ² + BᴴAᴴA B)⁻¹ Bᴴ, for back-projected residuals (N, B, P, H, W). Solving for s·w saves two products."""
-        coefficients = self._coefficients
         variance = self.noise[:, None].square()
         ridge = variance / coefficients.rows(self.scales).square()
         preconditioner = 1 / (ridge + _PRECONDITIONER_FLOOR)

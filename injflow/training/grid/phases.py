@@ -154,14 +154,17 @@ def _spread(prior: GridPrior, source: Source, held_out: Sequence[Problem], batch
     validation = [solved(problem) for problem in held_out]
 
     def score(estimate: Estimate, inferred: Tensor, error: Tensor, seed: int) -> Tensor:
-        [draw] = LocalGaussian.about(prior, estimate, inferred).deviations(_seeds(seed, error), 1)
+        gaussian = LocalGaussian.about(prior, estimate, inferred)
+        # With the same shift in every draw, the network would learn to undo it.
+        shift = gaussian.shifts[seed % len(gaussian.shifts)]
+        [draw] = replace(gaussian, shifts=(shift,)).deviations(_seeds(seed, error), 1)
         return draw_score(draw, error, estimate)
 
     def loss(_: Tensor) -> Tensor:
         return score(*recent(), one_of(range(2**31)))
 
     def validate() -> float:
-        return float(torch.stack([score(*case, 0) for case in validation]).mean())
+        return float(torch.stack([score(*case, seed) for seed, case in enumerate(validation)]).mean())
 
     return Objective(prior.spread, loss, validate, ENDLESS, batch, 1e-3, prior.spread.kernels())
 
