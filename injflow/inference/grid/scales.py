@@ -36,7 +36,8 @@ class Priors:
 
 # On 68 simulated scans of validation images, of which 18 had texture added and 6 were of generated objects, the log of
 # the factor that intervals needed had a mean of 0.03 and a standard deviation of 0.29. These are the Gumbel's moments.
-# The likeliest standard deviation of log λ was 0.19.
+# One factor of 4.3 counted as 2.6, and a further scan that needed 8.6 was left out. The likeliest standard deviation of
+# log λ was 0.19.
 PRIORS = Priors(Gumbel(-0.1, 0.22, validate_args=False), 0.2)
 # The other standard deviations above are round numbers, not tuned.
 _BAND, _NOISE, _ENERGY, _RESIDUAL = 0.15, 0.5, 0.3, 0.12

@@ -20,7 +20,7 @@ from injflow.core.noise_table import normal_rows
 from injflow.model.grid.frame import blurred
 
 # α, β and the number of tones maximise the likelihood of the true errors' sums over each eighth of the object, by
-# brightness, and along its details, in 43 simulated scans of validation images. ω is the standard deviation of the log
+# brightness, and along its details, in 41 simulated scans of validation images. ω is the standard deviation of the log
 # of the errors' size between those eighths.
 _TONE, _SHARPNESS, _SIZE = 0.28, 0.28, 0.1
 _TONES = 14
