@@ -155,7 +155,7 @@ class _Likelihood:
 
 
 def _round(likelihood: _Likelihood, quantities: dict[str, Quantity], seed: int) -> Correction:
-    """The variational family is normal, with a mean and a standard deviation for each number. Its later iterates are averaged."""
+    """Each number gets a normal distribution. The later iterates of its mean and standard deviation are averaged."""
     correction, plan = likelihood.correction, likelihood.plan
 
     def model(step: int) -> None:
