@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from injflow.core.tensors import flat
 from injflow.physics.instrument.base import Residuals
 
 CENTRE = 6
@@ -20,6 +21,7 @@ _LEAST_SHARE = 0.006
 """The share of a line's residual that its error must explain, since even a still head gives a small one. Nine in ten
 simulated single-coil scans that motion cost 3 dB or more gave more than this."""
 _LAGS_PER_PIXEL = 4
+_RIDGE = 0.03
 
 
 def power(samples: Tensor) -> Tensor:
@@ -56,6 +58,18 @@ def changes(residuals: Residuals, moves: Tensor) -> Tensor:
     rows, columns = ((torch.arange(side).to(moves) - side // 2) * (-2j * math.pi / side) for side in image.shape[2:])
     down, across = operator.forward(torch.stack([image * rows[:, None], image * columns]))
     return down * moves[:, None, ..., 0] + across * moves[:, None, ..., 1]
+
+
+def least_squares(residuals: Residuals, changes: Tensor) -> tuple[Tensor, Tensor]:
+    """How much of each of n `changes` to A x the residual holds, and the standard errors (n,).
+
+    Only the part of a change that no other image could give counts, such as shots that disagree where they cross.
+    """
+    model = residuals.model
+    absorbed = [model.forward(model.solve(model.adjoint(change[None]), _RIDGE)) for change in changes]
+    rows, errors = flat(changes - torch.cat(absorbed)), flat(residuals.errors)[0]
+    inverse = torch.linalg.pinv(rows @ rows.T, hermitian=True)
+    return inverse @ (rows @ errors), (inverse.diagonal() * errors.square().sum() / model.counts).sqrt()
 
 
 def line_scores(residuals: Residuals, changes: Tensor, axis: int) -> Tensor:

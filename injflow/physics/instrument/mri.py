@@ -14,8 +14,10 @@ from injflow.physics.instrument.base import Fault, Quantity, Round, Values
 from injflow.physics.instrument.readings import Readings
 from injflow.physics.specs.mri import Mri
 
-# Each limit is exceeded by one clean simulated scan in a hundred (benchmarks/instrument.py).
-SPIKE, DELAY, JITTER, SHIFT = 24.0, 5.0, {"mri": 1.4, "non_cartesian": 1.7}, 4.0
+# At most one clean simulated scan in a hundred exceeds each limit (benchmarks/instrument.py).
+SPIKE, DELAY, JITTER, SHIFT = 24.0, 5.0, {"mri": 1.2, "non_cartesian": 1.7}, 4.0
+_LEAST_DELAY = 0.05
+"""In samples. On validation images, twice this cost up to 0.6 dB."""
 _MOST_SPIKES = 256
 
 
@@ -120,9 +122,10 @@ class Delays(_OfMri):
     rounds = (Round(30, (0.08, 0.04), 1, 48), Round(20, (0.04, 0.02), 0.3, 64), Round(20, (0.02, 0.01), 0.1, 96))
 
     def score(self) -> float:
+        """The delay must be both significant and large enough to matter."""
         moves = torch.stack([self._moves(delay) for delay in torch.eye(3).to(self.points)])
-        by_shot = kspace_tests.line_scores(self.residuals, kspace_tests.changes(self.residuals, moves), 1)
-        return float((by_shot.sum(1) / by_shot.norm(dim=1).clamp(min=1e-30)).abs().max()) / DELAY
+        delays, stds = kspace_tests.least_squares(self.residuals, kspace_tests.changes(self.residuals, moves))
+        return float((delays.abs() / (DELAY * stds).clamp(min=_LEAST_DELAY)).max())
 
     def finding(self) -> str:
         return (
