@@ -6,6 +6,7 @@ import traceback
 import weakref
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -17,10 +18,12 @@ from pretend_device import DEVICE, Elsewhere, Factories, Literals, waits_for
 import injflow
 from injflow.core import graphs
 from injflow.inference.batches import bytes_each
+from injflow.inference.instrument import correct
 from injflow.inference.reconstruct import reconstruct
 from injflow.model.grid import prior as grid_prior
 
 SOLVES = {"advance", "conjugate_gradients", "deviations"}
+SHOWN_FAULTS = correct.shown_faults
 
 
 class Traffic(TorchDispatchMode):
@@ -88,11 +91,23 @@ def difference(found, expected):
 
 
 def counted(prior, scans, settings=SETTINGS, expected=None):
+    """The tests for the instrument's faults are counted apart."""
+    for_faults = np.zeros(2, int)
+
+    def shown_faults(*arguments):
+        for_faults[:] -= traffic.operations, traffic.waits
+        faults = SHOWN_FAULTS(*arguments)
+        for_faults[:] += traffic.operations, traffic.waits
+        return faults
+
+    correct.shown_faults = shown_faults
     with Traffic() as traffic:
-        found = reconstruct(prior, scans.to(DEVICE), settings)
+        found = reconstruct(prior, scans.to(DEVICE), settings.model_copy(update={"correct": False}))
+    correct.shown_faults = SHOWN_FAULTS
     return {
-        "operations": traffic.operations,
-        "waits": traffic.waits,
+        "operations": traffic.operations - int(for_faults[0]),
+        "waits": traffic.waits - int(for_faults[1]),
+        "for faults": int(for_faults[0]),
         "waits in solves": traffic.in_solves,
         "share of memory": traffic.most / len(scans) / bytes_each(scans, settings.draws),
         "difference": expected and difference(found, expected),

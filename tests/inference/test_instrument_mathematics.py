@@ -26,7 +26,7 @@ FULL = np.ones((SIDE, SIDE), bool)
 
 def motion_in(scan, shots):
     [prepared] = Preparation(scan, LIKE)()
-    residuals = Residuals(model=prepared.model, image=prepared.start, noise=prepared.model.noise, unit=1.0)
+    residuals = Residuals(model=prepared.model, image=prepared.start, noise=prepared.model.noise, unit=LIKE)
     return Motion(scan, residuals, shots)
 
 

@@ -78,17 +78,17 @@ def test_a_users_own_operator_is_called_from_the_users_thread_alone(request, uns
 
 @pytest.mark.slow
 def test_the_batch_follows_the_free_memory_and_is_halved_when_that_runs_out(builtin, monkeypatch):
-    scans, sizes, solve = scans_of("given", 8), [], grid_full._posterior
+    scans, sizes, solve = scans_of("given", 8), [], grid_full._solved
     monkeypatch.setattr(parts, "free_memory", lambda device: 7 * bytes_each(scans, SETTINGS.draws))
 
-    def short_of_memory(prior, group, settings):
+    def short_of_memory(prior, batch, group, settings):
         sizes.append(len(group.rows))
         if len(group.rows) > 2:
             raise torch.OutOfMemoryError
-        return solve(prior, group, settings)
+        return solve(prior, batch, group, settings)
 
     expected = reconstruct(builtin, scans, SETTINGS).mean
-    monkeypatch.setattr(grid_full, "_posterior", short_of_memory)
+    monkeypatch.setattr(grid_full, "_solved", short_of_memory)
     found = reconstruct(builtin, scans, SETTINGS).mean
     assert sizes == [4, 2, 2, 2, 2] and (found - expected).norm() < 2e-3 * expected.norm()
 
@@ -115,6 +115,18 @@ def test_on_a_device_16_scans_take_the_operations_and_transfers_of_one_and_no_so
     assert many["operations"] < 1.05 * single["operations"] and 0 < many["waits"] <= single["waits"] + 2 < 120
     assert single["waits in solves"] == many["waits in solves"] == []
     assert many["difference"] < 0.01
+
+
+@pytest.mark.slow
+def test_on_a_device_the_tests_for_faults_take_each_scan_alone_but_are_short(elsewhere):
+    for kind in "raw", "ct":
+        assert 0 < elsewhere[kind]["16"]["for faults"] / 16 < 0.05 * elsewhere[kind]["1"]["operations"]
+
+
+@pytest.mark.slow
+def test_on_a_device_faults_are_fitted_as_on_the_cpu(elsewhere):
+    assert elsewhere["fitted"].keys() >= {"translation", "rotation", "spikes", "delay", "zingers", "detector_gain", "dose"}
+    assert max(elsewhere["fitted"].values()) < 0.05
 
 
 @pytest.mark.slow

@@ -42,7 +42,7 @@ class Checked:
             model=estimate.model[row],
             image=estimate.image[row],
             noise=estimate.noise[row],
-            unit=float(self.scans.unit[place]),
+            unit=self.scans.unit[place],
             held=None if held is None else held.entries[row if len(held.entries) > 1 else slice(1)],
             predicted=None if held is None else held.prediction[row],
         )

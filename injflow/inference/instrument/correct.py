@@ -1,6 +1,5 @@
 """Test one scan for its instrument's faults, fit those that it shows, and keep the correction if it is better."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -58,7 +57,7 @@ def log_error(residuals: Residuals) -> float:
     if residuals.held is not None and residuals.predicted is not None and residuals.held.any():
         errors.append((model.data - residuals.predicted) * residuals.held)
     weight = model.weights[model.measured].square().mean().sqrt()
-    return sum(float((flat(each).norm() / weight).log()) + math.log(residuals.unit) for each in errors)
+    return sum(float((flat(each).norm() / weight).log() + residuals.unit.log()) for each in errors)
 
 
 def doubt(prior: GridPrior, outcome: Outcome, count: int, seed: int) -> Tensor:
