@@ -1,5 +1,6 @@
 """From sinograms to measurements: the geometry in pixels, the rotation centre and the noise level."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,7 +10,8 @@ from injflow.core.errors import InputError
 from injflow.core.limits import check_enlargement, check_image_shape, check_measured
 from injflow.core.scan_info import ScanInfo
 from injflow.core.settings import ImportSettings
-from injflow.io.importers.ct_noise import left_over, noise_law
+from injflow.io.importers.ct_field import air_level, field_side, is_interior
+from injflow.io.importers.ct_noise import left_over, noise_law, without_spots
 from injflow.io.importers.rotation import rotation_centre
 from injflow.io.importers.scan import (
     MATRIX_FLAGS,
@@ -32,32 +34,38 @@ from injflow.physics.specs import Ct
 
 _NEGLIGIBLE_OFFSET, _WORST_ERROR, _WORST_SHARE = 0.05, 0.5, 0.002
 """Of the axis, in detectors. Its standard error may reach the second, or the third's share of all detectors."""
+_UNKNOWN_SHARE = 0.05
+"""The standard error of an axis that the views do not show, over the detector's width."""
 
 
 def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> ImportedScans:
     """One image for each chosen slice, all with one operator."""
     refuse_flags(settings, "CT", *MRI_FLAGS, *MATRIX_FLAGS)
-    slices, side, degrees = chosen_slices(source.count, settings), settings.size or source.field, source.degrees
-    check_enlargement(settings.size, (source.field,) * 2)
-    check_image_shape((side, side))
+    slices, degrees = chosen_slices(source.count, settings), source.degrees
     views = np.arange(0, len(degrees), settings.accelerate or 1).astype(int)
-    check_measured((side, side), (source.detectors, len(views)))
+    _side(source, settings, len(views))
     report.found(
         f"{counted(source.count, 'slice')} of {source.detectors:,} detectors, "
         f"at {counted(len(degrees), 'angle')} from {degrees.min():g} to {degrees.max():g} degrees."
     )
-    spread = some_slices(slices)
-    samples = [source.read(index, index + 1)[0] for index in spread]
-    centre = _centre(source, samples, settings, report)
+    spread, order = some_slices(slices), np.argsort(degrees, kind="stable")
+    samples = np.concatenate([source.read(index, index + 1) for index in spread])
+    samples = without_spots(samples[..., order])[..., np.argsort(order)]
+    if air := air_level(samples.mean(0), degrees):
+        report.did(f"Air measured {air:.3g}, as when the views and the flat field differ in dose. That was subtracted.")
+        samples = samples - air
+    centre, centre_std = _centre(source, samples, settings, report)
     if len(views) < len(degrees):
         report.did(
             f"Kept {len(views)} of {len(degrees)} views, evenly spread. All of them, back-projected, give the truth."
         )
-    operator = _operator(source, side, centre, degrees[views])
+    source = _widened(source, samples[..., order], centre, report)
+    side = _side(source, settings, len(views))
+    operator = _operator(source, side, centre, degrees[views], centre_std)
     pixel = source.field / side
     width = f"{pixel * source.unit_mm:.6g} mm" if source.unit_mm else f"{pixel:.4g} of the detector's"
     report.did(f"The image is {side}×{side} about the axis, and a pixel spans {width} (--size changes this).")
-    beam, densest = _beam(source, settings), int(np.argmax(np.sum(samples, (1, 2))))
+    beam, densest = _beam(source, settings, air), int(np.argmax(samples.sum((1, 2))))
     noise: GaussianNoise | TransmissionNoise
     if beam is not None:
         photons = beam(spread[densest], spread[densest] + 1)[0]
@@ -71,7 +79,7 @@ def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> Im
 
     def pieces() -> Iterator[Piece]:
         for chunk in in_chunks(slices, source.detectors * len(degrees), source.packed_slices):
-            every = _gathered(source.read, chunk)
+            every = _gathered(source.read, chunk) - air
             own = noise if beam is None else TransmissionNoise(_gathered(beam, chunk), noise.level)
             yield Piece(
                 ScanBatch(np.ascontiguousarray(every[..., views]), own, operator, gain),
@@ -98,23 +106,52 @@ def _gathered(rows: Rows, chunk: np.ndarray) -> np.ndarray:
     return np.concatenate([rows(run[0], run[-1] + 1) for run in runs])[:, None]
 
 
-def _beam(source: Sinograms, settings: ImportSettings) -> Rows | None:
-    """The photons of the open beam, where the file or the settings give them."""
+def _side(source: Sinograms, settings: ImportSettings, views: int) -> int:
+    """The image's, or an `InputError` if that is too large."""
+    side = settings.size or source.field
+    check_enlargement(settings.size, (source.field,) * 2)
+    check_image_shape((side, side))
+    check_measured((side, side), (source.detectors, views))
+    return side
+
+
+def _widened(source: Sinograms, samples: np.ndarray, centre: float, report: Report) -> Sinograms:
+    """With a field that holds the object. A fan's source stays outside it."""
+    field = max(field_side(sample, centre, source.field) for sample in samples)
+    if source.source_distance is not None:
+        field = max(source.field, min(field, int(source.source_distance)))
+    if field > source.field:
+        report.did(f"Widened the field from {source.field} to {field} detectors, to hold the whole object.")
+    if any(is_interior(sample) for sample in samples):
+        report.doubt(
+            "the object is wider than the detector in most views, so the image's level is uncertain, and what lies "
+            "outside the detector's circle is mostly a guess. Rely on edges and on local differences inside it."
+        )
+    return replace(source, field=field)
+
+
+def _beam(source: Sinograms, settings: ImportSettings, air: float) -> Rows | None:
+    """The photons of the open beam, where the file or the settings give them. The views' own are those through air."""
     if settings.noise_std is not None:
         return None
-    if source.beam is None and settings.photons:
-        return lambda first, last: np.full((last - first, 1, 1), settings.photons, np.float32)
-    return source.beam
+    if (flat := source.beam) is not None:
+        return lambda first, last: flat(first, last) * math.exp(-air)
+    if settings.photons:
+        return lambda first, last: np.full((last - first, 1, 1), settings.photons, np.float32) * math.exp(-air)
+    return None
 
 
-def _centre(source: Sinograms, samples: list[np.ndarray], settings: ImportSettings, report: Report) -> float:
+def _centre(
+    source: Sinograms, samples: np.ndarray, settings: ImportSettings, report: Report
+) -> tuple[float, float | None]:
+    """The detector on which the axis falls, and its standard error unless it is stated."""
     middle = (source.detectors - 1) / 2
     if settings.centre is not None:
         if not 0 <= settings.centre <= source.detectors - 1:
             raise InputError(f"--centre is {settings.centre:g}, but its detectors are 0 to {source.detectors - 1}.")
-        return settings.centre
+        return settings.centre, None
     if source.centre is not None:
-        return source.centre
+        return source.centre, None
     found, error = rotation_centre(np.mean(samples, 0), source.degrees)
     centre = found if abs(found - middle) > max(2 * error, _NEGLIGIBLE_OFFSET) else middle
     if error < max(_WORST_ERROR, _WORST_SHARE * source.detectors):
@@ -129,10 +166,10 @@ def _centre(source: Sinograms, samples: list[np.ndarray], settings: ImportSettin
         )
     else:
         report.doubt(f"these views show only roughly where the axis falls: {found:.1f} ± {error:.1f}. Give --centre.")
-    return centre
+    return centre, min(math.hypot(error, found - centre), _UNKNOWN_SHARE * source.detectors)
 
 
-def _operator(source: Sinograms, side: int, centre: float, degrees: np.ndarray) -> Ct:
+def _operator(source: Sinograms, side: int, centre: float, degrees: np.ndarray, centre_std: float | None = None) -> Ct:
     scale, before, behind = side / source.field, source.source_distance, source.detector_distance
     spacing = scale * (1 + (behind or 0) / (before or 1))
     return Ct(
@@ -145,6 +182,7 @@ def _operator(source: Sinograms, side: int, centre: float, degrees: np.ndarray) 
         detector_distance=behind and behind * scale,
         axis_position=(side - 1) / 2,
         pixel_means=True,
+        centre_offset_std=centre_std and centre_std * spacing,
     )
 
 
@@ -162,10 +200,10 @@ def _estimated_noise(
         # This is the noise of photons, with the growth as the attenuation in the sinogram's units.
         beam, level = 1 / (law.open_beam * law.growth**2), np.sqrt(law.floor + left**2)
         return TransmissionNoise(np.array(beam), np.array(level), np.array(law.growth))
-    level, left = law.floor**0.5, left_over(kept, operator)
-    more = f", raised to {left:.3g} by what an image of this size leaves over" * (left > level)
-    report.did(f"Estimated a noise level of {level:.3g}{more} (--noise-std states it).")
-    return GaussianNoise(np.array(max(level, left)))
+    level = law.floor**0.5
+    left = left_over(kept, operator, np.full(kept.shape, level))
+    report.did(f"Estimated a noise level of {level:.3g} (--noise-std states it).{_added(left)}")
+    return GaussianNoise(np.array(math.hypot(level, left)))
 
 
 def _counted_noise(sinogram: np.ndarray, beam: np.ndarray, operator: Ct, report: Report) -> TransmissionNoise:

@@ -33,6 +33,13 @@ _BROAD, _PER_STEP = 4.0, 2.0
 """A broad feature's least width: in detectors, and in the distances that the field's edge moves between views."""
 _WORST_ERROR = 0.15
 """The relative error of the noise of broad features beyond which only its lower bound is taken."""
+_SHAKES = (0.0, 0.03, 0.06, 0.12, 0.25, 0.5, 1.0, 2.0, 4.0)
+"""The standard deviations of the views' shifts that are tried, in detectors."""
+_SPOT = 10.0
+"""A lone reading's distance from its neighbours, over the median one about it: nearly seven standard deviations."""
+_FINEST = 0.75
+"""Detail is too fine for an image from this share of its Nyquist frequency on."""
+_CLEARLY_MORE = 1.5
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,19 @@ class NoiseLaw:
 
     def std(self, integrals: np.ndarray) -> np.ndarray:
         return np.sqrt(self.floor + self.open_beam * np.exp(self.growth * np.asarray(integrals, float)))
+
+
+def without_spots(readings: np.ndarray) -> np.ndarray:
+    """Readings (…, detectors, rising angles), with the local median for each that stands far out, as a zinger does."""
+    if min(readings.shape[-2:]) < 7:
+        return readings
+
+    def medians(values: np.ndarray, *size: int) -> np.ndarray:
+        return scipy.ndimage.median_filter(values, (1,) * (values.ndim - 2) + size, mode="mirror")
+
+    usual = medians(medians(abs(readings - neighbours_mean(readings)), 7, 1), 1, 7)
+    median = medians(readings, 3, 3)
+    return np.where(abs(readings - median) > _SPOT * usual.clip(min=np.median(usual)), median, readings)
 
 
 def noise_law(sinogram: np.ndarray, degrees: np.ndarray) -> NoiseLaw:
@@ -71,6 +91,8 @@ def photon_size(through: np.ndarray, beam: np.ndarray, degrees: np.ndarray) -> f
         return None
     level = np.median(beam[beam > 0])
     counts = np.divide(through * level, beam, out=np.full_like(through, level), where=beam > 0)
+    order = np.argsort(degrees, kind="stable")
+    counts = without_spots(counts[..., order])
     # The differences all but ignore a mean of nine entries, so that this ratio is not biased by its own divisor.
     smooth = (8 * neighbours_mean(counts) + counts) / 9
     rough, mean = _differences(counts, smooth)
@@ -88,14 +110,14 @@ def photon_size(through: np.ndarray, beam: np.ndarray, degrees: np.ndarray) -> f
     starved = np.mean(through < size / 2) > 0.01 and level < 1e3 * size
     if not starved and (contrast >= 0.7 or dim_size <= size * np.sqrt(contrast)):
         return None
-    order, std = np.argsort(degrees, kind="stable"), np.sqrt(size * smooth.clip(min=size))
-    return float(size * _hidden_by_blur(counts[..., order], std[..., order], degrees[order]) ** 2)
+    return float(size * _hidden_by_blur(counts, np.sqrt(size * smooth.clip(min=size)), degrees[order]) ** 2)
 
 
-def left_over(sinogram: np.ndarray, operator: Ct, noise_std: np.ndarray | None = None) -> float:
-    """The level of white noise that would leave as much unexplained, or 0 where an image explains nearly anything.
+def left_over(sinogram: np.ndarray, operator: Ct, noise_std: np.ndarray) -> float:
+    """The level of white noise that stands for what an image of this size cannot represent, beyond each ray's noise.
 
-    With `noise_std` for each ray, it is the level of what is clearly left beyond that noise.
+    It is what the best image clearly leaves unexplained, apart from anything common to a view or to a detector. It
+    never exceeds the views' own finest detail, which no fault of the geometry adds to. So a fault stays in the misfit.
     """
     step = -(-len(operator.array) * operator.image_shape[1] ** 2 // _FITTED_VOLUME)
     if operator.image_shape[1] ** 2 > _FITTED_VOLUME / 8:
@@ -109,11 +131,16 @@ def left_over(sinogram: np.ndarray, operator: Ct, noise_std: np.ndarray | None =
     # Rays that miss the image say nothing of its error.
     seen = fewer.build(ones).forward(ones)[0].numpy() > 1
     white = np.random.default_rng(0).standard_normal(y.shape)
-    stated = [] if noise_std is None else [white * noise_std[:, ::step]]
-    freedom, left, *rest = np.square(unexplained(fewer, np.stack([white, y, *stated]))[:, seen], dtype=float).sum(1)
-    if freedom <= _LEAST_FREEDOM * seen.sum():
+    left = unexplained(fewer, np.stack([white, y, white * noise_std[:, ::step]]))
+    for axis in (-2, -1):
+        left = left - left.mean(axis, keepdims=True)
+    freedom, misfit, noise = np.square(left[:, seen], dtype=float).sum(1)
+    if freedom <= _LEAST_FREEDOM * seen.sum() or misfit <= _CLEARLY_MORE * noise:
         return 0.0
-    return float(np.sqrt((left - sum(rest)) / freedom)) if left > 1.5 * sum(rest) else 0.0
+    first = int(_FINEST * len(sinogram) * min(1, operator.geometry.pitch))
+    fine = scipy.fft.dct(sinogram.astype(float), norm="ortho", axis=0)[first:]
+    detail = (np.square(fine).mean() - np.square(noise_std).mean()) * len(fine) / len(sinogram)
+    return float(np.sqrt(np.clip(detail, 0, (misfit - noise) / freedom)))
 
 
 def _quiet_differences(sinogram: np.ndarray, smooth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -170,7 +197,8 @@ def _hidden_by_blur(values: np.ndarray, std: np.ndarray, degrees: np.ndarray) ->
     """By what factor the noise of broad features exceeds `std`, in (b, detectors, rising angles), or 1 if not clearly.
 
     A feature that is much broader than its movement from one view to the next changes smoothly with the angle. So
-    whatever a local polynomial in the angle leaves of it is noise.
+    whatever a local polynomial in the angle leaves of it is noise, or comes from views that shake or flicker. Those
+    leave most where the views are steep or bright, and so the likeliest amount of each is set aside.
     """
     detectors, windows = values.shape[1], len(degrees) - _VIEW_ORDER
     if windows < 1:
@@ -185,13 +213,22 @@ def _hidden_by_blur(values: np.ndarray, std: np.ndarray, degrees: np.ndarray) ->
     steps = np.arange(-reach, reach + 1) / width
     along = steps * (1 - (steps / 3) ** 2) ** 4
 
-    def filtered(array: np.ndarray, power: int) -> np.ndarray:
-        left = np.einsum("bdwk,wk->bdw", sliding_window_view(array**power, _VIEW_ORDER + 1, 2), across**power)
-        return scipy.ndimage.correlate1d(left, along**power, 1)[:, reach:-reach]
+    def broad(array: np.ndarray, power: int = 1) -> np.ndarray:
+        return scipy.ndimage.correlate1d(array**power, along**power, 1)[:, reach : -reach : int(width / 2)]
 
-    ratios = filtered(values, 1) / np.sqrt(filtered(std, 2))
+    def changing(array: np.ndarray, power: int = 1) -> np.ndarray:
+        return np.einsum("bdwk,wk->bdw", sliding_window_view(array, _VIEW_ORDER + 1, 2), across**power)
+
+    variance = changing(broad(std, 2), 2)
+    ratios = changing(broad(values)) / np.sqrt(variance)
+    # A change of dose multiplies counts. One of a tenth is as much as a shift by a detector does.
+    shaken, flickering = (
+        changing(broad(each) ** 2, 2) / variance for each in (np.gradient(values, axis=1), values / 10)
+    )
+    trials = (np.sqrt(1 + shake**2 * pattern) for pattern in (shaken, flickering) for shake in _SHAKES)
+    scales = min(trials, key=lambda scales: np.log(scales).mean() + np.log(np.abs(ratios / scales).mean() + 1e-300))
     # Neighbouring ratios share their noise, so the broader the feature, the fewer samples they are worth.
-    factor, error = _spread(ratios), np.sqrt(6 * width / ratios.size)
+    factor, error = _spread(ratios / scales), np.sqrt(6 * width / int(width / 2) / np.sum(scales**-2.0))
     if (least := float(factor * np.exp(-max(3 * error, 0.1)))) <= 1:
         return 1.0
     return factor if error < _WORST_ERROR else least

@@ -63,6 +63,7 @@ def read_nxtomo(arrays: Arrays, name: str, settings: ImportSettings, report: Rep
         ).transpose(1, 2, 0)
 
     counts = Radiographs(count, detectors, degrees, rows(views), rows(flats), rows(darks) if len(darks) else None)
+    counts = replace(counts, monitor=_monitor(arrays, f"{group.partition('/')[0]}/control/data", frames, views, flats))
     width, height = (_millimetres(arrays, _field(arrays, group, f"{axis}_pixel_size"), report) for axis in "xy")
     packed = stack.chunks[1] if stack.compression else 1
     return replace(line_integrals(counts, settings, report), unit_mm=width, slice_mm=height, packed_slices=packed)
@@ -99,6 +100,17 @@ def _check_exposure(arrays: Arrays, name: str | None, keys: np.ndarray) -> None:
             f"its projections and flat fields were exposed for {times.min():g} to {times.max():g}, by {name}.\n"
             "Scale the frames to one exposure first."
         )
+
+
+def _monitor(
+    arrays: Arrays, name: str, frames: int, views: np.ndarray, flats: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The beam's strength in the views and the flat frames, where it is recorded for all of them and it varies."""
+    if name not in arrays.numeric() or arrays[name].shape != (frames,) or arrays[name].dtype.kind == "c":
+        return None
+    strength = arrays.whole(name).astype(float)
+    lit = strength[np.r_[views, flats]]
+    return (strength[views], strength[flats]) if np.isfinite(lit).all() and 0 < lit.min() < lit.max() else None
 
 
 def _millimetres(arrays: Arrays, name: str | None, report: Report) -> float | None:

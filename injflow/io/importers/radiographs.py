@@ -31,6 +31,8 @@ class Radiographs:
     views: Rows
     flats: Rows
     darks: Rows | None
+    monitor: tuple[np.ndarray, np.ndarray] | None = None
+    """The beam's strength in each view and in each flat frame, in any one unit."""
 
 
 def line_integrals(scan: Radiographs, settings: ImportSettings, report: Report) -> Sinograms:
@@ -55,6 +57,10 @@ def line_integrals(scan: Radiographs, settings: ImportSettings, report: Report) 
     photon = float(beam.mean()) / settings.photons if settings.photons else photon_size(through, beam, degrees)
     frames = "the mean dark and white frames" if scan.darks else "the mean white frame, and no dark frame"
     report.did(f"Counts become −ln((data − dark)/(white − dark)), with {frames}.")
+    doses = np.ones(1)
+    if scan.monitor is not None:
+        doses = scan.monitor[0][kept] / scan.monitor[1][good_flats].mean()
+        report.did(f"Divided each view by its dose: {doses.min():.3g} to {doses.max():.3g} of the flat frames'.")
     warned = False
 
     def read(first: int, last: int) -> np.ndarray:
@@ -71,12 +77,12 @@ def line_integrals(scan: Radiographs, settings: ImportSettings, report: Report) 
         if faulty.any() and not warned:
             warned = True
             report.warn("some counts are no brighter than the dark frame, and were interpolated from their neighbours.")
-        transmission = np.divide(np.maximum(through, least), beam, out=np.ones_like(through), where=beam > 0)
+        transmission = np.divide(np.maximum(through, least), beam * doses, out=np.ones_like(through), where=beam > 0)
         return _repaired(-np.log(transmission), faulty, degrees).astype(np.float32)
 
     def photons(first: int, last: int) -> np.ndarray:
         beam = fields(scan.flats(first, last), dark_rows(first, last))[0]
-        return (np.where(beam > 0, beam, np.median(beam)) / photon).astype(np.float32)
+        return (np.where(beam > 0, beam, np.median(beam)) * doses.mean() / photon).astype(np.float32)
 
     return Sinograms(scan.count, degrees, scan.detectors, read, scan.detectors, beam=photons if photon else None)
 

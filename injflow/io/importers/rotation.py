@@ -21,8 +21,9 @@ _STEPS, _SETTLED, _GOOD_ENOUGH = 30, 0.002, 0.15
 _SOFTENING = 3.0, 2.0
 """In detectors and in groups of views."""
 _STEADY_MASS, _CLEAR_END = 0.03, 0.05
-_NEARLY_OPPOSITE = 20.0
-_LEAST_OVERLAP = 0.2
+_NEARLY_OPPOSITE, _WHOLE_TURN = 20.0, 270.0
+_LEAST_OVERLAP, _LEAST_WINDOW, _MANY_PAIRS = 0.2, 6, 8
+"""Opposite views must share that much of the detector or, in a whole turn with this many pairs, so many detectors."""
 
 
 def rotation_centre(sinogram: np.ndarray, degrees: np.ndarray) -> tuple[float, float]:
@@ -34,24 +35,37 @@ def rotation_centre(sinogram: np.ndarray, degrees: np.ndarray) -> tuple[float, f
     # With neither opposite views nor the whole object, outer matter can pass for any axis.
     if not guesses:
         return middle, np.inf
-    moments, found = _Moments(sinogram / np.ptp(sinogram), degrees), (middle, np.inf)
+    window = 2 * min(guesses[-1], 2 * middle - guesses[-1]) + 1
+    moments, found = _Moments(sinogram / np.ptp(sinogram), degrees, window), (middle, np.inf)
     for start in (*guesses, middle):
         if found[1] > _GOOD_ENOUGH:
             found = min(found, moments.fit(start), key=lambda each: each[1])
+    # A narrow window has few moments, but a whole turn still has many mirror images in it.
+    if found[1] > _GOOD_ENOUGH and np.ptp(degrees) > _WHOLE_TURN and abs(guesses[0] - found[0]) < 3 * found[1]:
+        return guesses[0], found[1]
     return found
 
 
 class _Moments:
-    """Legendre moments of groups of neighbouring views, over the widest window about a trial axis."""
+    """Legendre moments of groups of neighbouring views, over the widest window about a trial axis.
 
-    def __init__(self, sinogram: np.ndarray, degrees: np.ndarray) -> None:
+    The `window` is about so many detectors wide, which bounds how many moments it can tell apart.
+    """
+
+    def __init__(self, sinogram: np.ndarray, degrees: np.ndarray, window: float) -> None:
         detectors, order = np.arange(len(sinogram)), np.argsort(degrees)
         groups = np.array_split(order, min(len(order), _MOST_GROUPS))
+        self._least_window = (
+            _LEAST_WINDOW - 2 if np.ptp(degrees) > _WHOLE_TURN else _LEAST_OVERLAP * (len(sinogram) - 1)
+        )
 
         def pooled(values: np.ndarray) -> np.ndarray:
             return np.stack([values[:, group].mean(1) for group in groups], 1)
 
-        views, count = pooled(sinogram), min(_MOST_MOMENTS, len(groups) - 2, len(sinogram) // 4)
+        views, count = (
+            pooled(sinogram),
+            min(_MOST_MOMENTS, len(groups) - 2, len(sinogram) // 4, max(2, int(window / 2))),
+        )
         soft = scipy.ndimage.gaussian_filter(views, _SOFTENING, mode="nearest")
         self._views, self._soft = (scipy.interpolate.CubicSpline(detectors, each) for each in (views, soft))
         std = noise_law(sinogram, degrees).std(scipy.ndimage.gaussian_filter1d(sinogram, 2, 0))
@@ -97,7 +111,7 @@ class _Moments:
     def _window(self, centre: float) -> np.ndarray | None:
         last = len(self._variances) - 1
         reach = min(centre, last - centre)
-        return centre + reach * self._nodes if 2 * reach > _LEAST_OVERLAP * last else None
+        return centre + reach * self._nodes if 2 * reach > self._least_window else None
 
     def _covariance(self, of_moments: np.ndarray) -> np.ndarray:
         """That of the conditions, from the moments' (K, K, groups, groups)."""
@@ -139,18 +153,28 @@ def _from_mirror(sinogram: np.ndarray, degrees: np.ndarray) -> float | None:
     after = np.searchsorted(turn, (turn + 180) % 360)
     candidates = np.stack([after - 1, after]) % len(turn)
     gaps = np.abs((turn[candidates] - turn) % 360 - 180)
-    side, first = np.unravel_index(gaps.argmin(), gaps.shape)
     if gaps.min() > _NEARLY_OPPOSITE:
         return None
-    p, q = (scipy.ndimage.gaussian_filter1d(sinogram[:, order[view]], 1) for view in (first, candidates[side, first]))
+    sides, firsts = np.nonzero(gaps <= gaps.min() + 0.01)
+    p, q = (
+        scipy.ndimage.gaussian_filter1d(sinogram[:, order[views]], 1, 0)
+        for views in (firsts, candidates[sides, firsts])
+    )
+
+    def summed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Over each trial axis's overlap, for each pair."""
+        return scipy.signal.fftconvolve(first, second, axes=0)
+
     ones = np.ones_like(p)
-    overlap = np.convolve(ones, ones)
-    power = np.convolve(p * p, ones) + np.convolve(ones, q * q)
-    spread = power - (np.convolve(p, ones) + np.convolve(ones, q)) ** 2 / (2 * overlap)
-    usable = (overlap >= _LEAST_OVERLAP * len(p)) & (spread > 0.01 * spread.max())
+    overlap = summed(ones, ones)
+    power, total = summed(p * p, ones) + summed(ones, q * q), summed(p, ones) + summed(ones, q)
+    misfit = power - 2 * summed(p, q)
+    spread = power.sum(1) - total.sum(1) ** 2 / (2 * overlap.sum(1))
+    least, faintest = (_LEAST_WINDOW, 1e-6) if len(firsts) >= _MANY_PAIRS else (_LEAST_OVERLAP * len(p), 0.01)
+    usable = (overlap[:, 0] > least - 0.5) & (spread > faintest * spread.max())
     if not usable.any():
         return None
-    mismatch = np.divide(power - 2 * np.convolve(p, q), spread, out=np.full_like(power, np.inf), where=usable)
+    mismatch = np.divide(misfit.sum(1), spread, out=np.full_like(spread, np.inf), where=usable)
     best = int(mismatch.argmin())
     before, at, beyond = mismatch[best - 1 : best + 2] if 0 < best < len(mismatch) - 1 else (np.inf,) * 3
     if not np.isfinite(before + beyond) or before + beyond <= 2 * at:

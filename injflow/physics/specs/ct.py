@@ -32,11 +32,12 @@ class Ct(OperatorSpec):
     Lengths are in pixels, so y is in the image's units times pixels. `projection.geometry` gives the geometry. With
     `circle`, only the image's inscribed circle is measured, as in deepinv's `Tomography(circle=True)`. With
     `pixel_means`, a pixel is a real object's mean over its square, and not a point between which rays interpolate.
+    `centre_offset_std` is the standard error of an estimated `centre_offset`. Without it, the axis is known.
     """
 
     kind = "ct"
     dataset = "angles"
-    attributes = (*_DETECTOR, "axis_position", "circle", "pixel_means")
+    attributes = (*_DETECTOR, "axis_position", "circle", "pixel_means", "centre_offset_std")
     flags = ("angles", "arc", "fan", "photons", "attenuation", *_DETECTOR)
     default_noise_std = 0.2
 
@@ -52,6 +53,7 @@ class Ct(OperatorSpec):
         axis_position: float | None = None,
         circle: float | None = None,
         pixel_means: float | None = None,
+        centre_offset_std: float | None = None,
     ) -> None:
         side = image_shape[2]
         if image_shape[1] != side:
@@ -70,11 +72,14 @@ class Ct(OperatorSpec):
         self.axis_position = default_axis(side) if axis_position is None else float(axis_position)
         self.circle = 1 if circle else None
         self.pixel_means = 1 if pixel_means else None
+        self.centre_offset_std = float(centre_offset_std) if centre_offset_std else None
         self._check_geometry(side)
 
     def _check_geometry(self, side: int) -> None:
         if self.detector_spacing <= 0:
             raise InputError(f"detector_spacing is {self.detector_spacing:g}, but it must be positive.")
+        if self.centre_offset_std is not None and self.centre_offset_std < 0:
+            raise InputError(f"centre_offset_std is {self.centre_offset_std:g}, but it cannot be negative.")
         if not 0 <= self.axis_position <= side - 1:
             raise InputError(f"axis_position is {self.axis_position:g}, which is outside the image.")
         if (self.source_distance is None) != (self.detector_distance is None):
