@@ -63,7 +63,10 @@ class Correction:
         return reduce(step, self.faults, self.readings)
 
     def corrected(self, sides: tuple[int, ...] | None = None) -> ScanBatch:
-        return self.undone(self.means).as_scan(self.scan, sides)
+        scan = self.undone(self.means).as_scan(self.scan, sides)
+        for fault in self.faults:
+            scan = fault.revised(scan, self._own(fault, self.means))
+        return scan
 
     def anchored(self) -> "Correction":
         means, stds = dict(self.means), dict(self.stds)

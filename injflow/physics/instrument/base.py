@@ -103,6 +103,10 @@ class Fault(ABC):
     def words(self, values: Values) -> str:
         """What was corrected, to follow "Corrected"."""
 
+    def revised(self, scan: ScanBatch, values: Values) -> ScanBatch:
+        """The corrected scan, with whatever the correction changes beside its readings, such as their noise."""
+        return scan
+
     def anchored(self, values: Values, stds: Values) -> tuple[Values, Values]:
         """The fitted values and their standard deviations, without any part that only moves the whole image."""
         return values, stds
