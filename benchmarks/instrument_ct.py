@@ -5,6 +5,7 @@ Each scan goes through import as counts, with ten flat frames. A fan's is given 
 
 import argparse
 import logging
+import sys
 import tempfile
 import time
 from dataclasses import dataclass, replace
@@ -24,19 +25,14 @@ from injflow.inference.grid.checked import Checked
 from injflow.inference.preparation import Preparation
 from injflow.inference.reconstruct import reconstruct
 from injflow.model.grid.prior import GridPrior
-from injflow.physics.instrument import FAULTS, ct
+from injflow.physics.instrument import ct
 from injflow.physics.instrument.base import Residuals
 from injflow.physics.noise import GaussianNoise, TransmissionNoise
 from injflow.physics.scans import ScanBatch
 from injflow.physics.specs import Ct
 
-LIMITS = {
-    ct.Zingers: "ZINGER",
-    ct.Gains: "GAIN",
-    ct.Dose: "DOSE",
-    ct.ViewShifts: "VIEW_SHIFT",
-    ct.Axis: "AXIS",
-}
+TESTS = (ct.Zingers, ct.Gains, ct.Dose, ct.Alignment)
+FALSE_ALARMS = 0.01
 QUANTITIES = ("zingers", "detector_gain", "dose", "view_shift", "axis")
 
 
@@ -130,3 +126,145 @@ def estimated(scan: ScanBatch) -> tuple[ScanBatch, Residuals]:
     prior = builtin().for_inference()
     [prepared] = Preparation(scan, prior.scale)()
     return scan, Checked.of(prior, prepared, ReconstructSettings(self_check=False)).residuals(0)
+
+
+def limits(count: int) -> None:
+    """A test with several statistics shares its false alarms between them."""
+    scans = (estimated(Setup.random(seed).scan()) for seed in range(count))
+    found = [[test(*each).statistics() for test in TESTS] for each in scans]
+    rows: list[dict[str, object]] = []
+    for each in zip(*found, strict=True):
+        for name in each[0]:
+            values = np.array([statistics[name] for statistics in each])
+            limit = np.quantile(values, 1 - FALSE_ALARMS / len(each[0]))
+            row = {"statistic": name, "median": f"{np.median(values):.2f}", "limit": f"{limit:.2f}"}
+            rows.append(row | {"in use": ct.LIMITS[name], "flagged": f"{(values > ct.LIMITS[name]).sum()} of {count}"})
+    print_table(rows)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One scan with one fault or none. Losses are in dB, against the scan with no fault and no correction."""
+
+    loss_before: float
+    loss_after: float
+    trusted: bool
+    corrections: str
+    time: float
+    """Over that with no correction."""
+    errors: np.ndarray
+    """Of the fitted quantity, if it was fitted."""
+    stds: np.ndarray
+
+    @classmethod
+    def of(cls, setup: Setup, name: str | None, still: float) -> "Trial":
+        faults = {name: setup.fault(name)} if name else {}
+        scan, times = setup.scan(**faults), [time.process_time()]
+        before = solved(scan, correct=False)
+        times.append(time.process_time())
+        after = solved(scan)
+        times.append(time.process_time())
+        errors = stds = np.zeros(0)
+        if name and name in (fitted := {key: part[0].numpy() for key, part in after.instrument.items()}):
+            errors = np.ravel(fitted[name] - _truth(setup, name, faults[name], scan, fitted))
+            stds = np.ravel(fitted[f"{name}_std"])
+        assert after.verdict is not None
+        assert after.corrections is not None
+        losses = still - setup.psnr(before), still - setup.psnr(after)
+        ratio = (times[2] - times[1]) / (times[1] - times[0])
+        return cls(*losses, after.verdict[0] == "trusted", after.corrections[0], ratio, errors, stds)
+
+
+def _truth(setup: Setup, name: str, fault: np.ndarray, scan: ScanBatch, fitted: dict[str, np.ndarray]) -> np.ndarray:
+    """What the fit should report, given what import has taken for air."""
+    through = setup.phantom.transmission(setup.degrees, setup.detectors, setup.axis, setup.source)
+    if name == "axis":
+        return np.array(setup.axis)
+    if name == "zingers":
+        return -np.log1p(fault / through)[tuple(fitted["zingers_at"].astype(int).T)]
+    if name == "dose":
+        return fault - np.mean(scan.y[0, 0] + np.log(through) + fault, where=through > 0.3)
+    return fault
+
+
+def targets(count: int, names: list[str]) -> None:
+    setups = [Setup.random(seed, 30) for seed in range(1000, 1000 + count)]
+    stills = [setup.psnr(solved(setup.scan(), correct=False)) for setup in setups]
+    rows: list[dict[str, object]] = []
+    for name in names:
+        trials = [Trial.of(setup, name if name in QUANTITIES else None, still) for setup, still in zip(setups, stills, strict=True)]
+        for setup, trial in zip(setups, trials, strict=True):
+            print(f"{name} {setup.seed}: {trial.loss_before:.2f} to {trial.loss_after:.2f} dB, trusted {trial.trusted}. {trial.corrections}", file=sys.stderr)
+        errors, stds = (np.concatenate([getattr(trial, part) for trial in trials]) for part in ("errors", "stds"))
+        spoilt = [trial.trusted for trial in trials if trial.loss_after >= 3]
+        rows.append(
+            {
+                "fault": name,
+                "loss, dB": f"{np.mean([trial.loss_before for trial in trials]):.2f}",
+                "corrected, dB": f"{np.mean([trial.loss_after for trial in trials]):.2f}",
+                "scans corrected": f"{sum(bool(trial.corrections) for trial in trials)} of {count}",
+                "trusted": sum(trial.trusted for trial in trials),
+                "3 dB worse, and trusted": f"{sum(spoilt)} of {len(spoilt)}",
+                "rms error": f"{np.sqrt(np.mean(errors**2)):.2g}" if len(errors) else "",
+                "90% intervals hold": f"{np.mean(abs(errors) < 1.645 * stds):.2f}" if len(errors) else "",
+                "time": f"{np.mean([trial.time for trial in trials]):.2f}×",
+            }
+        )
+    print_table(rows)
+
+
+def axes(count: int) -> None:
+    """From 30 views over a half turn, of objects that are up to one and a half times as wide as the detector."""
+    errors = []
+    for seed in range(2000, 2000 + count):
+        setup, rng = Setup.random(seed), np.random.default_rng(seed)
+        phantom = Phantom.random(KINDS[seed % 4], setup.detectors * rng.uniform(0.45, 0.75), 2.5, rng)
+        setup = replace(setup, phantom=phantom, degrees=np.arange(30) * 6.0, source=np.inf)
+        scan = setup.scan()
+        assert isinstance(scan.operator, Ct)
+        start = (setup.detectors - 1) / 2 + scan.operator.centre_offset
+        errors.append(abs(np.array([start, float(solved(scan).instrument.get("axis", start))]) - setup.axis))
+    rows: list[dict[str, object]] = [
+        {"axis": name, "median error": f"{np.median(each):.3f}", "largest": f"{each.max():.3f}"}
+        | {"within 0.15": f"{(each < 0.15).sum()} of {count}"}
+        for name, each in zip(("at import", "in the end"), np.transpose(errors), strict=True)
+    ]
+    print_table(rows)
+
+
+def picture(path: Path) -> None:
+    """A casting, with errors of a few percent in a sixth of the detectors."""
+    rng = np.random.default_rng(0)
+    setup = Setup(Phantom.random("casting", 60, 2, rng), np.arange(120) * 1.5, 128, 63.5, 2e4, np.inf, 0)
+    scan = setup.scan(detector_gain=(rng.random(128) < 1 / 6) * rng.normal(0, 0.03, 128))
+    truth, figure = setup.phantom.image(128), Figure((7.2, 2.65), layout="constrained")
+    results = {"--no-correct": solved(scan, correct=False), "default": solved(scan)}
+    images = {f"{name}, {setup.psnr(each):.1f} dB": each.mean[0, 0].numpy() for name, each in results.items()}
+    for axes, (title, image) in zip(figure.subplots(1, 3), ({"truth": truth} | images).items(), strict=True):
+        axes.imshow(image, cmap="gray", vmin=0.3 * truth.max(), vmax=1.3 * truth.max())
+        axes.set_title(title, fontsize=10)
+        axes.set_axis_off()
+    figure.savefig(path, dpi=90)
+    print(results["default"].corrections, results["default"].verdict)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["limits", "targets", "axes", "picture"])
+    parser.add_argument("--scans", type=int, help="200 for the limits, and otherwise 10")
+    parser.add_argument("--faults", nargs="+", choices=["none", *QUANTITIES], default=["none", *QUANTITIES])
+    parser.add_argument("--out", type=Path, default=Path("docs/images/rings.png"))
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    if arguments.part == "limits":
+        limits(arguments.scans or 200)
+    elif arguments.part == "targets":
+        targets(arguments.scans or 10, arguments.faults)
+    elif arguments.part == "axes":
+        axes(arguments.scans or 10)
+    else:
+        picture(arguments.out)
+
+
+if __name__ == "__main__":
+    main()

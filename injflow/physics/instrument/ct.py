@@ -4,6 +4,7 @@ Readings are line integrals (1, C, detectors, views). A factor exp(g) on the cou
 """
 
 import math
+from abc import abstractmethod
 from functools import cached_property
 
 import numpy as np
@@ -13,13 +14,13 @@ from torch.distributions import Cauchy, Normal, StudentT
 
 from injflow.physics.instrument.base import Fault, Quantity, Round, Values
 from injflow.physics.instrument.readings import Readings
-from injflow.physics.instrument.sinogram_tests import ALIASING, DETECTORS, VIEWS, Misfit, beyond_neighbours, excess, medians, windows
+from injflow.physics.instrument.sinogram_tests import ALIASING, DETECTORS, VIEWS, Misfit, beyond_neighbours, excess, largest_nearby, medians, windows
 from injflow.physics.noise import GaussianNoise
 from injflow.physics.scans import ScanBatch
 from injflow.physics.specs.ct import Ct
 
-# Each limit is exceeded by one clean simulated scan in a hundred (benchmarks/instrument_ct.py).
-ZINGER, GAIN, DOSE, VIEW_SHIFT, AXIS = 5.0, 1.0, 1.0, 1.0, 1.0
+LIMITS = {"spot": 3.5, "stripe left": 0.7, "stripe read": 1.5, "dose": 0.75, "shift": 0.7, "axis": 2.5}
+"""Each statistic's, such that each fault's test flags one clean simulated scan in a hundred (`instrument_ct.py`)."""
 _SUSPECT, _MOST_SUSPECTS = 4.0, 0.1
 """Once a scan shows zingers, a reading is a suspect from that many standard deviations on, up to this share of all."""
 _LOOSE_AXIS = 0.1
@@ -31,8 +32,15 @@ _TAILS = 3.0
 _ROUNDS = Round(24, (0.06, 0.03)), Round(24, (0.03, 0.015), 0.25)
 
 
-class _OfCt(Fault):
+class CtFault(Fault):
     rounds = _ROUNDS
+
+    @abstractmethod
+    def statistics(self) -> dict[str, float]:
+        """The test's, by their names in `LIMITS`."""
+
+    def score(self) -> float:
+        return max(value / LIMITS[name] for name, value in self.statistics().items())
 
     @cached_property
     def spec(self) -> Ct:
@@ -68,16 +76,17 @@ class _OfCt(Fault):
         return values[..., self.order.argsort()]
 
 
-class Zingers(_OfCt):
+class Zingers(CtFault):
     """A stray photon or a dropout spoils a lone reading. Each suspect gets an error whose prior has heavy tails."""
 
     rounds = (Round(16, (0.03, 0.015)),)
     hides_others = True
 
-    def score(self) -> float:
-        """A small feature of the object stands out too, but the estimate explains it."""
-        unexplained = self.as_scanned(self.misfit.errors.abs() / self.misfit.noise)
-        return float(self._ratios.minimum(unexplained).max()) / ZINGER
+    def statistics(self) -> dict[str, float]:
+        """A small feature of the object can stand out twice as far as noise does, but the estimate explains it."""
+        misfit = self.misfit
+        unexplained = self.as_scanned(misfit.errors.abs() / misfit.noise.maximum(misfit.local_scale(misfit.errors) / 2))
+        return {"spot": float(unexplained.minimum(self._ratios / 2).max())}
 
     def finding(self) -> str:
         return (
@@ -136,14 +145,14 @@ class Zingers(_OfCt):
         return self._roughness[self._places]
 
 
-class Gains(_OfCt):
+class Gains(CtFault):
     """A detector's gain has changed since the flat field, which draws a ring. `detector_gain` is its logarithm.
 
     The prior is sparse. The edge of a real cylinder about the axis changes every ray inside it, so it is kept.
     """
 
-    def score(self) -> float:
-        return max(excess(stripes / errors) for stripes, errors in (self._in_errors, self._in_readings)) / GAIN
+    def statistics(self) -> dict[str, float]:
+        return {"stripe left": excess(torch.div(*self._in_errors)), "stripe read": excess(torch.div(*self._in_readings))}
 
     def finding(self) -> str:
         return (
@@ -153,7 +162,7 @@ class Gains(_OfCt):
 
     def quantities(self, readings: Readings) -> dict[str, Quantity]:
         (left, errors), (drawn, doubts) = self._in_errors, self._in_readings
-        peaks = drawn.abs() >= windows(drawn.abs()[None, :, None], 3, DETECTORS).amax(-1).flatten()
+        peaks = drawn.abs() >= largest_nearby(drawn.abs())
         stripes = drawn.where(peaks & (drawn.abs() > 2 * doubts), left)
         scale = float(left.abs().median().maximum(errors.median() / 4))
         step = float(stripes.abs().max()) / 6
@@ -180,18 +189,19 @@ class Gains(_OfCt):
     @cached_property
     def _opposite(self) -> Tensor:
         """The largest stripe about each detector's mirror image in the axis. A real ring shows on both sides."""
-        sizes = windows(self.misfit.stripes[0].abs()[None, :, None], 3, DETECTORS).amax(-1).flatten()
+        stripes, errors = self.misfit.stripes
+        sizes = largest_nearby((stripes.square() - errors.square()).clamp(min=0).sqrt())
         mirrored = round(2 * self.centre) - torch.arange(len(sizes), device=sizes.device)
         seen = mirrored.clamp(0, len(sizes) - 1)
         return sizes[seen].where(seen == mirrored, sizes)
 
 
-class Dose(_OfCt):
+class Dose(CtFault):
     """The beam's strength differs between views. `dose` is its logarithm, over the flat field's."""
 
-    def score(self) -> float:
+    def statistics(self) -> dict[str, float]:
         offsets, errors = self.misfit.amounts(1.0, DETECTORS)
-        return excess(offsets / errors) / DOSE
+        return {"dose": excess(offsets / errors)}
 
     def finding(self) -> str:
         return (
@@ -211,112 +221,111 @@ class Dose(_OfCt):
         return f"changes of up to {values['dose'].abs().max():.1%} in the views' dose"
 
 
-class _Displacement(_OfCt):
-    """Views that lie further up the detector than they should. They are moved back by band-limited interpolation."""
+class Alignment(CtFault):
+    """The views lie further up the detector than they should: all by `axis`, and each by its `view_shift` beyond that.
 
-    def shifts(self, values: Values) -> Tensor:
-        """In detectors, for each view or for all."""
-        raise NotImplementedError
+    Both are in detectors. The axis is fitted only if the operator's is an estimate. A shift of a·cos θ + b·sin θ only
+    moves the image, so the views' shifts have no such part, and no common one.
+    """
+
+    def statistics(self) -> dict[str, float]:
+        shifts, errors = self._shifts_seen
+        axis, error = self._axis_seen
+        return {"shift": excess((shifts - shifts.median()) / errors), "axis": abs(axis) / error}
+
+    def score(self) -> float:
+        return max(super().score(), self._axis_std / _LOOSE_AXIS)
+
+    def finding(self) -> str:
+        if not self._shaken:
+            return (
+                f"The rotation axis may not fall on detector {self.centre:.2f}. "
+                "Look for arcs and doubled edges, and give the right --centre if they matter."
+            )
+        return (
+            "Some views are shifted against the others, as with a wrong axis, a wobbling stage or a moving object. "
+            "Look for streaks and doubled edges, and check --centre or align the views if they matter."
+        )
+
+    def quantities(self, readings: Readings) -> dict[str, Quantity]:
+        quantities, zero = {}, readings.samples.new_zeros(())
+        if self._axis_std:
+            start = (zero + self._axis_seen[0]).clamp(-2, 2)
+            size = max(self._axis_std, _LOOSE_AXIS)
+            quantities["axis"] = Quantity(StudentT(_TAILS, zero, size), start, max(size, abs(float(start))) / 3)
+        if self._shaken:
+            start = self._proper(self._shifts_seen[0].clamp(-4, 4))
+            size = 2 * float(start.square().mean().sqrt()) + _SLIGHT_AXIS
+            quantities["view_shift"] = Quantity(StudentT(_TAILS, torch.zeros_like(start), size), start, size / 5)
+        return quantities
 
     def undone(self, readings: Readings, values: Values) -> Readings:
-        """Each view is first continued by its mirror image, so that its ends meet."""
+        """By band-limited interpolation. Each view is first continued by its mirror image, so that its ends meet."""
         samples, count = readings.samples, self.spec.detector_count
         spectrum = torch.fft.rfft(torch.cat([samples, samples.flip(DETECTORS)], DETECTORS), dim=DETECTORS)
-        phase = torch.arange(count + 1).to(samples)[:, None] * (math.pi / count) * self.shifts(values)
+        phase = torch.arange(count + 1).to(samples)[:, None] * (math.pi / count) * self._shifts(values)
         moved = torch.fft.irfft(spectrum * torch.polar(torch.ones_like(phase), phase), dim=DETECTORS)
         return Readings(moved[..., :count, :])
 
     def revised(self, scan: ScanBatch, values: Values) -> ScanBatch:
         """The noise moves with the readings. One from beyond the detector's end is as unsure as the slope makes it."""
         last, noise_std = self.spec.detector_count - 1, self.noise_std
-        noise_std = noise_std.new_tensor(np.broadcast_to(scan.noise_std, scan.y.shape)[0].copy())
-        places = (torch.arange(last + 1).to(noise_std)[:, None] + self.shifts(values)).expand(noise_std.shape)
-        nearest = places.round().clamp(0, last).long()
-        beyond = (places - places.clamp(0, last)).abs()
-        slopes = self.as_scanned(self.misfit.slopes).gather(DETECTORS, nearest.clamp(min(1, last), max(0, last - 1)))
-        return _with_noise(scan, noise_std.gather(DETECTORS, nearest).hypot(2 * beyond * slopes))
+        places = (torch.arange(last + 1).to(noise_std)[:, None] + self._shifts(values)).expand(noise_std.shape)
+        nearest, beyond = places.round().clamp(0, last).long(), (places - places.clamp(0, last)).abs()
+        slopes = self.as_scanned(self.misfit.slopes).gather(DETECTORS, nearest)
+        scan = _with_noise(scan, noise_std.gather(DETECTORS, nearest).hypot(beyond * slopes))
+        if "axis" not in values:
+            return scan
+        known = self.spec.parts() | {"centre_offset_std": None}
+        return scan.changed(operator=Ct.from_parts(self.spec.image_shape, known))
 
-
-class ViewShifts(_Displacement):
-    """The stage wobbles, or the object moves. `view_shift` is each view's shift up the detector, in detectors."""
-
-    def score(self) -> float:
-        shifts, errors = self.misfit.amounts(self.misfit.slopes, DETECTORS)
-        return excess((shifts - shifts.median()) / errors) / VIEW_SHIFT
-
-    def finding(self) -> str:
-        return (
-            "Some views are shifted against the others, as when the stage wobbles or the object moves. "
-            "Look for streaks from edges and for doubled edges, and align the views or scan again if they matter."
-        )
-
-    def quantities(self, readings: Readings) -> dict[str, Quantity]:
-        start = self._proper(self.as_scanned(self.misfit.amounts(self.misfit.slopes, DETECTORS)[0]).clamp(-4, 4))
-        size = max(0.1, 2 * float(start.square().mean().sqrt()))
-        return {"view_shift": Quantity(StudentT(_TAILS, torch.zeros_like(start), size), start, size / 5)}
-
-    def shifts(self, values: Values) -> Tensor:
-        return self._proper(values["view_shift"])
+    def words(self, values: Values) -> str:
+        parts = []
+        if "axis" in values:
+            parts.append(f"the axis from detector {self.centre:.2f} to {self.centre + values['axis']:.2f}")
+        if "view_shift" in values:
+            parts.append(f"shifts of up to {values['view_shift'].abs().max():.2f} detectors between the views")
+        return ", and ".join(parts)
 
     def anchored(self, values: Values, stds: Values) -> tuple[Values, Values]:
-        return {"view_shift": self.shifts(values)}, stds
-
-    def words(self, values: Values) -> str:
-        return f"shifts of up to {values['view_shift'].abs().max():.2f} detectors between the views"
-
-    def _proper(self, shifts: Tensor) -> Tensor:
-        return shifts - self._idle @ (self._idle.T @ shifts)
-
-    @cached_property
-    def _idle(self) -> Tensor:
-        """An orthonormal basis of the shifts that only move the image, or that would move an axis which is known."""
-        angles = self.spec.geometry.radians
-        columns = [np.cos(angles), np.sin(angles)] + [np.ones_like(angles)] * (self.spec.centre_offset_std is None)
-        return self.residuals.noise.new_tensor(np.linalg.qr(np.stack(columns, 1)).Q)
-
-
-class Axis(_Displacement):
-    """The axis falls `axis` detectors further up than the operator says. It is fitted only if that is an estimate."""
-
-    def score(self) -> float:
-        shifts, errors = self.misfit.amounts(self.misfit.slopes, DETECTORS)
-        angles = self.spec.geometry.radians[self.order.cpu().numpy()]
-        moves = np.stack([np.cos(angles), np.sin(angles)], 1)
-        # The estimate has moved so as to take up the rest of a common shift, which in a half turn is most of it.
-        pattern = shifts.new_tensor(1 - moves @ np.linalg.lstsq(moves, np.ones_like(angles))[0]) / errors
-        information = float(pattern.square().sum()) + 1e-30
-        shift = float((pattern * shifts / errors).sum()) / information
-        return max(abs(shift) / math.hypot(information**-0.5, _SLIGHT_AXIS) / AXIS, self._std / _LOOSE_AXIS)
-
-    def finding(self) -> str:
-        return (
-            f"The rotation axis may not fall on detector {self.centre:.2f}. "
-            "Look for arcs and doubled edges, and give the right --centre if they matter."
-        )
-
-    def quantities(self, readings: Readings) -> dict[str, Quantity]:
-        if not self._std:
-            return {}
-        zero = self.residuals.noise.new_zeros(())
-        return {"axis": Quantity(StudentT(_TAILS, zero, max(self._std, _LOOSE_AXIS)), zero, max(0.1, self._std / 4))}
-
-    def shifts(self, values: Values) -> Tensor:
-        return values["axis"]
-
-    def revised(self, scan: ScanBatch, values: Values) -> ScanBatch:
-        """The axis is now known."""
-        parts = {name: part for name, part in self.spec.parts().items() if name != "centre_offset_std"}
-        return super().revised(scan, values).changed(operator=Ct.from_parts(self.spec.image_shape, parts))
-
-    def words(self, values: Values) -> str:
-        return f"the axis, from detector {self.centre:.2f} to {self.centre + values['axis']:.2f}"
+        return {name: self._proper(value) if value.ndim else value for name, value in values.items()}, stds
 
     def reported(self, values: Values, stds: Values) -> dict[str, Tensor]:
-        """The detector on which the axis falls, as --centre states it."""
-        return {"axis": self.centre + values["axis"], "axis_std": stds["axis"]}
+        """`axis` is the detector on which it falls, as --centre states it."""
+        return super().reported({name: each + self.centre * (name == "axis") for name, each in values.items()}, stds)
+
+    def _shifts(self, values: Values) -> Tensor:
+        return torch.as_tensor(sum(self._proper(value) if value.ndim else value for value in values.values()))
+
+    def _proper(self, shifts: Tensor) -> Tensor:
+        return shifts - self._basis @ (self._basis.T @ shifts)
+
+    @cached_property
+    def _basis(self) -> Tensor:
+        """Orthonormal columns: two that span the image's moves, and what a common shift has beyond those."""
+        angles = self.spec.geometry.radians
+        columns = np.stack([np.cos(angles), np.sin(angles), np.ones_like(angles)], 1)
+        return self.residuals.noise.new_tensor(np.linalg.qr(columns).Q)
+
+    @cached_property
+    def _shifts_seen(self) -> tuple[Tensor, Tensor]:
+        shifts, errors = self.misfit.amounts(self.misfit.slopes, DETECTORS)
+        return self.as_scanned(shifts), self.as_scanned(errors)
+
+    @cached_property
+    def _axis_seen(self) -> tuple[float, float]:
+        """The common shift, and its standard error. The image has moved so as to take up most of a half turn's."""
+        (shifts, errors), moves = self._shifts_seen, self._basis[:, :2]
+        pattern = (1 - moves @ moves.sum(0)) / errors
+        information = float(pattern.square().sum()) + 1e-30
+        return float((pattern * shifts / errors).sum()) / information, math.hypot(information**-0.5, _SLIGHT_AXIS)
 
     @property
-    def _std(self) -> float:
+    def _shaken(self) -> bool:
+        return self.statistics()["shift"] > LIMITS["shift"]
+
+    @property
+    def _axis_std(self) -> float:
         return (self.spec.centre_offset_std or 0) / self.spec.detector_spacing
 
 

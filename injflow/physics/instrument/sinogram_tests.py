@@ -30,7 +30,9 @@ class Misfit:
     @cached_property
     def slopes(self) -> Tensor:
         """How the fitted values change as a view moves up the detector."""
-        return -windows(self.fitted, 3, DETECTORS) @ self.fitted.new_tensor([-0.5, 0, 0.5])
+        if self.fitted.shape[DETECTORS] < 2:
+            return torch.zeros_like(self.fitted)
+        return -torch.gradient(self.fitted, dim=DETECTORS)[0]
 
     @cached_property
     def precision(self) -> Tensor:
@@ -88,6 +90,11 @@ def excess(ratios: Tensor) -> float:
 def beyond_neighbours(profile: Tensor) -> Tensor:
     """A value for each detector, less the median of those about it."""
     return profile - medians(profile[None, :, None], 9, DETECTORS).flatten()
+
+
+def largest_nearby(profile: Tensor) -> Tensor:
+    """The largest of each detector's value and its two neighbours'."""
+    return windows(profile[None, :, None], 3, DETECTORS).amax(-1).flatten()
 
 
 def windows(values: Tensor, size: int, axis: int) -> Tensor:
