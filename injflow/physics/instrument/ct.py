@@ -24,7 +24,7 @@ LIMITS = {"spot": 3.5, "stripe left": 0.7, "stripe read": 1.5, "dose": 0.75, "sh
 _SUSPECT, _MOST_SUSPECTS = 4.0, 0.1
 """Once a scan shows zingers, a reading is a suspect from that many standard deviations on, up to this share of all."""
 _LOOSE_AXIS = 0.1
-"""In detectors. An axis with a larger standard error is fitted, whatever the residual shows."""
+"""In detectors, or in pixels if those are wider. An axis with a larger standard error is fitted, whatever the residual shows."""
 _SLIGHT_AXIS = 0.02
 """The pixels' aliasing alone moves the best axis by about so many detectors."""
 _TAILS = 3.0
@@ -234,7 +234,7 @@ class Alignment(CtFault):
         return {"shift": excess((shifts - shifts.median()) / errors), "axis": abs(axis) / error}
 
     def score(self) -> float:
-        return max(super().score(), self._axis_std / _LOOSE_AXIS)
+        return max(super().score(), self._axis_std * min(1, self.spec.geometry.pitch) / _LOOSE_AXIS)
 
     def finding(self) -> str:
         if not self._shaken:
@@ -252,7 +252,7 @@ class Alignment(CtFault):
         if self._axis_std:
             start = (zero + self._axis_seen[0]).clamp(-2, 2)
             size = max(self._axis_std, _LOOSE_AXIS)
-            quantities["axis"] = Quantity(StudentT(_TAILS, zero, size), start, max(size, abs(float(start))) / 3)
+            quantities["axis"] = Quantity(StudentT(_TAILS, zero, size), start, max(size, abs(float(start))))
         if self._shaken:
             start = self._proper(self._shifts_seen[0].clamp(-4, 4))
             size = 2 * float(start.square().mean().sqrt()) + _SLIGHT_AXIS
@@ -295,7 +295,13 @@ class Alignment(CtFault):
         return super().reported({name: each + self.centre * (name == "axis") for name, each in values.items()}, stds)
 
     def _shifts(self, values: Values) -> Tensor:
-        return torch.as_tensor(sum(self._proper(value) if value.ndim else value for value in values.values()))
+        """The part that only moves the image gets no gradient. It would only show how the fit's image lags behind."""
+        shifts = self._basis.new_zeros(len(self._basis))
+        if "view_shift" in values:
+            shifts = self._proper(values["view_shift"])
+        if "axis" in values:
+            shifts = shifts + values["axis"] * self._common + values["axis"].detach() * (1 - self._common)
+        return shifts
 
     def _proper(self, shifts: Tensor) -> Tensor:
         return shifts - self._basis @ (self._basis.T @ shifts)
@@ -308,15 +314,21 @@ class Alignment(CtFault):
         return self.residuals.noise.new_tensor(np.linalg.qr(columns).Q)
 
     @cached_property
+    def _common(self) -> Tensor:
+        """What no move of the image can take up of a shift of all views by 1. In a half turn, that is little."""
+        moves = self._basis[:, :2]
+        return 1 - moves @ moves.sum(0)
+
+    @cached_property
     def _shifts_seen(self) -> tuple[Tensor, Tensor]:
         shifts, errors = self.misfit.amounts(self.misfit.slopes, DETECTORS)
         return self.as_scanned(shifts), self.as_scanned(errors)
 
     @cached_property
     def _axis_seen(self) -> tuple[float, float]:
-        """The common shift, and its standard error. The image has moved so as to take up most of a half turn's."""
-        (shifts, errors), moves = self._shifts_seen, self._basis[:, :2]
-        pattern = (1 - moves @ moves.sum(0)) / errors
+        """The common shift, and its standard error."""
+        shifts, errors = self._shifts_seen
+        pattern = self._common / errors
         information = float(pattern.square().sum()) + 1e-30
         return float((pattern * shifts / errors).sum()) / information, math.hypot(information**-0.5, _SLIGHT_AXIS)
 
