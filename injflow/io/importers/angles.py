@@ -83,7 +83,8 @@ def in_degrees(angles: np.ndarray, name: str, unit: str, settings: ImportSetting
     if 0 < span <= _TURN:
         report.assumed(f"that {name} is in radians, since it spans only {span:.2f}.")
         return np.rad2deg(angles)
-    if span and any(np.allclose(np.abs(np.diff(angles)), step, atol=1e-3) for step in _GOLDEN_STEPS):
+    # 75 views over a half turn are 2.4 degrees apart, and the golden angle is 2.39996 radians.
+    if span and abs(span / (len(angles) - 1) - 2.4) > 1e-5 and _has_golden_steps(angles):
         report.assumed(f"that {name} is in radians, since its step is the golden angle.")
         return np.rad2deg(angles)
     if 0 < span <= _DOUBTFUL_TURNS * _TURN:
@@ -92,6 +93,10 @@ def in_degrees(angles: np.ndarray, name: str, unit: str, settings: ImportSetting
             f"If it is {span / _TURN:.1f} turns, give --angle-unit radians, and otherwise --angle-unit degrees."
         )
     return angles
+
+
+def _has_golden_steps(angles: np.ndarray) -> bool:
+    return any(np.allclose(np.abs(np.diff(angles)), step, atol=1e-3) for step in _GOLDEN_STEPS)
 
 
 def _is_text(stored: np.ndarray | str) -> bool:

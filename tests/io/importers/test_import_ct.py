@@ -142,3 +142,9 @@ def test_generated_discs_fill_the_field_and_have_holes():
     np.testing.assert_allclose(filled.mean((1, 2)), np.pi / 4 * 0.92**2, rtol=0.09)
     holes = [scipy.ndimage.label(one)[1] for one in filled & ~solid]
     assert 1 <= min(holes) < max(holes) <= 10
+
+
+@pytest.mark.parametrize(("step", "degrees"), [(2.4, 2.4), (np.pi * (3 - 5**0.5), 137.50776)])
+def test_a_step_of_2_4_degrees_is_not_the_golden_angle_in_radians(step, degrees):
+    np.savez("scan.npz", sinogram=sinogram(np.arange(75) * degrees, 31.5), angles=np.arange(75) * step)
+    assert imported("scan.npz --size 8 --centre 31.5 --noise-std 0.01")[0].operator.array[1] == pytest.approx(degrees)
