@@ -33,6 +33,8 @@ from injflow.physics.specs import Ct
 
 TESTS = (ct.Zingers, ct.Gains, ct.Dose, ct.Alignment)
 FALSE_ALARMS = 0.01
+FLICKER, WOBBLE = 0.002, 0.02
+"""Even a sound instrument's dose varies by this share, and its views shift by so many detectors."""
 QUANTITIES = ("zingers", "detector_gain", "dose", "view_shift", "axis")
 
 
@@ -49,7 +51,7 @@ class Setup:
     seed: int
 
     @classmethod
-    def random(cls, seed: int, least_views: int = 16) -> "Setup":
+    def random(cls, seed: int, least_views: int = 8) -> "Setup":
         rng = np.random.default_rng(seed)
         detectors, fan = int(rng.choice([48, 64, 64, 80, 96])), seed % 5 == 4
         views = round(np.exp(rng.uniform(np.log(least_views), np.log(180))))
@@ -77,12 +79,17 @@ class Setup:
             return shifts - idle @ np.linalg.lstsq(idle, shifts)[0]
         return np.array(size * rng.choice([-1, 1]))
 
+    def unsteadiness(self) -> dict[str, np.ndarray]:
+        rng, views = np.random.default_rng([self.seed, 3]), len(self.degrees)
+        return {"dose": rng.normal(0, FLICKER, views), "view_shift": rng.normal(0, WOBBLE, views)}
+
     def scan(self, **faults: np.ndarray) -> ScanBatch:
         """As import gives it. An error of the `axis` is put into the operator afterwards."""
         rng, zero = np.random.default_rng([self.seed, 2]), np.zeros(1)
-        axis = self.axis + faults.get("view_shift", zero)
+        faults |= {name: faults.get(name, 0) + slight for name, slight in self.unsteadiness().items()}
+        axis = self.axis + faults["view_shift"]
         through = self.phantom.transmission(self.degrees, self.detectors, axis, self.source)
-        through = through * np.exp(faults.get("dose", zero) + faults.get("detector_gain", zero)[:, None])
+        through = through * np.exp(faults["dose"] + faults.get("detector_gain", zero)[:, None])
         counts = rng.poisson(self.photons * (through + faults.get("zingers", zero)))
         if self.source == np.inf:
             with tempfile.TemporaryDirectory() as folder:
@@ -177,6 +184,7 @@ class Trial:
 
 def _truth(setup: Setup, name: str, fault: np.ndarray, scan: ScanBatch, fitted: dict[str, np.ndarray]) -> np.ndarray:
     """What the fit should report, given what import has taken for air."""
+    fault = fault + setup.unsteadiness().get(name, 0)
     through = setup.phantom.transmission(setup.degrees, setup.detectors, setup.axis, setup.source)
     if name == "axis":
         return np.array(setup.axis)
@@ -192,9 +200,13 @@ def targets(count: int, names: list[str]) -> None:
     stills = [setup.psnr(solved(setup.scan(), correct=False)) for setup in setups]
     rows: list[dict[str, object]] = []
     for name in names:
-        trials = [Trial.of(setup, name if name in QUANTITIES else None, still) for setup, still in zip(setups, stills, strict=True)]
+        trials = [
+            Trial.of(setup, name if name in QUANTITIES else None, still)
+            for setup, still in zip(setups, stills, strict=True)
+        ]
         for setup, trial in zip(setups, trials, strict=True):
-            print(f"{name} {setup.seed}: {trial.loss_before:.2f} to {trial.loss_after:.2f} dB, trusted {trial.trusted}. {trial.corrections}", file=sys.stderr)
+            losses = f"{trial.loss_before:.2f} to {trial.loss_after:.2f} dB"
+            print(f"{name} {setup.seed}: {losses}, trusted {trial.trusted}. {trial.corrections}", file=sys.stderr)
         errors, stds = (np.concatenate([getattr(trial, part) for trial in trials]) for part in ("errors", "stds"))
         spoilt = [trial.trusted for trial in trials if trial.loss_after >= 3]
         rows.append(

@@ -52,7 +52,10 @@ def import_ct(source: Sinograms, settings: ImportSettings, report: Report) -> Im
     samples = np.concatenate([source.read(index, index + 1) for index in spread])
     samples = without_spots(samples[..., order])[..., np.argsort(order)]
     if air := air_level(samples.mean(0), degrees):
-        report.did(f"Air measured {air:.3g}, as when the views and the flat field differ in dose. That was subtracted.")
+        report.did(
+            f"Subtracted {air:.3g}, which the rays beside the object measure. That comes of another dose than the flat "
+            "field's, or of an even layer of matter."
+        )
         samples = samples - air
     centre, centre_std = _centre(source, samples, settings, report)
     if len(views) < len(degrees):

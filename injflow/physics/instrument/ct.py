@@ -10,21 +10,33 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Cauchy, Normal, StudentT
+from torch.distributions import Cauchy, StudentT
 
 from injflow.physics.instrument.base import Fault, Quantity, Round, Values
 from injflow.physics.instrument.readings import Readings
-from injflow.physics.instrument.sinogram_tests import ALIASING, DETECTORS, VIEWS, Misfit, beyond_neighbours, excess, largest_nearby, medians, windows
+from injflow.physics.instrument.sinogram_tests import (
+    ALIASING,
+    DETECTORS,
+    VIEWS,
+    Misfit,
+    beyond_neighbours,
+    excess,
+    largest_nearby,
+    medians,
+    windows,
+)
 from injflow.physics.noise import GaussianNoise
 from injflow.physics.scans import ScanBatch
 from injflow.physics.specs.ct import Ct
 
-LIMITS = {"spot": 3.5, "stripe left": 0.7, "stripe read": 1.5, "dose": 0.75, "shift": 0.7, "axis": 2.5}
+LIMITS = {"spot": 2.1, "stripe left": 0.84, "stripe read": 0.96, "dose": 1.4, "shift": 1.05, "axis": 1.9}
 """Each statistic's, such that each fault's test flags one clean simulated scan in a hundred (`instrument_ct.py`)."""
 _SUSPECT, _MOST_SUSPECTS = 4.0, 0.1
 """Once a scan shows zingers, a reading is a suspect from that many standard deviations on, up to this share of all."""
+_DILUTING = 100
+"""Beyond about so many views, a zinger's streak fades into the noise of the others, and must be larger to matter."""
 _LOOSE_AXIS = 0.1
-"""In detectors, or in pixels if those are wider. An axis with a larger standard error is fitted, whatever the residual shows."""
+"""In detectors, or in pixels if those are wider. An axis with a larger standard error is always fitted."""
 _SLIGHT_AXIS = 0.02
 """The pixels' aliasing alone moves the best axis by about so many detectors."""
 _TAILS = 3.0
@@ -86,7 +98,7 @@ class Zingers(CtFault):
         """A small feature of the object can stand out twice as far as noise does, but the estimate explains it."""
         misfit = self.misfit
         unexplained = self.as_scanned(misfit.errors.abs() / misfit.noise.maximum(misfit.local_scale(misfit.errors) / 2))
-        return {"spot": float(unexplained.minimum(self._ratios / 2).max())}
+        return {"spot": float(unexplained.minimum(self._ratios / 2).max()) / math.sqrt(1 + len(self.order) / _DILUTING)}
 
     def finding(self) -> str:
         return (
@@ -152,7 +164,10 @@ class Gains(CtFault):
     """
 
     def statistics(self) -> dict[str, float]:
-        return {"stripe left": excess(torch.div(*self._in_errors)), "stripe read": excess(torch.div(*self._in_readings))}
+        return {
+            "stripe left": excess(torch.div(*self._in_errors)),
+            "stripe read": excess(torch.div(*self._in_readings)),
+        }
 
     def finding(self) -> str:
         return (
@@ -183,8 +198,7 @@ class Gains(CtFault):
     @cached_property
     def _in_readings(self) -> tuple[Tensor, Tensor]:
         """The same for the readings. With few views, the estimate draws the ring and leaves little of it over."""
-        stripes, errors = self.misfit.stripes
-        return stripes, errors.hypot(self._opposite)
+        return self.misfit.lone_stripes, self.misfit.stripes[1].hypot(self._opposite)
 
     @cached_property
     def _opposite(self) -> Tensor:

@@ -71,6 +71,14 @@ class Misfit:
         noise = self.noise.amin(0).median(VIEWS).values
         return beyond_neighbours(usual), spread.maximum(noise) * math.sqrt(2 / bumps.shape[VIEWS] + _SLIGHT)
 
+    @cached_property
+    def lone_stripes(self) -> Tensor:
+        """`stripes`, as far as they also stand out from the slope on each side. An edge does from only one."""
+        near = windows(self.readings, 5, DETECTORS)
+        sides = (near @ near.new_tensor([[1.0, -2, 1, 0, 0], [0, 0, 1, -2, 1]]).T).mean(0).median(1).values
+        stripes = self.stripes[0]
+        return stripes.sign() * stripes.abs().minimum((stripes.sign()[:, None] * sides).amin(1).clamp(min=0))
+
     def local_scale(self, values: Tensor) -> Tensor:
         """The spread of the values about each reading, with its neighbours' noise. A few large ones are ignored."""
         spread = medians(medians(values.abs(), 7, VIEWS), 7, DETECTORS) / _MEDIAN_OF_NORMAL
@@ -101,7 +109,9 @@ def windows(values: Tensor, size: int, axis: int) -> Tensor:
     """Along a new last axis, the neighbourhood of each value (C, detectors, views). The ends are mirrored if long."""
     margins = (size // 2,) * 2
     mode = "reflect" if values.shape[axis] > size // 2 else "replicate"
-    return nn.functional.pad(values, (*margins, 0, 0) if axis == VIEWS else (0, 0, *margins), mode).unfold(axis, size, 1)
+    return nn.functional.pad(values, (*margins, 0, 0) if axis == VIEWS else (0, 0, *margins), mode).unfold(
+        axis, size, 1
+    )
 
 
 def medians(values: Tensor, size: int, axis: int) -> Tensor:

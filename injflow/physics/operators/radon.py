@@ -67,9 +67,10 @@ class Radon(LinearOperator):
         return ramp_filtered(y, self.geometry)
 
     def naive(self, y: Tensor) -> Tensor:
-        if self.geometry.source_distance == math.inf and self.geometry.pitch <= 1:
+        geometry = self.geometry
+        if geometry.source_distance == math.inf and geometry.pitch <= 1 and not geometry.is_half_acquisition:
             return self._back_projected(self.precondition(y))
-        return filtered_back_projection(y, self.geometry)
+        return filtered_back_projection(y, geometry)
 
     def groups(self, y: Tensor) -> Groups:
         return Groups.of_views(y)

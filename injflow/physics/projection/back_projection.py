@@ -1,6 +1,7 @@
 """Filtered back-projection, in which each pixel reads each view by linear interpolation."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,6 +18,8 @@ _MOST_READINGS = 2**24
 
 def filtered_back_projection(y: Tensor, geometry: Geometry) -> Tensor:
     """Images (B, C, H, H) from line integrals (B, C, detectors, angles), with no projector to build."""
+    if geometry.is_half_acquisition:
+        y, geometry = _on_whole_detector(y, geometry)
     return _back_project(ramp_filtered(y, geometry), geometry) / geometry.pitch
 
 
@@ -24,6 +27,16 @@ def ramp_filtered(y: Tensor, geometry: Geometry) -> Tensor:
     """Ramp-filter each view of y (…, detectors, angles), with a fan's cosine weights and the angular step."""
     slant = torch.from_numpy(np.hypot(1, geometry.crossings / geometry.source_distance)).to(y)
     return RampFilter(dtype=y.dtype)(y / slant[:, None]) * (math.pi / 2 / len(geometry.degrees))
+
+
+def _on_whole_detector(y: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:
+    """A half acquisition with zeros for its short side, and weights that count each line twice in all (Wang, 2002)."""
+    first, last = geometry.crossings[[0, -1]]
+    side, added = np.sign(first + last), round(abs(first + last) / geometry.pitch)
+    weights = 1 + np.sin(np.pi / 2 * (side * geometry.crossings / min(-first, last)).clip(max=1))
+    padded = nn.functional.pad(y * y.new_tensor(weights)[:, None], (0, 0, *((added, 0) if side > 0 else (0, added))))
+    offset = geometry.centre_offset + float(side) * added / 2 * geometry.detector_spacing
+    return padded, replace(geometry, detector_count=geometry.detector_count + added, centre_offset=offset)
 
 
 def _back_project(filtered: Tensor, geometry: Geometry) -> Tensor:

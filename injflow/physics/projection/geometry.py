@@ -63,6 +63,14 @@ class Geometry:
         steps = np.arange(self.detector_count) - (self.detector_count - 1) / 2
         return (steps * self.detector_spacing - self.centre_offset) / self.magnification
 
+    @property
+    def is_half_acquisition(self) -> bool:
+        """Whether a whole turn sees the image's outer part on only one side of the axis, which is far off centre."""
+        near, far = sorted((-self.crossings[0], self.crossings[-1]))
+        return bool(
+            np.ptp(self.degrees) > 270 and 0 < near < 0.8 * min(far, self.side / 2) and 0.95 * far < self.side / 2
+        )
+
     def shadow(self, crossings: np.ndarray) -> np.ndarray:
         """Which rays (views, crossings) of a parallel beam can meet the bilinear image."""
         cos, sin = np.cos(self.radians)[:, None], np.sin(self.radians)[:, None]
