@@ -36,7 +36,7 @@ def correct(prior: GridPrior, scan: ScanBatch, residuals: Residuals, settings: R
         tried |= set(map(type, chosen))
         if (correction := fit(prior, scan, chosen, settings.fixed or (), settings.seed)) is None:
             continue
-        corrected = correction.corrected()
+        corrected = correction.absorbed().corrected()
         [prepared] = Preparation(corrected, prior.scale, settings.seed)()
         checked = Checked.of(prior, prepared, settings)
         if log_error(after := checked.residuals(0)) < log_error(residuals):

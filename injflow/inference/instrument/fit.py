@@ -68,6 +68,14 @@ class Correction:
             scan = fault.revised(scan, self._own(fault, self.means))
         return scan
 
+    def absorbed(self) -> "Correction":
+        """The same correction, made in the operator as far as it can be. That is exact, but cannot be fitted."""
+        scan, means = self.scan, dict(self.means)
+        for fault in self.faults:
+            scan, left = fault.absorbed(scan, self._own(fault, means))
+            means.update(left)
+        return replace(self, scan=scan, means=means)
+
     def anchored(self) -> "Correction":
         means, stds = dict(self.means), dict(self.stds)
         for fault in self.faults:

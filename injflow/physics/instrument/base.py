@@ -107,6 +107,10 @@ class Fault(ABC):
         """The corrected scan, with whatever the correction changes beside its readings, such as their noise."""
         return scan
 
+    def absorbed(self, scan: ScanBatch, values: Values) -> tuple[ScanBatch, Values]:
+        """The scan with whatever its operator can hold exactly, and the values that are left to undo."""
+        return scan, values
+
     def anchored(self, values: Values, stds: Values) -> tuple[Values, Values]:
         """The fitted values and their standard deviations, as they are applied and reported."""
         return values, stds
