@@ -32,7 +32,9 @@ def correct(prior: GridPrior, scan: ScanBatch, residuals: Residuals, settings: R
     outcome = Outcome(shown_faults(scan, residuals, settings.shots))
     tried: set[type[Fault]] = set()
     while settings.correct and (untried := [fault for fault in outcome.faults if type(fault) not in tried]):
-        chosen = [fault for fault in untried if fault.hides_others] or untried
+        highest = max(fault.score() for fault in untried)
+        clear = [fault for fault in untried if fault.score() >= fault.least_share * highest]
+        chosen = [fault for fault in untried if fault.hides_others] or clear
         tried |= set(map(type, chosen))
         if (correction := fit(prior, scan, chosen, settings.fixed or (), settings.seed)) is None:
             continue

@@ -79,6 +79,8 @@ class Fault(ABC):
     """Faults that are fitted together take the longest of their schedules."""
     hides_others: ClassVar[bool] = False
     """Whether it spoils the other tests, so that it is corrected alone and before them."""
+    least_share: ClassVar[float] = 0.0
+    """Below this share of another fault's score it may be that one's side effect, and waits for its correction."""
 
     def __init__(self, scan: ScanBatch, residuals: Residuals, shots: int | None = None) -> None:
         self.scan, self.residuals, self.shots = scan, residuals, shots
