@@ -12,7 +12,7 @@ _CUT, _OFTEN = 0.12, 0.1
 """Matter needs room if it gives that share of its view's peak, in this share of the views. A table gives less, and
 the corners of a square field hold enough of it."""
 _MARGIN, _WIDEST = 1.3, 3.0
-"""Over the object's extrapolated reach, which a dense core or a hollow shortens, and over the radius that was seen."""
+"""Over the object's extrapolated reach, which a dense core shortens, and over the radius that was seen."""
 
 
 def air_level(sinogram: np.ndarray, degrees: np.ndarray) -> float:
@@ -64,8 +64,8 @@ def _matter(sinogram: np.ndarray) -> np.ndarray:
 
 
 def _extrapolated(sinogram: np.ndarray, places: np.ndarray) -> float:
-    """How far from the axis the views would end if each were a uniform ellipse's, whose square is a parabola."""
-    curvature, slope, height = np.polyfit(places, sinogram.clip(min=0) ** 2, 2)
-    bend = (-curvature).clip(min=1e-9 * np.abs(height).max())
-    reach = (abs(slope) + np.sqrt((slope**2 + 4 * bend * height).clip(min=0))) / (2 * bend)
-    return float(np.quantile(reach, 0.75))
+    """How far from the axis the wider views would end, if each were that of a uniform disc about it."""
+    smooth = scipy.ndimage.gaussian_filter1d(sinogram.clip(min=0), 2, 0)
+    shares = sinogram[[0, -1]].clip(min=0) / smooth.max(0).clip(min=1e-30)
+    reach = abs(places[[0, -1], None]) / np.sqrt((1 - shares**2).clip(min=1e-6))
+    return float(np.quantile(reach.max(0), 0.75))

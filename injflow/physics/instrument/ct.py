@@ -35,6 +35,8 @@ _SUSPECT, _MOST_SUSPECTS = 4.0, 0.1
 """Once a scan shows zingers, a reading is a suspect from that many standard deviations on, up to this share of all."""
 _DILUTING = 100
 """Beyond about so many views, a zinger's streak fades into the noise of the others, and must be larger to matter."""
+_ANY_GAIN = 4.0
+"""Any detector may be off by so many times the usual error, whatever its stripe shows."""
 _LOOSE_AXIS = 0.1
 """In detectors, or in pixels if those are wider. An axis with a larger standard error is always fitted."""
 _SLIGHT_AXIS = 0.02
@@ -46,6 +48,7 @@ _ROUNDS = Round(24, (0.06, 0.03)), Round(24, (0.03, 0.015), 0.25)
 
 class CtFault(Fault):
     rounds = _ROUNDS
+    least_share = 0.4
 
     @abstractmethod
     def statistics(self) -> dict[str, float]:
@@ -96,8 +99,7 @@ class Zingers(CtFault):
 
     def statistics(self) -> dict[str, float]:
         """A small feature of the object can stand out twice as far as noise does, but the estimate explains it."""
-        misfit = self.misfit
-        unexplained = self.as_scanned(misfit.errors.abs() / misfit.noise.maximum(misfit.local_scale(misfit.errors) / 2))
+        unexplained = self.as_scanned(self.misfit.errors.abs() / self.misfit.noise)
         return {"spot": float(unexplained.minimum(self._ratios / 2).max()) / math.sqrt(1 + len(self.order) / _DILUTING)}
 
     def finding(self) -> str:
@@ -160,7 +162,8 @@ class Zingers(CtFault):
 class Gains(CtFault):
     """A detector's gain has changed since the flat field, which draws a ring. `detector_gain` is its logarithm.
 
-    The prior is sparse. The edge of a real cylinder about the axis changes every ray inside it, so it is kept.
+    The prior is sparse. The edge of a real cylinder about the axis also keeps to its detectors, and the fit would
+    blunt it. So a gain stays at 0 where the views bend sharply on both sides of the axis, unless its stripe is larger.
     """
 
     def statistics(self) -> dict[str, float]:
@@ -176,18 +179,34 @@ class Gains(CtFault):
         )
 
     def quantities(self, readings: Readings) -> dict[str, Quantity]:
-        (left, errors), (drawn, doubts) = self._in_errors, self._in_readings
-        peaks = drawn.abs() >= largest_nearby(drawn.abs())
-        stripes = drawn.where(peaks & (drawn.abs() > 2 * doubts), left)
-        scale = float(left.abs().median().maximum(errors.median() / 4))
-        step = float(stripes.abs().max()) / 6
-        return {"detector_gain": Quantity(Cauchy(torch.zeros_like(stripes), scale), -stripes, step)}
+        start = -self._stripes * self._free
+        step = max(float(start.abs().max()), self._usual) / 6
+        return {"detector_gain": Quantity(Cauchy(torch.zeros_like(start), self._usual), start, step)}
 
     def undone(self, readings: Readings, values: Values) -> Readings:
-        return Readings(readings.samples + values["detector_gain"][:, None])
+        return Readings(readings.samples + (values["detector_gain"] * self._free)[:, None])
+
+    def anchored(self, values: Values, stds: Values) -> tuple[Values, Values]:
+        return {"detector_gain": values["detector_gain"] * self._free}, stds
 
     def words(self, values: Values) -> str:
         return f"rings, from detectors whose gains were off by up to {values['detector_gain'].abs().max():.1%}"
+
+    @cached_property
+    def _stripes(self) -> Tensor:
+        drawn, errors = self._in_readings
+        return drawn.where(drawn.abs() > 2 * errors, self._in_errors[0])
+
+    @cached_property
+    def _usual(self) -> float:
+        """The size of most detectors' errors."""
+        left, errors = self._in_errors
+        return float(left.abs().median().maximum(errors.median() / 4))
+
+    @cached_property
+    def _free(self) -> Tensor:
+        kinks = largest_nearby(self.misfit.kinks)
+        return self._stripes.abs().clamp(min=_ANY_GAIN * self._usual) > ALIASING * kinks.minimum(self._mirrored(kinks))
 
     @cached_property
     def _in_errors(self) -> tuple[Tensor, Tensor]:
@@ -204,10 +223,13 @@ class Gains(CtFault):
     def _opposite(self) -> Tensor:
         """The largest stripe about each detector's mirror image in the axis. A real ring shows on both sides."""
         stripes, errors = self.misfit.stripes
-        sizes = largest_nearby((stripes.square() - errors.square()).clamp(min=0).sqrt())
-        mirrored = round(2 * self.centre) - torch.arange(len(sizes), device=sizes.device)
-        seen = mirrored.clamp(0, len(sizes) - 1)
-        return sizes[seen].where(seen == mirrored, sizes)
+        return self._mirrored(largest_nearby((stripes.square() - errors.square()).clamp(min=0).sqrt()))
+
+    def _mirrored(self, profile: Tensor) -> Tensor:
+        """Each detector's value at its mirror image in the axis, or its own where that is off the detector."""
+        mirrored = round(2 * self.centre) - torch.arange(len(profile), device=profile.device)
+        seen = mirrored.clamp(0, len(profile) - 1)
+        return profile[seen].where(seen == mirrored, profile)
 
 
 class Dose(CtFault):
@@ -287,11 +309,15 @@ class Alignment(CtFault):
         places = (torch.arange(last + 1).to(noise_std)[:, None] + self._shifts(values)).expand(noise_std.shape)
         nearest, beyond = places.round().clamp(0, last).long(), (places - places.clamp(0, last)).abs()
         slopes = self.as_scanned(self.misfit.slopes).gather(DETECTORS, nearest)
-        scan = _with_noise(scan, noise_std.gather(DETECTORS, nearest).hypot(beyond * slopes))
+        return _with_noise(scan, noise_std.gather(DETECTORS, nearest).hypot(beyond * slopes))
+
+    def absorbed(self, scan: ScanBatch, values: Values) -> tuple[ScanBatch, Values]:
+        """The operator takes the axis, as known. Interpolation would make sharp edges ring."""
         if "axis" not in values:
-            return scan
-        known = self.spec.parts() | {"centre_offset_std": None}
-        return scan.changed(operator=Ct.from_parts(self.spec.image_shape, known))
+            return scan, values
+        offset = self.spec.centre_offset + float(values["axis"]) * self.spec.detector_spacing
+        parts = self.spec.parts() | {"centre_offset": offset, "centre_offset_std": None}
+        return scan.changed(operator=Ct.from_parts(scan.image_shape, parts)), {**values, "axis": 0 * values["axis"]}
 
     def words(self, values: Values) -> str:
         parts = []

@@ -79,6 +79,12 @@ class Misfit:
         stripes = self.stripes[0]
         return stripes.sign() * stripes.abs().minimum((stripes.sign()[:, None] * sides).amin(1).clamp(min=0))
 
+    @cached_property
+    def kinks(self) -> Tensor:
+        """By how much the views' slope usually changes about each detector. A lone stripe does not change it."""
+        near = windows(self.readings, 7, DETECTORS).diff()
+        return (near[..., :3].median(-1).values - near[..., 3:].median(-1).values).mean(0).median(VIEWS).values.abs()
+
     def local_scale(self, values: Tensor) -> Tensor:
         """The spread of the values about each reading, with its neighbours' noise. A few large ones are ignored."""
         spread = medians(medians(values.abs(), 7, VIEWS), 7, DETECTORS) / _MEDIAN_OF_NORMAL
