@@ -173,7 +173,7 @@ class Trial:
         times.append(time.process_time())
         errors = stds = np.zeros(0)
         if name and name in (fitted := {key: part[0].numpy() for key, part in after.instrument.items()}):
-            errors = np.ravel(fitted[name] - _truth(setup, name, faults[name], scan, fitted))
+            errors = np.ravel(fitted[name] - _truth(setup, name, faults[name], fitted))
             stds = np.ravel(fitted[f"{name}_std"])
         assert after.verdict is not None
         assert after.corrections is not None
@@ -182,8 +182,8 @@ class Trial:
         return cls(*losses, after.verdict[0] == "trusted", after.corrections[0], ratio, errors, stds)
 
 
-def _truth(setup: Setup, name: str, fault: np.ndarray, scan: ScanBatch, fitted: dict[str, np.ndarray]) -> np.ndarray:
-    """What the fit should report, given what import has taken for air."""
+def _truth(setup: Setup, name: str, fault: np.ndarray, fitted: dict[str, np.ndarray]) -> np.ndarray:
+    """What the fit should report."""
     fault = fault + setup.unsteadiness().get(name, 0)
     through = setup.phantom.transmission(setup.degrees, setup.detectors, setup.axis, setup.source)
     if name == "axis":
@@ -191,7 +191,7 @@ def _truth(setup: Setup, name: str, fault: np.ndarray, scan: ScanBatch, fitted: 
     if name == "zingers":
         return -np.log1p(fault / through)[tuple(fitted["zingers_at"].astype(int).T)]
     if name == "dose":
-        return fault - np.mean(scan.y[0, 0] + np.log(through) + fault, where=through > 0.3)
+        return fault - fault.mean()
     return fault
 
 
@@ -257,7 +257,7 @@ def picture(path: Path) -> None:
         axes.set_title(title, fontsize=10)
         axes.set_axis_off()
     figure.savefig(path, dpi=90)
-    print(results["default"].corrections, results["default"].verdict)
+    print(results["default"].corrections, results["default"].reasons)
 
 
 def main() -> None:

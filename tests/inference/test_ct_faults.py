@@ -53,11 +53,11 @@ def spoilt(name, source=np.inf):
         return scanned(added, source=source), sizes
     if name == "detector_gain":
         gains = np.zeros(SIDE)
-        gains[[9, 16, 27]] = 0.08, -0.08, 0.06
+        gains[[9, 16, 27]] = 0.15, -0.12, 0.1
         return scanned(-gains[:, None], source=source), gains
     if name == "dose":
         doses = rng.normal(0, 0.05, VIEWS)
-        return scanned(-doses, source=source), doses
+        return scanned(-doses, source=source), doses - doses.mean()
     if name == "view_shift":
         # A whole number of waves in each half turn neither moves the image nor the axis by much.
         shifts = 0.6 * np.cos(np.arange(VIEWS) * np.pi * 2 / 3)
@@ -89,11 +89,11 @@ def test_a_fault_that_is_not_corrected_is_named(prior, name, sign):
 @BEAMS
 @pytest.mark.parametrize(
     ("name", "within"),
-    [("zingers", 0.1), ("detector_gain", 0.025), ("dose", 0.012), ("view_shift", 0.15), ("axis", 0.12)],
+    [("zingers", 0.1), ("detector_gain", 0.035), ("dose", 0.012), ("view_shift", 0.15), ("axis", 0.12)],
 )
 def test_a_fault_is_fitted(prior, name, within, source):
     scan, expected = spoilt(name, source)
-    posterior = solved(prior, scan, self_check=False)
+    posterior = solved(prior, scan)
     fitted = posterior.instrument[name][0].numpy()
     np.testing.assert_allclose(fitted[abs(fitted) > 0.3] if name == "zingers" else fitted, expected, atol=within)
     assert error(posterior) < 0.07

@@ -94,7 +94,7 @@ class CtFault(Fault):
 class Zingers(CtFault):
     """A stray photon or a dropout spoils a lone reading. Each suspect gets an error whose prior has heavy tails."""
 
-    rounds = (Round(16, (0.03, 0.015)),)
+    rounds = (Round(8, (0.04, 0.025)), Round(12, (0.025, 0.015), 0.5))
     hides_others = True
 
     def statistics(self) -> dict[str, float]:
@@ -205,8 +205,11 @@ class Gains(CtFault):
 
     @cached_property
     def _free(self) -> Tensor:
+        (left, _), (drawn, errors) = self._in_errors, self._in_readings
         kinks = largest_nearby(self.misfit.kinks)
-        return self._stripes.abs().clamp(min=_ANY_GAIN * self._usual) > ALIASING * kinks.minimum(self._mirrored(kinks))
+        one_sided = drawn.abs() - self._mirrored(largest_nearby(drawn.abs()))
+        sizes = left.abs().maximum(2 * one_sided).clamp(min=_ANY_GAIN * self._usual)
+        return (sizes > ALIASING * kinks.minimum(self._mirrored(kinks))) | (drawn.abs() > 2 * errors)
 
     @cached_property
     def _in_errors(self) -> tuple[Tensor, Tensor]:
@@ -233,7 +236,10 @@ class Gains(CtFault):
 
 
 class Dose(CtFault):
-    """The beam's strength differs between views. `dose` is its logarithm, over the flat field's."""
+    """The beam's strength differs between views. `dose` is its logarithm.
+
+    What all views share is corrected too, but is not reported: import has set it already, and the fit hardly sees it.
+    """
 
     def statistics(self) -> dict[str, float]:
         offsets, errors = self.misfit.amounts(1.0, DETECTORS)
@@ -254,7 +260,10 @@ class Dose(CtFault):
         return Readings(readings.samples + values["dose"])
 
     def words(self, values: Values) -> str:
-        return f"changes of up to {values['dose'].abs().max():.1%} in the views' dose"
+        return f"changes of up to {(values['dose'] - values['dose'].mean()).abs().max():.1%} in the views' dose"
+
+    def reported(self, values: Values, stds: Values) -> dict[str, Tensor]:
+        return super().reported({"dose": values["dose"] - values["dose"].mean()}, stds)
 
 
 class Alignment(CtFault):

@@ -81,9 +81,11 @@ class Misfit:
 
     @cached_property
     def kinks(self) -> Tensor:
-        """By how much the views' slope usually changes about each detector. A lone stripe does not change it."""
+        """By how much the slope changes about each detector in nearly every view. A lone stripe does not change it."""
         near = windows(self.readings, 7, DETECTORS).diff()
-        return (near[..., :3].median(-1).values - near[..., 3:].median(-1).values).mean(0).median(VIEWS).values.abs()
+        changes = (near[..., :3].median(-1).values - near[..., 3:].median(-1).values).mean(0)
+        usual = changes.median(VIEWS).values
+        return (usual.abs() - (changes - usual[:, None]).abs().median(VIEWS).values / _MEDIAN_OF_NORMAL).clamp(min=0)
 
     def local_scale(self, values: Tensor) -> Tensor:
         """The spread of the values about each reading, with its neighbours' noise. A few large ones are ignored."""
