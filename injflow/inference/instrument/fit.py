@@ -63,7 +63,18 @@ class Correction:
         return reduce(step, self.faults, self.readings)
 
     def corrected(self, sides: tuple[int, ...] | None = None) -> ScanBatch:
-        return self.undone(self.means).as_scan(self.scan, sides)
+        scan = self.undone(self.means).as_scan(self.scan, sides)
+        for fault in self.faults:
+            scan = fault.revised(scan, self._own(fault, self.means))
+        return scan
+
+    def absorbed(self) -> "Correction":
+        """The same correction, made in the operator as far as it can be. That is exact, but cannot be fitted."""
+        scan, means = self.scan, dict(self.means)
+        for fault in self.faults:
+            scan, left = fault.absorbed(scan, self._own(fault, means))
+            means.update(left)
+        return replace(self, scan=scan, means=means)
 
     def anchored(self) -> "Correction":
         means, stds = dict(self.means), dict(self.stds)

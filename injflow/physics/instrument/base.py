@@ -79,6 +79,8 @@ class Fault(ABC):
     """Faults that are fitted together take the longest of their schedules."""
     hides_others: ClassVar[bool] = False
     """Whether it spoils the other tests, so that it is corrected alone and before them."""
+    least_share: ClassVar[float] = 0.0
+    """Below this share of another fault's score it may be that one's side effect, and waits for its correction."""
 
     def __init__(self, scan: ScanBatch, residuals: Residuals, shots: int | None = None) -> None:
         self.scan, self.residuals, self.shots = scan, residuals, shots
@@ -102,6 +104,14 @@ class Fault(ABC):
     @abstractmethod
     def words(self, values: Values) -> str:
         """What was corrected, to follow "Corrected"."""
+
+    def revised(self, scan: ScanBatch, values: Values) -> ScanBatch:
+        """The corrected scan, with whatever the correction changes beside its readings, such as their noise."""
+        return scan
+
+    def absorbed(self, scan: ScanBatch, values: Values) -> tuple[ScanBatch, Values]:
+        """The scan with whatever its operator can hold exactly, and the values that are left to undo."""
+        return scan, values
 
     def anchored(self, values: Values, stds: Values) -> tuple[Values, Values]:
         """The fitted values and their standard deviations, as they are applied and reported."""
