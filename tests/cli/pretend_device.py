@@ -101,6 +101,8 @@ class Literals(TorchFunctionMode):
         keywords = dict(keywords or {})
         if function is torch.Tensor.new_tensor:
             return torch.tensor(arguments[1]).to(arguments[0])
+        if function is torch.unravel_index:
+            return tuple(each.to(arguments[0].device) for each in function(arguments[0].cpu(), **keywords))
         if function in (torch.tensor, torch.as_tensor) and (device := keywords.pop("device", None)):
             return function(*tree_map_only(Elsewhere, lambda tensor: tensor.inner, arguments), **keywords).to(device)
         return function(*arguments, **keywords)

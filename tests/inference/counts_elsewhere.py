@@ -12,15 +12,26 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("", "cli"))
+import ct_scans
+import faulty_mri
 from batches import KINDS, SETTINGS, scans_of
 from pretend_device import DEVICE, Elsewhere, Factories, Literals, waits_for
 
 import injflow
 from injflow.core import graphs
 from injflow.inference.batches import bytes_each
+from injflow.inference.grid.checked import Checked
 from injflow.inference.instrument import correct
+from injflow.inference.instrument.fit import fit
+from injflow.inference.preparation import Preparation
 from injflow.inference.reconstruct import reconstruct
 from injflow.model.grid import prior as grid_prior
+from injflow.physics.instrument import FAULTS
+from injflow.physics.instrument.base import Round
+from injflow.physics.noise import GaussianNoise
+from injflow.physics.scans import ScanBatch
+from injflow.physics.specs import Ct
+from injflow.physics.specs.non_cartesian import radial
 
 SOLVES = {"advance", "conjugate_gradients", "deviations"}
 SHOWN_FAULTS = correct.shown_faults
@@ -121,10 +132,45 @@ def replayed(prior):
     return {"difference": difference(reconstruct(prior, scans, SETTINGS), expected), "records": Record.made}
 
 
+def faulty_scans():
+    shifted = faulty_mri.moved(np.array([[0, 0], [1, -1]]), np.array([0, 2.0]))
+    shifted[:, 9, 12] += 3
+    spokes = radial(16, (faulty_mri.SIDE,) * 2)
+    delayed = faulty_mri.on_trajectory(faulty_mri.sampled(spokes - np.diff(spokes, axis=1)[:, :1] / 2), spokes)
+    rng, degrees = np.random.default_rng(0), np.arange(32) * 180 / 32
+    y = ct_scans.integrals(degrees, 32, 15.5 + rng.normal(0, 0.5, 32), 13) + rng.normal(0, 0.01, (32, 32))
+    y += rng.normal(0, 0.1, 32) + 0.3 * (np.arange(32) == 11)[:, None]
+    y[20, 7] -= 3
+    spec = Ct((1, 32, 32), degrees, 32, axis_position=15.5, centre_offset_std=0.3)
+    sinogram = ScanBatch(y[None, None].astype(np.float32), GaussianNoise(np.array(0.01)), spec)
+    return [faulty_mri.cartesian(shifted, shots=(faulty_mri.COLUMNS[:1].cumsum(1) - 1) % 2), delayed, sinogram]
+
+
+def fitted(prior, scans):
+    """Every fault's quantities after two steps of its fit, whether or not its test asks for that."""
+    found = {}
+    for scan in scans:
+        [prepared] = Preparation(scan, prior.scale)()
+        checked, scan = Checked.of(prior, prepared, SETTINGS), scan.take(slice(1))
+        for kind in FAULTS[scan.operator.kind]:
+            fault = kind(scan, checked.residuals(0))
+            fault.rounds = (Round(2, (0.03, 0.03), 0.1, 32),)
+            if correction := fit(prior, scan, [fault], (), 0):
+                [prepared] = Preparation(correction.absorbed().corrected(), prior.scale)()
+                after = Checked.of(prior, prepared, SETTINGS.model_copy(update={"steps": 1, "self_check": False}))
+                correct.log_error(after.residuals(0))
+                correct.doubt(prior, correct.Outcome([], (correction,), after), 1, 0)
+                found |= {name: values.cpu() for name, values in correction.reported().items()}
+    return found
+
+
 if __name__ == "__main__":
     grid_prior.has_bfloat16 = lambda device: False
     batches = {kind: (scans_of(kind, 1), scans_of(kind, 16)) for kind in KINDS}
     on_cpu = {kind: reconstruct(injflow.load_prior(), many, SETTINGS) for kind, (_, many) in batches.items()}
+    faulty = faulty_scans()
+    with torch.no_grad():
+        quantities = fitted(injflow.load_prior(), faulty)
     with Factories(), Literals():
         builtin, found = injflow.load_prior().to(DEVICE), {}
         # What is made once for a process is not counted.
@@ -134,4 +180,7 @@ if __name__ == "__main__":
             found[kind] = {"1": counted(builtin, single), "16": counted(builtin, many, expected=on_cpu[kind])}
         found["more draws"] = counted(builtin, batches["given"][1], SETTINGS.model_copy(update={"draws": 64}))
         found["replayed"] = replayed(builtin)
+        with torch.no_grad():
+            there = fitted(builtin, faulty)
+    found["fitted"] = {name: float((there[name] - each).norm() / each.norm()) for name, each in quantities.items()}
     print(json.dumps(found))

@@ -13,6 +13,7 @@ from helpers import printed_json
 
 import injflow
 from injflow.core import parts
+from injflow.core.registry import QUANTITY_NAMES
 from injflow.inference.batches import bytes_each
 from injflow.inference.methods import grid_full
 from injflow.inference.preparation import Preparation
@@ -125,7 +126,7 @@ def test_on_a_device_the_tests_for_faults_take_each_scan_alone_but_are_short(els
 
 @pytest.mark.slow
 def test_on_a_device_faults_are_fitted_as_on_the_cpu(elsewhere):
-    assert elsewhere["fitted"].keys() >= {"translation", "rotation", "spikes", "delay", "zingers", "detector_gain", "dose"}
+    assert elsewhere["fitted"].keys() >= set(QUANTITY_NAMES)
     assert max(elsewhere["fitted"].values()) < 0.05
 
 

@@ -21,7 +21,7 @@ Values = Mapping[str, Tensor]
 class Residuals:
     """What one scan's reconstruction leaves to test: the `model`, with its `image` (1, P, H, W) and `noise` (1,).
 
-    A sample of the scan is the model's, over its weight and times `unit` (). `predicted` has the data's shape, and comes
+    A sample of the scan is the model's, over its weight and times `unit`. `predicted` has the data's shape, and comes
     from a reconstruction without the entries that `held` marks. Both are None if nothing was held back.
     """
 

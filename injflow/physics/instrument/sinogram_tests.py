@@ -65,7 +65,7 @@ class Misfit:
         """
         bumps = (windows(self.readings, 3, DETECTORS) @ self.readings.new_tensor([-0.5, 1, -0.5])).mean(0)
         # A mirrored end would turn the object's slope into a bump.
-        bumps[[0, -1]] = 0
+        bumps[:1] = bumps[-1:] = 0
         usual = bumps.median(VIEWS).values
         spread = (bumps - usual[:, None]).abs().median(VIEWS).values / _MEDIAN_OF_NORMAL
         noise = self.noise.amin(0).median(VIEWS).values
