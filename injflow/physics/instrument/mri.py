@@ -157,7 +157,8 @@ class Motion(_OfMri):
     """
 
     rounds = (
-        Round(25, (0.015, 0.01), 1, 32),
+        Round(30, (0.015, 0.01), 1.5, 24),
+        Round(30, (0.015, 0.01), 1.5, 32),
         Round(25, (0.015, 0.01), 1, 48),
         Round(20, (0.015, 0.01), 0.5, 80),
         Round(16, (0.012, 0.01), 0.15, 112),
@@ -239,7 +240,7 @@ class Motion(_OfMri):
         turn = kspace_tests.changes(residuals, self._turned(self.points, self.points.new_tensor(90.0))[None])
         phase = 1j * residuals.fitted
         return {
-            axis: kspace_tests.jitter(residuals, torch.cat([phase, places * phase, turn]), axis)
+            axis: kspace_tests.jitter(residuals, torch.cat([phase, places * phase]), turn, axis)
             for axis, places in along.items()
         }
 
