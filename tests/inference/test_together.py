@@ -125,7 +125,15 @@ def test_on_a_device_the_tests_for_faults_take_each_scan_alone_but_are_short(els
 
 @pytest.mark.slow
 def test_on_a_device_faults_are_fitted_as_on_the_cpu(elsewhere):
-    assert elsewhere["fitted"].keys() >= {"translation", "rotation", "spikes", "delay", "zingers", "detector_gain", "dose"}
+    assert elsewhere["fitted"].keys() >= {
+        "translation",
+        "rotation",
+        "spikes",
+        "delay",
+        "zingers",
+        "detector_gain",
+        "dose",
+    }
     assert max(elsewhere["fitted"].values()) < 0.05
 
 

@@ -63,8 +63,10 @@ def without_spots(readings: np.ndarray) -> np.ndarray:
         return scipy.ndimage.median_filter(values, (1,) * (values.ndim - 2) + size, mode="mirror")
 
     usual = medians(medians(abs(readings - neighbours_mean(readings)), 7, 1), 1, 7)
-    median = medians(readings, 3, 3)
-    return np.where(abs(readings - median) > _SPOT * usual.clip(min=np.median(usual)), median, readings)
+    # Where views are few, the object's edge can stand out from the next views, but not from its own.
+    in_view = medians(readings, 5, 1)
+    distance = np.minimum(abs(readings - in_view), abs(readings - medians(readings, 3, 3)))
+    return np.where(distance > _SPOT * usual.clip(min=np.median(usual)), in_view, readings)
 
 
 def noise_law(sinogram: np.ndarray, degrees: np.ndarray) -> NoiseLaw:

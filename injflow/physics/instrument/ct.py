@@ -29,7 +29,7 @@ from injflow.physics.noise import GaussianNoise
 from injflow.physics.scans import ScanBatch
 from injflow.physics.specs.ct import Ct
 
-LIMITS = {"spot": 2.1, "stripe left": 0.84, "stripe read": 0.96, "dose": 1.4, "shift": 1.05, "axis": 1.9}
+LIMITS = {"spot": 3.2, "stripe left": 0.84, "stripe read": 0.96, "dose": 1.4, "shift": 1.05, "axis": 1.9}
 """Each statistic's, such that each fault's test flags one clean simulated scan in a hundred (`instrument_ct.py`)."""
 _SUSPECT, _MOST_SUSPECTS = 4.0, 0.1
 """Once a scan shows zingers, a reading is a suspect from that many standard deviations on, up to this share of all."""
@@ -98,9 +98,9 @@ class Zingers(CtFault):
     hides_others = True
 
     def statistics(self) -> dict[str, float]:
-        """A small feature of the object can stand out twice as far as noise does, but the estimate explains it."""
+        """A small feature of the object stands out too, but the estimate explains it."""
         unexplained = self.as_scanned(self.misfit.errors.abs() / self.misfit.noise)
-        return {"spot": float(unexplained.minimum(self._ratios / 2).max()) / math.sqrt(1 + len(self.order) / _DILUTING)}
+        return {"spot": float(unexplained.minimum(self._ratios).max()) / math.sqrt(1 + len(self.order) / _DILUTING)}
 
     def finding(self) -> str:
         return (

@@ -36,9 +36,11 @@ class Misfit:
 
     @cached_property
     def precision(self) -> Tensor:
-        """Of each error in a scan with no fault."""
+        """Of each error. It is lowered where most errors are larger, since an understated noise level is no structure."""
         bends = windows(self.fitted, 3, DETECTORS) @ self.fitted.new_tensor([1.0, -2, 1])
-        return 1 / (self.noise.square() + (ALIASING * bends).square())
+        variance = self.noise.square() + (ALIASING * bends).square()
+        usual = (self.errors.square() / variance)[self.noise.isfinite()].median() / _MEDIAN_OF_NORMAL**2
+        return 1 / (variance * usual.clamp(min=1))
 
     def amounts(self, pattern: Tensor | float, axis: int) -> tuple[Tensor, Tensor]:
         """How much of the pattern the errors hold along this axis, by least squares, and the standard error of that.

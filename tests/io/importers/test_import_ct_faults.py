@@ -6,6 +6,8 @@ import pytest
 from ct_scans import PHOTONS, counts, integrals, truth
 from scanning import folder, imported, naive  # noqa: F401
 
+from injflow.io.importers.ct_noise import without_spots
+
 pytestmark = pytest.mark.usefixtures("folder")
 HALF_TURN, WHOLE_TURN = np.arange(60) * 3.0, np.arange(90) * 4.0
 
@@ -72,3 +74,10 @@ def test_a_fault_is_not_taken_for_noise(fault):
     np.savez("scan.npz", sinogram=sinogram, angles=degrees)
     scans, _ = imported(f"scan.npz --centre {23.5 + 1.5 * (fault == 'axis')}")
     assert np.median(scans.noise_std / np.sqrt(np.exp(clean) / 2000)) == pytest.approx(1, abs=0.3)
+
+
+def test_only_the_zinger_is_set_aside_where_an_edge_leaps_between_views():
+    clean = integrals(np.arange(12) * 15.0, 256, 127.5, 120, [(0.7, 0, 0.25, 4), (-0.3, 0.5, 0.1, 4)])
+    readings = clean + np.random.default_rng(0).normal(0, 0.003, clean.shape)
+    readings[10, 4] -= 0.5
+    assert np.argwhere(abs(without_spots(readings) - readings) > 0.05).tolist() == [[10, 4]]
