@@ -33,7 +33,7 @@ def correct(prior: GridPrior, scan: ScanBatch, residuals: Residuals, settings: R
     while settings.correct and (untried := [fault for fault in outcome.faults if type(fault) not in tried]):
         highest = max(fault.score() for fault in untried)
         clear = [fault for fault in untried if fault.score() >= fault.least_share * highest]
-        chosen = [fault for fault in untried if fault.hides_others] or clear
+        chosen = [fault for fault in clear if fault.hides_others] or clear
         tried |= set(map(type, chosen))
         if (correction := fit(prior, scan, chosen, settings.fixed or (), settings.seed)) is None:
             continue
