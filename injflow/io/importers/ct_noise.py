@@ -66,7 +66,7 @@ def without_spots(readings: np.ndarray) -> np.ndarray:
     # Where views are few, the object's edge can stand out from the next views, but not from its own.
     in_view = medians(readings, 5, 1)
     distance = np.minimum(abs(readings - in_view), abs(readings - medians(readings, 3, 3)))
-    return np.where(distance > _SPOT * usual.clip(min=np.median(usual)), in_view, readings)
+    return np.where(distance > _SPOT * usual.clip(min=np.quantile(usual, 0.25)), in_view, readings)
 
 
 def noise_law(sinogram: np.ndarray, degrees: np.ndarray) -> NoiseLaw:
