@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 KINDS = ("body", "casting", "grains", "tubes")
 _FINER = 4
@@ -21,9 +22,10 @@ class Phantom:
 
         def scattered(count: int, reach: float, sizes: tuple[float, float], densities: np.ndarray) -> np.ndarray:
             place = reach * np.sqrt(rng.random(count)) * np.exp(2j * np.pi * rng.random(count))
-            axes = np.exp(rng.uniform(*np.log(sizes), count)) * rng.uniform(0.6, 1, (2, count))
+            axes = np.exp(rng.uniform(np.log(sizes[0]), np.log(sizes[1]), count)) * rng.uniform(0.6, 1, (2, count))
             return np.stack([place.real, place.imag, *axes, rng.uniform(0, np.pi, count), densities], 1)
 
+        parts: list[ArrayLike]
         if kind == "body":
             outline = [[*rng.uniform(-0.04, 0.04, 2), 0.94, rng.uniform(0.68, 0.85), rng.uniform(0, np.pi), 1]]
             organs = scattered(6, 0.35, (0.12, 0.3), rng.uniform(-0.3, 0.5, 6))

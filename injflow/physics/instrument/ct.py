@@ -117,7 +117,7 @@ class Zingers(CtFault):
 
     def undone(self, readings: Readings, values: Values) -> Readings:
         samples = readings.samples.clone()
-        samples[0, *self._places] -= values["zingers"] * self._sizes
+        samples[0][self._places] -= values["zingers"] * self._sizes
         return Readings(samples)
 
     def revised(self, scan: ScanBatch, values: Values) -> ScanBatch:

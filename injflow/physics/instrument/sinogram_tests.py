@@ -36,7 +36,7 @@ class Misfit:
 
     @cached_property
     def precision(self) -> Tensor:
-        """Of each error. It is lowered where most errors are larger, since an understated noise level is no structure."""
+        """Of each error. It falls if most errors are larger, since an understated noise level is no structure."""
         bends = windows(self.fitted, 3, DETECTORS) @ self.fitted.new_tensor([1.0, -2, 1])
         variance = self.noise.square() + (ALIASING * bends).square()
         usual = (self.errors.square() / variance)[self.noise.isfinite()].median() / _MEDIAN_OF_NORMAL**2
