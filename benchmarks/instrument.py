@@ -139,7 +139,7 @@ def false_alarms(prior: GridPrior, cases: Iterator[Case]) -> None:
         for scan in imported(case.kspace * mask), on_spokes(case, np.zeros(2)):
             [prepared] = Preparation(scan, prior.scale)()
             found = scan.take(slice(1)), Checked.of(prior, prepared, ReconstructSettings()).residuals(0)
-            names = "spikes", "many lines moved", "a held-back line moved", "delays"
+            names = "spikes", "many lines moved", "a held-back line moved", "one coil's lines turned", "delays"
             delays = [Delays(*found).score()] if scan.operator.kind == "non_cartesian" else []
             for name, score in zip(names, [Spikes(*found).score(), *Motion(*found).scores, *delays], strict=False):
                 scores[scan.operator.kind, name].append(score)

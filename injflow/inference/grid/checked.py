@@ -1,7 +1,10 @@
 """An estimate of some scans, with its check on held-back measurements."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
+
+from torch import Tensor
 
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.grid import corrections, held_back
@@ -35,6 +38,11 @@ class Checked:
         estimate = plug_and_play(prior, model_for(prior, scans), settings.steps, raw=scans.coils is not None)
         return cls(scans, estimate, held_back.check(prior, scans, estimate) if settings.self_check else None)
 
+    @cached_property
+    def _held_errors(self) -> Tensor:
+        assert self.held is not None
+        return self.held.error.nan_to_num(0)
+
     def residuals(self, place: int) -> Residuals:
         """Those of the scan at this place."""
         row, estimate, held = slice(place, place + 1), self.estimate, self.held
@@ -45,4 +53,5 @@ class Checked:
             unit=self.scans.unit[place],
             held=None if held is None else held.entries[row if len(held.entries) > 1 else slice(1)],
             predicted=None if held is None else held.prediction[row],
+            held_error=None if held is None else self._held_errors[place],
         )

@@ -31,6 +31,8 @@ class Residuals:
     unit: Tensor
     held: Tensor | None = None
     predicted: Tensor | None = None
+    held_error: Tensor | None = None
+    """The size of the errors in `predicted`, over their expected size."""
 
     @cached_property
     def fitted(self) -> Tensor:

@@ -81,17 +81,16 @@ def line_scores(residuals: Residuals, changes: Tensor, axis: int) -> Tensor:
     return products.real.sum((1, axis + 2)) / variances.sqrt().clamp(min=1e-30)
 
 
-def jitter(residuals: Residuals, phases: Tensor, turn: Tensor, axis: int) -> float:
-    """The root mean square of the measured lines' `line_scores`, for whichever of these changes has the most.
+def jitters(residuals: Residuals, changes: Tensor, axis: int) -> list[float]:
+    """For each change, the root mean square of the measured lines' `line_scores`. Noise alone scores about 1."""
+    lines = residuals.model.measured[0].any(0).expand(residuals.model.data.shape[2:]).any(axis)
+    return line_scores(residuals, changes, axis)[:, lines].square().mean(1).sqrt().tolist()
 
-    Noise alone scores about 1, and errors too small to matter score 0. But one coil's estimate absorbs nearly all of a
-    turn, so there any trace of one counts.
-    """
-    data = residuals.model.data
-    lines = residuals.model.measured[0].any(0).expand(data.shape[2:]).any(axis)
-    statistics = line_scores(residuals, torch.cat([phases, turn]), axis)[:, lines].square().mean(1).tolist()
-    counted = [each for each in statistics if each > _LEAST_SHARE * 2 * data.shape[1] * data.shape[axis + 2]]
-    return math.sqrt(max([*counted, statistics[-1] * (data.shape[1] == 1)]))
+
+def slight_jitter(residuals: Residuals, axis: int) -> float:
+    """That of errors which are too small to matter."""
+    shape = residuals.model.data.shape
+    return math.sqrt(_LEAST_SHARE * 2 * shape[1] * shape[axis + 2])
 
 
 def line_shift(residuals: Residuals, axis: int) -> float:

@@ -15,7 +15,8 @@ from injflow.physics.instrument.readings import Readings
 from injflow.physics.specs.mri import Mri
 
 # At most one clean simulated scan in a hundred exceeds each limit (benchmarks/instrument.py).
-SPIKE, DELAY, JITTER, SHIFT = 24.0, 5.0, {"mri": 1.2, "non_cartesian": 1.7}, 4.0
+SPIKE, DELAY, SHIFT, TURN = 24.0, 5.0, 4.0, 1.5
+JITTER = {"mri": 1.2, "non_cartesian": 1.7}
 _LEAST_DELAY = 0.05
 """In samples. On validation images, twice this cost up to 0.6 dB."""
 _MOST_SPIKES = 256
@@ -170,12 +171,19 @@ class Motion(_OfMri):
         return max(self.scores)
 
     @property
-    def scores(self) -> tuple[float, float]:
-        """For errors in many lines' residuals, and for a shift of one held-back line."""
+    def scores(self) -> tuple[float, float, float]:
+        """For errors in many lines' residuals, for a shift of one held-back line, and for turns under one coil.
+
+        One coil's estimate absorbs nearly all of a turn. So the trace that it leaves is multiplied by the held-back
+        error, which a turn raises too.
+        """
         if (axis := self._readout) is None:
-            return 0.0, 0.0
-        jitter = self._jitters[axis] / JITTER[self.scan.operator.kind]
-        return jitter, kspace_tests.line_shift(self.residuals, axis) / SHIFT
+            return 0.0, 0.0, 0.0
+        residuals, jitters = self.residuals, self._jitters[axis]
+        limit = max(JITTER[self.scan.operator.kind], kspace_tests.slight_jitter(residuals, axis))
+        alone = isinstance(self.scan.operator, Mri) and residuals.model.data.shape[1] == 1
+        turn = jitters[-1] * float(residuals.held_error) if alone and residuals.held_error is not None else 0.0
+        return max(jitters) / limit, kspace_tests.line_shift(residuals, axis) / SHIFT, turn / TURN
 
     def finding(self) -> str:
         remedy = "If the lines were taken in interleaved shots, give --shots." if self._labels is None else ""
@@ -224,7 +232,7 @@ class Motion(_OfMri):
         return torch.stack([cos * down - sin * across, sin * down + cos * across], -1) * self.sides
 
     @cached_property
-    def _jitters(self) -> dict[int, float]:
+    def _jitters(self) -> dict[int, list[float]]:
         """For each axis that the lines may run along. The mask of a full scan does not say which it is."""
         residuals, mask = self.residuals, self.mask
         if not isinstance(self.scan.operator, Mri):
@@ -240,14 +248,14 @@ class Motion(_OfMri):
         turn = kspace_tests.changes(residuals, self._turned(self.points, self.points.new_tensor(90.0))[None])
         phase = 1j * residuals.fitted
         return {
-            axis: kspace_tests.jitter(residuals, torch.cat([phase, places * phase]), turn, axis)
+            axis: kspace_tests.jitters(residuals, torch.cat([phase, places * phase, turn]), axis)
             for axis, places in along.items()
         }
 
     @property
     def _readout(self) -> int | None:
         """The axis of `mask` along which a line or a shot runs, or None if the scan has no lines."""
-        return max(self._jitters, key=self._jitters.__getitem__, default=None)
+        return max(self._jitters, key=lambda axis: max(self._jitters[axis]), default=None)
 
     @cached_property
     def _labels(self) -> Tensor | None:
