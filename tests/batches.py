@@ -12,7 +12,8 @@ from injflow.physics.specs import Ct, Mask, Mri
 from injflow.physics.specs.coils import ring_of_coils
 
 KINDS = ("raw", "given", "ct", "mask")
-SETTINGS = ReconstructSettings(draws=4, steps=6, svi_steps=10)
+SETTINGS = ReconstructSettings(draws=4, steps=6, svi_steps=10, correct=False)
+"""After so few steps, the residual can look like a fault's."""
 SIDES = (24, 40)
 
 

@@ -113,7 +113,7 @@ def counted(prior, scans, settings=SETTINGS, expected=None):
 
     correct.shown_faults = shown_faults
     with Traffic() as traffic:
-        found = reconstruct(prior, scans.to(DEVICE), settings.model_copy(update={"correct": False}))
+        found = reconstruct(prior, scans.to(DEVICE), settings)
     correct.shown_faults = SHOWN_FAULTS
     return {
         "operations": traffic.operations - int(for_faults[0]),

@@ -104,8 +104,9 @@ def test_the_draws_include_the_doubt_in_a_correction(still, monkeypatch):
 def test_spikes_are_removed_before_the_motion_that_they_hide(still):
     result = solve(cartesian(with_spikes(SHIFTED)), shots=4, fixed=["rotation"])
     assert result.corrections[0].startswith("Corrected 3 spikes in k-space. Corrected motion")
-    assert result.instrument["spikes_at"][0].tolist() == [[9, 12], [37, 40], [38, 40]]
-    assert result.instrument["spikes"][0].numpy() == pytest.approx(np.sqrt(3) * np.array([1.5, 0.8, 0.8]), rel=0.05)
+    sizes, places = result.instrument["spikes"][0], result.instrument["spikes_at"][0]
+    assert places[sizes > 0].tolist() == [[9, 12], [37, 40], [38, 40]]
+    assert sizes[sizes > 0].numpy() == pytest.approx(np.sqrt(3) * np.array([1.5, 0.8, 0.8]), rel=0.05)
     assert error(result) < 1.15 * error(still)
 
 
