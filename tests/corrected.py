@@ -2,7 +2,7 @@
 
 import torch
 
-from injflow.core.posterior import Posterior
+from injflow.core.posterior import Posterior, concatenate
 
 MOTION = "Corrected motion of up to {} pixels in {} shots."
 SPIKES = "Removed <b>2</b> spikes, at $1 & $2."
@@ -55,3 +55,26 @@ INSTRUMENT = {
 def assert_instrument(found, rows=slice(None)):
     expected = {name: torch.tensor(values, dtype=torch.float32)[rows] for name, values in INSTRUMENT.items()}
     torch.testing.assert_close({name: torch.as_tensor(values) for name, values in found.items()}, expected)
+
+
+class StandIn:
+    """In place of inference. A scan's first measurement is the number of its posterior."""
+
+    def __init__(self):
+        self.posteriors, self.solved, self.stop_at, self.settings = four_posteriors(), [], None, None
+
+    def __call__(self, prior, scans, settings, calibration):
+        numbers = [int(y.flat[0]) % 4 for y in scans.y]
+        if self.stop_at in numbers:
+            raise KeyboardInterrupt
+        self.solved, self.settings = self.solved + numbers, settings
+        return concatenate([self.posteriors[number] for number in numbers])
+
+
+def write_four_scans():
+    """As scan.h5, for the `StandIn`."""
+    with h5py.File("scan.h5", "w") as file:
+        file["y"] = np.arange(4.0).reshape(4, 1, 1, 1) * np.ones((1, 16, 16))
+        file["y"].attrs["noise_std"] = 0.1
+        file["operator/mask"], file["image_id"] = np.ones((16, 16)), list("abcd")
+        file["operator"].attrs.update(kind="mask", image_shape=(1, 16, 16))

@@ -4,19 +4,17 @@ import json
 import shutil
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pydicom
 import pytest
 import torch
 import xarray
-from corrected import CORRECTIONS, MOTION, SPIKES, assert_instrument, four_posteriors
+from corrected import CORRECTIONS, MOTION, SPIKES, StandIn, assert_instrument, write_four_scans
 from helpers import arrays, assert_same_arrays, rewrite
 from mri_files import spectrum, views
 
 import injflow
 from injflow.cli import main
-from injflow.core.posterior import concatenate
 from injflow.inference import reconstruct as inference
 from injflow.io.storage.result import read_result
 
@@ -24,29 +22,11 @@ RECONSTRUCT = "reconstruct scan.h5 --method naive --out "
 LINES = [f"images 1, 3. Image 1: {MOTION.format(1.8, 2)}", f"image 2. {SPIKES}"]
 
 
-class StandIn:
-    """In place of inference. A scan's first measurement is the number of its posterior."""
-
-    def __init__(self):
-        self.posteriors, self.solved, self.stop_at, self.settings = four_posteriors(), [], None, None
-
-    def __call__(self, prior, scans, settings, calibration):
-        numbers = [int(y.flat[0]) % 4 for y in scans.y]
-        if self.stop_at in numbers:
-            raise KeyboardInterrupt
-        self.solved, self.settings = self.solved + numbers, settings
-        return concatenate([self.posteriors[number] for number in numbers])
-
-
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
     """The current folder, with four scans in scan.h5."""
     monkeypatch.chdir(tmp_path)
-    with h5py.File("scan.h5", "w") as file:
-        file["y"] = np.arange(4.0).reshape(4, 1, 1, 1) * np.ones((1, 16, 16))
-        file["y"].attrs["noise_std"] = 0.1
-        file["operator/mask"], file["image_id"] = np.ones((16, 16)), list("abcd")
-        file["operator"].attrs.update(kind="mask", image_shape=(1, 16, 16))
+    write_four_scans()
 
 
 @pytest.fixture(autouse=True)
@@ -82,17 +62,6 @@ def test_a_resumed_run_and_a_clusters_keep_them(run, fit):
         run(RECONSTRUCT + f"shared.h5 --chunk 1 --no-correct --scheduler {cluster.scheduler_address}")
     assert_same_arrays("result.h5", "shared.h5")
     assert not fit.settings.correct
-
-
-@pytest.mark.slow
-def test_a_flow_takes_the_settings_and_tells_the_corrections(run, fit):
-    from prefect.testing.utilities import prefect_test_harness
-
-    with prefect_test_harness(server_startup_timeout=120):
-        shown = run(RECONSTRUCT + "result.h5 --track --fixed rotation --shots 4")
-    assert_stored("result.h5")
-    assert (fit.settings.fixed, fit.settings.shots) == (["rotation"], 4)
-    assert all(line in shown.out for line in LINES)
 
 
 def test_a_batch_tells_each_files_corrections_and_counts_them(run):

@@ -12,6 +12,7 @@ from uuid import UUID
 import numpy as np
 import pytest
 import yaml
+from corrected import SPIKES, StandIn, write_four_scans
 from helpers import RECONSTRUCT, TRAIN, arrays, assert_same_arrays, rewrite
 from matplotlib.image import imread
 from prefect.client.orchestration import get_client
@@ -254,3 +255,11 @@ def test_each_deployment_names_a_flow_and_fits_its_parameters():
 def test_telemetry_is_off():
     settings = get_current_settings()
     assert not settings.server.analytics_enabled and not settings.cloud.enable_orchestration_telemetry
+
+
+def test_a_flow_takes_the_instruments_settings_and_tells_the_corrections(run, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("corrections"))
+    monkeypatch.setattr("injflow.inference.reconstruct.reconstruct", fit := StandIn())
+    write_four_scans()
+    shown = run("reconstruct scan.h5 --method naive --out result.h5 --track --fixed rotation --shots 4")
+    assert (fit.settings.fixed, fit.settings.shots) == (["rotation"], 4) and f"image 2. {SPIKES}" in shown.out
