@@ -1,5 +1,7 @@
 """Posteriors of scans whose instruments had faults, made by hand."""
 
+import h5py
+import numpy as np
 import torch
 
 from injflow.core.posterior import Posterior, concatenate
