@@ -111,6 +111,8 @@ def trial(prior: GridPrior, case: Case, spoilt: Spoilt, still: dict[object, floa
 
 
 def summarise(rows: list[dict]) -> None:
+    """A scan whose noise floor fills its background has no score, and is left out."""
+    rows = [row for row in rows if np.isfinite(row["loss"])]
     table = []
     for fault in dict.fromkeys(row["fault"] for row in rows):
         own = [row for row in rows if row["fault"] == fault]
