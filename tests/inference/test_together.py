@@ -46,7 +46,7 @@ def test_a_scan_gets_the_same_in_a_batch_as_alone(builtin, monkeypatch, kind):
             if name == "phase":
                 found, values = (alone.mean[0] * (1j * phase).exp() for phase in (found, values))
             # A log-density can be near zero by chance, so it is judged in nats.
-            assert (found - values).norm() <= (1 if name == "log_prior" else 0.01 * values.norm()), name
+            assert (found - values).norm() <= (1 if name in ("log_prior", "elbo") else 0.01 * values.norm()), name
 
 
 @pytest.mark.slow
