@@ -13,7 +13,7 @@ from injflow.inference.instrument.fit import Correction, fit
 from injflow.inference.preparation import Preparation
 from injflow.model.grid.prior import GridPrior
 from injflow.physics.instrument import FAULTS
-from injflow.physics.instrument.base import Fault, Residuals
+from injflow.physics.instrument.base import Fault, Residuals, Values
 from injflow.physics.scans import ScanBatch
 
 
@@ -31,8 +31,8 @@ def correct(prior: GridPrior, scan: ScanBatch, residuals: Residuals, settings: R
     outcome = Outcome(shown_faults(scan, residuals, settings.shots))
     tried: set[type[Fault]] = set()
     while settings.correct and (untried := [fault for fault in outcome.faults if type(fault) not in tried]):
-        highest = max(fault.score() for fault in untried)
-        clear = [fault for fault in untried if fault.score() >= fault.least_share * highest]
+        scores = {fault: fault.score() for fault in untried}
+        clear = [fault for fault in untried if scores[fault] >= fault.least_share * max(scores.values())]
         chosen = [fault for fault in clear if fault.hides_others] or clear
         tried |= set(map(type, chosen))
         if (correction := fit(prior, scan, chosen, settings.fixed or (), settings.seed)) is None:
@@ -72,13 +72,18 @@ def doubt(prior: GridPrior, outcome: Outcome, count: int, seed: int) -> Tensor:
     model = estimate.model
     ridge = prior.ridge(estimate.noise / estimate.peak)[:, None]
 
-    def residual(correction: Correction, draw: int | None) -> Tensor:
-        values = dict(correction.means)
-        for index, (name, std) in enumerate(correction.stds.items() if draw is not None else ()):
-            values[name] = values[name] + std * normal_numbers(seed + count * index + (draw or 0), std.shape, std)
+    def drawn(correction: Correction, draw: int) -> Values:
+        return {
+            name: correction.means[name] + std * normal_numbers(seed + count * index + draw, std.shape, std)
+            for index, (name, std) in enumerate(correction.stds.items())
+        }
+
+    def residual(correction: Correction, values: Values) -> Tensor:
         readings = correction.undone(values)
         return scans.as_data(readings.samples, model) - readings.in_operator(model.operator).forward(estimate.image)
 
-    at_means = sum(residual(each, None) for each in outcome.corrections)
-    changes = (sum(residual(each, draw) for each in outcome.corrections) - at_means for draw in range(count))
+    at_means = sum(residual(each, each.means) for each in outcome.corrections)
+    changes = (
+        sum(residual(each, drawn(each, draw)) for each in outcome.corrections) - at_means for draw in range(count)
+    )
     return torch.stack([model.solve(model.adjoint(torch.as_tensor(change)), ridge) for change in changes])

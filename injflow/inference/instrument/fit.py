@@ -24,7 +24,7 @@ from injflow.core.noise_table import normal_numbers
 from injflow.core.pyro_lock import PYRO_LOCK
 from injflow.core.tensors import flat
 from injflow.inference.grid.checked import model_for
-from injflow.inference.grid.iteration import LEAST_NOISE, pose_at
+from injflow.inference.grid.iteration import pose_at
 from injflow.inference.grid.range_projection import project
 from injflow.inference.preparation import Preparation
 from injflow.model.grid.prior import GridPrior
@@ -131,8 +131,7 @@ class _Likelihood:
         # A second set of maps would explain the ghosts that the fit is to remove.
         [self._prepared] = Preparation(correction.corrected(self._sides), prior.scale, seed, most_sets=1)()
         start = project(prior, model_for(prior, self._prepared), _STARTING_STEPS, self._prepared.coils is not None)
-        self._model, self._start, self._peak = start.model, start.image, start.peak
-        self._noise = start.model.noise.maximum(LEAST_NOISE * start.peak)
+        self._model, self._start, self._peak, self._noise = start.model, start.image, start.peak, start.noise
 
     def __call__(self, values: Values, step: int) -> Tensor:
         """Its gradient in θ is by implicit differentiation of x(θ), which takes one more solve."""

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,7 +48,7 @@ def _solved(prior: GridPrior, batch: ScanBatch, group: PreparedScans, settings: 
         uncorrected = _posterior(prior, checked, [Outcome(each.faults) for each in outcomes], settings)
         if not parts:
             return uncorrected
-        parts |= {place: uncorrected[np.array([place])] for place in range(len(outcomes)) if place not in parts}
+        parts |= {place: uncorrected[place] for place in range(len(outcomes)) if place not in parts}
     return concatenate([parts[place] for place in sorted(parts)])
 
 
@@ -70,10 +69,7 @@ def _posterior(prior: GridPrior, checked: Checked, outcomes: list[Outcome], sett
         gaussian = gaussian.rescaled(scales.bands.clamp(min=stored.least_band_factor), scales.noise)
         mean = corrections.centred(gaussian, image, stored)
         gaussian = gaussian if scans.groups.name is None else corrections.widened(gaussian, stored)
-    deviations = _deviations(gaussian, scans, settings)
-    if outcomes[0].corrections:
-        half = doubt(prior, outcomes[0], (settings.draws + 1) // 2, settings.seed)
-        deviations = deviations + torch.cat([half, -half])[: settings.draws]
+    deviations = _deviations(prior, gaussian, scans, outcomes[0], settings)
     display = scans.display(model, mean)
     posterior = summarise(prior, scans, display, deviations, inferred, settings.level)
 
@@ -99,10 +95,14 @@ def _posterior(prior: GridPrior, checked: Checked, outcomes: list[Outcome], sett
     )
 
 
-def _deviations(gaussian: LocalGaussian, scans: PreparedScans, settings: ReconstructSettings) -> Tensor:
+def _deviations(
+    prior: GridPrior, gaussian: LocalGaussian, scans: PreparedScans, outcome: Outcome, settings: ReconstructSettings
+) -> Tensor:
     """The draws minus their mean, (K, B, P, H, W). They are antithetic pairs, which halves the cost."""
     gaussian = replace(gaussian, steps=min(gaussian.steps, settings.solver_steps))
     half = gaussian.deviations(scans.seeds, (settings.draws + 1) // 2)
+    if outcome.corrections:
+        half = half + doubt(prior, outcome, len(half), settings.seed)
     return torch.cat([half, -half])[: settings.draws]
 
 

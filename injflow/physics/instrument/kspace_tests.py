@@ -81,10 +81,9 @@ def line_scores(residuals: Residuals, changes: Tensor, axis: int) -> Tensor:
     return products.real.sum((1, axis + 2)) / variances.sqrt().clamp(min=1e-30)
 
 
-def jitters(residuals: Residuals, changes: Tensor, axis: int) -> list[float]:
+def jitters(residuals: Residuals, changes: Tensor, mask: Tensor, axis: int) -> list[float]:
     """For each change, the root mean square of the measured lines' `line_scores`. Noise alone scores about 1."""
-    lines = residuals.model.measured[0].any(0).expand(residuals.model.data.shape[2:]).any(axis)
-    return line_scores(residuals, changes, axis)[:, lines].square().mean(1).sqrt().tolist()
+    return line_scores(residuals, changes, axis)[:, mask.any(axis)].square().mean(1).sqrt().tolist()
 
 
 def slight_jitter(residuals: Residuals, axis: int) -> float:

@@ -248,7 +248,7 @@ class Motion(_OfMri):
         turn = kspace_tests.changes(residuals, self._turned(self.points, self.points.new_tensor(90.0))[None])
         phase = 1j * residuals.fitted
         return {
-            axis: kspace_tests.jitters(residuals, torch.cat([phase, places * phase, turn]), axis)
+            axis: kspace_tests.jitters(residuals, torch.cat([phase, places * phase, turn]), mask, axis)
             for axis, places in along.items()
         }
 
