@@ -12,6 +12,7 @@ from injflow.core.tensors import peak_of, per_scan
 from injflow.physics import espirit
 from injflow.physics.centre import LEAST_CENTRE, central, full_centre
 from injflow.physics.cubic import keys_kernel
+from injflow.physics.eigenmaps import eigenmaps, finer
 from injflow.physics.linear_model import LinearModel
 from injflow.physics.operators.sense import Sense, Sensitivities
 
@@ -61,12 +62,13 @@ def first_maps(
             maps[:, 0].index_copy_(0, index, espirit.unit(espirit.blurred_views(group, widths, sides)))
             continue
         projector = espirit.projector(central(group, widths), taken(noise_std, rows))
-        leading, overlap = _one_set(projector, group, widths, sides)
+        coarse = eigenmaps(projector, _coarse(sides))
+        leading, overlap = _one_set(*coarse, group, widths, sides)
         maps[:, 0].index_copy_(0, index, leading)
         if most_sets > 1 and len(wrapping := np.flatnonzero(overlap.cpu().numpy())):
             if maps.shape[1] == 1:
                 maps = torch.cat([maps, torch.zeros_like(maps)], 1)
-            both = _two_sets(taken(projector, wrapping), taken(group, wrapping), sides)
+            both = _two_sets(*(taken(part, wrapping) for part in (projector, *coarse, group)), sides=sides)
             maps.index_copy_(0, taken(index, wrapping), both)
             sets[rows[wrapping]] = 2
     return maps, sets
@@ -88,8 +90,11 @@ def shared_maps(kspace: Tensor, masks: np.ndarray, noise_std: Tensor, own: Tenso
     projectors = espirit.projector(central(kspace, widths), noise_std)
     projector = (per_scan(weights, projectors) * projectors).sum(0, keepdim=True)
     clearest = kspace[weights.argmax()][None]
-    leading, overlap = _one_set(projector, clearest, widths, sides)
-    maps = _two_sets(projector, clearest, sides) if most_sets > 1 and overlap.item() else leading[:, None]
+    coarse = eigenmaps(projector, _coarse(sides))
+    leading, overlap = _one_set(*coarse, clearest, widths, sides)
+    maps = (
+        _two_sets(projector, *coarse, clearest, sides=sides) if most_sets > 1 and overlap.item() else leading[:, None]
+    )
     power = espirit.root_sum_of_squares(espirit.blurred_views(kspace, widths, sides)).square()
     explained = (maps.conj() * own[:, :1]).sum(2).abs().square().sum(1)
     return maps if ((power * explained).sum((1, 2)) >= _LEAST_AGREEMENT * power.sum((1, 2))).all() else None
@@ -99,13 +104,16 @@ def _suits_espirit(centre: tuple[int, int]) -> bool:
     return min(centre) >= LEAST_CENTRE and max(centre) >= _LEAST_LENGTH
 
 
+def _coarse(sides: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(min(side, _COARSE) for side in sides)
+
+
 def _one_set(
-    projector: Tensor, kspace: Tensor, centre: tuple[int, int], sides: tuple[int, ...]
+    eigenvalues: Tensor, maps: Tensor, kspace: Tensor, centre: tuple[int, int], sides: tuple[int, ...]
 ) -> tuple[Tensor, Tensor]:
-    """The leading maps (B, K, H, W), and whether each scan needs a second set."""
+    """The leading maps (B, K, H, W) from a coarse grid's `eigenmaps`, and whether each scan needs a second set."""
     widths = _PHASE_WIDTH, _PHASE_WIDTH
-    coarse = tuple(min(side, _COARSE) for side in sides)
-    eigenvalues, maps = espirit.eigenmaps(projector, coarse)
+    coarse = _coarse(sides)
     image = espirit.root_sum_of_squares(espirit.blurred_views(kspace, centre, coarse))
     overlap = _overlap(image, eigenvalues[:, 1] > _OVERLAP_EIGENVALUE) > _LEAST_OVERLAP
     # An eigenvector's phase is arbitrary, so it is made smooth before the maps are interpolated.
@@ -120,9 +128,9 @@ def _overlap(image: Tensor, ambiguous: Tensor) -> Tensor:
     return (power * ambiguous).sum((1, 2)) / power.sum((1, 2))
 
 
-def _two_sets(projector: Tensor, kspace: Tensor, sides: tuple[int, ...]) -> Tensor:
-    """Maps (B, 2, K, H, W). Eigenvectors turn abruptly where two eigenvalues meet, so these are not interpolated."""
-    eigenvalues, maps = espirit.eigenmaps(projector, sides)
+def _two_sets(projector: Tensor, values: Tensor, vectors: Tensor, kspace: Tensor, *, sides: tuple[int, ...]) -> Tensor:
+    """Maps (B, 2, K, H, W) from a coarse grid's `eigenmaps`, which turn too abruptly to be interpolated."""
+    eigenvalues, maps = finer(projector, values, vectors, sides)
     maps = espirit.in_phase(maps, espirit.blurred_views(kspace, (_PHASE_WIDTH, _PHASE_WIDTH), sides)[:, None])
     rise = ((eigenvalues[:, 1:] - _FADE_START) / (_OVERLAP_EIGENVALUE - _FADE_START)).clamp(0, 1)
     return torch.stack([maps[:, 0], maps[:, 1] * rise.square() * (3 - 2 * rise)], 1)
@@ -154,20 +162,19 @@ def refined(model: LinearModel, image: Tensor) -> tuple[LinearModel, Tensor]:
     x = image[:, :, None]
     # The ridge is for samples of weight 1, and an image whose peak is 1.
     scale = per_scan((model.weights.amax((1, 2, 3)) * peak_of(image)) ** -2, x)
-    (row_cycles, rows), (column_cycles, columns) = (_fourier_basis(side, x) for side in x.shape[-2:])
+    (row_cycles, rows), (column_cycles, columns) = (_hartley_basis(side, x.real) for side in x.shape[-2:])
     damping = (1 + (row_cycles[:, None].square() + column_cycles.square()) / _SMOOTHNESS**2) ** -2
     is_shared = len(coils.maps) < len(image)
     x_conjugate = (x.conj() * scale).resolve_conj()
-    rows_adjoint = rows.mH.resolve_conj()
-    columns_conjugate = columns.conj_physical()
+    columns = columns.to(x)
 
     def correction(u: Tensor) -> Tensor:
-        return rows @ (u * damping) @ columns.T
+        return _by_real(rows, (u * damping) @ columns.T)
 
     def adjoint(coil_images: Tensor) -> Tensor:
         products = x_conjugate * coil_images[:, None]
         products = products.mean(0, keepdim=True) if is_shared else products
-        return rows_adjoint @ (products @ columns_conjugate) * damping
+        return _by_real(rows.T, products) @ columns * damping
 
     def gram(u: Tensor) -> Tensor:
         by_set = correction(u) * x if is_shared else correction(u).mul_(x)
@@ -181,6 +188,12 @@ def refined(model: LinearModel, image: Tensor) -> tuple[LinearModel, Tensor]:
     return replace(model, operator=operator), image * length
 
 
+def with_maps_of(model: LinearModel, other: LinearModel) -> LinearModel:
+    """The model with the maps of an `other`, such as one of part of its samples."""
+    assert isinstance(model.operator, Sense) and isinstance(other.operator, Sense)
+    return replace(model, operator=replace(model.operator, inner=other.operator.inner))
+
+
 def refined_by_least_squares(model: LinearModel) -> LinearModel:
     """JSENSE with no prior: alternate least-squares steps for the image with `refined`. One coil's map is kept."""
     image = torch.zeros_like(model.backprojection)
@@ -190,9 +203,17 @@ def refined_by_least_squares(model: LinearModel) -> LinearModel:
     return model
 
 
-def _fourier_basis(side: int, like: Tensor) -> tuple[Tensor, Tensor]:
-    """The lowest frequencies (n,), in cycles across the side, and their orthonormal waves (side, n)."""
+def _by_real(matrix: Tensor, values: Tensor) -> Tensor:
+    """A real `matrix` times complex `values`, in half the multiplications of a complex product."""
+    parts = torch.view_as_real(values).flatten(-2)
+    product = matrix.expand(*parts.shape[:-2], -1, -1) @ parts
+    return torch.view_as_complex(product.unflatten(-1, (-1, 2)))
+
+
+def _hartley_basis(side: int, like: Tensor) -> tuple[Tensor, Tensor]:
+    """The lowest frequencies (n,), in cycles across the side, and real orthonormal waves (side, n) that span them."""
     highest = min(_CYCLES, (side - 1) // 2)
-    cycles = torch.arange(-highest, highest + 1, device=like.device).to(like.real)
-    positions = torch.arange(side, device=like.device).to(like.real)
-    return cycles, torch.exp(2j * torch.pi / side * (positions[:, None] * cycles % side)) / side**0.5
+    cycles = torch.arange(-highest, highest + 1, device=like.device).to(like)
+    positions = torch.arange(side, device=like.device).to(like)
+    angles = 2 * torch.pi / side * (positions[:, None] * cycles % side)
+    return cycles, (angles.cos() + angles.sin()) / side**0.5

@@ -1,7 +1,7 @@
 """Coil sensitivity maps from the fully sampled centre of k-space, by ESPIRiT (Uecker et al., 2014).
 
 Patches of the centre span a subspace. Projecting every patch of k-space onto it is, in the image, a Hermitian K×K
-matrix at each pixel. The coils' sensitivities there are its eigenvectors of eigenvalue 1.
+matrix at each pixel. The coils' sensitivities there are its eigenvectors of eigenvalue 1, which `eigenmaps` finds.
 """
 
 import math
@@ -22,8 +22,6 @@ _NOISE_SHARE = 0.2
 """The share of the singular values, from the smallest, that is taken for noise. Signal fills up to half of them."""
 _NOISE_MARGIN = 1.5
 """The noise level from those is too low where patches overlap, and is multiplied by this. Not tuned."""
-_ENTRIES_AT_ONCE = 2**21
-"""Bounds the memory of each scan's matrices."""
 
 
 def to_image(kspace: Tensor) -> Tensor:
@@ -47,7 +45,7 @@ def resized(kspace: Tensor, sides: tuple[int, ...]) -> Tensor:
 def blurred_views(kspace: Tensor, widths: tuple[int, ...], sides: tuple[int, ...]) -> Tensor:
     """Each coil's image (…, K, *sides), from the centre of its k-space under a Hann window of these widths."""
     rows, columns = (
-        torch.cos(math.pi * (_offsets(side, kspace) / (max(width, 4) + 1)).clamp(-0.5, 0.5)) ** 2
+        torch.cos(math.pi * (offsets(side, kspace) / (max(width, 4) + 1)).clamp(-0.5, 0.5)) ** 2
         for side, width in zip(kspace.shape[-2:], widths, strict=True)
     )
     return to_image(resized(kspace * (rows[:, None] * columns), sides))
@@ -102,24 +100,6 @@ def projector(centres: Tensor, noise_std: Tensor) -> Tensor:
     return (basis @ basis.mH).reshape(count, coils, *kernel, coils, *kernel)
 
 
-def eigenmaps(projector: Tensor, sides: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    """The two leading eigenvalues (B, 2, H, W) and unit eigenvectors (B, 2, K, H, W), on a grid of these sides.
-
-    An eigenvector's phase is arbitrary at each pixel. A second eigenvalue near 1 marks where two parts of the object
-    overlap.
-    """
-    coils, *kernel = projector.shape[1:4]
-    down, across = (_phase_ramps(side, width, projector) for side, width in zip(sides, kernel, strict=True))
-    eigenvalues, eigenvectors = [], []
-    for rows in down.split(max(1, _ENTRIES_AT_ONCE // (sides[1] * coils**2))):
-        for_each_row = torch.einsum("naijbkl,yik->nyajbl", projector, rows)
-        for_each_pixel = torch.einsum("nyajbl,xjl->nyxab", for_each_row, across)
-        values, vectors = eigh(for_each_pixel)
-        eigenvalues.append(values[..., -2:].flip(-1))
-        eigenvectors.append(vectors[..., -2:].flip(-1))
-    return torch.cat(eigenvalues, 1).permute(0, 3, 1, 2), torch.cat(eigenvectors, 1).permute(0, 4, 3, 1, 2).contiguous()
-
-
 def _cut_off(values: Tensor, shape: tuple[int, ...], noise_std: Tensor) -> Tensor:
     """The largest singular value that noise alone gives. With a fixed cut-off, a noisy scan's maps are noise too."""
     expected = _white_noise_singular_values(shape).to(values)
@@ -134,11 +114,6 @@ def _white_noise_singular_values(shape: tuple[int, ...]) -> Tensor:
     return math.sqrt(2) * torch.linalg.svdvals(white)
 
 
-def _phase_ramps(side: int, width: int, like: Tensor) -> Tensor:
-    """exp(2πi (j − l) x/side)/width, for each pixel x and each pair j, l of a patch's samples."""
-    steps = _offsets(width, like)
-    return torch.exp(2j * math.pi * (steps[:, None] - steps) * _offsets(side, like)[:, None, None] / side) / width
-
-
-def _offsets(side: int, like: Tensor) -> Tensor:
+def offsets(side: int, like: Tensor) -> Tensor:
+    """Of each sample or pixel along a side, from its centre."""
     return torch.arange(side, device=like.device, dtype=like.real.dtype) - side // 2

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 sys.path.insert(0, str(Path(__file__).parents[1] / "cli"))
 from pretend_device import DEVICE, Factories, Literals, waits_for
 
-from injflow.physics import espirit
+from injflow.physics import eigenmaps, espirit
 from injflow.physics.operators.nufft import Nufft
 from injflow.physics.operators.radon import Radon
 from injflow.physics.projection import back_projection, projector
@@ -66,13 +66,14 @@ def back_projected(device):
     return lambda: [back_projection.filtered_back_projection(X.real[0].to(device), geometry)]
 
 
-def eigenmaps(device):
+def coil_maps(device):
     """Nine scans on the coarse grid are 36,864 matrices."""
     image = torch.randn(9, 1, 16, 16, dtype=torch.cfloat, generator=torch.Generator().manual_seed(0))
     centres = espirit.to_kspace(image * torch.tensor(ring_of_coils(3, (16, 16))).cfloat()).to(device)
 
     def products():
-        values, vectors = espirit.eigenmaps(espirit.projector(centres, centres.real.new_full((9,), 0.1)), (64, 64))
+        projector = espirit.projector(centres, centres.real.new_full((9,), 0.1))
+        values, vectors = eigenmaps.finer(projector, *eigenmaps.eigenmaps(projector, (64, 64)), (80, 72))
         # This does not depend on a vector's arbitrary phase, or on which is first where two eigenvalues meet.
         return values, (values[:, :, None, None] ** 20 * vectors[:, :, None] * vectors[:, :, :, None].conj()).sum(1)
 
@@ -85,7 +86,7 @@ CASES = {
     "slices": lambda device: slices(device, [0, 13.7, 45, 90, 133, 200], centre_offset=0.3),
     "no upright view": lambda device: slices(device, [20.0, 50], detector_count=13, detector_spacing=2.7),
     "back-projection": back_projected,
-    "eigenmaps": eigenmaps,
+    "eigenmaps": coil_maps,
 }
 
 if __name__ == "__main__":

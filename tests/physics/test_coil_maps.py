@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from injflow.physics import espirit
+from injflow.physics import eigenmaps, espirit
 from injflow.physics.centre import central
 from injflow.physics.coil_maps import first_maps, refined
 from injflow.physics.linear_model import LinearModel
@@ -34,6 +34,22 @@ def test_a_second_set_lies_where_an_object_overlaps_itself():
     maps, sets = maps_from(folded)
     second = espirit.root_sum_of_squares(maps[0, 1])[10:-10]
     assert sets.tolist() == [2] and second[:, :3].min() > 0.95 and second[:, 16:20].max() < 0.9
+
+
+@pytest.mark.parametrize(("coils", "width"), [(6, 56), (6, 36), (6, 22), (2, 36)])
+def test_finer_eigenmaps_are_those_of_a_whole_decomposition(coils, width, monkeypatch):
+    """The object lies once, twice or three times over itself, so that many eigenvalues are near 1."""
+    views = (MAPS * IMAGE)[:coils]
+    folded = torch.zeros(coils, 48, width, dtype=torch.cfloat).index_add(2, torch.arange(56) % width, views)
+    projector = espirit.projector(central(espirit.to_kspace(folded), (24, 20))[None], torch.tensor([1e-3]))
+    exact_values, exact = eigenmaps.eigenmaps(projector, (150, 131))
+    monkeypatch.setattr(eigenmaps, "_ENTRIES_AT_ONCE", 2**16)
+    values, vectors = eigenmaps.finer(projector, *eigenmaps.eigenmaps(projector, (64, 64)), (150, 131))
+    large = exact_values[:, :2] > 0.9
+    within = (vectors[:, :, None].conj() * exact[:, None]).sum(3).abs().square().sum(1)
+    assert (values - exact_values[:, :2])[large].abs().max() < 2e-3 and within[large].quantile(0.01) > 0.995
+    apart = exact_values[:, 0] > exact_values[:, 1] + 0.2
+    assert ((vectors[:, 0].conj() * exact[:, 0]).sum(1).abs()[apart] > 0.999).all()
 
 
 def test_a_ghost_that_falls_on_a_little_of_the_object_gets_a_second_set():
