@@ -13,6 +13,8 @@ from torch import Tensor
 _PLACES = 2**21
 _STRIDE = 1_296_121
 """Odd, so that consecutive seeds visit every place, and near `_PLACES` over the golden ratio, so they lie far apart."""
+_CACHED = 2**15
+"""The entries that a CPU makes at a time."""
 _SPLITMIX = 0x9E3779B97F4A7C15 - 2**64, 0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64
 """SplitMix64's multipliers (Steele, Lea and Flood, 2014), as signed integers."""
 
@@ -31,7 +33,13 @@ def normal_rows(seeds: Tensor, size: int, like: Tensor) -> Tensor:
 
 @lru_cache(4)
 def _table(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    bits = torch.arange(1, length + 1, device=device).mul_(_SPLITMIX[0])
+    size = _CACHED if device.type == "cpu" else length
+    blocks = (torch.arange(first + 1, first + size + 1, device=device) for first in range(0, length, size))
+    return torch.cat([_normal(counters, dtype) for counters in blocks])
+
+
+def _normal(counters: Tensor, dtype: torch.dtype) -> Tensor:
+    bits = counters.mul_(_SPLITMIX[0])
     for shift, factor in zip((30, 27), _SPLITMIX[1:], strict=True):
         bits.bitwise_xor_((bits >> shift).bitwise_and_(2 ** (64 - shift) - 1)).mul_(factor)
     # The top 24 bits, made odd, are uniform and exact in single precision.

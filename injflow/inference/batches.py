@@ -56,8 +56,8 @@ def in_groups(
         return []
     device = preparation.device
     threaded = threaded and scans.operator.threaded
-    # Reading a stored matrix costs more than multiplying by it, so groups of twice the cache's size are quicker.
-    size = batch_size((1, *scans.image_shape[1:]), device) * (2 if preparation.least_batch > 1 else 1)
+    # Reading a stored matrix costs more than multiplying by it, so groups of four times the cache's size are quicker.
+    size = batch_size((1, *scans.image_shape[1:]), device) * (4 if preparation.least_batch > 1 else 1)
     if device.type == "cpu" and threaded:
         size = min(size, math.ceil(count / torch.get_num_threads()))
     size = 1 if draws is None else part_size(device, bytes_each(scans, draws), size)

@@ -45,6 +45,12 @@ def test_python_reconstructs_a_file_without_deepinv(raw):
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
 
+def test_the_command_reconstructs_without_sympy(raw):
+    """Some of torch's and Pyro's distributions import it, which takes a third of a second."""
+    statuses, modules, errors = started("reconstruct raw.npy --draws 2 --out result.h5")
+    assert statuses == [0] and "pyro" in modules and "sympy" not in modules, errors
+
+
 def test_inspect_needs_no_heavy_library(raw):
     injflow.save_guide(injflow.load_guide(V1 / "guide.h5"), "guide.h5")
     own = [V1 / f"{kind}.h5" for kind in ("measurement", "result", "calibration", "checkpoint")]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import measure, rms
-from pyro.distributions import Normal
+from pyro.distributions import Gumbel, Normal
 
 import injflow
 from injflow.inference.grid.basis import WaveletBasis
@@ -15,7 +15,7 @@ from injflow.inference.grid.estimate import Estimate
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.held_back import HeldBack
 from injflow.inference.grid.iteration import _DataConsistency
-from injflow.inference.grid.scales import Priors, fit_scales
+from injflow.inference.grid.scales import PRIORS, Priors, fit_scales
 from injflow.phantoms import phantoms
 from injflow.physics.linear_model import LinearModel
 from injflow.physics.operators.fourier import Fourier
@@ -114,6 +114,11 @@ def test_the_inferred_part_is_what_lies_at_the_missing_frequencies():
     mask, image = torch.rand(16, 16) < 0.5, torch.randn(1, 1, 16, 16, dtype=torch.cfloat)
     inferred = Estimate(one_coil(mask, noise=1e-3), image, 0 * image, torch.ones(1)).inferred()
     torch.testing.assert_close(inferred, torch.fft.ifft2(torch.fft.fft2(image) * ~mask), atol=1e-3, rtol=0)
+
+
+def test_the_common_factors_prior_is_pyros_gumbel():
+    values = torch.linspace(-1, 2, 13)
+    torch.testing.assert_close(PRIORS.common.log_prob(values), Gumbel(-0.1, 0.22).log_prob(values))
 
 
 @pytest.mark.parametrize("truth", [0.6, 2.5])

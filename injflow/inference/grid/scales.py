@@ -11,19 +11,32 @@ P and N are the energies that the posterior and the noise predict. λ is integra
 posterior is `gaussian.LocalGaussian`, so the variational distribution covers only six numbers.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyro
 import torch
 from pyro import poutine
-from pyro.distributions import Distribution, Gumbel, MultivariateNormal, Normal
+from pyro.distributions import Distribution, Normal, TorchDistribution
 from torch import Tensor
 
 from injflow.core.noise_table import normal_rows
 from injflow.core.pyro_lock import PYRO_LOCK
 from injflow.inference.grid.held_back import HeldBack
 from injflow.model.grid.transform import LEVELS
+
+
+class _Gumbel(TorchDistribution):
+    """Only its density. Pyro's own, like its multivariate normal, would import SymPy, a tenth of one slice's time."""
+
+    def __init__(self, loc: float, scale: float) -> None:
+        super().__init__(validate_args=False)
+        self._loc, self._scale = loc, scale
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        z = (value - self._loc) / self._scale
+        return -z - (-z).exp() - math.log(self._scale)
 
 
 @dataclass(frozen=True)
@@ -38,7 +51,7 @@ class Priors:
 # the factor that intervals needed had a mean of 0.03 and a standard deviation of 0.29. These are the Gumbel's moments.
 # One factor of 4.3 counted as 2.6, and a further scan that needed 8.6 was left out. The likeliest standard deviation of
 # log λ was 0.19.
-PRIORS = Priors(Gumbel(-0.1, 0.22, validate_args=False), 0.2)
+PRIORS = Priors(_Gumbel(-0.1, 0.22), 0.2)
 # The other standard deviations above are round numbers, not tuned.
 _BAND, _NOISE, _ENERGY, _RESIDUAL = 0.15, 0.5, 0.3, 0.12
 _PARTICLES = 16
@@ -104,15 +117,16 @@ def _model(logs: Tensor, priors: Priors) -> Callable[[], None]:
     """Pyro's model of δ, log κ and log ν, given the `logs` of E, P, N and R (B, 13). NaN is unobserved."""
     seen_energies, seen_residual = logs[:, :_BANDS].isfinite().all(1), logs[:, -1].isfinite()
     observed, of_posterior, of_noise, residual = logs.nan_to_num(0, 0, 0).split(_BANDS, 1)
-    factor = torch.linalg.cholesky(logs.new_full((_BANDS,), _ENERGY**2).diag() + (2 * priors.ease) ** 2)
+    # λ is common to the bands. Along their covariance's axes, the energies are independent.
+    variances, axes = torch.linalg.eigh(logs.new_full((_BANDS,), _ENERGY**2).diag() + (2 * priors.ease) ** 2)
 
     def model() -> None:
         offsets = pyro.sample("offsets", Normal(logs.new_zeros(_BANDS), _BAND, validate_args=False).to_event(1))
         common = pyro.sample("common", priors.common)
         noise = pyro.sample("noise", Normal(0.0, _NOISE, validate_args=False))
         expected = torch.logaddexp(2 * (common[..., None] + offsets) + of_posterior, 2 * noise[..., None] + of_noise)
-        energies = MultivariateNormal(expected, scale_tril=factor, validate_args=False)
-        pyro.sample("energies", energies.mask(seen_energies), obs=observed)
+        energies = Normal(expected @ axes, variances.sqrt(), validate_args=False).to_event(1)
+        pyro.sample("energies", energies.mask(seen_energies), obs=observed @ axes)
         pyro.sample("residual", Normal(noise, _RESIDUAL, validate_args=False).mask(seen_residual), obs=residual[:, 0])
 
     return model

@@ -7,7 +7,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import pad
 
 from injflow.core.tensors import flat
 from injflow.physics.instrument.base import Residuals
@@ -125,7 +125,7 @@ def _gain(changes: Tensor, residuals: Residuals) -> Tensor:
 
 
 def _block_sums(values: Tensor, sides: tuple[int, int]) -> Tensor:
-    values = values[None]
-    for kernel in ((sides[0], 1), (1, sides[1])):
-        values = avg_pool2d(values, kernel, 1, (kernel[0] // 2, kernel[1] // 2), divisor_override=1)
-    return values[0]
+    """Over the block of these odd `sides` about each of the values (H, W). Sums of whole rows are the quickest."""
+    for side in sides:
+        values = pad(values, (0, 0, side // 2, side // 2)).unfold(0, side, 1).sum(2).T.contiguous()
+    return values
