@@ -130,13 +130,17 @@ Widths = Annotated[list[Width], Field(min_length=3, max_length=3)]
 
 
 class Constants(Record):
-    """What a prior's networks were trained with, and so hold for. The defaults are round numbers, not tuned."""
+    """What a prior's networks were trained with, and so hold for. The defaults were chosen on simulated scans."""
 
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.4
+    trend: Annotated[float, Field(ge=0, lt=1)] = 0.4
+    """The shares of its last move, and of its moves' running mean, by which each step begins ahead."""
     first_level: PositiveFloat = 0.15
     """The error that the soft projection is told to expect at first, as a share of the image's peak."""
-    decay: Annotated[float, Field(gt=0, lt=1)] = 0.72
+    decay: Annotated[float, Field(gt=0, lt=1)] = 0.66
     """Of that error, per step."""
+    averaged_one_in: PositiveInt = 4
+    """The estimate is the mean of the last iterates: one in this many."""
     most_noise: PositiveFloat = 0.2
     """As a share of the peak: about the most that the networks have seen. A noisier scan is scaled down to it."""
     wavelet: Literal["symlet", "haar"] = "symlet"

@@ -10,7 +10,7 @@ from injflow.core import progress
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.grid import corrections, held_back
 from injflow.inference.grid.coupling import Coupling
-from injflow.inference.grid.estimate import Estimate, plug_and_play
+from injflow.inference.grid.estimate import REVISED_STEPS, Estimate, Iteration, chain_length
 from injflow.inference.grid.held_back import HeldBack
 from injflow.inference.prepared import PreparedScans
 from injflow.model.grid.prior import GridPrior
@@ -27,6 +27,12 @@ def model_for(prior: GridPrior, scans: PreparedScans) -> LinearModel:
     return conditioned(scans.model) if stored is None else corrections.damped(scans, stored)
 
 
+def iteration_for(prior: GridPrior, scans: PreparedScans, coupling: Coupling | None = None) -> Iteration:
+    """With no step taken yet."""
+    progress.stage("estimating")
+    return Iteration(prior, model_for(prior, scans), scans.coils is not None, coupling)
+
+
 @dataclass(frozen=True)
 class Checked:
     """`held` is None without the self-check, or where no scan can spare a measurement."""
@@ -36,12 +42,19 @@ class Checked:
     held: HeldBack | None
 
     @classmethod
-    def of(
-        cls, prior: GridPrior, scans: PreparedScans, settings: ReconstructSettings, coupling: Coupling | None = None
-    ) -> Self:
-        progress.stage("estimating")
-        estimate = plug_and_play(prior, model_for(prior, scans), settings.steps, scans.coils is not None, coupling)
-        return cls(scans, estimate, held_back.check(prior, scans, estimate, coupling) if settings.self_check else None)
+    def of(cls, prior: GridPrior, scans: PreparedScans, settings: ReconstructSettings) -> Self:
+        iteration = iteration_for(prior, scans)
+        if not settings.self_check:
+            return cls(scans, iteration.finished(settings.steps), None)
+        held = held_back.choose(scans)
+        if prior.architecture.corrections is None:
+            early, estimate = iteration.without(held), iteration.finished(settings.steps)
+            return cls(scans, estimate, held_back.check(prior, held, early, iteration.model))
+        extra = REVISED_STEPS + chain_length(settings.steps, False) - chain_length(settings.steps, True)
+        progress.expect(len(scans.rows) * extra)
+        estimate = iteration.finished(settings.steps)
+        apart = corrections.estimated_apart(prior, estimate, held)
+        return cls(scans, estimate, held_back.check(prior, held, apart, estimate.model))
 
     def __getitem__(self, rows: slice) -> "Checked":
         return Checked(self.scans[rows], self.estimate[rows], None if self.held is None else self.held[rows])
