@@ -53,7 +53,7 @@ def test_held_back_measurements_reach_the_final_estimate_and_nothing_of_the_chec
     found = []
     for data in model.data, model.data * (1 + held):
         iteration = Iteration(builtin, replace(model, data=data), raw=scans.coils is not None)
-        early = iteration.without(held)
+        early = iteration.without(held, held_back.STEPS)
         found.append((early.image, early.noise, early.model.gram(early.image), iteration.finished(4).image))
     *unseen, final = zip(*found, strict=True)
     assert held.any() and all(torch.equal(*pair) for pair in unseen)

@@ -48,9 +48,9 @@ class Checked:
             return cls(scans, iteration.finished(settings.steps), None)
         held = held_back.choose(scans)
         if prior.architecture.corrections is None:
-            early, estimate = iteration.without(held), iteration.finished(settings.steps)
+            early, estimate = iteration.without(held, held_back.STEPS), iteration.finished(settings.steps)
             return cls(scans, estimate, held_back.check(prior, held, early, iteration.model))
-        extra = REVISED_STEPS + chain_length(settings.steps, False) - chain_length(settings.steps, True)
+        extra = REVISED_STEPS + chain_length(settings.steps, 0) - chain_length(settings.steps, held_back.STEPS)
         progress.expect(len(scans.rows) * extra)
         estimate = iteration.finished(settings.steps)
         apart = corrections.estimated_apart(prior, estimate, held)

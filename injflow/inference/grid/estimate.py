@@ -23,8 +23,6 @@ _STEPS_TO_FIND_THE_PEAK = 6
 """Under random sensing the first iterates are much too dark. A round number, not tuned."""
 CHAIN = 24
 """The longest run of steps. Training follows a scan for 28, and beyond that the iteration drifts."""
-FIRST_STEPS = 10
-"""Those that can leave out some measurements. With 12, the rest were too few for slow scans of validation images."""
 REVISED_STEPS = 12
 """After these the model is compressed and then fixed, so that the iterates which are averaged share one model."""
 _INFERRED_STEPS = 12
@@ -91,12 +89,13 @@ class Iteration:
         self._state = State.start(model)
         self._compressed: LinearModel | None = None
 
-    def without(self, held: Tensor) -> Estimate:
-        """The estimate after `FIRST_STEPS`, to which the `held` entries of the data have given nothing.
+    def without(self, held: Tensor, steps: int) -> Estimate:
+        """The estimate after so many `steps`, to which the `held` entries of the data have given nothing.
 
-        It must be asked for before any other. Little is lost by going on from it, since those steps are far from done.
+        It must be asked for before any other, and for no more than `REVISED_STEPS`.
+        Little is lost by going on from it, since those steps are far from done.
         """
-        estimate = self._run(self.model.weighted(~held), FIRST_STEPS)
+        estimate = self._run(self.model.weighted(~held), steps)
         if self._raw:
             self.model = with_maps_of(self.model, estimate.model).with_noise(estimate.model.noise)
         return estimate
@@ -106,7 +105,7 @@ class Iteration:
 
         Steps beyond `CHAIN` go into whole further chains, in other poses, which are averaged.
         """
-        estimates = [self._run(self.model, chain_length(steps, begun=self._state.step > 0))]
+        estimates = [self._run(self.model, chain_length(steps, self._state.step))]
         for chain in range(1, steps // CHAIN):
             self._state = State.start(self.model)
             estimates.append(self._run(estimates[0].model, CHAIN, chain))
@@ -136,10 +135,9 @@ class Iteration:
         return Estimate(model, image, state.estimate - image, self._peak.maximum(self._least_peak))
 
 
-def chain_length(steps: int, begun: bool) -> int:
-    """The steps of the first chain, which may have `begun` without some measurements."""
-    length = min(steps, CHAIN)
-    return FIRST_STEPS + math.ceil(length * (CHAIN - FIRST_STEPS) / CHAIN) if begun else length
+def chain_length(steps: int, taken: int) -> int:
+    """The steps of the first chain, if so many were `taken` without some measurements."""
+    return taken + math.ceil(min(steps, CHAIN) * (CHAIN - taken) / CHAIN)
 
 
 def plug_and_play(prior: GridPrior, model: LinearModel, steps: int, raw: bool = False) -> Estimate:
