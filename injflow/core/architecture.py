@@ -130,7 +130,7 @@ Widths = Annotated[list[Width], Field(min_length=3, max_length=3)]
 
 
 class Constants(Record):
-    """What a prior's networks were trained with, and so hold for. The defaults were chosen on simulated scans."""
+    """What a prior's networks are trained and used with. The defaults were chosen on simulated scans."""
 
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.4
     trend: Annotated[float, Field(ge=0, lt=1)] = 0.4
