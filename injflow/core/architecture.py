@@ -139,8 +139,6 @@ class Constants(Record):
     """The error that the soft projection is told to expect at first, as a share of the image's peak."""
     decay: Annotated[float, Field(gt=0, lt=1)] = 0.66
     """Of that error, per step."""
-    averaged_one_in: PositiveInt = 4
-    """The estimate is the mean of the last iterates: one in this many."""
     most_noise: PositiveFloat = 0.2
     """As a share of the peak: about the most that the networks have seen. A noisier scan is scaled down to it."""
     wavelet: Literal["symlet", "haar"] = "symlet"

@@ -13,8 +13,8 @@ import torch
 from injflow.core import progress
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.counts import PILOT
-from injflow.inference.grid.estimate import CHAIN, chain_length
-from injflow.inference.grid.held_back import DRAWS, JOINT_STEPS, STEPS
+from injflow.inference.grid.estimate import CHAIN, FIRST_STEPS, chain_length
+from injflow.inference.grid.held_back import DRAWS
 from injflow.inference.grid.iteration import pose_at
 from injflow.inference.grid.range_projection import STEPS_IN_A_SOLVE
 from injflow.model.base import BasePrior
@@ -49,17 +49,17 @@ def expected_steps(prior: BasePrior | None, scans: ScanBatch, settings: Reconstr
 
 def checked_steps(settings: ReconstructSettings) -> int:
     """Those of one scan's estimate and self-check, which a correction repeats."""
-    return _estimating_steps(settings, settings.self_check * STEPS)
+    return _estimating_steps(settings, settings.self_check)
 
 
 def joint_steps(settings: ReconstructSettings) -> int:
     """Those of each image of a slab: the estimate, the self-check, and the same prediction with the image alone."""
-    return _estimating_steps(settings, JOINT_STEPS) + JOINT_STEPS
+    return _estimating_steps(settings, holds_back=True) + FIRST_STEPS
 
 
-def _estimating_steps(settings: ReconstructSettings, held_back_for: int) -> int:
+def _estimating_steps(settings: ReconstructSettings, holds_back: bool) -> int:
     further_chains = max(0, settings.steps // CHAIN - 1)
-    return chain_length(settings.steps, held_back_for) + CHAIN * further_chains + settings.self_check * DRAWS
+    return chain_length(settings.steps, holds_back) + CHAIN * further_chains + settings.self_check * DRAWS
 
 
 def _of_a_scan(prior: str | None, settings: ReconstructSettings) -> float:

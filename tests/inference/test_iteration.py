@@ -53,7 +53,7 @@ def test_held_back_measurements_reach_the_final_estimate_and_nothing_of_the_chec
     found = []
     for data in model.data, model.data * (1 + held):
         iteration = Iteration(builtin, replace(model, data=data), raw=scans.coils is not None)
-        early = iteration.without(held, held_back.STEPS)
+        early = iteration.without(held)
         found.append((early.image, early.noise, early.model.gram(early.image), iteration.finished(4).image))
     *unseen, final = zip(*found, strict=True)
     assert held.any() and all(torch.equal(*pair) for pair in unseen)
@@ -61,11 +61,11 @@ def test_held_back_measurements_reach_the_final_estimate_and_nothing_of_the_chec
 
 
 @pytest.mark.slow
-def test_the_self_check_takes_no_steps_of_its_own_and_hardly_changes_the_estimate(builtin):
+def test_the_self_check_adds_only_two_steps_and_hardly_changes_the_estimate(builtin):
     scans, reports = prepared("raw"), []
     with progress.listening(reports.append), progress.piece(range(1)):
         checked = Checked.of(builtin, scans, ReconstructSettings())
-    assert reports[-1].done == 24 + held_back.DRAWS
+    assert reports[-1].done == 26 + held_back.DRAWS
     plain = Checked.of(builtin, scans, ReconstructSettings(self_check=False)).estimate
     with_check, without = (scans.display(each.model, each.image).centre for each in (checked.estimate, plain))
     assert (with_check - without).norm() < 0.03 * without.norm()

@@ -137,7 +137,7 @@ def test_a_joint_estimate_that_no_image_takes_is_left_unfinished(monkeypatch):
     settings, reports = ReconstructSettings(draws=2, svi_steps=2, correct=False), []
     with progress.listening(reports.append), progress.piece(range(3)):
         reconstruct(injflow.load_prior(), scans, settings)
-    together, alone, own, drawn = 12, 12, 24, 4 + 1
+    together, alone, own, drawn = 12, 12, 26, 4 + 1
     assert reports[-1].done == 3 * (together + alone + own + drawn) == pytest.approx(reports[-1].expected, rel=0.01)
 
 

@@ -10,7 +10,7 @@ from injflow.core import progress
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.grid import corrections, held_back
 from injflow.inference.grid.coupling import Coupling
-from injflow.inference.grid.estimate import REVISED_STEPS, Estimate, Iteration, chain_length
+from injflow.inference.grid.estimate import FIRST_STEPS, Estimate, Iteration, chain_length
 from injflow.inference.grid.held_back import HeldBack
 from injflow.inference.prepared import PreparedScans
 from injflow.model.grid.prior import GridPrior
@@ -48,13 +48,13 @@ class Checked:
             return cls(scans, iteration.finished(settings.steps), None)
         held = held_back.choose(scans)
         if prior.architecture.corrections is None:
-            early, estimate = iteration.without(held, held_back.STEPS), iteration.finished(settings.steps)
-            return cls(scans, estimate, held_back.check(prior, held, early, iteration.model))
-        extra = REVISED_STEPS + chain_length(settings.steps, 0) - chain_length(settings.steps, held_back.STEPS)
-        progress.expect(len(scans.rows) * extra)
-        estimate = iteration.finished(settings.steps)
-        apart = corrections.estimated_apart(prior, estimate, held)
-        return cls(scans, estimate, held_back.check(prior, held, apart, estimate.model))
+            without, estimate = iteration.without(held), iteration.finished(settings.steps)
+        else:
+            extra = FIRST_STEPS + chain_length(settings.steps, begun=False) - chain_length(settings.steps, begun=True)
+            progress.expect(len(scans.rows) * extra)
+            estimate = iteration.finished(settings.steps)
+            without = corrections.estimated_apart(prior, estimate, held)
+        return cls(scans, estimate, held_back.check(prior, held, without, estimate.model))
 
     def __getitem__(self, rows: slice) -> "Checked":
         return Checked(self.scans[rows], self.estimate[rows], None if self.held is None else self.held[rows])

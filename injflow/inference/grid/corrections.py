@@ -12,7 +12,7 @@ from torch import Tensor
 
 from injflow.core.architecture import Corrections
 from injflow.core.tensors import flat
-from injflow.inference.grid.estimate import REVISED_STEPS, Estimate, plug_and_play
+from injflow.inference.grid.estimate import FIRST_STEPS, Estimate, plug_and_play
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.scales import Priors
 from injflow.inference.prepared import PreparedScans
@@ -80,4 +80,4 @@ def _for_uneven_noise(model: LinearModel) -> LinearModel:
 
 def estimated_apart(prior: GridPrior, estimate: Estimate, held: Tensor) -> Estimate:
     """The self-check's estimate without the `held` entries, by a run of its own with the final coil maps."""
-    return plug_and_play(prior, estimate.model.weighted(~held).compressed(estimate.image), REVISED_STEPS)
+    return plug_and_play(prior, estimate.model.weighted(~held).compressed(estimate.image), FIRST_STEPS)

@@ -22,9 +22,11 @@ from injflow.physics.linear_model import LinearModel
 _STEPS_TO_FIND_THE_PEAK = 6
 """Under random sensing the first iterates are much too dark. A round number, not tuned."""
 CHAIN = 24
-"""The longest run of steps. Training follows a scan for 28, and beyond that the iteration drifts."""
-REVISED_STEPS = 12
+"""The steps of one run. Training follows a scan for 28, and beyond that the iteration drifts."""
+FIRST_STEPS = 12
 """After these the model is compressed and then fixed, so that the iterates which are averaged share one model."""
+_LATER_STEPS = 14
+"""Those that follow, if the first went without some measurements. Slow scans of validation images needed two more."""
 _INFERRED_STEPS = 12
 """Conjugate-gradient steps that split an estimate into its measured and inferred parts. Not tuned."""
 _REFINING_STEPS = (5, 8, 11)
@@ -89,39 +91,38 @@ class Iteration:
         self._state = State.start(model)
         self._compressed: LinearModel | None = None
 
-    def without(self, held: Tensor, steps: int) -> Estimate:
-        """The estimate after so many `steps`, to which the `held` entries of the data have given nothing.
+    def without(self, held: Tensor) -> Estimate:
+        """The estimate after `FIRST_STEPS`, to which the `held` entries of the data have given nothing.
 
-        It must be asked for before any other, and for no more than `REVISED_STEPS`.
-        Little is lost by going on from it, since those steps are far from done.
+        It must be asked for before any other. Little is lost by going on from it, since those steps are far from done.
         """
-        estimate = self._run(self.model.weighted(~held), steps)
+        estimate = self._run(self.model.weighted(~held), FIRST_STEPS)
         if self._raw:
             self.model = with_maps_of(self.model, estimate.model).with_noise(estimate.model.noise)
         return estimate
 
     def finished(self, steps: int) -> Estimate:
-        """Any steps `without` measurements stand in for the same share of these `steps` as of a whole `CHAIN`.
+        """The estimate from all the measurements. Any steps `without` some stand in for nearly half of these `steps`.
 
         Steps beyond `CHAIN` go into whole further chains, in other poses, which are averaged.
         """
-        estimates = [self._run(self.model, chain_length(steps, self._state.step))]
+        estimates = [self._run(self.model, chain_length(steps, begun=self._state.step > 0))]
         for chain in range(1, steps // CHAIN):
             self._state = State.start(self.model)
             estimates.append(self._run(estimates[0].model, CHAIN, chain))
         return replace(estimates[-1], image=torch.stack([each.image for each in estimates]).mean(0))
 
     def _run(self, model: LinearModel, length: int, chain: int = 0) -> Estimate:
-        """Go on until the chain has this `length`, and average the last of the new iterates."""
+        """Go on until the chain has this `length`, and average the new iterates of its last third."""
         state = self._state
         if chain == 0 and state.step == 0:
             self._peak = peak_of(first_image(model))
-        burn_in = max(state.step, length - math.ceil(length / self._prior.architecture.constants.averaged_one_in))
+        burn_in = max(state.step, 2 * length // 3)
         total = torch.zeros_like(state.estimate)
         for step in range(state.step, length):
-            if chain == 0 and step < REVISED_STEPS and self._raw:
+            if chain == 0 and step < FIRST_STEPS and self._raw:
                 model, state = _revised(model, state, self._stated_noise)
-            if chain == 0 and step == REVISED_STEPS:
+            if chain == 0 and step == FIRST_STEPS:
                 self._compressed = model.compressed(state.estimate)
             pose = pose_at(step + (CHAIN + 3) * chain, self._prior.architecture.any_pose)
             peak = self._peak.maximum(self._least_peak)
@@ -135,9 +136,10 @@ class Iteration:
         return Estimate(model, image, state.estimate - image, self._peak.maximum(self._least_peak))
 
 
-def chain_length(steps: int, taken: int) -> int:
-    """The steps of the first chain, if so many were `taken` without some measurements."""
-    return taken + math.ceil(min(steps, CHAIN) * (CHAIN - taken) / CHAIN)
+def chain_length(steps: int, begun: bool) -> int:
+    """The steps of the first chain, which may have `begun` without some measurements."""
+    length = min(steps, CHAIN)
+    return FIRST_STEPS + math.ceil(_LATER_STEPS * length / CHAIN) if begun else length
 
 
 def plug_and_play(prior: GridPrior, model: LinearModel, steps: int, raw: bool = False) -> Estimate:

@@ -18,9 +18,6 @@ from injflow.physics.linear_model import LinearModel
 _ONE_IN = 8
 """One line, view or sample in this many is held back."""
 DRAWS = 4
-STEPS, JOINT_STEPS = 10, 12
-"""The estimate's first steps, which go without them. More would leave too few for the slowest scans of validation
-images. Images that are cleaned together start more slowly, and sooner they would seem worse than they are."""
 
 
 @dataclass(frozen=True)

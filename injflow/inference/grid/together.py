@@ -14,6 +14,7 @@ from injflow.core.tensors import flat
 from injflow.inference.grid import held_back
 from injflow.inference.grid.checked import Checked, iteration_for
 from injflow.inference.grid.coupling import Series, Volume
+from injflow.inference.grid.estimate import FIRST_STEPS
 from injflow.inference.joint_noise import JointNoise
 from injflow.inference.prepared import PreparedScans
 from injflow.inference.work import joint_steps
@@ -43,16 +44,16 @@ class Together:
         """The held-back measurements decide: they are predicted with the images together, and with each alone."""
         iteration = iteration_for(prior, scans, (Volume if slab.volume else Series)(scans.unit, scans.model.real))
         entries = held_back.choose(scans)
-        early = iteration.without(entries, held_back.JOINT_STEPS)
+        early = iteration.without(entries)
         single = iteration_for(prior, scans)
-        single_image = single.without(entries, held_back.JOINT_STEPS).image
+        single_image = single.without(entries).image
         alone = single.model.weighted(entries).forward(single_image)
         held_model = iteration.model.weighted(entries)
         data = held_model.data
         growth = flat(data - held_model.forward(early.image)).square() - flat(data - alone).square()
         better = _is_better(growth / early.noise[:, None].square(), slab.kept_places)
         if not better.any():
-            progress.expect(len(better) * (2 * held_back.JOINT_STEPS - joint_steps(settings)))
+            progress.expect(len(better) * (2 * FIRST_STEPS - joint_steps(settings)))
             joint = JointNoise.of(early.image, scans.seeds, slab.first, settings.seed)
             return cls(None, better.numpy(force=True), joint)
 

@@ -15,7 +15,6 @@ _FORMAT_3 = {
         "trend": 0.0,
         "first_level": 0.15,
         "decay": 0.72,
-        "averaged_one_in": 3,
         "most_noise": 0.05,
         "wavelet": "haar",
         "solver_steps": 11,
