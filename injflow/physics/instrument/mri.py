@@ -14,7 +14,7 @@ from injflow.physics.instrument.base import Fault, Quantity, Round, Values
 from injflow.physics.instrument.readings import Readings
 from injflow.physics.specs.mri import Mri
 
-# At most one clean simulated scan in a hundred exceeds each limit (benchmarks/instrument.py).
+# At most two clean simulated scans in a hundred exceed each limit (benchmarks/instrument.py).
 SPIKE, DELAY, SHIFT, TURN = 24.0, 5.0, 4.0, 1.5
 JITTER = {"mri": 1.2, "non_cartesian": 1.7}
 _LEAST_DELAY = 0.05
