@@ -130,14 +130,12 @@ Widths = Annotated[list[Width], Field(min_length=3, max_length=3)]
 
 
 class Constants(Record):
-    """What a prior's networks are trained and used with. The defaults were chosen on simulated scans."""
+    """What a prior's networks were trained with, and so hold for. The defaults are round numbers, not tuned."""
 
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.4
-    trend: Annotated[float, Field(ge=0, lt=1)] = 0.4
-    """The shares of its last move, and of its moves' running mean, by which each step begins ahead."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.5
     first_level: PositiveFloat = 0.15
     """The error that the soft projection is told to expect at first, as a share of the image's peak."""
-    decay: Annotated[float, Field(gt=0, lt=1)] = 0.66
+    decay: Annotated[float, Field(gt=0, lt=1)] = 0.72
     """Of that error, per step."""
     most_noise: PositiveFloat = 0.2
     """As a share of the peak: about the most that the networks have seen. A noisier scan is scaled down to it."""

@@ -13,8 +13,8 @@ import torch
 from injflow.core import progress
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.counts import PILOT
-from injflow.inference.grid.estimate import CHAIN, FIRST_STEPS, chain_length
-from injflow.inference.grid.held_back import DRAWS
+from injflow.inference.grid.estimate import CHAIN
+from injflow.inference.grid.held_back import DRAWS, STEPS
 from injflow.inference.grid.iteration import pose_at
 from injflow.inference.grid.range_projection import STEPS_IN_A_SOLVE
 from injflow.model.base import BasePrior
@@ -49,17 +49,12 @@ def expected_steps(prior: BasePrior | None, scans: ScanBatch, settings: Reconstr
 
 def checked_steps(settings: ReconstructSettings) -> int:
     """Those of one scan's estimate and self-check, which a correction repeats."""
-    return _estimating_steps(settings, settings.self_check)
+    return min(settings.steps, CHAIN) * max(1, settings.steps // CHAIN) + settings.self_check * (STEPS + DRAWS)
 
 
 def joint_steps(settings: ReconstructSettings) -> int:
     """Those of each image of a slab: the estimate, the self-check, and the same prediction with the image alone."""
-    return _estimating_steps(settings, holds_back=True) + FIRST_STEPS
-
-
-def _estimating_steps(settings: ReconstructSettings, holds_back: bool) -> int:
-    further_chains = max(0, settings.steps // CHAIN - 1)
-    return chain_length(settings.steps, holds_back) + CHAIN * further_chains + settings.self_check * DRAWS
+    return checked_steps(settings.model_copy(update={"self_check": True})) + STEPS
 
 
 def _of_a_scan(prior: str | None, settings: ReconstructSettings) -> float:

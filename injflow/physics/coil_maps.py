@@ -188,12 +188,6 @@ def refined(model: LinearModel, image: Tensor) -> tuple[LinearModel, Tensor]:
     return replace(model, operator=operator), image * length
 
 
-def with_maps_of(model: LinearModel, other: LinearModel) -> LinearModel:
-    """The model with the maps of an `other`, such as one of part of its samples."""
-    assert isinstance(model.operator, Sense) and isinstance(other.operator, Sense)
-    return replace(model, operator=replace(model.operator, inner=other.operator.inner))
-
-
 def refined_by_least_squares(model: LinearModel) -> LinearModel:
     """JSENSE with no prior: alternate least-squares steps for the image with `refined`. One coil's map is kept."""
     image = torch.zeros_like(model.backprojection)

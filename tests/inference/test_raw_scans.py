@@ -95,7 +95,7 @@ def test_another_pose_gives_the_same_image_to_within_half_its_error(reconstructe
 
 @pytest.mark.parametrize("unit", [1e-20, 1e20 * 1j])
 def test_other_units_give_the_same_image(reconstructed, usual, unit):
-    found = reconstructed(unit * noisy(coil_views()) * COLUMNS, "draws = 2")
+    found = reconstructed(unit * noisy(coil_views()) * COLUMNS)
     # In bfloat16 a change in the last bit can move a single pixel by a fraction of its error.
     difference, own = found["mean"] / abs(unit) - usual["mean"], error(usual["mean"], coil_views())
     assert np.sqrt(np.mean(difference**2)) < 0.02 * own and np.abs(difference).max() < 0.4 * own

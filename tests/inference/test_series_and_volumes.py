@@ -1,12 +1,10 @@
 """Echoes and planes that are solved together."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from batches import scans_of
 from scanning import folder, fourier, imported  # noqa: F401
 from scipy.ndimage import gaussian_filter
 
@@ -126,19 +124,6 @@ def test_unrelated_frames_come_out_as_they_do_alone():
     scan = injflow.read_scan(scanned(phantoms(3, SIDE, seed=0) / 255), axes="frame,coil,row,column")
     together, alone = (injflow.reconstruct(scan, joint=joint, **QUICK) for joint in (True, False))
     assert set(together.estimator) == {"grid"} and torch.allclose(together.mean, alone.mean, atol=2e-3)
-
-
-@pytest.mark.slow
-def test_a_joint_estimate_that_no_image_takes_is_left_unfinished(monkeypatch):
-    scans = replace(scans_of("given", 3), slabs=(Slab(range(3), range(3), False),))
-    monkeypatch.setattr(
-        "injflow.inference.grid.together._is_better", lambda growth, kept: torch.zeros(3, dtype=torch.bool)
-    )
-    settings, reports = ReconstructSettings(draws=2, svi_steps=2, correct=False), []
-    with progress.listening(reports.append), progress.piece(range(3)):
-        reconstruct(injflow.load_prior(), scans, settings)
-    together, alone, own, drawn = 12, 12, 26, 4 + 1
-    assert reports[-1].done == 3 * (together + alone + own + drawn) == pytest.approx(reports[-1].expected, rel=0.01)
 
 
 @pytest.mark.slow

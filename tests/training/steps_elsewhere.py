@@ -113,7 +113,7 @@ def weights_after_a_bad_gradient():
 def errors_after_going_astray():
     problem = random_problem(EXAMPLES, MIXTURE, DEVICE)
     errors = torch.tensor([0.25, 50.0, math.nan]).to(DEVICE).view(3, 1, 1, 1)
-    scan = phases._Running(problem, State(*[problem.truth + errors] * 3, 3), 8)
+    scan = phases._Running(problem, State(problem.truth + errors, problem.truth + errors, 3), 8)
     assert scan.goes_on() and scan.state.move.cpu().isfinite().all()
     return (scan.state.estimate - problem.truth).cpu().abs().flatten(1).amax(1).tolist()
 

@@ -80,7 +80,7 @@ class ReconstructSettings(Record):
     seed: Seed = SEED
     draws: Annotated[int, Field(ge=2, le=4096)] = flag(64, "posterior draws for each image")
     steps: Annotated[int, Field(ge=1, le=10_000)] = 24
-    self_check: bool = flag(True, "test on held-back measurements; --no-self-check is a little quicker", negatable=True)
+    self_check: bool = flag(True, "test on held-back measurements; --no-self-check is quicker", negatable=True)
     correct: bool = flag(True, "fit and correct the instrument's faults, such as motion and rings", negatable=True)
     joint: bool = flag(True, "solve a series' echoes or frames, or a volume's planes, together", negatable=True)
     fixed: list[QuantityName] | None = flag(

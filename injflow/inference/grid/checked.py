@@ -10,7 +10,7 @@ from injflow.core import progress
 from injflow.core.settings import ReconstructSettings
 from injflow.inference.grid import corrections, held_back
 from injflow.inference.grid.coupling import Coupling
-from injflow.inference.grid.estimate import FIRST_STEPS, Estimate, Iteration, chain_length
+from injflow.inference.grid.estimate import Estimate, plug_and_play
 from injflow.inference.grid.held_back import HeldBack
 from injflow.inference.prepared import PreparedScans
 from injflow.model.grid.prior import GridPrior
@@ -27,12 +27,6 @@ def model_for(prior: GridPrior, scans: PreparedScans) -> LinearModel:
     return conditioned(scans.model) if stored is None else corrections.damped(scans, stored)
 
 
-def iteration_for(prior: GridPrior, scans: PreparedScans, coupling: Coupling | None = None) -> Iteration:
-    """With no step taken yet."""
-    progress.stage("estimating")
-    return Iteration(prior, model_for(prior, scans), scans.coils is not None, coupling)
-
-
 @dataclass(frozen=True)
 class Checked:
     """`held` is None without the self-check, or where no scan can spare a measurement."""
@@ -42,19 +36,12 @@ class Checked:
     held: HeldBack | None
 
     @classmethod
-    def of(cls, prior: GridPrior, scans: PreparedScans, settings: ReconstructSettings) -> Self:
-        iteration = iteration_for(prior, scans)
-        if not settings.self_check:
-            return cls(scans, iteration.finished(settings.steps), None)
-        held = held_back.choose(scans)
-        if prior.architecture.corrections is None:
-            without, estimate = iteration.without(held), iteration.finished(settings.steps)
-        else:
-            extra = FIRST_STEPS + chain_length(settings.steps, begun=False) - chain_length(settings.steps, begun=True)
-            progress.expect(len(scans.rows) * extra)
-            estimate = iteration.finished(settings.steps)
-            without = corrections.estimated_apart(prior, estimate, held)
-        return cls(scans, estimate, held_back.check(prior, held, without, estimate.model))
+    def of(
+        cls, prior: GridPrior, scans: PreparedScans, settings: ReconstructSettings, coupling: Coupling | None = None
+    ) -> Self:
+        progress.stage("estimating")
+        estimate = plug_and_play(prior, model_for(prior, scans), settings.steps, scans.coils is not None, coupling)
+        return cls(scans, estimate, held_back.check(prior, scans, estimate, coupling) if settings.self_check else None)
 
     def __getitem__(self, rows: slice) -> "Checked":
         return Checked(self.scans[rows], self.estimate[rows], None if self.held is None else self.held[rows])

@@ -12,12 +12,10 @@ from torch import Tensor
 
 from injflow.core.architecture import Corrections
 from injflow.core.tensors import flat
-from injflow.inference.grid.estimate import FIRST_STEPS, Estimate, plug_and_play
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.grid.scales import Priors
 from injflow.inference.prepared import PreparedScans
 from injflow.model.grid.frame import blurred
-from injflow.model.grid.prior import GridPrior
 from injflow.physics.linear_model import OTHER_STEPS, LinearModel
 from injflow.physics.operators.base import unweighted
 
@@ -76,8 +74,3 @@ def _for_uneven_noise(model: LinearModel) -> LinearModel:
     bright_variance = (brightness / precision.where(precision > 0, 1)).sum(1) / brightness.sum(1)
     factor = (bright_variance * precision.square().sum(1) / precision.sum(1)).sqrt()
     return model.scaled(factor.nan_to_num(1).to(model.noise))
-
-
-def estimated_apart(prior: GridPrior, estimate: Estimate, held: Tensor) -> Estimate:
-    """The self-check's estimate without the `held` entries, by a run of its own with the final coil maps."""
-    return plug_and_play(prior, estimate.model.weighted(~held).compressed(estimate.image), FIRST_STEPS)

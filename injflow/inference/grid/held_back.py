@@ -1,6 +1,6 @@
 """Cross-validation within one scan: predict some of its measurements from the others, and compare."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -8,16 +8,16 @@ from torch import Tensor
 from injflow.core import progress
 from injflow.core.posterior import student_quantile
 from injflow.core.tensors import flat, per_scan
-from injflow.inference.grid.estimate import Estimate
+from injflow.inference.grid.coupling import Coupling
+from injflow.inference.grid.estimate import Estimate, plug_and_play
 from injflow.inference.grid.gaussian import LocalGaussian
 from injflow.inference.prepared import PreparedScans
 from injflow.model.grid.prior import GridPrior
-from injflow.physics.linear_model import LinearModel
 
 # Round numbers, not tuned.
 _ONE_IN = 8
 """One line, view or sample in this many is held back."""
-DRAWS = 4
+STEPS, DRAWS = 12, 4
 
 
 @dataclass(frozen=True)
@@ -54,20 +54,26 @@ class HeldBack:
         return (sizes <= student_quantile(level, DRAWS)).to(sizes).sum(1) / (sizes >= 0).to(sizes).sum(1)
 
 
-def check(prior: GridPrior, held: Tensor, estimate: Estimate, model: LinearModel) -> HeldBack | None:
-    """Predict the `held` entries of the `model`'s data from an `estimate` without them, or give None for none."""
+def check(
+    prior: GridPrior, scans: PreparedScans, full_estimate: Estimate, coupling: Coupling | None = None
+) -> HeldBack | None:
+    """Reconstruct again without some measurements, and predict them. It is None where no scan can spare any."""
+    model = full_estimate.model
+    held = choose(scans)
+    has_others = (model.measured & ~held).flatten(1).any(1)
+    held = held & per_scan(has_others, held)
     checked = held.flatten(1).any(1)
     if not checked.any():
         return None
     progress.stage("checking itself")
     held_model = model.weighted(held)
 
-    estimate = replace(estimate, model=estimate.model.compressed(estimate.image))
+    estimate = _without(prior, full_estimate, held, coupling)
     posterior = LocalGaussian.about(prior, estimate, estimate.inferred())
     prediction = held_model.forward(estimate.image)
     errors = held_model.data - prediction
 
-    seeds = torch.zeros_like(model.noise, dtype=torch.long)
+    seeds = torch.zeros_like(scans.seeds)
     draws = posterior.deviations(seeds, DRAWS)
     noise = held_model.white_noise(seeds - 1 - torch.arange(DRAWS, device=seeds.device)[:, None])
     noise.mul_(held_model.measured * per_scan(estimate.noise, held_model.data))
@@ -85,8 +91,16 @@ def check(prior: GridPrior, held: Tensor, estimate: Estimate, model: LinearModel
     return HeldBack(held, prediction, observed, of_posterior, of_noise, ratios)
 
 
+def predicted_alone(prior: GridPrior, full_estimate: Estimate, held: Tensor) -> Tensor:
+    """What `check` would predict of the `held` entries with no coupling."""
+    return full_estimate.model.weighted(held).forward(_without(prior, full_estimate, held).image)
+
+
+def _without(prior: GridPrior, full_estimate: Estimate, held: Tensor, coupling: Coupling | None = None) -> Estimate:
+    kept_model = full_estimate.model.weighted(~held).compressed(full_estimate.image)
+    return plug_and_play(prior, kept_model, STEPS, coupling=coupling)
+
+
 def choose(scans: PreparedScans) -> Tensor:
-    """A mask of the data's entries to hold back: whole lines, shots or views, where the scan has others as well."""
-    measured = scans.model.measured
-    held = measured & (scans.groups.labels % _ONE_IN == _ONE_IN // 2)
-    return held & per_scan((measured & ~held).flatten(1).any(1), held)
+    """A mask of the data's entries to hold back: whole lines, shots or views, where the scan has them."""
+    return scans.model.measured & (scans.groups.labels % _ONE_IN == _ONE_IN // 2)

@@ -1,6 +1,6 @@
 """One plug-and-play step: momentum, data consistency, and the prior as the denoiser. Training runs the same step.
 
-v = x + momentum·(the last move) + trend·(the running mean of the moves)
+v = x + momentum·(the last move)
 r = argmin ‖A r − y‖² + ρ ‖r − v‖², with a ridge ρ that grows with the noise
 x ← the soft projection of r
 """
@@ -23,30 +23,23 @@ _FIRST_RIDGE = 0.05
 """For `first_image`, where the noise's share of the peak is not yet known. A round number, not tuned."""
 LEAST_NOISE = 0.003
 """As a share of the peak. No real scan fits its model more closely than this."""
-_FIRST_IN_TREND, _TREND_RATE = 4, 0.22
-"""The first step whose move joins the running mean, and a move's weight in it. Chosen on simulated scans."""
 
 
 @dataclass(frozen=True)
 class State:
-    """The `estimate` (B, P, H, W) after `step` steps, the last `move` that it made, and the `trend` of its moves.
-
-    Most of one move comes from the denoiser's pose, so more momentum would make the iteration oscillate. The trend
-    keeps what the moves share, which is the part of the image that converges slowly.
-    """
+    """The `estimate` (B, P, H, W) after `step` steps, and the last `move` that it made."""
 
     estimate: Tensor
     move: Tensor
-    trend: Tensor
     step: int = 0
 
     @classmethod
     def start(cls, model: LinearModel) -> "State":
         zeros = torch.zeros_like(model.backprojection)
-        return cls(zeros, zeros, zeros)
+        return cls(zeros, zeros)
 
     def detached(self) -> "State":
-        return State(self.estimate.detach(), self.move.detach(), self.trend.detach(), self.step)
+        return State(self.estimate.detach(), self.move.detach(), self.step)
 
 
 def advance(
@@ -58,8 +51,7 @@ def advance(
     """
     constants = prior.architecture.constants
     noise = (model.noise / peak).clamp(min=LEAST_NOISE)
-    ahead = state.estimate.add(state.trend, alpha=constants.trend)
-    extrapolated = ahead.add(state.move, alpha=constants.momentum)
+    extrapolated = state.estimate + constants.momentum * state.move
     correction = _DataConsistency.apply(extrapolated, prior.ridge(noise)[:, None], model)
 
     def denoise(inputs: Tensor | Sequence[Tensor], noise: Tensor, peak: Tensor) -> Tensor:
@@ -75,10 +67,8 @@ def advance(
     else:
         estimate = coupling.cleaned(denoise, torch.stack(inputs), noise * peak, peak, state.step)
     # The first step starts from zero, so its move is no direction for momentum.
-    move = estimate - ahead if state.step else state.move
-    step = state.step + 1
-    trend = state.trend + _TREND_RATE * (move - state.trend) if step >= _FIRST_IN_TREND else state.trend
-    return State(estimate, move, trend, step)
+    move = estimate - state.estimate if state.step else state.move
+    return State(estimate, move, state.step + 1)
 
 
 def first_image(model: LinearModel) -> Tensor:

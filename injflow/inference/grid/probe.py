@@ -13,8 +13,8 @@ from injflow.model.grid.frame import blurred
 from injflow.model.grid.prior import GridPrior
 from injflow.physics.scans import ScanBatch
 
-_STEPS = 18
-"""A whole run revises the coil maps and the noise level for 12. Under random sensing a feature takes longer to show."""
+_STEPS = 14
+"""Enough for the coil maps and the noise level to be those of a whole run, which revises them for 12."""
 _PHASE_BLUR = 2.0
 """In pixels. A feature takes the phase of the tissue about it, since a dark pixel's own is noise."""
 

@@ -12,12 +12,10 @@ from injflow.core.settings import ReconstructSettings
 from injflow.core.slabs import Slab
 from injflow.core.tensors import flat
 from injflow.inference.grid import held_back
-from injflow.inference.grid.checked import Checked, iteration_for
+from injflow.inference.grid.checked import Checked
 from injflow.inference.grid.coupling import Series, Volume
-from injflow.inference.grid.estimate import FIRST_STEPS
 from injflow.inference.joint_noise import JointNoise
 from injflow.inference.prepared import PreparedScans
-from injflow.inference.work import joint_steps
 from injflow.model.grid.frame import blurred
 from injflow.model.grid.prior import GridPrior
 
@@ -30,40 +28,30 @@ _BY_CHANCE = 2.0
 
 @dataclass(frozen=True)
 class Together:
-    """Whether each image of a slab is `better` (B,) with the joint estimate, which is left unfinished if none is.
+    """The `checked` estimate of a slab, and whether each image is `better` with it than alone (B,)."""
 
-    `joint` makes the draws joint either way.
-    """
-
-    checked: Checked | None
+    checked: Checked
     better: np.ndarray
-    joint: JointNoise
 
     @classmethod
     def of(cls, prior: GridPrior, scans: PreparedScans, slab: Slab, settings: ReconstructSettings) -> Self:
         """The held-back measurements decide: they are predicted with the images together, and with each alone."""
-        iteration = iteration_for(prior, scans, (Volume if slab.volume else Series)(scans.unit, scans.model.real))
-        entries = held_back.choose(scans)
-        early = iteration.without(entries)
-        single = iteration_for(prior, scans)
-        single_image = single.without(entries).image
-        alone = single.model.weighted(entries).forward(single_image)
-        held_model = iteration.model.weighted(entries)
-        data = held_model.data
-        growth = flat(data - held_model.forward(early.image)).square() - flat(data - alone).square()
-        better = _is_better(growth / early.noise[:, None].square(), slab.kept_places)
-        if not better.any():
-            progress.expect(len(better) * (2 * FIRST_STEPS - joint_steps(settings)))
-            joint = JointNoise.of(early.image, scans.seeds, slab.first, settings.seed)
-            return cls(None, better.numpy(force=True), joint)
-
-        estimate = iteration.finished(settings.steps)
+        coupling = (Volume if slab.volume else Series)(scans.unit, scans.model.real)
+        checked = Checked.of(prior, scans, settings.model_copy(update={"self_check": True}), coupling)
+        joint = JointNoise.of(checked.estimate.image, scans.seeds, slab.first, settings.seed)
+        checked = replace(checked, scans=replace(scans, joint=joint))
+        estimate, held = checked.estimate, checked.held
+        if held is None:
+            return cls(checked, np.zeros(len(scans.rows), bool))
+        progress.stage("checking itself")
+        alone = held_back.predicted_alone(prior, estimate, held.entries)
+        data = estimate.model.data * held.entries
+        growth = flat(data - held.prediction).square() - flat(data - alone).square()
+        better = _is_better(growth / estimate.noise[:, None].square(), slab.kept_places)
         better &= estimate.settled(scans.display(estimate.model, estimate.image))
-        held = held_back.check(prior, entries, early, iteration.model) if settings.self_check else None
         # The instrument's tests have their thresholds from single images, and a correction is judged against one.
-        held = held and replace(held, prediction=alone)
-        joint = JointNoise.of(estimate.image, scans.seeds, slab.first, settings.seed)
-        return cls(Checked(replace(scans, joint=joint), estimate, held), better.numpy(force=True), joint)
+        held = replace(held, prediction=alone) if settings.self_check else None
+        return cls(replace(checked, held=held), better.numpy(force=True))
 
 
 def are_alike(images: Tensor) -> bool:

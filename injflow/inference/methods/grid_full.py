@@ -80,13 +80,12 @@ def _of_slab(
     progress.expect(len(worse) * checked_steps(settings))
 
     def solved(part: slice) -> list[Solved]:
-        assert together.checked is not None
         runs = np.split(better[part], np.flatnonzero(np.diff(better[part]) > 1) + 1)
         estimates = (together.checked[run[0] : run[-1] + 1] for run in runs)
         return [found for checked in estimates for found in _corrected(prior, scans, checked, settings)]
 
-    joined = in_groups(solved, len(better), preparation, scans, settings.draws)
-    return joined, _each_alone(prior, preparation, scans, rows[worse], settings, together.joint[worse])
+    joined, joint = in_groups(solved, len(better), preparation, scans, settings.draws), together.checked.scans.joint
+    return joined, _each_alone(prior, preparation, scans, rows[worse], settings, joint and joint[worse])
 
 
 def _solved(prior: GridPrior, batch: ScanBatch, group: PreparedScans, settings: ReconstructSettings) -> list[Solved]:

@@ -12,7 +12,6 @@ Networks = tuple[dict[str, Any], dict[str, Tensor]]
 _FORMAT_3 = {
     "constants": {
         "momentum": 0.5,
-        "trend": 0.0,
         "first_level": 0.15,
         "decay": 0.72,
         "most_noise": 0.05,

@@ -98,8 +98,9 @@ class _Running:
         if state.estimate.device.type == "cpu":
             return bool(state.estimate.abs().mean() < _DIVERGED)
         stable = per_scan(state.estimate.abs().flatten(1).mean(1) < _DIVERGED, state.estimate)
-        estimate = state.estimate.where(stable, self.problem.truth)
-        self.state = State(estimate, state.move.where(stable, 0), state.trend.where(stable, 0), state.step)
+        self.state = replace(
+            state, estimate=state.estimate.where(stable, self.problem.truth), move=state.move.where(stable, 0)
+        )
         return True
 
 

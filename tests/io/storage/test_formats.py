@@ -144,4 +144,4 @@ def test_a_prior_with_a_flow_still_fits_its_guide_and_gives_the_same_image_and_s
     guide, y = injflow.load_guide(V1.with_name("v3") / "guide.h5"), torch.from_numpy(measured.y)
     given = {"noise_std": measured.noise_std, "draws": 4, "device": "cpu"}
     result = injflow.reconstruct(y, measured.operator.physics(), prior, guide=guide, **given)
-    assert [float(result.mean.std()), float(result.std.mean())] == pytest.approx([0.1233, 0.0456], rel=0.02)
+    assert [float(result.mean.std()), float(result.std.mean())] == pytest.approx([0.1257, 0.0396], rel=0.02)
