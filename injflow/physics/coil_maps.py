@@ -12,7 +12,7 @@ from injflow.core.tensors import peak_of, per_scan
 from injflow.physics import espirit
 from injflow.physics.centre import LEAST_CENTRE, central, full_centre
 from injflow.physics.cubic import keys_kernel
-from injflow.physics.eigenmaps import eigenmaps, finer
+from injflow.physics.eigenmaps import eigenmaps, finer, on_coarse_grid
 from injflow.physics.linear_model import LinearModel
 from injflow.physics.operators.sense import Sense, Sensitivities
 
@@ -113,7 +113,7 @@ def _one_set(
 ) -> tuple[Tensor, Tensor]:
     """The leading maps (B, K, H, W) from a coarse grid's `eigenmaps`, and whether each scan needs a second set."""
     widths = _PHASE_WIDTH, _PHASE_WIDTH
-    coarse = _coarse(sides)
+    coarse = maps.shape[3:]
     image = espirit.root_sum_of_squares(espirit.blurred_views(kspace, centre, coarse))
     overlap = _overlap(image, eigenvalues[:, 1] > _OVERLAP_EIGENVALUE) > _LEAST_OVERLAP
     # An eigenvector's phase is arbitrary, so it is made smooth before the maps are interpolated.
@@ -144,8 +144,7 @@ def interpolated(maps: Tensor, sides: tuple[int, ...]) -> Tensor:
 
 def _interpolation(fine: int, coarse: int, like: Tensor) -> Tensor:
     """Keys's cubic interpolation between two grids on one periodic field of view, as a matrix."""
-    positions = (torch.arange(fine, device=like.device) - fine // 2) * coarse / fine + coarse // 2
-    distances = positions[:, None] - torch.arange(coarse, device=like.device)
+    distances = on_coarse_grid(fine, coarse, like)[:, None] - torch.arange(coarse, device=like.device)
     periodic_distances = (distances + coarse / 2) % coarse - coarse / 2
     return keys_kernel(periodic_distances).to(like)
 

@@ -35,7 +35,7 @@ def finer(projector: Tensor, values: Tensor, vectors: Tensor, sides: tuple[int, 
     Orthogonal iteration corrects the span, in a fifth of the time of a whole decomposition.
     """
     down, across = (
-        (offsets(side, vectors) * few / side + few // 2).round().long() % few
+        on_coarse_grid(side, few, vectors).round().long() % few
         for side, few in zip(sides, vectors.shape[3:], strict=True)
     )
     crowded = (values[:, 2:3] > _CROWDED).any(1).index_select(1, down).index_select(2, across)
@@ -50,6 +50,11 @@ def finer(projector: Tensor, values: Tensor, vectors: Tensor, sides: tuple[int, 
         leading[scans, :, ys, xs] = all_values[:, :2]
         parts.append((leading, pair))
     return torch.cat([part[0] for part in parts], 2), torch.cat([part[1] for part in parts], 3)
+
+
+def on_coarse_grid(fine: int, coarse: int, like: Tensor) -> Tensor:
+    """Where each of a side's `fine` pixels lies among the `coarse` ones of the same field of view."""
+    return offsets(fine, like) * coarse / fine + coarse // 2
 
 
 def _exact(matrices: Tensor) -> tuple[Tensor, Tensor]:
