@@ -27,7 +27,7 @@ from injflow.model.grid.prior import GridPrior
 from injflow.training.grid.chance import happens
 from injflow.training.grid.objects import dead_leaves, man_made
 from injflow.training.grid.phases import plan
-from injflow.training.grid.problems import Mixture, Source, patches_in_a_batch, random_problem, simulator
+from injflow.training.grid.problems import Draft, Mixture, patches_in_a_batch, random_draft, simulator
 from injflow.training.grid.run import fixed_problems, learning_rate
 from injflow.training.grid.scenes import Example
 from injflow.training.schedule import Checkpoint, Save, Schedule
@@ -59,7 +59,7 @@ _SCANS = (
 )
 """For MRI and for real images: the share of the problems, what they are like, and each set's percentage of them."""
 _HELD_OUT, _GENERATED = 0.12, 400
-_VALIDATION_MINUTES = 12
+_VALIDATION_MINUTES, _MOST_VALIDATION_PATCHES = 12, 16
 
 Sets = dict[str, list[Example]]
 
@@ -98,12 +98,13 @@ def load_examples(arguments: argparse.Namespace) -> tuple[Sets, Sets]:
     return training, validation
 
 
-def mixed_source(sets: Sets, make: Callable[[list[Example], Mixture], Source]) -> Source:
-    """Problems of each kind in `_SCANS`, from a source that `make` gives for its examples."""
+def mixed_drafts(sets: Sets, count: int) -> Callable[[], Draft]:
+    """Of `count` patches, and of each kind in `_SCANS`."""
     sources = []
     for _, mixture, percentages in _SCANS:
         repeats = {name: round(500 * share / len(sets[name])) for name, share in percentages.items() if sets[name]}
-        sources.append(make([example for name in repeats for example in sets[name] * max(1, repeats[name])], mixture))
+        examples = [example for name in repeats for example in sets[name] * max(1, repeats[name])]
+        sources.append(partial(random_draft, examples, mixture, count))
     return lambda: sources[0 if happens(_SCANS[0][0]) else 1]()
 
 
@@ -119,9 +120,9 @@ def train(
 ) -> GridPrior:
     """Run the named `phases`, or all of them. The report keeps what an earlier run said of the others."""
     device, count = prior.device, batch or patches_in_a_batch(prior.device)
-    source = mixed_source(examples[0], lambda chosen, mixture: simulator(chosen, mixture, device, count))
-    validation = mixed_source(examples[1], lambda chosen, mixture: partial(random_problem, chosen, mixture, device))
-    held_out = fixed_problems(validation, _VALIDATION_MINUTES)
+    source = simulator(mixed_drafts(examples[0], count), device)
+    validation = mixed_drafts(examples[1], min(count, _MOST_VALIDATION_PATCHES))
+    held_out = fixed_problems(lambda: validation().on(device), _VALIDATION_MINUTES)
     planned = plan(prior, source, held_out, learning_rate(minutes, trained=bool(prior.report)), [None] * 3, count)
     planned = [phase for phase in planned if not phases or phase.name in phases]
     report = Schedule(minutes, 0, resume, save).run(prior, planned)

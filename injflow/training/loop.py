@@ -59,8 +59,9 @@ class PhaseState:
     @property
     def stalled(self) -> bool:
         """Whether the best validation lies well in the past, as it does once a small set is overfitted."""
-        # The start is left out: a good one is often not beaten until the learning rate has fallen.
-        losses = [loss for _, loss in self.history[1:]]
+        # The warm-up is left out: a good start is often not beaten until the learning rate has fallen again.
+        warm_up = max(_LEAST_WARM_UP_STEPS, _WARM_UP * self.step / max(self.done, _WARM_UP))
+        losses = [loss for step, loss in self.history if step >= warm_up]
         return bool(losses) and len(losses) - 1 - losses.index(min(losses)) >= max(_PATIENCE, len(losses) // 3)
 
 

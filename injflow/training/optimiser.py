@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from injflow.core.graphs import Replay
+
 _MOMENTUM = 0.9
 """Nesterov's. A round number, with no recorded tuning."""
 _QUINTIC = 3.4445, -4.775, 2.0315
@@ -23,6 +25,7 @@ class Muon(torch.optim.Optimizer):
 
     def __init__(self, kernels: Iterable[nn.Parameter], learning_rate: float, decay: float) -> None:
         super().__init__(list(kernels), {"lr": learning_rate, "decay": decay})
+        self._replay = Replay()
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -40,7 +43,7 @@ class Muon(torch.optim.Optimizer):
             torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
             # Channels last, as the kernels are stored, so that neither reshape copies.
             ahead = torch.stack([step.movedim(1, -1) for step in torch._foreach_lerp(gradients, momenta, _MOMENTUM)])
-            steps = orthogonalised(ahead.flatten(2)).reshape(ahead.shape).movedim(-1, 2)
+            steps = self._replay(orthogonalised, ahead.flatten(2)).reshape(ahead.shape).movedim(-1, 2)
             stretch = max(1, shape[0] / shape[1:].numel()) ** 0.5
             torch._foreach_mul_(kernels, 1 - group["lr"] * group["decay"])
             torch._foreach_add_(kernels, list(steps), alpha=-group["lr"] * stretch)

@@ -5,6 +5,7 @@ import sys
 import traceback
 import weakref
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -80,7 +81,7 @@ class Record(TorchDispatchMode):
         return output
 
     @classmethod
-    def of(cls, function, inputs):
+    def of(cls, function, inputs, sharing):
         cls.made += 1
         with cls() as record:
             result = function(*inputs)
@@ -93,7 +94,7 @@ class Record(TorchDispatchMode):
                 fresh |= {id(old): new for old, new in pairs if isinstance(old, torch.Tensor)}
             result.copy_(fresh[id(result)])
 
-        return replay, result
+        return SimpleNamespace(replay=replay), result
 
 
 def difference(found, expected):

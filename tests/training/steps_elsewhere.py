@@ -5,6 +5,7 @@ import math
 import sys
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -22,8 +23,7 @@ from injflow.phantoms import phantoms
 from injflow.physics.linear_model import LinearModel
 from injflow.physics.operators.base import Identity
 from injflow.training.grid import operators, phases
-from injflow.training.grid.pool import Pool
-from injflow.training.grid.problems import Mixture, random_problem, simulator, with_noise
+from injflow.training.grid.problems import Mixture, random_draft, random_problem, simulator, with_noise
 from injflow.training.grid.scenes import Example
 from injflow.training.loop import Objective, PhaseState, fit
 
@@ -43,7 +43,7 @@ class Traffic(TorchDispatchMode):
         output = function(*arguments, **keywords or {})
         there = {isinstance(t, Elsewhere) for t in tree_leaves([arguments, output]) if isinstance(t, torch.Tensor)}
         self.operations += True in there
-        if waits_for(function, arguments, output):
+        if waits_for(function, arguments, output) and not (keywords or {}).get("non_blocking"):
             frame = sys._getframe()
             while not frame.f_code.co_filename.startswith(PACKAGE):
                 frame = frame.f_back
@@ -51,8 +51,12 @@ class Traffic(TorchDispatchMode):
         return output
 
 
+def source_of(count):
+    return simulator(partial(random_draft, EXAMPLES, MIXTURE, count), DEVICE)
+
+
 def simulation(count, problems):
-    source = simulator(EXAMPLES, MIXTURE, DEVICE, count)
+    source = source_of(count)
     operations, waits = [], Counter()
     for seed in range(problems):
         torch.manual_seed(seed)
@@ -65,15 +69,11 @@ def simulation(count, problems):
 
 
 def seen_waits():
-    """One copy and the two reads of a peak, to show that they are counted."""
+    """The two reads of a peak, to show that they are counted."""
+    example = Example(EXAMPLES[0].image.to(DEVICE))
     with Traffic() as traffic:
-        assert Example(EXAMPLES[0].to(DEVICE).image).peak > 0
+        assert example.peak > 0
     return traffic.waits.total()
-
-
-def pooled():
-    numbers, pool = iter(range(80)), Pool(DEVICE)
-    return [pool.batch("numbers", lambda: [torch.full((), next(numbers))], 16)[0].tolist() for _ in range(10)]
 
 
 def noise():
@@ -90,7 +90,7 @@ def noise():
 def steps():
     prior = GridPrior(GridArchitecture(any_pose=True), (1, 16, 16)).to(DEVICE)
     held_out, waits = [random_problem(EXAMPLES, MIXTURE, DEVICE)], {}
-    for phase in phases.plan(prior, simulator(EXAMPLES, MIXTURE, DEVICE, 12), held_out, 1e-3, [2] * 3, 12):
+    for phase in phases.plan(prior, source_of(12), held_out, 1e-3, [2] * 3, 12):
         objective = phase.objective()
         objective.validate()
         progress = fit(replace(objective, validate=float), PhaseState(), phase.name, phase.steps, math.inf)
@@ -131,7 +131,6 @@ if __name__ == "__main__":
             "16": simulation(16, 20),
             "128": simulation(128, 6),
             "noise": noise(),
-            "pooled": pooled(),
             "seen waits": seen_waits(),
             "steps": steps(),
             "bad gradient": weights_after_a_bad_gradient(),

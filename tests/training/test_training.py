@@ -109,6 +109,14 @@ def test_a_phase_ends_on_its_best_weights_and_stops_once_it_overfits():
     assert state.step < 1000
 
 
+def test_a_phase_that_is_recovering_from_its_highest_rate_goes_on():
+    losses = -5.83, -5.83, -5.1, -3.5, -2.5, -2.2, -2.9, -4.3, -5.4, -5.6
+    assert not PhaseState(36, 0.9, [(4 * check, loss) for check, loss in enumerate(losses)]).stalled
+    # In a long run, the first check is still at a rate near zero.
+    falling = [(0, -7.0), (40, -7.0), *((500 * check, -6.8 - check / 100) for check in range(1, 11))]
+    assert not PhaseState(5000, 0.25, falling).stalled
+
+
 def test_the_budget_is_shared_between_the_phases(images, monkeypatch):
     """On a clock that ticks once each time that it is read, so the machine's speed plays no part."""
     ticks = iter(range(10**6))

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from injflow.core.architecture import GridArchitecture
 from injflow.core.arrays import Shape
 from injflow.core.batching import batch_size
-from injflow.core.graphs import Replay
+from injflow.core.graphs import Replay, ReplayWithGradients, records
 from injflow.kernels.int8 import has_int8
 from injflow.kernels.library import lanes, takes
 from injflow.model.base import BasePrior
@@ -46,7 +46,7 @@ class GridPrior(BasePrior):
 
     kind = "grid"
     scale: Tensor
-    _replay: Replay | None = None
+    _replay: Replay | ReplayWithGradients | None = None
 
     def __init__(self, architecture: GridArchitecture, image_shape: Shape) -> None:
         super().__init__()
@@ -89,6 +89,17 @@ class GridPrior(BasePrior):
         elif takes(self.scale) and lanes():
             other._modules = self._modules | {"gates": self.gates.by_winograd(), "spread": self.spread.by_winograd()}
         return other
+
+    def for_training(self) -> "GridPrior":
+        """A prior with the same weights, whose soft projection takes one graph each way on CUDA."""
+        if not records(self.device):
+            return self
+        cleaning, twin = nn.ModuleList([self.transform, self.gates]), copy.copy(self)
+        shared = {id(weight): nn.Parameter(weight.detach()) for weight in cleaning.parameters()}
+        transform, gates = twins = copy.deepcopy(cleaning, shared)
+        twin._modules = self._modules | {"transform": transform, "gates": gates}
+        twin._replay = ReplayWithGradients(cleaning.parameters(), twins.parameters())
+        return twin
 
     def soft_project(
         self, image: Tensor, hints: Sequence[Tensor], level: Tensor, noise: Tensor, real: bool, pose: Pose

@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -27,10 +26,10 @@ from injflow.training.adaptation import comparison
 from injflow.training.data import validation_mask
 from injflow.training.grid.chance import one_of
 from injflow.training.grid.phases import plan
-from injflow.training.grid.pool import Pool
-from injflow.training.grid.problems import Problem, with_noise
+from injflow.training.grid.problems import Problem, Source, with_noise
 from injflow.training.grid.run import examples_of, fixed_problems, learning_rate
-from injflow.training.grid.scenes import Example, cut, kept_on
+from injflow.training.grid.scenes import Example, cut
+from injflow.training.grid.supply import drafted_ahead
 from injflow.training.schedule import Checkpoint, Save, Schedule
 
 log = logging.getLogger(__name__)
@@ -66,8 +65,8 @@ def train_grid_guide(
     adapted.architecture = prior.architecture.model_copy(update={"any_pose": False})
     with torch.random.fork_rng([prior.device] if prior.device.type == "cuda" else []):
         pixels = _PIXELS if prior.device.type == "cpu" else _PIXELS_ON_ACCELERATORS
-        source = partial(_problem, kept_on(prior.device, examples_of(training)), scans, pixels, Pool(prior.device))
-        validation_source = partial(_problem, examples_of(validation), scans, _PIXELS, Pool(torch.device("cpu")))
+        source = _source(examples_of(training), scans, pixels, prior.device)
+        validation_source = _source(examples_of(validation), scans, _PIXELS, torch.device("cpu"))
         held_out = fixed_problems(validation_source, settings.minutes)
         batch = _batch_size(scans[0][0], pixels)
         rate = learning_rate(settings.minutes, trained=True)
@@ -97,26 +96,32 @@ def _batch_size(scan: PreparedScans, pixels: int) -> int:
     return max(1, pixels // math.prod(scan.model.shape))
 
 
-def _problem(
-    examples: Sequence[Example], scans: Sequence[tuple[PreparedScans, bool]], pixels: int, pool: Pool
-) -> Problem:
-    """A batch of whole images, measured by the operator of one of the `scans`, chosen at random.
+def _source(
+    examples: Sequence[Example], scans: Sequence[tuple[PreparedScans, bool]], pixels: int, device: torch.device
+) -> Source:
+    """Batches of whole images, each measured by the operator of one of the `scans`, chosen at random.
 
-    Each scan is paired with whether its gain is known, so that its noise level is in the images' units.
+    Each scan is paired with whether its gain is known, so that its noise level is in the images' units. `device` is
+    that which the drafts are made ahead for.
     """
-    scan, known_units = one_of(scans)
-    model = scan.model
-    planes, height, width = model.shape
 
-    def image_and_peak() -> tuple[Tensor, Tensor]:
-        chosen = [one_of(examples).to(pool.device) for _ in range(planes)]
-        stack = torch.stack([cut(example, (height, width), model.real, any_pose=False) for example in chosen])
-        return stack, torch.full((), chosen[0].peak)
+    def draft() -> tuple[int, Tensor, Tensor]:
+        scan, _ = scans[index := one_of(range(len(scans)))]
+        (planes, height, width), real = scan.model.shape, scan.model.real
+        chosen = [one_of(examples) for _ in range(planes * _batch_size(scan, pixels))]
+        truth = torch.stack([cut(example, (height, width), real, any_pose=False) for example in chosen])
+        return index, truth.unflatten(0, (-1, planes)), torch.tensor([example.peak for example in chosen[::planes]])
 
-    batch = pool.batch(id(scan), image_and_peak, _batch_size(scan, pixels))
-    truth, peaks = (part.to(model.noise.device) for part in batch)
-    if not model.real:
-        # A second plane is for anatomy that wraps round the field of view, and these images have none.
-        truth[:, 1:] = 0
-    peaks = peaks / scan.unit if known_units else peak_of(first_image(model)).expand(len(truth))
-    return Problem(truth, with_noise(replace(model, data=model.forward(truth)), model.noise / peaks))
+    def problem() -> Problem:
+        index, *parts = drafts()
+        scan, known_units = scans[index]
+        model = scan.model
+        truth, peaks = (part.to(model.noise.device, non_blocking=True) for part in parts)
+        if not model.real:
+            # A second plane is for anatomy that wraps round the field of view, and these images have none.
+            truth[:, 1:] = 0
+        peaks = peaks / scan.unit if known_units else peak_of(first_image(model)).expand(len(truth))
+        return Problem(truth, with_noise(replace(model, data=model.forward(truth)), model.noise / peaks))
+
+    drafts = drafted_ahead(draft, device)
+    return problem

@@ -1,7 +1,4 @@
-"""Random numbers and fields from torch's global generators, which the training loop seeds at each step.
-
-Scalars decide Python's branches, so they come from the CPU. Fields are made on the default device, which a `Pool` sets.
-"""
+"""Random numbers and fields from torch's global generator on the CPU, which the training loop seeds at each step."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +13,7 @@ Sides = tuple[int, int]
 
 
 def uniform(low: float, high: float) -> float:
-    return low + (high - low) * float(torch.rand((), device="cpu"))
+    return low + (high - low) * float(torch.rand(()))
 
 
 def log_uniform(low: float, high: float) -> float:
@@ -28,7 +25,7 @@ def happens(probability: float) -> bool:
 
 
 def one_of(choices: Sequence[T]) -> T:
-    return choices[int(torch.randint(len(choices), (), device="cpu"))]
+    return choices[int(torch.randint(len(choices), ()))]
 
 
 def field(sides: Sides, width: float) -> Tensor:

@@ -107,6 +107,7 @@ class _Running:
 def _projection(prior: GridPrior, source: Source, held_out: Sequence[Problem], batch: int, rate: float) -> Objective:
     """The network is trained on the states that the iteration itself reaches, a few steps at a time."""
     running: dict[int, _Running] = {}
+    replayed = prior.for_training()
 
     def loss(_: Tensor) -> Tensor:
         slot = one_of(range(min(_RUNNING, 2 + len(running))))
@@ -118,7 +119,7 @@ def _projection(prior: GridPrior, source: Source, held_out: Sequence[Problem], b
         model = scan.problem.model
         for _step in range(_UNROLLED_STEPS if state.step else _UNROLLED_STEPS + one_of([-1, 0, 1])):
             pose = pose_at(one_of(range(64)), prior.architecture.any_pose)
-            state = advance(prior, model, state, pose, torch.ones_like(model.noise))
+            state = advance(replayed, model, state, pose, torch.ones_like(model.noise))
         scan.state = state.detached()
         return log_error(state.estimate, scan.problem.truth)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,13 +18,15 @@ from injflow.physics.operators.nufft import Nufft
 from injflow.physics.operators.sense import Sense, Sensitivities
 from injflow.training.grid import operators
 from injflow.training.grid.chance import Sides, field, happens, log_uniform, one_of, uniform
-from injflow.training.grid.pool import Pool
-from injflow.training.grid.scenes import Example, cut, kept_on, varied, with_lesions
+from injflow.training.grid.scenes import Example, cut, varied, with_lesions
+from injflow.training.grid.supply import drafted_ahead
 
 _BATCH = 3
 """Few patches and many steps learn the most on a CPU."""
 _BATCH_ON_ACCELERATORS = 64
 """A round number, not tuned."""
+_MOST_OPERATORS = 16
+"""The patches of a larger batch share these, since coil maps take as long to make as a patch, and far more memory."""
 _PATCHES = ((48, 96), (48, 96), (64, 72), (40, 128))
 """Long in the direction that is undersampled, so that ghosts fall as far from their source as in a whole image."""
 _COILS = (1, 1, 1, 3, 4, 4, 5, 6)
@@ -51,6 +53,16 @@ class Problem:
 Source = Callable[[], Problem]
 
 
+class Draft(NamedTuple):
+    """`tensors` on the CPU, and what makes a problem of them on any device. Both pass between processes."""
+
+    measure: Callable[..., Problem]
+    tensors: tuple[Tensor, ...]
+
+    def on(self, device: torch.device) -> Problem:
+        return self.measure(*(tensor.to(device, non_blocking=True) for tensor in self.tensors))
+
+
 @dataclass(frozen=True)
 class Mixture:
     """What training's patches are like.
@@ -74,20 +86,25 @@ def patches_in_a_batch(device: torch.device) -> int:
     return _BATCH if device.type == "cpu" else _BATCH_ON_ACCELERATORS
 
 
-def simulator(examples: Sequence[Example], mixture: Mixture, device: torch.device, count: int) -> Source:
-    """Problems of `count` patches to train on. The examples move to the device, and all is simulated there."""
-    return partial(random_problem, kept_on(device, examples), mixture, device, count, Pool(device))
+def simulator(draft: Callable[[], Draft], device: torch.device) -> Source:
+    """Problems on the device to train on, from such drafts as `random_draft` makes."""
+    drafts = drafted_ahead(draft, device)
+    return lambda: drafts().on(device)
 
 
-def random_problem(
-    examples: Sequence[Example], mixture: Mixture, device: torch.device, count: int = _BATCH, pool: Pool | None = None
-) -> Problem:
-    """A batch of patches under random operators of one kind. Without a `pool`, both are made on the CPU."""
-    batch = _Batch(examples, mixture, device, count, pool or Pool(torch.device("cpu")), happens(mixture.real))
+def random_problem(examples: Sequence[Example], mixture: Mixture, device: torch.device) -> Problem:
+    """A small batch, as for validation."""
+    return random_draft(examples, mixture, _BATCH).on(device)
+
+
+def random_draft(examples: Sequence[Example], mixture: Mixture, count: int) -> Draft:
+    """A batch of `count` patches under random operators of one kind."""
+    batch = _Batch(examples, mixture, count, happens(mixture.real))
     if not batch.real:
         return _non_cartesian(batch) if happens(mixture.shots) else _cartesian(batch, operators.mri, one_of(_COILS))
     if happens(mixture.ct):
-        return _ct(batch)
+        side = one_of(_CT_SIDES)
+        return Draft(_by_ct, (batch.patches(batch.sides((side, side))),))
     return _cartesian(batch, operators.mri if happens(mixture.mri) else one_of(_OTHER_KINDS))
 
 
@@ -106,9 +123,7 @@ class _Batch:
 
     examples: Sequence[Example]
     mixture: Mixture
-    device: torch.device
     count: int
-    pool: Pool
     real: bool
 
     def sides(self, patch: Sides) -> Sides:
@@ -117,71 +132,71 @@ class _Batch:
         return min(patch[0], largest), min(patch[1], largest)
 
     def patches(self, sides: Sides) -> Tensor:
-        def patch() -> list[Tensor]:
-            return [_patch(one_of(self.examples).to(self.pool.device), sides, self.real, self.mixture)[None]]
+        """(B, 1, H, W), of a real type if they are `real`."""
+        patches = [_patch(one_of(self.examples), sides, self.real, self.mixture) for _ in range(self.count)]
+        stack = torch.stack(patches)[:, None]
+        return stack.real.contiguous() if self.real else stack
 
-        return self.pool.batch(("patches", sides, self.real), patch, self.count)[0].to(self.device)
+    @property
+    def operators(self) -> range:
+        return range(min(self.count, _MOST_OPERATORS))
 
-    def levels(self, least: float, most: float) -> Tensor:
-        """Noise levels (B,), whose logarithm has a triangular distribution."""
-        return torch.empty(2, self.count, device=self.device).uniform_(math.log(least), math.log(most)).mean(0).exp()
-
-    def model(self, operator: LinearOperator, data: Tensor, weights: Tensor, sides: Sides) -> LinearModel:
-        noise = torch.ones(self.count, device=self.device)
-        return LinearModel(
-            operator=operator, data=data, weights=weights, noise=noise, shape=(1, *sides), real=self.real
-        )
+    def true_maps(self, maps: Tensor) -> Tensor:
+        """Those that the data come from, of which the model has these `maps` as an estimate."""
+        coils, sides = maps.shape[1], (maps.shape[2], maps.shape[3])
+        return maps + torch.stack([_errors_of_maps(coils, sides) for _ in maps]) if coils > 1 else maps
 
 
-def _cartesian(batch: _Batch, draw: Callable[..., tuple[Tensor, Tensor]], coils: int = 1) -> Problem:
+def _cartesian(batch: _Batch, draw: Callable[..., tuple[Tensor, Tensor]], coils: int = 1) -> Draft:
     sides = batch.sides(one_of(_PATCHES))
-    operator = partial(draw, sides, coils) if coils > 1 else partial(draw, sides)
-    maps, weights = batch.pool.batch((draw, sides, coils), operator, batch.count)
+    drawn = [draw(sides, coils) if coils > 1 else draw(sides) for _ in batch.operators]
+    maps, weights = map(torch.stack, zip(*drawn, strict=True))
     # If patches keep their pose, the operator is transposed at times, so that both axes get undersampled.
     if not batch.mixture.any_pose and happens(0.25):
         maps, weights, sides = maps.mT.contiguous(), weights.mT.contiguous(), (sides[1], sides[0])
-    weights = weights[:, None].to(batch.device)
-    # `compact` stores a mask of whole lines as one line. Its test for that would make an accelerator wait.
-    weights = torch.fft.fftshift(compact(weights) if weights.is_cpu else weights, (2, 3))
-    truth, model = _through_coils(batch, Fourier(weights, sides), maps)
-    return Problem(truth, with_noise(model.normalised(), batch.levels(*_NOISE)))
+    weights = torch.fft.fftshift(compact(weights[:, None]), (2, 3))
+    return Draft(_on_a_grid, (batch.patches(sides), maps, batch.true_maps(maps), weights))
 
 
-def _non_cartesian(batch: _Batch) -> Problem:
+def _non_cartesian(batch: _Batch) -> Draft:
     sides = batch.sides((_SHOTS_SIDE, _SHOTS_SIDE))
     coils = one_of(_COILS_WITH_SHOTS)
-    (maps,) = batch.pool.batch(("maps", sides, coils), lambda: [operators.coil_maps(coils, sides)], batch.count)
-    with batch.device:
-        sampling = Nufft(operators.trajectory(sides[0])[None], torch.ones(1, 1, 1, 1), sides)
-    truth, model = _through_coils(batch, sampling, maps)
-    return Problem(truth, with_noise(conditioned(model), batch.levels(*_NOISE)))
+    maps = torch.stack([operators.coil_maps(coils, sides) for _ in batch.operators])
+    return Draft(_on_shots, (batch.patches(sides), maps, batch.true_maps(maps), operators.trajectory(sides[0])))
 
 
-def _through_coils(batch: _Batch, sampling: Fourier | Nufft, maps: Tensor) -> tuple[Tensor, LinearModel]:
-    """Patches, and their scans without noise. The data come from the true maps, of which the model has an estimate."""
-    coils, sides = maps.shape[1], (maps.shape[2], maps.shape[3])
-    truth = batch.patches(sides)
-    true_maps = maps = maps.to(batch.device)
-    if coils > 1:
-        (errors,) = batch.pool.batch(("errors", sides, coils), lambda: [_errors_of_maps(coils, sides)], batch.count)
-        true_maps = maps + errors.to(batch.device)
+def _on_a_grid(truth: Tensor, maps: Tensor, true_maps: Tensor, weights: Tensor) -> Problem:
+    truth, model = _through_coils(truth, maps, true_maps, Fourier(_for_each(truth, weights), truth.shape[2:]))
+    return Problem(truth, with_noise(model.normalised(), _levels(truth, *_NOISE)))
+
+
+def _on_shots(truth: Tensor, maps: Tensor, true_maps: Tensor, trajectory: Tensor) -> Problem:
+    sampling = Nufft(trajectory[None], trajectory.new_ones(1, 1, 1, 1), truth.shape[2:])
+    truth, model = _through_coils(truth, maps, true_maps, sampling)
+    return Problem(truth, with_noise(conditioned(model), _levels(truth, *_NOISE)))
+
+
+def _through_coils(
+    truth: Tensor, maps: Tensor, true_maps: Tensor, sampling: Fourier | Nufft
+) -> tuple[Tensor, LinearModel]:
+    """The patches as the estimated maps see them, and their scans without noise."""
+    maps, true_maps = _for_each(truth, maps), _for_each(truth, true_maps)
     operator = Sense(sampling, Sensitivities(maps[:, None]))
-    model = batch.model(operator, sampling.forward(true_maps * truth), sampling.weights, sides)
-    return truth * (maps.conj() * true_maps).sum(1, keepdim=True) if coils > 1 else truth, model
+    model = _model(truth, operator, sampling.forward(true_maps * truth), sampling.weights)
+    truth = truth.to(torch.cfloat)
+    return truth * (maps.conj() * true_maps).sum(1, keepdim=True) if maps.shape[1] > 1 else truth, model
 
 
-def _ct(batch: _Batch) -> Problem:
+def _by_ct(patches: Tensor) -> Problem:
     """Line integrals, with the noise of photon counts. The model's weights may understate how that varies."""
-    side = one_of(_CT_SIDES)
-    sides = batch.sides((side, side))
-    truth = batch.patches(sides)
-    operator = on_complex_images(operators.radon(sides[0], batch.device), paired=False)
+    operator = on_complex_images(operators.radon(patches.shape[2], patches.device), paired=False)
+    truth = patches.to(torch.cfloat)
     integrals, lengths = operator.forward(torch.stack([truth, torch.ones_like(truth)]))
     depth = integrals / integrals.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-6)
-    attenuation = depth.clamp(min=0) * per_scan(torch.rand(batch.count, device=batch.device), depth) * _DEEPEST
+    attenuation = depth.clamp(min=0) * per_scan(torch.rand(len(truth), device=truth.device), depth) * _DEEPEST
     true_std = (attenuation / 2).exp()
     weights = (lengths > 0) / true_std ** one_of([1, 1, 1, 0.5, 0])
-    model = conditioned(batch.model(operator.weighted(weights), integrals * weights, weights, sides))
+    model = conditioned(_model(patches, operator.weighted(weights), integrals * weights, weights))
 
     # A scintillator spreads each photon over neighbouring detectors.
     spread = uniform(0, 0.6) * happens(0.3)
@@ -189,7 +204,23 @@ def _ct(batch: _Batch) -> Problem:
     noise = (white + spread * (white.roll(1, -2) + white.roll(-1, -2))) * true_std * model.weights
     brightness = depth.abs() + 1e-6
     power = (noise.square() * brightness).sum((1, 2, 3), keepdim=True) / brightness.sum((1, 2, 3), keepdim=True)
-    return Problem(truth, with_noise(model, batch.levels(*_CT_NOISE), noise * power.rsqrt()))
+    return Problem(truth, with_noise(model, _levels(truth, *_CT_NOISE), noise * power.rsqrt()))
+
+
+def _model(patches: Tensor, operator: LinearOperator, data: Tensor, weights: Tensor) -> LinearModel:
+    noise, shape, real = weights.new_ones(len(patches)), tuple(patches.shape[1:]), not patches.is_complex()
+    return LinearModel(operator=operator, data=data, weights=weights, noise=noise, shape=shape, real=real)
+
+
+def _for_each(patches: Tensor, parts: Tensor) -> Tensor:
+    """The operators' parts, in turn."""
+    return parts.index_select(0, torch.arange(len(patches), device=parts.device) % len(parts))
+
+
+def _levels(patches: Tensor, least: float, most: float) -> Tensor:
+    """Noise levels (B,), whose logarithm has a triangular distribution."""
+    logs = torch.empty(2, len(patches), device=patches.device).uniform_(math.log(least), math.log(most))
+    return logs.mean(0).exp()
 
 
 def _patch(example: Example, sides: Sides, real: bool, mixture: Mixture) -> Tensor:

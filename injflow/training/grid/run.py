@@ -20,7 +20,15 @@ from injflow.core.settings import TrainSettings
 from injflow.model.grid.prior import GridPrior
 from injflow.training.data import validation_mask
 from injflow.training.grid.phases import plan
-from injflow.training.grid.problems import Mixture, Problem, Source, patches_in_a_batch, random_problem, simulator
+from injflow.training.grid.problems import (
+    Mixture,
+    Problem,
+    Source,
+    patches_in_a_batch,
+    random_draft,
+    random_problem,
+    simulator,
+)
 from injflow.training.grid.scenes import Example
 from injflow.training.schedule import Checkpoint, Save, Schedule
 
@@ -70,7 +78,7 @@ def train_grid_prior(
         steps = [None] * 3 if counts is None else [counts.manifold, counts.residual, counts.density]
         batch = patches_in_a_batch(device)
         rate = learning_rate(settings.minutes, trained=start is not None)
-        source = simulator(training, mixture, device, batch)
+        source = simulator(partial(random_draft, training, mixture, batch), device)
         report = schedule.run(prior, plan(prior, source, held_out, rate, steps, batch))
     prior.report = {
         "training_images": len(training),

@@ -1,15 +1,15 @@
 """Patches to train on: cut from an image as it is, or augmented to look like another scan of similar anatomy."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, avg_pool2d, grid_sample, interpolate, pad
 
 from injflow.core.tensors import peak_of
-from injflow.training.data import fits_on
 from injflow.training.grid.chance import Sides, field, frequencies, happens, log_uniform, one_of, texture, uniform
 
 _EMPTY, _TRIES = 0.06, 5
@@ -26,32 +26,15 @@ class Example:
     image: Tensor
     zoom: float = 1.0
     adorned: float = 0.7
-    known_peak: float | None = None
 
-    @property
+    @cached_property
     def peak(self) -> float:
-        if self.known_peak is not None:
-            return self.known_peak
         largest = float(self.image.abs().max()) or 1.0
         return largest * float(peak_of(self.image[None, None] / largest))
 
     def scaled(self, real: bool) -> Tensor:
         """The image over its peak. A complex image's magnitude stands in where a `real` one is wanted."""
         return (self.image.abs() if real and self.image.is_complex() else self.image) / self.peak
-
-    def to(self, device: torch.device) -> "Example":
-        """The example on `device`. A copy stores its peak, which would otherwise have to be read back from there."""
-        image = self.image.to(device)
-        return self if image is self.image else replace(self, image=image, known_peak=self.peak)
-
-
-def kept_on(device: torch.device, examples: Sequence[Example]) -> Sequence[Example]:
-    """The examples on the device, with one copy of any that is repeated. Too large a set stays where it is."""
-    distinct = {id(example): example for example in examples}
-    if not fits_on(device, sum(example.image.nbytes for example in distinct.values())):
-        return examples
-    moved = {key: example.to(device) for key, example in distinct.items()}
-    return [moved[id(example)] for example in examples]
 
 
 def cut(example: Example, sides: Sides, real: bool, any_pose: bool) -> Tensor:
@@ -147,13 +130,10 @@ def with_phase(x: Tensor, tissue: Tensor, samples: int) -> Tensor:
 
 
 def _not_empty(make: Callable[[], Tensor], brightness: Callable[[Tensor], Tensor]) -> Tensor:
-    """The first patch that is not empty, or else the last. An accelerator makes every try, to spare a wait for it."""
-    patch = make()
-    for _ in range(_TRIES - 1):
-        filled = brightness(patch) > _EMPTY
-        if patch.device.type == "cpu" and filled:
+    """The first patch that is not empty, or else the last."""
+    for _ in range(_TRIES):
+        if brightness(patch := make()) > _EMPTY:
             break
-        patch = torch.where(filled, patch, make())
     return patch
 
 
@@ -166,13 +146,11 @@ def _resampled(image: Tensor, zoom: float, sides: Sides) -> Tensor:
         stretch = log_uniform(0.8, 1.25)
         cos, sin = math.cos(angle), math.sin(angle)
         down, across = sides[0] / zoom * stretch, sides[1] / zoom / stretch * one_of([-1, 1])
-        entries = (
-            *(cos * across / width, -sin * down / width, uniform(-0.6, 0.6)),
-            *(sin * across / height, cos * down / height, uniform(-0.6, 0.6)),
+        rows = (
+            (cos * across / width, -sin * down / width, uniform(-0.6, 0.6)),
+            (sin * across / height, cos * down / height, uniform(-0.6, 0.6)),
         )
-        # Filled one by one, since a copy from the host would wait for the device.
-        matrix = torch.stack([torch.full((), entry) for entry in entries]).view(1, 2, 3)
-        grid = affine_grid(matrix, [1, 1, 2 * sides[0], 2 * sides[1]], align_corners=False)
+        grid = affine_grid(torch.tensor([rows]), [1, 1, 2 * sides[0], 2 * sides[1]], align_corners=False)
         return grid_sample(image[None, None], grid, "bicubic", align_corners=False)[0, 0]
 
     return _not_empty(random_patch, torch.mean).clamp(min=0)
