@@ -1,7 +1,7 @@
 """Working through many scans in parts that fit the device, with every core busy."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import pairwise
@@ -54,6 +54,12 @@ def in_parts(
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
+
+
+def on_the_host(function: Callable[[int], T], rows: Iterable[int]) -> list[T]:
+    """NumPy's work on each row, in as many threads as torch has here. An accelerator would otherwise wait for it."""
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(function, rows))
 
 
 def _evenly(count: int, size: int) -> list[range]:

@@ -50,8 +50,10 @@ def with_scans(posterior: Posterior, scans: ScanBatch, rows: Iterable[int], prio
     """The posterior of those `rows` of the scans, which keeps them. Any that it keeps already were corrected."""
     if not can_keep(scans.operator):
         return replace(posterior, kept=None)
-    corrected = posterior.kept or [None] * len(posterior.mean)
-    kept = (own or kept_scan(scans.take(slice(row, row + 1))) for row, own in zip(rows, corrected, strict=True))
+    from injflow.core.parts import on_the_host
+
+    corrected = dict(zip(rows, posterior.kept or [None] * len(posterior.mean), strict=True))
+    kept = on_the_host(lambda row: corrected[row] or kept_scan(scans.take(slice(row, row + 1))), corrected)
     return replace(posterior, kept=[replace(each, prior=prior, gain=abs(scans.gain or 1.0)) for each in kept])
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from injflow.core.arrays import Shape, derived_seed
 from injflow.core.batching import grouped, taken
 from injflow.core.errors import InputError
+from injflow.core.parts import on_the_host
 from injflow.core.tensors import compact, flat, matching, per_scan
 from injflow.inference.prepared import PreparedScans, ScannerCoils
 from injflow.physics.calibration_region import CalibrationRegion, calibration_region
@@ -76,7 +77,8 @@ class Preparation:
         return group
 
     def _prepared(self, rows: np.ndarray, as_one: bool = False, share_maps: bool = False) -> Iterator[PreparedScans]:
-        scans = self._scans.take(rows)
+        # A slice copies nothing.
+        scans = self._scans.take(slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows)
         spec = scans.operator
         scaled, divisors = self._scaled(scans, rows)
         if isinstance(spec, WithCoils) and spec.estimated_maps:
@@ -97,16 +99,22 @@ class Preparation:
     def _scaled(self, scans: ScanBatch, rows: np.ndarray) -> tuple[_ScaledScans, np.ndarray]:
         """The scans as tensors, and their divisors (B,) at the precision of y."""
         spec, like = scans.operator, self._like
-        axes = tuple(range(1, scans.y.ndim))
-        divisors = np.abs(scans.y).max(axes, keepdims=True)
+        axes, places = tuple(range(1, scans.y.ndim)), range(len(scans))
+        measured = np.broadcast_to(spec.measured, scans.y.shape)
+        divisors = np.expand_dims(on_the_host(lambda place: np.abs(scans.y[place]).max(), places), axes)
         divisors = np.where(divisors > 0, divisors, scans.noise_std.max(axes, keepdims=True))
         divisors = np.where(divisors > 0, divisors, 1).astype(divisors.dtype)
-        samples = matching(torch.from_numpy(spec.samples(scans.y * spec.measured / divisors)), like)
+
+        def divided(place: int) -> Tensor:
+            return torch.from_numpy(spec.samples((scans.y[place] * measured[place] / divisors[place])[None]))
+
+        samples = torch.cat([matching(part, like) for part in on_the_host(divided, places)])
         levels = spec.levels(scans.noise_std / divisors)
         if isinstance(spec, WithCoils) and spec.estimated_maps:
             levels = spec.noise_itself(levels)
         noise_std = compact(torch.tensor(levels, device="cpu")).to(like)
-        seeds = torch.tensor([derived_seed(str(self._seed), y) for y in self._scans.y[rows]], device=like.device)
+        digests = on_the_host(lambda row: derived_seed(str(self._seed), self._scans.y[row]), rows)
+        seeds = torch.tensor(digests, device=like.device)
         divisors = divisors.ravel()
         return _ScaledScans(rows, samples, noise_std, like.new_tensor(divisors), seeds), divisors
 

@@ -29,17 +29,18 @@ def power(samples: Tensor) -> Tensor:
     return (samples.real.square() + samples.imag.square()).mean(-3)
 
 
-def background(samples: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
-    """The `power` (H, W) of each sample's neighbours, and at least the noise's. With too few, it is infinite.
+def background(powers: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
+    """For `powers` (n, H, W), that of each sample's neighbours, and at least the noise's. With too few, it is infinite.
 
     It is the largest of their means over two blocks, and along the row and the column, where straight edges put their
     power. Spikes must not hide each other, so those two means are geometric, and the blocks' are of clipped powers.
     """
-    own, present = power(samples).maximum(noise.square()), mask.to(noise)
+    own, present = powers.maximum(noise.square()), mask.to(noise)[None]
 
     def mean(values: Tensor, sides: tuple[int, int]) -> Tensor:
-        counts = _block_sums(present, sides) - present
-        return ((_block_sums(values * present, sides) - values * present) / counts).where(counts > 0, -torch.inf)
+        terms = torch.cat([present, values * present])
+        counts, sums = (_block_sums(terms, sides) - terms).tensor_split([1])
+        return (sums / counts).where(counts > 0, -torch.inf)
 
     small, large = _NEIGHBOURHOODS
     typical, *lines = (mean(own.log(), sides).exp() for sides in ((small, small), (1, small), (small, 1)))
@@ -125,7 +126,7 @@ def _gain(changes: Tensor, residuals: Residuals) -> Tensor:
 
 
 def _block_sums(values: Tensor, sides: tuple[int, int]) -> Tensor:
-    """Over the block of these odd `sides` about each of the values (H, W). Sums of whole rows are the quickest."""
+    """Over the block of these odd `sides` about each of the values (n, H, W). Sums of whole rows are the quickest."""
     for side in sides:
-        values = pad(values, (0, 0, side // 2, side // 2)).unfold(0, side, 1).sum(2).T.contiguous()
+        values = pad(values, (0, 0, side // 2, side // 2)).unfold(1, side, 1).sum(3).mT.contiguous()
     return values

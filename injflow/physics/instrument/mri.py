@@ -3,12 +3,12 @@
 import math
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Cauchy, Normal
 
 from injflow.physics.centre import readout_axis
+from injflow.physics.espirit import offsets
 from injflow.physics.instrument import kspace_tests
 from injflow.physics.instrument.base import Fault, Quantity, Round, Values
 from injflow.physics.instrument.readings import Readings
@@ -43,7 +43,7 @@ class _OfMri(Fault):
         spec, like = self.scan.operator, self.residuals.noise
         if not isinstance(spec, Mri):
             return like.new_tensor(spec.array.reshape(spec.array.shape[-3:]))
-        return like.new_tensor(np.moveaxis(np.indices(spec.image_shape[1:]), 0, -1)) - self.sides // 2
+        return torch.stack(torch.meshgrid(*(offsets(side, like) for side in spec.image_shape[1:]), indexing="ij"), -1)
 
 
 class Spikes(_OfMri):
@@ -91,16 +91,19 @@ class Spikes(_OfMri):
 
     @cached_property
     def _backgrounds(self) -> Tensor:
-        return kspace_tests.background(self.residuals.model.data[0], self.mask, self.residuals.noise)
+        """(2, H, W): in the data, and in the residual."""
+        return kspace_tests.background(self._powers, self.mask, self.residuals.noise)
+
+    @cached_property
+    def _powers(self) -> Tensor:
+        return torch.cat([kspace_tests.power(part) for part in (self.residuals.model.data, self.residuals.errors)])
 
     @cached_property
     def _ratios(self) -> Tensor:
         """Each sample's power over its neighbours', in the data or in the residual, whichever is more."""
-        residuals, errors = self.residuals, self.residuals.errors[0]
-        in_data = kspace_tests.power(residuals.model.data[0]) / self._backgrounds
-        in_errors = kspace_tests.power(errors) / kspace_tests.background(errors, self.mask, residuals.noise)
+        ratios = (self._powers / self._backgrounds).amax(0)
         # The signal itself is peaked at the centre.
-        return in_data.maximum(in_errors) * self.mask * (self.points.abs().amax(-1) > kspace_tests.CENTRE)
+        return ratios * self.mask * (self.points.abs().amax(-1) > kspace_tests.CENTRE)
 
     @cached_property
     def _places(self) -> Tensor:
@@ -113,7 +116,7 @@ class Spikes(_OfMri):
         """The root mean square of each spike's neighbours, in y's units."""
         model = self.residuals.model
         weights = model.weights[0].amax(0).expand(self.mask.shape)
-        return (self._backgrounds.sqrt() / weights).flatten()[self._places] * self.residuals.unit
+        return (self._backgrounds[0].sqrt() / weights).flatten()[self._places] * self.residuals.unit
 
 
 class Delays(_OfMri):
