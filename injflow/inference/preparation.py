@@ -108,7 +108,7 @@ class Preparation:
         def divided(place: int) -> Tensor:
             return torch.from_numpy(spec.samples((scans.y[place] * measured[place] / divisors[place])[None]))
 
-        samples = torch.cat([matching(part, like) for part in on_the_host(divided, places)])
+        samples = matching(torch.cat(on_the_host(divided, places)), like)
         levels = spec.levels(scans.noise_std / divisors)
         if isinstance(spec, WithCoils) and spec.estimated_maps:
             levels = spec.noise_itself(levels)

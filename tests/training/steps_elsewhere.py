@@ -125,7 +125,8 @@ if __name__ == "__main__":
         for real in (0, 1):
             random_problem(EXAMPLES, replace(MIXTURE, real=real, ct=0), DEVICE)
         for _ in range(300):
-            operators.radon(16, DEVICE)
+            for detectors in (23, 16, 12):
+                operators.radon(16, detectors, DEVICE)
         random_problem(EXAMPLES, replace(MIXTURE, real=1, ct=1), DEVICE)
         found = {
             "16": simulation(16, 20),

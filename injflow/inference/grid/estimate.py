@@ -21,7 +21,7 @@ from injflow.physics.linear_model import LinearModel
 _STEPS_TO_FIND_THE_PEAK = 6
 """Under random sensing the first iterates are much too dark. A round number, not tuned."""
 CHAIN = 24
-"""The longest run of steps. Training follows a scan for 28, and beyond that the iteration drifts."""
+"""The longest run of steps. Training follows few scans for over 28, and beyond that the iteration drifts."""
 _REVISED_STEPS = 12
 """After these the model is compressed and then fixed, so that the iterates which are averaged share one model."""
 _INFERRED_STEPS = 12

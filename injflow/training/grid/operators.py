@@ -13,7 +13,7 @@ from torch import Tensor
 
 from injflow.physics.espirit import unit
 from injflow.physics.operators.radon import Radon
-from injflow.physics.projection.geometry import Geometry, diagonal
+from injflow.physics.projection.geometry import Geometry
 from injflow.training.grid.chance import Sides, field, frequencies, happens, log_uniform, one_of, uniform
 
 _VIEWS_PER_PIXEL = (0.08, 0.11, 0.15, 0.2, 0.28, 0.4, 0.7, 1.2)
@@ -59,15 +59,15 @@ def blur(sides: Sides) -> tuple[Tensor, Tensor]:
     return _unit_map(sides), torch.exp(-2 * math.pi**2 * (down.square() + across.square()))
 
 
-def radon(side: int, device: torch.device) -> Radon:
+def radon(side: int, detectors: int, device: torch.device) -> Radon:
     """A parallel beam, with few or many views, at times on a short arc."""
     views = max(3, round(side * one_of(_VIEWS_PER_PIXEL)))
-    return _radon(side, views, 180 if views > side / 2 or happens(0.85) else 125, device)
+    return _radon(side, detectors, views, 180 if views > side / 2 or happens(0.85) else 125, device)
 
 
-@lru_cache(64)
-def _radon(side: int, views: int, arc: int, device: torch.device) -> Radon:
-    geometry = Geometry(side, np.arange(views) * arc / views, diagonal(side), 1, 0, (side - 1) / 2)
+@lru_cache(256)
+def _radon(side: int, detectors: int, views: int, arc: int, device: torch.device) -> Radon:
+    geometry = Geometry(side, np.arange(views) * arc / views, detectors, 1, 0, (side - 1) / 2)
     return Radon.of(geometry, torch.zeros((), device=device))
 
 

@@ -27,8 +27,9 @@ _SHARES = 0.7, 0.2, 0.1
 """Of the time, for the three phases. Round numbers, not tuned."""
 _UNROLLED_STEPS = 3
 """Steps that one gradient goes back through, in truncated backpropagation."""
-_LIFETIMES = (8, 12, 12, 16, 16, 28)
-"""The steps that a simulated scan is followed for. The long ones teach the iteration to stay where it has settled."""
+_LIFETIMES = (12, 16, 24, 28, 28, 36)
+"""The steps that a simulated scan is followed for. The long ones teach the iteration to stay where it has settled.
+With one in six beyond 16, it learned to sharpen fine texture at every step, and a validation scan lost 4 dB."""
 _RUNNING = 24
 """Problems that are under way at once, so that consecutive gradients come from different ones."""
 _RECENT = 256
@@ -146,9 +147,10 @@ class _ReplayBuffer(Generic[T]):
 
 def _spread(prior: GridPrior, source: Source, held_out: Sequence[Problem], batch: int) -> Objective:
     """The draws are scored against the true errors of finished estimates, through the solver that makes them."""
+    quick = prior.for_inference()
 
     def solved(problem: Problem) -> tuple[Estimate, Tensor, Tensor]:
-        estimate = _reconstruct(prior, problem, CHAIN)
+        estimate = _reconstruct(quick, problem, CHAIN)
         return estimate, estimate.inferred(), problem.truth - estimate.image
 
     recent = _ReplayBuffer(lambda: solved(source()), _REUSES, prior.device)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -16,9 +17,10 @@ from injflow.physics.operators.channels import on_complex_images
 from injflow.physics.operators.fourier import Fourier
 from injflow.physics.operators.nufft import Nufft
 from injflow.physics.operators.sense import Sense, Sensitivities
+from injflow.physics.projection.geometry import diagonal
 from injflow.training.grid import operators
 from injflow.training.grid.chance import Sides, field, happens, log_uniform, one_of, uniform
-from injflow.training.grid.scenes import Example, cut, varied, with_lesions
+from injflow.training.grid.scenes import Example, cut, varied, with_lesions, within
 from injflow.training.grid.supply import drafted_ahead
 
 _BATCH = 3
@@ -29,9 +31,12 @@ _MOST_OPERATORS = 16
 """The patches of a larger batch share these, since coil maps take as long to make as a patch, and far more memory."""
 _PATCHES = ((48, 96), (48, 96), (64, 72), (40, 128))
 """Long in the direction that is undersampled, so that ghosts fall as far from their source as in a whole image."""
-_COILS = (1, 1, 1, 3, 4, 4, 5, 6)
+_COILS = (1, 1, 1, 3, 4, 4, 6, 8)
 _SHOTS_SIDE, _COILS_WITH_SHOTS = 64, (1, 3, 4)
 _CT_SIDES = (56, 64, 80)
+_SHORT_DETECTORS, _DETECTOR_SPANS = 0.35, (1, 0.77)
+"""The share of CT scans whose detector misses the image's corners, and its lengths over the side. The shorter is as
+where import widens the image."""
 _OTHER_KINDS = (operators.sensing, operators.sensing, operators.pixels, operators.blur)
 _NOISE, _CT_NOISE = (0.001, 0.25), (0.003, 0.35)
 """The ranges of the noise's standard deviation, as a share of the image's peak."""
@@ -103,8 +108,7 @@ def random_draft(examples: Sequence[Example], mixture: Mixture, count: int) -> D
     if not batch.real:
         return _non_cartesian(batch) if happens(mixture.shots) else _cartesian(batch, operators.mri, one_of(_COILS))
     if happens(mixture.ct):
-        side = one_of(_CT_SIDES)
-        return Draft(_by_ct, (batch.patches(batch.sides((side, side))),))
+        return _ct(batch)
     return _cartesian(batch, operators.mri if happens(mixture.mri) else one_of(_OTHER_KINDS))
 
 
@@ -142,7 +146,7 @@ class _Batch:
         return range(min(self.count, _MOST_OPERATORS))
 
     def true_maps(self, maps: Tensor) -> Tensor:
-        """Those that the data come from, of which the model has these `maps` as an estimate."""
+        """Those that the data come from, of which the model has these `maps` (B, K, H, W) as an estimate."""
         coils, sides = maps.shape[1], (maps.shape[2], maps.shape[3])
         return maps + torch.stack([_errors_of_maps(coils, sides) for _ in maps]) if coils > 1 else maps
 
@@ -165,6 +169,16 @@ def _non_cartesian(batch: _Batch) -> Draft:
     return Draft(_on_shots, (batch.patches(sides), maps, batch.true_maps(maps), operators.trajectory(sides[0])))
 
 
+def _ct(batch: _Batch) -> Draft:
+    side = one_of(_CT_SIDES)
+    side, _ = sides = batch.sides((side, side))
+    patches, detectors = batch.patches(sides), diagonal(side)
+    if happens(_SHORT_DETECTORS):
+        detectors = round(side * one_of(_DETECTOR_SPANS))
+        patches = torch.stack([within(patch, detectors / 2 * uniform(0.85, 1.15)) for patch in patches[:, 0]])[:, None]
+    return Draft(partial(_by_ct, detectors), (patches,))
+
+
 def _on_a_grid(truth: Tensor, maps: Tensor, true_maps: Tensor, weights: Tensor) -> Problem:
     truth, model = _through_coils(truth, maps, true_maps, Fourier(_for_each(truth, weights), truth.shape[2:]))
     return Problem(truth, with_noise(model.normalised(), _levels(truth, *_NOISE)))
@@ -179,7 +193,7 @@ def _on_shots(truth: Tensor, maps: Tensor, true_maps: Tensor, trajectory: Tensor
 def _through_coils(
     truth: Tensor, maps: Tensor, true_maps: Tensor, sampling: Fourier | Nufft
 ) -> tuple[Tensor, LinearModel]:
-    """The patches as the estimated maps see them, and their scans without noise."""
+    """The patches as the estimated `maps` see them, and their scans without noise."""
     maps, true_maps = _for_each(truth, maps), _for_each(truth, true_maps)
     operator = Sense(sampling, Sensitivities(maps[:, None]))
     model = _model(truth, operator, sampling.forward(true_maps * truth), sampling.weights)
@@ -187,9 +201,9 @@ def _through_coils(
     return truth * (maps.conj() * true_maps).sum(1, keepdim=True) if maps.shape[1] > 1 else truth, model
 
 
-def _by_ct(patches: Tensor) -> Problem:
+def _by_ct(detectors: int, patches: Tensor) -> Problem:
     """Line integrals, with the noise of photon counts. The model's weights may understate how that varies."""
-    operator = on_complex_images(operators.radon(patches.shape[2], patches.device), paired=False)
+    operator = on_complex_images(operators.radon(patches.shape[2], detectors, patches.device), paired=False)
     truth = patches.to(torch.cfloat)
     integrals, lengths = operator.forward(torch.stack([truth, torch.ones_like(truth)]))
     depth = integrals / integrals.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-6)

@@ -112,6 +112,12 @@ def with_lesions(x: Tensor) -> Tensor:
     return torch.where(x == 0, magnitude, x.sgn() * magnitude)
 
 
+def within(x: Tensor, radius: float) -> Tensor:
+    """The part of a square patch that lies in a central disc, with air about it."""
+    places = torch.arange(len(x)) - (len(x) - 1) / 2
+    return x * (radius - places.hypot(places[:, None])).clamp(0, 1)
+
+
 def with_phase(x: Tensor, tissue: Tensor, samples: int) -> Tensor:
     """Multiply x by a random phase, with a smooth part, a rough part, and often a part that follows the `tissue`.
 
