@@ -18,7 +18,8 @@ class WinogradConvolution(nn.Module):
         self.direct = direct
         weights = direct.weight.detach().double()
         to_points = weights.new_tensor(_TO_POINTS) / 24
-        points = torch.einsum("ar,oirc,bc->abio", to_points, weights, to_points).float()
+        taps = weights.permute(2, 3, 1, 0).flatten(0, 1)
+        points = (torch.kron(to_points, to_points) @ taps.flatten(1)).float().view(6, 6, *taps.shape[1:])
         bias = points.new_zeros(len(weights)) if direct.bias is None else direct.bias.detach()
         self._tables = plain(points.unflatten(3, (-1, _CHANNELS)).transpose(2, 3)), plain(bias)
 
