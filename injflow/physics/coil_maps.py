@@ -62,15 +62,10 @@ def first_maps(
             maps[:, 0].index_copy_(0, index, espirit.unit(espirit.blurred_views(group, widths, sides)))
             continue
         projector = espirit.projector(central(group, widths), taken(noise_std, rows))
-        coarse = eigenmaps(projector, _coarse(sides))
-        leading, overlap = _one_set(*coarse, group, widths, sides)
-        maps[:, 0].index_copy_(0, index, leading)
-        if most_sets > 1 and len(wrapping := np.flatnonzero(overlap.cpu().numpy())):
-            if maps.shape[1] == 1:
-                maps = torch.cat([maps, torch.zeros_like(maps)], 1)
-            both = _two_sets(*(taken(part, wrapping) for part in (projector, *coarse, group)), sides=sides)
-            maps.index_copy_(0, taken(index, wrapping), both)
-            sets[rows[wrapping]] = 2
+        found, sets[rows] = _espirit_maps(projector, group, widths, sides, most_sets)
+        if found.shape[1] > maps.shape[1]:
+            maps = torch.cat([maps, torch.zeros_like(maps)], 1)
+        maps[:, : found.shape[1]].index_copy_(0, index, found)
     return maps, sets
 
 
@@ -89,12 +84,7 @@ def shared_maps(kspace: Tensor, masks: np.ndarray, noise_std: Tensor, own: Tenso
     weights = (-2 * noise_std.clamp(min=1e-9).log()).softmax(0)
     projectors = espirit.projector(central(kspace, widths), noise_std)
     projector = (per_scan(weights, projectors) * projectors).sum(0, keepdim=True)
-    clearest = kspace[weights.argmax()][None]
-    coarse = eigenmaps(projector, _coarse(sides))
-    leading, overlap = _one_set(*coarse, clearest, widths, sides)
-    maps = (
-        _two_sets(projector, *coarse, clearest, sides=sides) if most_sets > 1 and overlap.item() else leading[:, None]
-    )
+    maps, _ = _espirit_maps(projector, kspace[weights.argmax()][None], widths, sides, most_sets)
     power = espirit.root_sum_of_squares(espirit.blurred_views(kspace, widths, sides)).square()
     explained = (maps.conj() * own[:, :1]).sum(2).abs().square().sum(1)
     return maps if ((power * explained).sum((1, 2)) >= _LEAST_AGREEMENT * power.sum((1, 2))).all() else None
@@ -104,8 +94,18 @@ def _suits_espirit(centre: tuple[int, int]) -> bool:
     return min(centre) >= LEAST_CENTRE and max(centre) >= _LEAST_LENGTH
 
 
-def _coarse(sides: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(min(side, _COARSE) for side in sides)
+def _espirit_maps(
+    projector: Tensor, kspace: Tensor, centre: tuple[int, int], sides: tuple[int, ...], most_sets: int
+) -> tuple[Tensor, np.ndarray]:
+    """What `first_maps` gives, for scans with one size of `centre`."""
+    values, vectors = eigenmaps(projector, tuple(min(side, _COARSE) for side in sides))
+    leading, overlap = _one_set(values, vectors, kspace, centre, sides)
+    if most_sets == 1 or not (wraps := overlap.cpu().numpy()).any():
+        return leading[:, None], np.ones(len(kspace), int)
+    rows = np.flatnonzero(wraps)
+    both = _two_sets(*(taken(part, rows) for part in (projector, values, vectors, kspace)), sides=sides)
+    maps = torch.stack([leading, torch.zeros_like(leading)], 1)
+    return maps.index_copy_(0, torch.tensor(rows, device=maps.device), both), 1 + wraps
 
 
 def _one_set(
