@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from injflow.core.conjugate_gradients import dot
-from injflow.core.tensors import flat, per_scan
+from injflow.core.tensors import flat, peak_of
 from injflow.inference.grid.coupling import Coupling
 from injflow.model.grid.frame import Pose
 from injflow.model.grid.prior import GridPrior
@@ -21,6 +21,8 @@ from injflow.physics.linear_model import LinearModel
 
 _FIRST_RIDGE = 0.05
 """For `first_image`, where the noise's share of the peak is not yet known. A round number, not tuned."""
+_DIMMEST = 0.15
+"""A plane is brightened no further. From 0 to 0.33, this made no difference on validation images."""
 LEAST_NOISE = 0.003
 """As a share of the peak. No real scan fits its model more closely than this."""
 
@@ -55,10 +57,14 @@ def advance(
     correction = _DataConsistency.apply(extrapolated, prior.ridge(noise)[:, None], model)
 
     def denoise(inputs: Tensor | Sequence[Tensor], noise: Tensor, peak: Tensor) -> Tensor:
-        unit = per_scan(peak, inputs[0])
-        image, *hints = ((x / unit).flatten(0, 1) for x in inputs)
-        noise = (noise / peak).clamp(min=LEAST_NOISE).repeat_interleave(inputs[0].shape[1])
+        noise = (noise / peak).clamp(min=LEAST_NOISE)[:, None]
         level = (noise.square() + (constants.first_level * constants.decay**state.step) ** 2).sqrt()
+        shares = torch.ones_like(inputs[0].real[:, :, 0, 0])
+        if shares.shape[1] > 1 and not model.real and prior.architecture.corrections is None:
+            shares = _shares(inputs[0].detach(), noise / constants.most_noise)
+        unit = (peak[:, None] * shares)[..., None, None]
+        image, *hints = ((x / unit).flatten(0, 1) for x in inputs)
+        level, noise = (level / shares).flatten(), (noise / shares).flatten()
         return prior.soft_project(image, hints, level, noise, model.real, pose).reshape(inputs[0].shape) * unit
 
     inputs = extrapolated + correction, correction, state.move
@@ -69,6 +75,16 @@ def advance(
     # The first step starts from zero, so its move is no direction for momentum.
     move = estimate - state.estimate if state.step else state.move
     return State(estimate, move, state.step + 1)
+
+
+def _shares(images: Tensor, least: Tensor) -> Tensor:
+    """Each plane's peak (B, P), as a share of the brightest plane's, and no less than `least` (B, 1).
+
+    The image of a second set of maps is dim. Shown so, the network takes it for aliasing in the air and erases it. Its
+    signal then goes into the first image as a false texture, which cost a validation scan 4.5 dB.
+    """
+    peaks = peak_of(images.flatten(0, 1)[:, None]).view(images.shape[:2])
+    return (peaks / peaks.amax(1, keepdim=True)).maximum(least).clamp(_DIMMEST, 1)
 
 
 def first_image(model: LinearModel) -> Tensor:

@@ -28,8 +28,7 @@ _SHARES = 0.7, 0.2, 0.1
 _UNROLLED_STEPS = 3
 """Steps that one gradient goes back through, in truncated backpropagation."""
 _LIFETIMES = (12, 16, 24, 28, 28, 36)
-"""The steps that a simulated scan is followed for. The long ones teach the iteration to stay where it has settled.
-With one in six beyond 16, it learned to sharpen fine texture at every step, and a validation scan lost 4 dB."""
+"""The steps that a simulated scan is followed for. The long ones teach the iteration to stay where it has settled."""
 _RUNNING = 24
 """Problems that are under way at once, so that consecutive gradients come from different ones."""
 _RECENT = 256
