@@ -35,8 +35,8 @@ _COILS = (1, 1, 1, 3, 4, 4, 6, 8)
 _SHOTS_SIDE, _COILS_WITH_SHOTS = 64, (1, 3, 4)
 _CT_SIDES = (56, 64, 80)
 _SHORT_DETECTORS, _DETECTOR_SPANS = 0.35, (1, 0.77)
-"""The share of CT scans whose detector misses the image's corners, and its lengths over the side. The shorter is as
-where import widens the image."""
+"""The share of CT scans whose detector misses the image's corners, and its lengths over the side. The shorter stands
+for an image that import has widened."""
 _OTHER_KINDS = (operators.sensing, operators.sensing, operators.pixels, operators.blur)
 _NOISE, _CT_NOISE = (0.001, 0.25), (0.003, 0.35)
 """The ranges of the noise's standard deviation, as a share of the image's peak."""
