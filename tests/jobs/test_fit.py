@@ -285,6 +285,7 @@ def test_a_raw_scan_gives_its_t2_by_the_headers_times(ask):
     ask("fit echoes.h5 --model decay --out t2.h5")
     np.save("middle.npy", np.pad(np.ones((6, 6)), 13))
     region = ask("region t2.h5 middle.npy")[0][0]
-    assert 47 < region["lower"] < 50 < region["upper"] < 53 and region["truth"] == pytest.approx(50, abs=0.5)
+    # The truth is the full scan's fit, whose own noise takes it a 90% interval's reach from 50.
+    assert 49.5 < region["lower"] < region["truth"] < region["upper"] < 50.5
     with h5py.File("t2.h5") as found, h5py.File("echoes.h5") as echoes:
         np.testing.assert_array_equal(found["affine"][0], echoes["affine"][0])
