@@ -22,8 +22,8 @@ _SHARE_OF_DEVICE_MEMORY = 0.4
 
 
 def fits_on(device: torch.device, size: int) -> bool:
-    """Whether images of `size` bytes leave the device room to train. Only CUDA is asked."""
-    return device.type != "cuda" or size < _SHARE_OF_DEVICE_MEMORY * torch.cuda.mem_get_info(device)[0]
+    """Whether images of `size` bytes leave a CUDA card room to train."""
+    return size < _SHARE_OF_DEVICE_MEMORY * torch.cuda.mem_get_info(device)[0]
 
 
 def resize(images: Tensor, size: int | None) -> Tensor:

@@ -95,7 +95,7 @@ class Fault(ABC):
 
     @abstractmethod
     def score(self) -> float:
-        """The test's statistic over its limit, which one clean scan in a hundred exceeds."""
+        """The test's statistic over its limit, which at most two clean scans in a hundred exceed."""
 
     @abstractmethod
     def finding(self) -> str:

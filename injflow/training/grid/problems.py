@@ -145,11 +145,6 @@ class _Batch:
     def operators(self) -> range:
         return range(min(self.count, _MOST_OPERATORS))
 
-    def true_maps(self, maps: Tensor) -> Tensor:
-        """Those that the data come from, of which the model has these `maps` (B, K, H, W) as an estimate."""
-        coils, sides = maps.shape[1], (maps.shape[2], maps.shape[3])
-        return maps + torch.stack([_errors_of_maps(coils, sides) for _ in maps]) if coils > 1 else maps
-
 
 def _cartesian(batch: _Batch, draw: Callable[..., tuple[Tensor, Tensor]], coils: int = 1) -> Draft:
     sides = batch.sides(one_of(_PATCHES))
@@ -159,14 +154,14 @@ def _cartesian(batch: _Batch, draw: Callable[..., tuple[Tensor, Tensor]], coils:
     if not batch.mixture.any_pose and happens(0.25):
         maps, weights, sides = maps.mT.contiguous(), weights.mT.contiguous(), (sides[1], sides[0])
     weights = torch.fft.fftshift(compact(weights[:, None]), (2, 3))
-    return Draft(_on_a_grid, (batch.patches(sides), maps, batch.true_maps(maps), weights))
+    return Draft(_on_a_grid, (batch.patches(sides), maps, _true_maps(maps), weights))
 
 
 def _non_cartesian(batch: _Batch) -> Draft:
     sides = batch.sides((_SHOTS_SIDE, _SHOTS_SIDE))
     coils = one_of(_COILS_WITH_SHOTS)
     maps = torch.stack([operators.coil_maps(coils, sides) for _ in batch.operators])
-    return Draft(_on_shots, (batch.patches(sides), maps, batch.true_maps(maps), operators.trajectory(sides[0])))
+    return Draft(_on_shots, (batch.patches(sides), maps, _true_maps(maps), operators.trajectory(sides[0])))
 
 
 def _ct(batch: _Batch) -> Draft:
@@ -240,6 +235,12 @@ def _levels(patches: Tensor, least: float, most: float) -> Tensor:
 def _patch(example: Example, sides: Sides, real: bool, mixture: Mixture) -> Tensor:
     x = varied(example, sides, real) if happens(mixture.varied) else cut(example, sides, real, mixture.any_pose)
     return with_lesions(x) if mixture.lesions and happens(mixture.lesions) else x
+
+
+def _true_maps(maps: Tensor) -> Tensor:
+    """Those that the data come from, of which the model has these `maps` (B, K, H, W) as an estimate."""
+    _, coils, height, width = maps.shape
+    return maps + torch.stack([_errors_of_maps(coils, (height, width)) for _ in maps]) if coils > 1 else maps
 
 
 def _errors_of_maps(coils: int, sides: Sides) -> Tensor:
