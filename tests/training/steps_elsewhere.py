@@ -17,6 +17,7 @@ from pretend_device import DEVICE, Elsewhere, Factories, Literals, waits_for
 
 import injflow
 from injflow.core.architecture import GridArchitecture
+from injflow.core.tensors import matching
 from injflow.inference.grid.iteration import State
 from injflow.model.grid.prior import GridPrior
 from injflow.phantoms import phantoms
@@ -69,10 +70,10 @@ def simulation(count, problems):
 
 
 def seen_waits():
-    """The two reads of a peak, to show that they are counted."""
-    example = Example(EXAMPLES[0].image.to(DEVICE))
+    """One blocking copy and the two reads of a peak, to show that they are counted."""
+    like = torch.zeros((), device=DEVICE)
     with Traffic() as traffic:
-        assert example.peak > 0
+        assert Example(matching(EXAMPLES[0].image, like)).peak > 0
     return traffic.waits.total()
 
 

@@ -27,7 +27,7 @@ def found():
 
 @pytest.mark.slow
 def test_no_step_waits_for_the_device(found):
-    assert found["seen waits"] == 2
+    assert found["seen waits"] == 3
     steps = found["steps"]
     assert found["16"]["waits"] == found["128"]["waits"] == steps["projection"] == steps["spread"] == {}
     assert steps["density"] == {}
